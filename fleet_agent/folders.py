@@ -1,0 +1,28 @@
+"""Where fleet-agent keeps its own files, and how it writes them."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+
+def runs_folder() -> Path:
+    return platformdirs.user_state_path("fleet-agent") / "runs"
+
+
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("fleet-agent")
+
+
+def write_whole(path: Path, content: bytes, mode: int = 0o644) -> None:
+    """Write so that a reader, or a crash, finds the old file or the new one and never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(content)
+        os.chmod(draft, mode)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)

@@ -1,0 +1,35 @@
+"""Where a search's time and tokens go, and when it must stop."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+
+class OutOfTime(Exception):
+    """The time limit passed in the middle of some work."""
+
+
+@dataclass
+class Meter:
+    deadline: float = math.inf  # on the monotonic clock
+    seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    passes: int = 0
+    tokens_computed: int = 0
+    tokens_emitted: int = 0
+    repeats: int = 0  # proposals skipped because that program was already tested
+    unusable: int = 0  # proposals skipped because they could not be a program
+
+    @contextmanager
+    def timing(self, part: str) -> Iterator[None]:
+        began = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds[part] += time.perf_counter() - began
+
+    def check_deadline(self) -> None:
+        if time.monotonic() >= self.deadline:
+            raise OutOfTime

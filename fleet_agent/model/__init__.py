@@ -1,0 +1,1 @@
+"""Loading and running the model. The only package that imports transformers."""

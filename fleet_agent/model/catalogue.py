@@ -1,0 +1,30 @@
+"""What `model: auto` may choose, best first. Imports no torch."""
+
+from dataclasses import dataclass
+
+GIB = 2**30
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    billions: float
+
+
+RANKED = (
+    Entry("Qwen/Qwen2.5-Coder-7B-Instruct", 7.6),
+    Entry("Qwen/Qwen2.5-Coder-1.5B-Instruct", 1.5),
+    Entry("Qwen/Qwen2.5-Coder-0.5B-Instruct", 0.5),
+    Entry("HuggingFaceTB/SmolLM2-1.7B-Instruct", 1.7),
+    Entry("HuggingFaceTB/SmolLM2-360M-Instruct", 0.36),
+)
+
+
+def misfit(entry: Entry, device: str, free_bytes: int, cores: int) -> str | None:
+    """Why this hardware should not run the model, or None if it can."""
+    needed = entry.billions * 1e9 * (5 if device == "cpu" else 2.3) + GIB
+    if needed > free_bytes:
+        return f"needs {needed / GIB:.0f} GiB of memory and {free_bytes / GIB:.0f} is free"
+    if device == "cpu" and entry.billions > min(2.0, max(0.5, cores / 4)):
+        return f"too slow on {cores} CPU cores"
+    return None

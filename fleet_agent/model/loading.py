@@ -1,0 +1,120 @@
+"""From a hub name or a folder to a model that is ready to search with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from fleet_agent.errors import EnvironmentFault
+from fleet_agent.model import catalogue, hardware, packing, profiles
+from fleet_agent.model.engine import Engine
+from fleet_agent.model.passes import Passes, PlainPasses, TreePasses
+from fleet_agent.model.vocabulary import Vocabulary
+from fleet_agent.model.weights import locate
+from fleet_agent.search.calibration import Calibration
+
+
+@dataclass(frozen=True)
+class Model:
+    identity: profiles.Identity
+    folder: Path
+    network: Any
+    vocabulary: Vocabulary
+    engine: Engine
+    calibration: Calibration
+    context: int  # the most tokens in a prompt and its reply
+
+
+def load(
+    name: str,
+    device: str = "auto",
+    precision: str = "auto",
+    say: Callable[[str], None] = lambda _: None,
+    before_download: Callable[[], None] = lambda: None,
+) -> Model:
+    """Load and, on its first use, calibrate a model. `auto` takes the best that fits and can be had."""
+    transformers.logging.set_verbosity_error()
+    where = hardware.pick_device(device)
+    precision = hardware.pick_precision(precision, where)
+    if name != "auto":
+        return _load(name, where, precision, say, before_download)
+    for entry in catalogue.RANKED:
+        reason = catalogue.misfit(entry, where.type, hardware.free_memory(where), torch.get_num_threads())
+        if reason is None:
+            try:
+                model = _load(entry.name, where, precision, say, before_download)
+            except EnvironmentFault as error:
+                reason = str(error).splitlines()[0]
+            else:
+                say(f"model: auto chose {entry.name}, the best on its list that fits and loads")
+                return model
+        say(f"model: auto passes over {entry.name}: {reason}")
+    raise EnvironmentFault("No model on the `auto` list fits and loads. Name one with --model.")
+
+
+def load_network(folder: Path, device: torch.device, precision: str) -> Any:
+    packed = precision == "packed"
+    # SDPA cannot soft-cap attention scores, which Gemma 2 does.
+    capped = getattr(AutoConfig.from_pretrained(folder, trust_remote_code=False), "attn_logit_softcapping", None)
+    network = AutoModelForCausalLM.from_pretrained(
+        folder,
+        dtype="auto" if packed else getattr(torch, precision),
+        attn_implementation="eager" if capped else None,
+        trust_remote_code=False,
+    )
+    if packed:
+        packing.pack(network)
+    return network.to(device).eval().requires_grad_(False)
+
+
+def best_passes(network: Any) -> Passes:
+    """Tree passes if they give this model's own results on a small forked input, otherwise plain ones."""
+    if not TreePasses.may_suit(network.config.get_text_config()):
+        return PlainPasses(network)
+    prompt, replies = [5, 6, 7], [[8, 9, 10], [11, 12, 13]]
+    plain = Engine(network, PlainPasses(network), 1).read(prompt, replies[1:])[0][-1]
+    try:
+        tree = Engine(network, TreePasses(network), 1).read(prompt, replies)[1][-1]
+    except Exception:  # architectures refuse a custom mask or cache in many ways, and all mean the same
+        return PlainPasses(network)
+    tolerance = 1e-3 if network.dtype == torch.float32 else 5e-2
+    agrees = (tree.hidden - plain.hidden).norm() <= tolerance * plain.hidden.norm()
+    agrees &= abs(tree.top_logit - plain.top_logit) <= 10 * tolerance * max(1.0, abs(plain.top_logit))
+    return TreePasses(network) if agrees else PlainPasses(network)
+
+
+def _load(name: str, device: torch.device, precision: str, say: Callable[[str], None], before_download: Callable[[], None]) -> Model:
+    folder, revision = locate(name, say, before_download)
+    transformers.logging.disable_progress_bar()
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        network = load_network(folder, device, precision)
+        try:
+            passes = best_passes(network)
+        except AttributeError:  # an architecture that reads its layers' weights, which packing hides
+            precision = "float32"
+            network = load_network(folder, device, precision)
+            passes = best_passes(network)
+    except Exception as error:  # transformers, safetensors and torch share no base class for a bad checkpoint
+        advice = "Choose another with --model."
+        if "trust_remote_code" in str(error):
+            advice = "It asks to run its own code, which fleet-agent never allows. " + advice
+        raise EnvironmentFault(f"Cannot load the model {name}: {str(error).splitlines()[0]}\n{advice}") from error
+    ends = network.generation_config.eos_token_id
+    vocabulary = Vocabulary(tokenizer, [ends] if isinstance(ends, int) else ends or [])
+    context = getattr(network.config.get_text_config(), "max_position_embeddings", None) or 2048
+    identity = profiles.Identity(model=name, revision=revision, precision=precision)
+    calibration = profiles.find(identity)
+    if calibration is None:
+        say(f"calibrating {name}: this happens once")
+        calibration = profiles.measure(network, vocabulary, context)
+        profiles.store(identity, calibration)
+    for warning in calibration.warnings:
+        say(f"calibration: {warning}")
+    say(f"loaded {name} on {device} ({precision})")
+    engine = Engine(network, passes, calibration.layer)
+    return Model(identity, folder, network, vocabulary, engine, calibration, context)

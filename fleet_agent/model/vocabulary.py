@@ -1,0 +1,67 @@
+"""Text to tokens and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+_SLOT = "FLEET-AGENT-REQUEST"
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: Any, stop_tokens: Sequence[int]) -> None:
+        self._tokenizer = tokenizer
+        added = [token for token, entry in tokenizer.added_tokens_decoder.items() if entry.special]
+        self.stop_tokens = frozenset([*stop_tokens, *tokenizer.all_special_ids, *added])
+        # Some tokenizers drop the space that starts a text, so tokens are decoded behind this anchor.
+        self._anchor = self.encode("a")
+        self._pieces: dict[int, str] = {}
+        self._before, self._after = self._template()
+
+    def encode(self, text: str) -> list[int]:
+        """Tokens of foreign text, in which nothing can become a control token."""
+        text = text.encode("utf-8", "replace").decode()
+        return list(self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True))
+
+    def frame(self, request: str, head: str, body: str) -> tuple[list[int], list[int], str]:
+        """Tokens of a chat whose reply starts with `head`, tokens of `body`, and the text between them.
+
+        Head and body are tokenised together, as the model saw such text in training. Where one token
+        spans the seam, it goes with the prompt, and its part of the body is the third value.
+        """
+        reply = self.encode(head + body)
+        whole = self.text(reply)
+        seam = next(n for n in range(len(reply), -1, -1) if len(whole) - len(self.text(reply[:n])) >= len(body))
+        if not body.startswith(self.text(reply[seam:])):
+            seam += 1
+        prompt = [*self._before, *self.encode(request), *self._after, *reply[:seam]]
+        return prompt, reply[seam:], body[: max(0, len(body) - len(self.text(reply[seam:])))]
+
+    def piece(self, token: int) -> str:
+        if token not in self._pieces:
+            self._pieces[token] = "" if token in self.stop_tokens else self._decode([token])
+        return self._pieces[token]
+
+    def text(self, tokens: Sequence[int]) -> str:
+        joined = "".join(map(self.piece, tokens))
+        if "\ufffd" in joined:  # a character that is split across tokens
+            return self._decode([token for token in tokens if token not in self.stop_tokens])
+        return joined
+
+    def _decode(self, tokens: Sequence[int]) -> str:
+        decode = self._tokenizer.decode
+        text: str = decode([*self._anchor, *tokens], clean_up_tokenization_spaces=False)
+        return text[len(decode(self._anchor, clean_up_tokenization_spaces=False)) :]
+
+    def _template(self) -> tuple[list[int], list[int]]:
+        """The tokens before and after the user's words. A base model gets a blank line."""
+        tokenizer = self._tokenizer
+        if not tokenizer.chat_template:
+            return ([] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]), self.encode("\n\n")
+        chat = tokenizer.apply_chat_template(
+            [{"role": "user", "content": _SLOT}],
+            add_generation_prompt=True,
+            tokenize=False,
+            enable_thinking=False,
+            date_string="1 Jan 2025",  # Llama's template would insert today, and change the patch by the day
+        )
+        before, _, after = chat.partition(_SLOT)
+        return tokenizer.encode(before, add_special_tokens=False), tokenizer.encode(after, add_special_tokens=False)

@@ -1,0 +1,94 @@
+"""Handing changes over: as a patch, into the user's tree, or as a commit on a new branch."""
+
+import os
+import stat
+import tempfile
+from pathlib import Path
+
+from fleet_agent.errors import EnvironmentFault, InputError
+from fleet_agent.folders import write_whole
+from fleet_agent.repair.gitcmd import GitError, git, toplevel
+from fleet_agent.repair.workspace import Changes, Workspace
+
+_NO_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_DIFF_OPTS": "-u3"}
+
+
+def make_patch(workspace: Workspace, changes: Changes) -> bytes:
+    """A diff by git, with paths from the work tree's root, so that it applies there and in `repo` alike."""
+    prefix = workspace.repo.relative_to(toplevel(workspace.repo) or workspace.repo)
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        env = _NO_SETTINGS | {"GIT_DIR": f"{folder}/.git", "GIT_INDEX_FILE": f"{folder}/.git/index"}
+        env["GIT_WORK_TREE"] = folder
+        git(scratch, "init", "--quiet", env=env)
+        trees = []
+        for contents in ({path: workspace.original(path) for path in changes}, changes):
+            for path, content in contents.items():
+                if content is not None:
+                    write_whole(scratch / prefix / path, content, _mode(workspace, path))
+            git(scratch, "add", "--force", "--all", env=env)
+            trees.append(git(scratch, "write-tree", env=env).decode().strip())
+        return git(scratch, "diff", "--binary", "--no-color", "--no-ext-diff", *trees, env=env)
+
+
+def apply(workspace: Workspace, changes: Changes) -> None:
+    """All of the changes, or none if any of their files is no longer as the search saw it."""
+    for path in changes:
+        full = workspace.repo / path
+        if workspace.inside(path) != path or (full.read_bytes() if full.exists() else None) != workspace.original(path):
+            raise EnvironmentFault(f"{path} changed during the search, so nothing was applied. The patch is kept.")
+    for path, content in changes.items():
+        full = workspace.repo / path
+        if full.exists():
+            full.write_bytes(content)  # in place, so that its owner, mode and links stay
+        else:
+            write_whole(full, content)
+
+
+def check_branch(repo: Path, name: str) -> None:
+    if toplevel(repo) is None or not _succeeds(repo, "rev-parse", "--verify", "HEAD"):
+        raise InputError(f"--branch needs a git repository with a commit, and {repo} is not one.")
+    if name.startswith("-") or not _succeeds(repo, "check-ref-format", f"refs/heads/{name}"):
+        raise InputError(f"{name!r} is not a valid branch name.")
+    if _succeeds(repo, "show-ref", "--verify", f"refs/heads/{name}"):
+        raise InputError(f"The branch {name} exists already. Choose another name, or delete it.")
+
+
+def commit(workspace: Workspace, changes: Changes, message: str) -> str:
+    """A commit of the changed files on top of HEAD, made without the user's index or checkout."""
+    top = toplevel(workspace.repo) or workspace.repo
+    with tempfile.TemporaryDirectory() as folder:
+        env = {"GIT_INDEX_FILE": f"{folder}/index"}
+        for role in ("AUTHOR", "COMMITTER"):
+            if not _succeeds(top, "-c", "user.useConfigOnly=true", "var", f"GIT_{role}_IDENT"):
+                env |= {f"GIT_{role}_NAME": "fleet-agent", f"GIT_{role}_EMAIL": "fleet-agent@localhost"}
+        git(top, "read-tree", "HEAD", env=env)
+        for path, content in changes.items():
+            name = (workspace.repo / path).relative_to(top).as_posix()
+            Path(folder, "blob").write_bytes(content)
+            # --path applies the repository's attributes and autocrlf, as `git add` would.
+            blob = git(top, "hash-object", "-w", f"--path={name}", f"{folder}/blob").decode().strip()
+            mode = "100755" if _mode(workspace, path) & stat.S_IXUSR else "100644"
+            git(top, "update-index", "--add", "--cacheinfo", mode, blob, name, env=env)
+        tree = git(top, "write-tree", env=env).decode().strip()
+        return git(top, "commit-tree", tree, "-p", "HEAD", "-m", message, env=env).decode().strip()
+
+
+def make_branch(workspace: Workspace, changes: Changes, name: str, message: str) -> None:
+    git(workspace.repo, "update-ref", f"refs/heads/{name}", commit(workspace, changes, message), "")
+
+
+def has_uncommitted_work(repo: Path) -> bool:
+    return bool(git(repo, "--no-optional-locks", "status", "--porcelain", "--", "."))
+
+
+def _mode(workspace: Workspace, path: str) -> int:
+    return stat.S_IMODE(workspace.files[path].mode) if path in workspace.files else 0o644
+
+
+def _succeeds(repo: Path, *arguments: str) -> bool:
+    try:
+        git(repo, *arguments)
+    except GitError:
+        return False
+    return True

@@ -1,0 +1,120 @@
+"""A source file as plain text for the model, and back to bytes with every untouched line as it was."""
+
+import ast
+import codecs
+import difflib
+import io
+import re
+import tokenize
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+
+# Not str.splitlines, which also splits at form feeds and other characters that end no line of code.
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_BOMS = ((codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le"), (codecs.BOM_UTF16_BE, "utf-16-be"))
+
+
+def split_lines(text: str) -> list[str]:
+    return _LINE.findall(text)
+
+
+def parse(text: str) -> ast.Module | None:
+    """The syntax tree, or None if the text is not Python."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return ast.parse(text)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return None
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    path: str
+    content: bytes
+
+    @property
+    def is_python(self) -> bool:
+        return self.path.endswith(".py")
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """Each ends in one line feed. Python that is indented with tabs is shown with spaces."""
+        lines = [line.rstrip("\r\n") + "\n" for line in self._raw]
+        if self._tabbed:
+            return [re.sub(r"^\t+", lambda tabs: "    " * len(tabs[0]), line) for line in lines]
+        return lines
+
+    @cached_property
+    def text(self) -> str:
+        return "".join(self.lines)
+
+    @cached_property
+    def tree(self) -> ast.Module | None:
+        return parse(self.text) if self.is_python else None
+
+    def offset(self, line: int) -> int:
+        """Where the 1-based `line` starts in `text`."""
+        return self._offsets[min(line - 1, len(self.lines))]
+
+    def between(self, first: int, last: int) -> str:
+        return self.text[self.offset(first) : self.offset(last + 1)]
+
+    def encode(self, text: str) -> bytes:
+        """The file with `text` as its content, in its own encoding, line endings and indentation."""
+        old, new = self.lines, split_lines(text)
+        endings = Counter(line[len(line.rstrip("\r\n")) :] for line in self._raw if line[-1] in "\r\n")
+        ending = endings.most_common(1)[0][0] if endings else "\n"
+        raw = list(self._raw)
+        unterminated = bool(raw) and raw[-1][-1] not in "\r\n"
+        if unterminated:
+            raw[-1] += ending
+        for start, end, first, last in reversed(differences(old, new)):
+            raw[start:end] = [self._indent(line.rstrip("\n")) + ending for line in new[first:last]]
+        if unterminated and raw:
+            raw[-1] = raw[-1].rstrip("\r\n")
+        bom, encoding = self._encoding
+        return bom + "".join(raw).encode(encoding)
+
+    def _indent(self, line: str) -> str:
+        return re.sub(r"^(?:    )+", lambda spaces: "\t" * (len(spaces[0]) // 4), line) if self._tabbed else line
+
+    @cached_property
+    def _offsets(self) -> list[int]:
+        return [0, *accumulate(map(len, self.lines))]
+
+    @cached_property
+    def _tabbed(self) -> bool:
+        starts = Counter(line[0] for line in self._raw if line.strip())
+        return self.is_python and starts["\t"] > starts[" "]
+
+    @cached_property
+    def _raw(self) -> list[str]:
+        bom, encoding = self._encoding
+        return split_lines(self.content[len(bom) :].decode(encoding))
+
+    @cached_property
+    def _encoding(self) -> tuple[bytes, str]:
+        guess = next(((bom, name) for bom, name in _BOMS if self.content.startswith(bom)), None)
+        try:
+            guess = guess or (b"", tokenize.detect_encoding(io.BytesIO(self.content).readline)[0])
+            self.content[len(guess[0]) :].decode(guess[1])
+        except (SyntaxError, UnicodeError, LookupError):
+            return b"", "latin-1"  # maps every byte to a character and back
+        return guess
+
+
+def differences(old: list[str], new: list[str]) -> list[tuple[int, int, int, int]]:
+    """(start, end, first, last) for each run where `old[start:end]` became `new[first:last]`."""
+    shorter = min(len(old), len(new))
+    same = next((n for n in range(shorter) if old[n] != new[n]), shorter)
+    tail = next((n for n in range(shorter - same) if old[-1 - n] != new[-1 - n]), shorter - same)
+    matcher = difflib.SequenceMatcher(None, old[same : len(old) - tail], new[same : len(new) - tail], False)
+    return [
+        (same + start, same + end, same + first, same + last)
+        for tag, start, end, first, last in matcher.get_opcodes()
+        if tag != "equal"
+    ]

@@ -1,0 +1,26 @@
+"""What a judge says about an attempt."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from pydantic import BaseModel
+
+from fleet_agent.repair.locate import Site
+
+
+class Verdict(BaseModel, frozen=True):
+    reward: float  # in [0, 1]: the share of the tests in play that passed
+    gain: float = 0.0  # in [-1, 1]: against the code as it was, and finer than the reward
+    passed: int = 0
+    total: int = 0
+    fixed: tuple[str, ...] = ()
+    broken: tuple[str, ...] = ()
+    clears: bool = False  # every failing test that the site was meant for passes, and none broke
+    changed: bool = True  # whether any test came out differently
+    failure: str = ""
+    failed_test: str = ""
+
+
+class Judge(Protocol):
+    def score(self, site: Site, changes: Mapping[str, bytes]) -> Verdict:
+        """Raises EnvironmentFault, and gives no verdict, when the fault is ours."""

@@ -1,0 +1,1 @@
+"""Running tests where they can do no harm: Docker and local, behind one Protocol."""

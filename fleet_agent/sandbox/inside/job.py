@@ -1,0 +1,82 @@
+"""One job, in a process forked from the runner: limit it, then run pytest or the command."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import resource
+import signal
+import sys
+import tempfile
+from contextlib import suppress
+from typing import Any
+
+from . import landlock, linux
+
+
+
+def preload() -> None:
+    """Import pytest once, so that each job starts with it loaded. The project's plugins load per job."""
+    with suppress(ImportError):
+        from _pytest.config import default_plugins
+
+        from . import plugin  # noqa: F401
+
+        for name in (*(f"_pytest.{name}" for name in default_plugins), "unittest", "pdb", "faulthandler"):
+            importlib.import_module(name)
+
+
+def run(job: dict[str, Any], setup: dict[str, Any], events: int) -> int:
+    root, scratch = setup["root"], setup["scratch"]
+    roots = [os.path.normpath(os.path.join(root, path)) for path in setup["roots"]]
+    os.chdir(root)
+    os.environ.update(HOME=scratch, TMPDIR=scratch, PYTHONPATH=os.pathsep.join(roots))
+    tempfile.tempdir = None
+    sys.dont_write_bytecode = not job["keep_bytecode"]
+    if sys.dont_write_bytecode:
+        os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+    _limit(setup)
+    if job["command"]:
+        os.close(events)
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        os.execv("/bin/sh", ["sh", "-c", job["command"]])
+
+    owner, dumps, write, getpid = os.getpid(), json.dumps, os.write, os.getpid  # tests may mock any of these
+
+    def emit(event: dict[str, Any]) -> None:
+        if getpid() == owner:
+            write(events, dumps(event).encode() + b"\n")
+
+    try:
+        import pytest
+
+        from .plugin import Recorder
+    except ImportError:
+        emit({"event": "no_pytest"})
+        return 1
+    sys.path[:0] = roots
+    sys.argv[:] = ["pytest"]
+    # The project may be one of pytest's own dependencies, which are loaded already.
+    for name in [name for name in sys.modules if name.partition(".")[0] in setup["packages"]]:
+        del sys.modules[name]
+    importlib.invalidate_caches()
+    arguments = ["-o", f"cache_dir={scratch}/.pytest_cache", "--color=no", *job["arguments"]]
+    return int(pytest.main(arguments, plugins=[Recorder({**job, "packages": setup["packages"]}, root, emit)]))
+
+
+def _limit(setup: dict[str, Any]) -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    linux.prctl(linux.PR_SET_DUMPABLE, 1)
+    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        file.write("1000")  # when memory runs out, the kernel takes the job and not the runner
+    limits = {resource.RLIMIT_DATA: setup["memory"], resource.RLIMIT_FSIZE: setup["memory"], resource.RLIMIT_CORE: 0}
+    if setup["processes"]:
+        limits[resource.RLIMIT_NPROC] = setup["processes"]
+    for kind, value in limits.items():
+        ceiling = resource.getrlimit(kind)[1]
+        value = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
+        resource.setrlimit(kind, (value, value))
+    if setup["readable"] is not None:
+        devices = ["/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"]
+        landlock.confine([*setup["readable"], "/proc/self", "/proc/cpuinfo"], [setup["root"], setup["scratch"], *devices])

@@ -1,0 +1,133 @@
+"""The working copy, and putting it back as it was after each job."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterator
+from typing import NamedTuple
+
+# Bytecode is matched to its source by size and whole-second time. An edit gets another time than the
+# file that it replaces, so that one of the same length can never run the old bytecode.
+_ORIGINAL_TIME = 1_000_000_000
+_EDITED_TIME = 1_100_000_000
+
+
+class Entry(NamedTuple):
+    mode: int  # with the file type: regular, link or folder
+    content: bytes
+
+
+FOLDER = Entry(stat.S_IFDIR | 0o755, b"")
+
+
+class Tree:
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self._entries: dict[str, Entry] = {}
+        self._stamps: dict[str, tuple[int, ...]] = {}
+        self._edited: set[str] = set()
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._entries
+
+    def add(self, path: str, entry: Entry) -> None:
+        """Make `path` part of the original."""
+        parent = os.path.dirname(path)
+        if parent and parent not in self._entries:
+            self.add(parent, FOLDER)
+        self._entries[path] = entry
+        self._write(path, entry, _ORIGINAL_TIME)
+
+    def edit(self, path: str, content: bytes) -> None:
+        """Change `path` until the next `restore`."""
+        os.makedirs(os.path.dirname(os.path.join(self.root, path)), exist_ok=True)
+        mode = self._entries[path].mode if path in self._entries else stat.S_IFREG | 0o644
+        self._write(path, Entry(mode, content), _EDITED_TIME)
+        self._edited.add(path)
+
+    def keep_bytecode(self) -> None:
+        for path, status in list(self._walk("")):
+            if path.endswith(".pyc") and stat.S_ISREG(status.st_mode) and path not in self._entries:
+                with open(os.path.join(self.root, path), "rb") as file:
+                    self.add(path, Entry(status.st_mode, file.read()))
+
+    def restore(self) -> list[str]:
+        """Undo every change. Returns the files that the job itself changed, made or removed."""
+        os.chmod(self.root, 0o755)
+        intact, touched = set(), set()
+        for path, status in self._walk(""):
+            if _stamp(status) != self._stamps.get(path):
+                if not stat.S_ISDIR(status.st_mode):
+                    touched.add(path)
+                remove(os.path.join(self.root, path))
+            elif path in self._entries and path not in self._edited:
+                intact.add(path)
+            else:
+                remove(os.path.join(self.root, path))
+        for path in sorted(self._entries.keys() - intact):
+            if path not in self._edited:
+                touched.add(path)
+            self._write(path, self._entries[path], _ORIGINAL_TIME)
+        self._edited.clear()
+        return sorted(path for path in touched if "__pycache__" not in path)
+
+    def _walk(self, folder: str) -> Iterator[tuple[str, os.stat_result]]:
+        for item in list(os.scandir(os.path.join(self.root, folder))):
+            path = f"{folder}/{item.name}" if folder else item.name
+            status = item.stat(follow_symlinks=False)
+            yield path, status
+            if stat.S_ISDIR(status.st_mode) and os.path.isdir(item.path):  # the caller may have removed it
+                yield from self._walk(path)
+
+    def _write(self, path: str, entry: Entry, time: int) -> None:
+        full = os.path.join(self.root, path)
+        if stat.S_ISDIR(entry.mode):
+            os.makedirs(full, exist_ok=True)
+            os.chmod(full, 0o755)
+        else:
+            remove(full)
+            if stat.S_ISLNK(entry.mode):
+                os.symlink(os.fsdecode(entry.content), full)
+            else:
+                with open(full, "wb") as file:
+                    file.write(entry.content)
+                os.chmod(full, stat.S_IMODE(entry.mode) | 0o600)
+                os.utime(full, (time, time))
+        self._stamps[path] = _stamp(os.lstat(full))
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    if stat.S_ISDIR(status.st_mode):
+        return (status.st_mode,)
+    return (status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def remove(path: str) -> None:
+    """Remove anything, whatever its permissions and depth, and follow no link."""
+    if os.path.isdir(path) and not os.path.islink(path):
+        empty(path)
+        os.rmdir(path)
+    elif os.path.lexists(path):
+        os.unlink(path)
+
+
+def empty(folder: str) -> None:
+    """Subfolders are hoisted to the top as they are met, so no path grows past the system's limit."""
+    if os.stat(folder).st_uid == os.getuid():
+        os.chmod(folder, 0o755)
+    pending = list(os.scandir(folder))
+    while pending:
+        for item in pending:
+            if not item.is_dir(follow_symlinks=False):
+                os.unlink(item.path)
+                continue
+            os.chmod(item.path, 0o700)
+            for child in list(os.scandir(item.path)):
+                if child.is_dir(follow_symlinks=False):
+                    os.chmod(child.path, 0o700)
+                    os.rename(child.path, os.path.join(folder, os.urandom(8).hex()))
+                else:
+                    os.unlink(child.path)
+            os.rmdir(item.path)
+        pending = list(os.scandir(folder))

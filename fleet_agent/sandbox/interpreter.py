@@ -1,0 +1,85 @@
+"""The project's own Python environment on this machine."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from fleet_agent.errors import EnvironmentFault
+
+_PROBE = """
+import importlib.util, json, os, sys
+finders = [m for name, m in sys.modules.items() if name.startswith("__editable__")]
+editable = [os.path.dirname(p) for m in finders for p in getattr(m, "MAPPING", {}).values()]
+prefixes = [sys.prefix, sys.base_prefix, os.path.dirname(os.path.realpath(sys.executable))]
+paths = [p for p in sys.path + editable if p and os.path.exists(p)]
+print(json.dumps([prefixes, paths, sys.version_info[:2], bool(importlib.util.find_spec("pytest"))]))
+"""
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    executable: str
+    prefixes: tuple[str, ...]
+    paths: tuple[str, ...]  # its import path, with the folders that editable installs point at
+    has_pytest: bool
+
+    @property
+    def is_ours(self) -> bool:
+        return self.prefixes[0] == sys.prefix
+
+    def roots_in(self, repo: Path) -> list[str]:
+        """The repository's folders that this environment imports from."""
+        paths = [Path(path).resolve() for path in self.paths if not self._owns(path)]
+        return [path.relative_to(repo).as_posix() for path in paths if path.is_relative_to(repo)]
+
+    def readable(self, repo: Path | None) -> list[str]:
+        """What a sandbox must see of it. Never the repository, nor any folder that holds it or a home."""
+        private = [Path.home(), *([repo] if repo else [])]
+        outside = [
+            path
+            for path in self.paths
+            if not self._owns(path) and not self.is_ours and not (repo and Path(path).resolve().is_relative_to(repo))
+        ]
+        wanted = []
+        for path in (*self.prefixes, *outside):
+            if not any(folder.is_relative_to(Path(path).resolve()) for folder in private):
+                wanted.append(path)
+            elif path in self.prefixes:
+                wanted += [os.path.join(path, name) for name in ("bin", "lib", "lib64", "pyvenv.cfg")]
+        link = self.executable
+        while os.path.islink(link):  # each hop from the environment's python to the real one
+            link = os.path.normpath(os.path.join(os.path.dirname(link), os.readlink(link)))
+            wanted += [os.path.dirname(link), os.path.join(os.path.dirname(os.path.dirname(link)), "lib")]
+        return wanted
+
+    def _owns(self, path: str) -> bool:
+        return any(Path(path).is_relative_to(Path(prefix, "lib")) for prefix in self.prefixes)
+
+
+def find_interpreter(repo: Path | None) -> Interpreter:
+    """The active environment, or the repository's .venv or venv, or failing those our own."""
+    active = [Path(value) for value in [os.environ.get("VIRTUAL_ENV")] if value]
+    conda = [Path(value) for value in [os.environ.get("CONDA_PREFIX")] if value]
+    for folder in (*active, *([repo / ".venv", repo / "venv"] if repo else []), *conda):
+        python = folder / "bin" / "python"
+        if python.exists() and folder.resolve() != Path(sys.prefix).resolve():
+            interpreter = inspect(str(python))
+            if interpreter.has_pytest or folder not in conda:
+                return interpreter
+    return inspect(sys.executable)
+
+
+@cache
+def inspect(executable: str) -> Interpreter:
+    try:
+        answer = subprocess.run([executable, "-I", "-c", _PROBE], capture_output=True, check=True, timeout=60)
+        prefixes, paths, version, has_pytest = json.loads(answer.stdout.splitlines()[-1])
+    except (OSError, subprocess.SubprocessError, ValueError, IndexError) as error:
+        raise EnvironmentFault(f"The project's Python, {executable}, does not run. Create it again.") from error
+    if version < [3, 9]:
+        raise EnvironmentFault(f"{executable} is Python {version[0]}.{version[1]}. The tests need 3.9 or later.")
+    return Interpreter(executable, tuple(prefixes), tuple(paths), has_pytest)

@@ -1,0 +1,141 @@
+"""The embedded sandbox: Linux namespaces, or Landlock where those are forbidden. No daemon and no root."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from fleet_agent.errors import EnvironmentFault
+from fleet_agent.sandbox.interpreter import Interpreter
+from fleet_agent.sandbox.protocol import MAX_PROCESSES, Project
+from fleet_agent.sandbox.session import BOOTSTRAP, ENVIRONMENT, Layout, Link, Session
+
+Isolation = Literal["namespaces", "landlock"]
+
+_SYSTEM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share")
+_SYSTEM = (
+    # Not all of /usr: projects, with their secrets, are often kept in /usr/src.
+    *(f"{top}/{name}" for top in ("", "/usr", "/usr/local") for name in _SYSTEM_FOLDERS),
+    "/nix/store",
+    *(f"/etc/{name}" for name in ("alternatives", "ld.so.cache", "localtime", "mime.types", "os-release")),
+    *(f"/etc/{name}" for name in ("services", "protocols", "ssl/certs", "ssl/openssl.cnf")),
+)
+_LAUNCH = (
+    "import json, sys; sys.path.insert(0, sys.argv[1]); "
+    "from inside.namespaces import launch; launch(json.loads(sys.argv[2]))"
+)
+
+
+class LocalSandbox(Session):
+    def __init__(
+        self, project: Project, python: Interpreter, readable: Sequence[str], isolation: Isolation | None = None
+    ) -> None:
+        super().__init__(project)
+        self._python = python
+        self._readable = _outermost([*_SYSTEM, *readable])
+        self._isolation = isolation or best_isolation()
+        self.description = f"local ({self._isolation})"
+        folders = [os.path.dirname(python.executable), *os.environ.get("PATH", os.defpath).split(os.pathsep)]
+        visible = [path for path in folders if any(Path(path).is_relative_to(top) for top in self._readable)]
+        self._environment = ENVIRONMENT | {"PATH": os.pathsep.join(visible)}
+        if python.is_ours:  # our own pytest plugins are no part of the project
+            self._environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+
+    def _launch(self) -> Link:
+        command = [self._python.executable, "-c", BOOTSTRAP]
+        if self._isolation == "namespaces":
+            layout = Layout(scratch="/fleet/tmp", shared=("/dev/shm",), processes=MAX_PROCESSES)
+            writable = ["/fleet", "/dev/shm"]
+            # /tmp is writable unless the environment lives there, where emptying it would meet a mount.
+            if not any(Path(path).is_relative_to("/tmp") for path in self._readable):
+                layout, writable = Layout(shared=("/dev/shm",), processes=MAX_PROCESSES), [*writable, "/tmp"]
+            command = _in_namespaces(command, self._readable, writable, self.project.memory)
+        else:
+            folder = os.path.realpath(tempfile.mkdtemp(prefix="fleet-agent-"))
+            limit = _threads_of_this_user() + MAX_PROCESSES
+            layout = Layout(f"{folder}/project", f"{folder}/tmp", (), limit, tuple(self._readable), folder)
+        errors = tempfile.TemporaryFile()  # noqa: SIM115
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            env=self._environment,
+            cwd="/",
+            start_new_session=True,
+        )
+        requests, replies = process.stdin, process.stdout
+        assert requests is not None and replies is not None
+
+        def send(request: bytes) -> None:
+            requests.write(request)
+            requests.flush()
+
+        def stop() -> str:
+            with suppress(OSError):
+                requests.close()
+            try:
+                process.wait(10)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+            if layout.temporary:
+                shutil.rmtree(layout.temporary, ignore_errors=True)
+            with errors:
+                errors.seek(0)
+                return errors.read().decode(errors="replace")
+
+        return Link(replies, send, stop, layout)
+
+
+@cache
+def best_isolation() -> Isolation:
+    """Found by trying: a kernel may offer namespaces that a security policy then forbids."""
+    if sys.platform != "linux":
+        raise EnvironmentFault("The local sandbox needs Linux. Install and start Docker, and run again.")
+    from fleet_agent.sandbox.inside import landlock
+
+    trial = _in_namespaces(["/bin/sh", "-c", ":"], _outermost(_SYSTEM), ["/tmp"], 2**20)
+    tried = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    if tried.returncode == 0:
+        return "namespaces"
+    try:
+        landlock.version()
+    except OSError as error:
+        raise EnvironmentFault(
+            "Nothing here can isolate the tests, so none will run.\n"
+            f"  namespaces: {tried.stderr.strip().rpartition(chr(10))[2]}\n  Landlock: {error.strerror}\n"
+            "Start Docker, or allow user namespaces (`sysctl kernel.unprivileged_userns_clone=1`, "
+            "`sysctl kernel.apparmor_restrict_unprivileged_userns=0`), or use Linux 6.2 or later."
+        ) from error
+    return "landlock"
+
+
+def _in_namespaces(command: list[str], readable: list[str], writable: list[str], memory: int) -> list[str]:
+    plan = json.dumps({"command": command, "readable": readable, "writable": writable, "memory": memory})
+    return [sys.executable, "-I", "-S", "-B", "-c", _LAUNCH, str(Path(__file__).parent), plan]
+
+
+def _outermost(paths: Sequence[str]) -> list[str]:
+    """The paths that exist, under both their given and their real names, less those inside another."""
+    kept: list[str] = []
+    for path in sorted({name for path in paths if os.path.exists(path) for name in (path, os.path.realpath(path))}):
+        if not any(Path(path).is_relative_to(outer) for outer in kept):
+            kept.append(path)
+    return kept
+
+
+def _threads_of_this_user() -> int:
+    """Without a user namespace, the process limit counts everything that the user runs."""
+    count = 0
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            count += len(os.listdir(process / "task")) if process.stat().st_uid == os.getuid() else 0
+    return count

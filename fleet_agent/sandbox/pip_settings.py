@@ -1,0 +1,51 @@
+"""The user's pip settings, for use while an image is built. They never become part of the image."""
+
+import ast
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+_PLAIN = ("index-url", "extra-index-url", "trusted-host", "proxy", "timeout", "default-timeout", "retries", "pre", "no-index")
+_FILES = ("cert", "client-cert", "constraint")
+_PROXIES = ("http_proxy", "https_proxy", "no_proxy")
+
+
+@dataclass(frozen=True)
+class PipSettings:
+    environment: dict[str, str]
+    files: dict[str, bytes]  # by their path in the container
+    folders: tuple[str, ...]  # local wheel folders, to mount read-only
+
+
+def pip_settings(folder: str) -> PipSettings:
+    """`folder` is where the container will hold certificates and constraints."""
+    settings = _configured() | {
+        name[4:].lower().replace("_", "-"): value for name, value in os.environ.items() if name.startswith("PIP_")
+    }
+    values = {name: settings[name] for name in (*_PLAIN, "find-links") if name in settings}
+    places = [item for name in ("index-url", "extra-index-url", "find-links") for item in values.get(name, "").split()]
+    local = [item.removeprefix("file://") for item in places if item.startswith(("file://", "/"))]
+    files = {}
+    for name in _FILES:
+        if Path(settings.get(name, "")).is_file():
+            values[name] = f"{folder}/{name}"
+            files[values[name]] = Path(settings[name]).read_bytes()
+    environment = {f"PIP_{name.upper().replace('-', '_')}": value for name, value in values.items()}
+    environment |= {name: value for name, value in os.environ.items() if name.lower() in _PROXIES}
+    if "cert" in values:
+        environment["SSL_CERT_FILE"] = values["cert"]
+    return PipSettings(environment, files, tuple(dict.fromkeys(filter(os.path.isdir, local))))
+
+
+def _configured() -> dict[str, str]:
+    """pip knows best where its own configuration files are."""
+    listed = subprocess.run([sys.executable, "-m", "pip", "config", "list"], capture_output=True, text=True, check=False)
+    settings = {}
+    for section in ("global.", "install."):
+        for line in listed.stdout.splitlines():
+            if line.startswith(section):
+                name, _, value = line.removeprefix(section).partition("=")
+                settings[name] = ast.literal_eval(value)
+    return settings

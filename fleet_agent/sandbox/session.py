@@ -1,0 +1,145 @@
+"""The host's side of a warm runner, whatever started it."""
+
+import base64
+import dataclasses
+import queue
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import IO, Any
+
+from fleet_agent.sandbox.inside import wire
+from fleet_agent.sandbox.protocol import Job, Project, Report, SandboxFault
+from fleet_agent.sandbox.reports import read_reply
+
+# Reads our modules from stdin and makes them importable, so that no image has to contain them.
+BOOTSTRAP = """
+import importlib.util, json, sys
+sources = json.loads(sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(8), "big")))
+class Finder:
+    def find_spec(self, name, path=None, target=None):
+        if name in sources:
+            return importlib.util.spec_from_loader(name, self, is_package="." not in name)
+    def create_module(self, spec): pass
+    def exec_module(self, module):
+        exec(compile(sources[module.__name__], module.__name__, "exec"), module.__dict__)
+sys.meta_path.append(Finder())
+importlib.import_module("fleet_inside.runner").serve()
+"""
+ENVIRONMENT = {"PYTHONHASHSEED": "0", "LANG": "C.UTF-8", "PYTHONNOUSERSITE": "1", "COLUMNS": "120"}
+_START_SECONDS = 120.0
+_IDLE_SECONDS = 3600.0  # a runner whose host has vanished without closing the stream ends by itself
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where things are, as the runner sees them."""
+
+    root: str = "/fleet/project"
+    scratch: str = "/tmp"
+    shared: tuple[str, ...] = ("/dev/shm", "/dev/mqueue")  # other writable folders, emptied after a job
+    processes: int | None = None  # a limit for the job to set on itself
+    readable: tuple[str, ...] | None = None  # set where each job confines itself with Landlock
+    temporary: str | None = None  # a host folder that the runner removes when it ends
+
+
+@dataclass(frozen=True)
+class Link:
+    """A started runner."""
+
+    replies: IO[bytes]
+    send: Callable[[bytes], object]
+    stop: Callable[[], str]  # ends it, and returns what it wrote to stderr
+    layout: Layout
+
+
+class Session(ABC):
+    """Keeps one runner warm, and replaces it once if it dies."""
+
+    description: str
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._link: Link | None = None
+        self._lock, self._closed = threading.Lock(), False
+        self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    @abstractmethod
+    def _launch(self) -> Link: ...
+
+    def _start(self) -> Link:
+        if link := self._link:
+            return link
+        with self._lock:
+            if self._closed:
+                raise SandboxFault("The sandbox is closed.")
+            self._link = link = self._launch()
+        self._inbox = queue.SimpleQueue()
+        threading.Thread(target=_listen, args=(link.replies, self._inbox), daemon=True).start()
+        project = self.project
+        setup = dataclasses.asdict(link.layout) | {
+            "files": [(path, file.mode, _text(file.content)) for path, file in project.files.items()],
+            "roots": project.roots,
+            "packages": project.packages,
+            "memory": project.memory,
+            "idle": _IDLE_SECONDS,
+        }
+        self._ask(link, wire.pack(_sources()) + wire.pack(setup), _START_SECONDS)
+        return link
+
+    def run(self, job: Job) -> Report:
+        request = wire.pack(vars(job) | {"edits": {path: _text(content) for path, content in job.edits.items()}})
+        try:
+            reply = self._ask(self._start(), request, job.total + 60)
+        except SandboxFault:
+            reply = self._ask(self._start(), request, job.total + 60)
+        return read_reply(reply, job)
+
+    def close(self) -> None:
+        self._closed = True
+        self._stop()
+
+    def _stop(self) -> str:
+        with self._lock:
+            link, self._link = self._link, None
+            return link.stop() if link else ""
+
+    def _ask(self, link: Link, request: bytes, seconds: float) -> Any:
+        try:
+            link.send(request)
+            reply = self._inbox.get(timeout=seconds)
+        except (OSError, ValueError, queue.Empty):
+            reply = None
+        except BaseException:
+            self._stop()
+            raise
+        if reply is None:
+            said = self._stop().strip().splitlines()[-1:]
+            raise SandboxFault(
+                f"The {self.description} sandbox stopped{': ' + said[0] if said else ' without a word'}\n"
+                "Run `fleet-agent doctor` to see what is wrong."
+            )
+        return reply
+
+
+def _listen(replies: IO[bytes], inbox: queue.SimpleQueue[Any]) -> None:
+    with suppress(OSError, ValueError), replies:
+        while (message := wire.read(replies, wire.MAX_REPLY)) is not None:
+            inbox.put(message)
+    inbox.put(None)
+
+
+def _text(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+@cache
+def _sources() -> dict[str, str]:
+    return {
+        f"fleet_inside.{path.stem}".removesuffix(".__init__"): path.read_text(encoding="utf-8")
+        for path in Path(__file__).with_name("inside").glob("*.py")
+    }

@@ -1,0 +1,86 @@
+"""A model's search settings, derived from its own statistics. docs/search.md gives the formulas."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch.nn.functional import normalize
+
+from fleet_agent.search.step import TOP_K, Uncertainty, uncertainties
+
+_UNCERTAIN = 0.05  # a scaled entropy above this counts as "an uncertain step" in the layer score
+_MAX_DIVERGENCE = 0.05
+_SAFE_THRESHOLD, _SAFE_TEMPERATURE, _SAFE_SIMILARITY = 1e-3, 1.0, 0.99
+
+
+@dataclass(frozen=True)
+class Calibration:
+    layer: int  # an index into hidden states, where 0 is the embedding
+    thresholds: Uncertainty
+    temperature: float
+    similarity: float
+    warnings: tuple[str, ...] = ()
+
+
+def calibrate(
+    logits: torch.Tensor, hidden: Mapping[int, torch.Tensor], lens: Callable[[torch.Tensor], torch.Tensor]
+) -> Calibration:
+    """Settings from final logits [n, V] and each candidate layer's hidden states [n, width]."""
+    notes: list[str] = []
+    final = logits.argmax(-1)
+    scores, seen = {}, {}
+    for layer, states in hidden.items():
+        through = lens(states)
+        seen[layer] = torch.tensor(uncertainties(through))
+        agreement = (through.argmax(-1) == final).float().mean()
+        uncertain = (seen[layer][:, 0] > _UNCERTAIN).float().mean()
+        scores[layer] = float(agreement**2 * (4 * uncertain * (1 - uncertain)).sqrt())
+    layer = max(scores, key=lambda layer: (scores[layer], layer))
+    thresholds = _thresholds(seen[layer], notes)
+    branching = (seen[layer] >= torch.tensor(thresholds)).all(-1)
+    temperature = _temperature(logits[branching], notes)
+    similarity = _similarity(hidden[layer][branching], logits[branching], notes)
+    return Calibration(layer, thresholds, temperature, similarity, tuple(notes))
+
+
+def _thresholds(pairs: torch.Tensor, notes: list[str]) -> Uncertainty:
+    """The lower edge of the most uncertain of three Gaussian components."""
+    from sklearn.mixture import GaussianMixture  # a second to import, and needed once per model
+
+    if len(pairs) >= 30 and pairs.std(0).min() > 1e-4:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            mixture = GaussianMixture(3, random_state=0).fit(pairs.double().numpy())
+        members = pairs[torch.from_numpy(mixture.predict(pairs.numpy()) == mixture.means_[:, 0].argmax())]
+        if len(members) >= 10:
+            return Uncertainty(*members.quantile(0.1, dim=0).clamp(min=_SAFE_THRESHOLD).tolist())
+    notes.append("The lens shows no distinct group of uncertain steps, so the thresholds are its medians.")
+    medians = pairs.median(0).values if len(pairs) else torch.zeros(2)
+    return Uncertainty(*medians.clamp(min=_SAFE_THRESHOLD).tolist())
+
+
+def _temperature(logits: torch.Tensor, notes: list[str]) -> float:
+    """The lowest temperature at which ranks 2..k outweigh rank 1, averaged over branching points."""
+    top = logits.topk(min(TOP_K, logits.shape[-1])).values
+    for tenths in range(5, 101):
+        if len(top) and (top / (tenths / 10)).softmax(-1)[:, 0].mean() < 0.5:
+            return tenths / 10
+    notes.append(f"No resampling temperature up to 10 lifts the other tokens, so it is {_SAFE_TEMPERATURE}.")
+    return _SAFE_TEMPERATURE
+
+
+def _similarity(hidden: torch.Tensor, logits: torch.Tensor, notes: list[str]) -> float:
+    """The lowest cosine above which pairs of states average a Jensen-Shannon divergence under 0.05 bits."""
+    unit = normalize(hidden.float(), dim=-1)
+    left, right = torch.triu_indices(len(unit), len(unit), 1)
+    cosines, order = (unit @ unit.T)[left, right].topk(min(400, len(left)))
+    p, q = logits[left[order]].softmax(-1), logits[right[order]].softmax(-1)
+    entropy = torch.special.entr
+    divergence = (entropy((p + q) / 2) - (entropy(p) + entropy(q)) / 2).sum(-1) / math.log(2)
+    close = (divergence.cumsum(0) / torch.arange(1, len(order) + 1) < _MAX_DIVERGENCE).nonzero()
+    if len(close) >= 3:
+        return min(max(round(float(cosines[close[-1]]), 3), 0.5), 0.999)
+    notes.append(f"Too few states were alike to derive a similarity threshold, so it is {_SAFE_SIMILARITY}.")
+    return _SAFE_SIMILARITY

@@ -1,0 +1,45 @@
+"""FLEET as published: decode greedily, and at every branching point let pUCT penalise tried tokens."""
+
+from collections.abc import Sequence
+
+from fleet_agent.search import puct
+from fleet_agent.search.calibration import Calibration
+from fleet_agent.search.memory import Memory
+from fleet_agent.search.step import Step, Uncertainty
+from fleet_agent.search.trigger import Trigger, target_share
+
+
+class Steering:
+    """Call `choose` for each token of an attempt, then `learn` with its reward."""
+
+    def __init__(self, calibration: Calibration) -> None:
+        self.memory = Memory(calibration.similarity)
+        self.trigger = Trigger(calibration.thresholds)
+        self._temperature = calibration.temperature
+        self._attempts = 0
+
+    def choose(self, step: Step) -> int:
+        state = self.memory.recall(step.hidden) if self.trigger.fires(_seen(step)) else None
+        if state is None:
+            return step.greedy
+        winner = puct.select(state.tried, step.priors(self._temperature))
+        scores = puct.penalised(step, state.tried, winner)
+        return max(scores, key=scores.__getitem__)
+
+    def learn(self, steps: Sequence[Step], tokens: Sequence[int], reward: float) -> None:
+        """Back `reward` up along the attempt's branching points and its final state."""
+        self._attempts += 1
+        self.trigger.observe(map(_seen, steps))
+        self.trigger.relax(target_share(self._attempts + 1))
+        trajectory = [
+            (self.memory.dsu.add(step.hidden), token)
+            for position, (step, token) in enumerate(zip(steps, tokens, strict=True))
+            if self.trigger.fires(_seen(step)) or position == len(steps) - 1
+        ]
+        self.memory.back_up(trajectory, reward)
+
+
+def _seen(step: Step) -> Uncertainty:
+    if step.uncertainty is None:
+        raise ValueError("Steering needs the lens at every step: pass lens logits to Step.batch.")
+    return step.uncertainty

@@ -1,0 +1,99 @@
+"""What a task says. `taskfile.py` reads one from YAML, and `settings.py` layers other sources over it."""
+
+import difflib
+import re
+import shlex
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
+from pydantic_core import ErrorDetails
+
+StrategyName = Literal["fleet", "paper", "sampling"]
+SandboxKind = Literal["auto", "docker", "local"]
+Precision = Literal["auto", "packed", "float32", "bfloat16", "float16", "4bit"]
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _arguments(value: Any) -> Any:
+    return shlex.split(_forward_slashes(value)) if isinstance(value, str) else value
+
+
+def _forward_slashes(text: str) -> str:
+    """In a path, but not in the test id that may follow it, nor in an option."""
+    path, mark, rest = text.partition("::")
+    return text if text.startswith("-") else path.replace("\\", "/") + mark + rest
+
+
+def _no_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("holds a NUL character")
+    return text
+
+
+def _binary_units(value: Any) -> Any:
+    """`512m` means what it means to Docker."""
+    return re.sub(r"(?i)^([\d.]+\s*[kmg])$", r"\1iB", value) if isinstance(value, str) else value
+
+
+Text = Annotated[str, AfterValidator(_no_nul)]
+Name = Annotated[Text, Field(min_length=1)]
+PathText = Annotated[Name, AfterValidator(_forward_slashes)]
+Paths = Annotated[list[PathText], BeforeValidator(_listed)]
+Arguments = Annotated[list[Annotated[Text, AfterValidator(_forward_slashes)]], BeforeValidator(_arguments)]
+Seconds = Annotated[float, Field(gt=0, le=10**7)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class SandboxSettings(Strict):
+    kind: SandboxKind = "auto"
+    image: Name | None = None
+    setup: Annotated[list[Name], BeforeValidator(_listed)] = []
+    timeout: Seconds | None = None
+    memory: Annotated[ByteSize, BeforeValidator(_binary_units), Field(ge=64 * 2**20, le=2**50)] = ByteSize(2 * 2**30)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _kind_alone(cls, value: Any) -> Any:
+        return {"kind": value} if isinstance(value, str) else value
+
+
+class Task(Strict):
+    prompt: Text = ""
+    repo: Path = Path(".")
+    files: Paths = []
+    tests: Arguments | None = None  # an empty list is pytest with no arguments
+    command: Name | None = None
+    holdout: Arguments = []
+    context: Paths = []
+    model: Name = "auto"
+    reward_model: Name = "auto"
+    device: Name = "auto"
+    precision: Precision = "auto"
+    strategy: StrategyName = "fleet"
+    attempts: Annotated[int, Field(ge=1, le=10**6)] | None = None
+    time_limit: Seconds | None = None
+    sandbox: SandboxSettings = SandboxSettings()
+
+    @property
+    def has_tests(self) -> bool:
+        return self.tests is not None or self.command is not None
+
+
+def explain(error: ErrorDetails) -> str:
+    """One of pydantic's errors, in the task file's terms."""
+    keys = [str(part) for part in error["loc"] if isinstance(part, str)]
+    if error["type"] == "extra_forbidden":
+        known = list((SandboxSettings if len(keys) > 1 else Task).model_fields)
+        nested = [f"sandbox.{key}" for key in SandboxSettings.model_fields if key == keys[-1]]
+        close = nested or difflib.get_close_matches(keys[-1].lower(), known, 1)
+        hint = f"Did you mean `{close[0]}`?" if close else f"The keys are: {', '.join(known)}."
+        return f"unknown key `{'.'.join(keys)}`. {hint}"
+    cause = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    return f"`{'.'.join(keys)}`: {cause} (got {str(error['input'])[:60]!r})"
