@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 StrategyName = Literal["fleet", "paper", "sampling"]
 SandboxKind = Literal["auto", "docker", "local"]
-Precision = Literal["auto", "packed", "float32", "bfloat16", "float16", "4bit"]
+Precision = Literal["auto", "packed", "float32", "bfloat16", "float16"]
 
 
 def _listed(value: Any) -> Any:

@@ -40,6 +40,16 @@ class Vocabulary:
             self._pieces[token] = "" if token in self.stop_tokens else self._decode([token])
         return self._pieces[token]
 
+    def pieces(self, tokens: Sequence[int]) -> list[str]:
+        """Each token's text. A character that is split across tokens goes with the last of them."""
+        pieces, start = [], 0
+        for end in range(1, len(tokens) + 1):
+            text = self.text(tokens[start:end])
+            whole = not text.endswith("\ufffd") or end - start > 4
+            pieces.append(text if whole else "")
+            start = end if whole else start
+        return pieces
+
     def text(self, tokens: Sequence[int]) -> str:
         joined = "".join(map(self.piece, tokens))
         if "\ufffd" in joined:  # a character that is split across tokens

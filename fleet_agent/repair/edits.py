@@ -83,6 +83,8 @@ class Editor:
         span = self.span
         if len(_ELISION.findall(body)) > len(_ELISION.findall(span.old)) or re.search("[\0\r\ufffd]", body):
             return None
+        if span.is_prose:
+            return self._encodable(Edit(span, body, self._key(body, None))) if body.strip() else None
         if span.kind != "function" and not body.startswith("\n"):
             return None
         if not span.source.is_python:

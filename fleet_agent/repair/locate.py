@@ -41,6 +41,7 @@ class Site:
     prior: float = 1.0
     group: tuple[str, ...] = ()  # the failing tests that it is meant to fix
     lines: Mapping[int, float] = field(default_factory=dict)  # Ochiai, for the lines that they ran
+    reward: float = 0.0  # of the code as it is: attempt zero
 
 
 def matches(name: str, wanted: str) -> bool:
@@ -68,13 +69,14 @@ class Locator:
             if ranked := self._rank([test], suspicion):
                 groups[ranked[0][1].label].append(test)
         found: dict[str, Site] = {}
+        share = len(passing) / max(1, len(passing) + len(failing))
         for tests in sorted(groups.values(), key=len, reverse=True):
             ranked = self._rank(tests[:_TESTS_RANKED], suspicion)[:_SITES_PER_GROUP]
             weights = [math.exp((score - ranked[0][0]) / _SOFTNESS) for score, _ in ranked]
             brief = replace(self._brief, evidence=tuple(failures.evidence(self._workspace, t) for t in tests[:8]))
             for weight, (_, span) in zip(weights, ranked, strict=True):
                 prior = weight / sum(weights) / len(groups)
-                site = Site(span, brief, prior, tuple(test.id for test in tests), suspicion.lines(span, tests))
+                site = Site(span, brief, prior, tuple(test.id for test in tests), suspicion.lines(span, tests), share)
                 if rival := found.get(span.label):
                     site = replace(max(rival, site, key=lambda s: s.prior), prior=rival.prior + prior)
                 found[span.label] = site

@@ -32,6 +32,7 @@ class Brief:
     prompt: str = ""
     evidence: tuple[Evidence, ...] = ()
     context: tuple[Source, ...] = ()
+    latest_failure: str = ""  # of an attempt: shown in place of the first one once the search stalls
 
 
 def compose(span: Span, brief: Brief, scale: float = 1.0) -> tuple[str, str]:
@@ -45,11 +46,14 @@ def compose(span: Span, brief: Brief, scale: float = 1.0) -> tuple[str, str]:
     for source in brief.context:
         if text := clip(source.text, int(scale * _CONTEXT / len(brief.context))):
             parts.append(f"{source.path}:\n```\n{text}\n```")
+    if span.is_prose:
+        return "\n\n".join(parts), ""
     shown = _evidence(brief.evidence, int(scale * _TESTS))
     if code := "\n".join(dict.fromkeys(item.code for item in shown if item.code)):
         parts.append(f"These tests must pass:\n```{language}\n{code}\n```")
-    if shown and shown[0].failure and not span.blank:
-        parts.append(f"The last version failed with: {shown[0].failure}")
+    first = shown[0].failure if shown and not span.blank else ""
+    if failure := clip(brief.latest_failure, int(scale * _TESTS / 3)) or first:
+        parts.append(f"The last version failed with: {failure}")
     parts.append(f"Write a correct `{span.name if span.kind == 'function' else span.source.path}`.")
     around = _definitions(span, brief, int(scale * _DEFINITIONS)) if span.kind == "function" else ""
     return "\n\n".join(filter(None, parts)), f"```{language}\n{around}{span.head}".removesuffix("\n")

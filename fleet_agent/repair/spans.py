@@ -32,6 +32,11 @@ class Span:
         return f"{self.source.path}::{self.name}" if self.name else self.source.path
 
     @property
+    def is_prose(self) -> bool:
+        """A text file that is yet to be written takes the model's plain answer."""
+        return self.kind == "file" and self.source.path.endswith((".txt", ".md"))
+
+    @property
     def old(self) -> str:
         """The present text. It starts with the line break that ends the head, and has no last one."""
         text = self.source.text[self.start : self.end]

@@ -1,11 +1,6 @@
 """What a judge says about an attempt."""
 
-from collections.abc import Mapping
-from typing import Protocol
-
 from pydantic import BaseModel
-
-from fleet_agent.repair.locate import Site
 
 
 class Verdict(BaseModel, frozen=True):
@@ -19,8 +14,3 @@ class Verdict(BaseModel, frozen=True):
     changed: bool = True  # whether any test came out differently
     failure: str = ""
     failed_test: str = ""
-
-
-class Judge(Protocol):
-    def score(self, site: Site, changes: Mapping[str, bytes]) -> Verdict:
-        """Raises EnvironmentFault, and gives no verdict, when the fault is ours."""

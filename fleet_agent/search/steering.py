@@ -26,17 +26,18 @@ class Steering:
         scores = puct.penalised(step, state.tried, winner)
         return max(scores, key=scores.__getitem__)
 
-    def learn(self, steps: Sequence[Step], tokens: Sequence[int], reward: float) -> None:
-        """Back `reward` up along the attempt's branching points and its final state."""
+    def learn(self, steps: Sequence[Step], tokens: Sequence[int], reward: float) -> list[tuple[int, int]]:
+        """Back `reward` up along the branching points and the final state. Returns their (position, state)."""
         self._attempts += 1
         self.trigger.observe(map(_seen, steps))
         self.trigger.relax(target_share(self._attempts + 1))
         trajectory = [
-            (self.memory.dsu.add(step.hidden), token)
-            for position, (step, token) in enumerate(zip(steps, tokens, strict=True))
+            (position, self.memory.dsu.add(step.hidden))
+            for position, step in enumerate(steps)
             if self.trigger.fires(_seen(step)) or position == len(steps) - 1
         ]
-        self.memory.back_up(trajectory, reward)
+        self.memory.back_up([(state, tokens[position]) for position, state in trajectory], reward)
+        return trajectory
 
 
 def _seen(step: Step) -> Uncertainty:

@@ -1,0 +1,1 @@
+"""Comparing strategies on a data set, with the product's own loop and sandbox."""

@@ -1,0 +1,1 @@
+"""The stored run, and what is made from it."""

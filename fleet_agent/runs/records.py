@@ -1,0 +1,82 @@
+"""The files of a run folder. docs/runs.md describes them; a change of meaning needs a new FORMAT."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from fleet_agent.reward.verdict import Verdict
+from fleet_agent.task import Task
+
+FORMAT = 1
+Status = Literal["solved", "nothing_to_fix", "unsolved", "error", "unverified", "interrupted"]
+EXIT_CODES = {"solved": 0, "nothing_to_fix": 0, "unsolved": 1, "unverified": 4, "interrupted": 130}
+
+
+class Header(BaseModel, frozen=True):
+    """run.json"""
+
+    format: int = FORMAT
+    version: str
+    created: str
+    origin: str
+    task: Task
+    files: dict[str, str]  # a digest of each file of the repository
+    model: str = ""
+    model_digest: str = ""  # of its revision, precision and calibration
+
+
+class Fork(BaseModel, frozen=True):
+    position: int  # of the first token that differs
+    length: int  # tokens that are new
+    line: int
+    old: str
+    new: str
+
+
+class Attempt(BaseModel, frozen=True):
+    """One line of attempts.jsonl"""
+
+    number: int = 0
+    seconds: float = 0.0  # since the run began
+    site: str
+    how: str
+    key: str
+    request: str
+    head: str  # the start of the reply, which we wrote
+    body: str  # the span's new text
+    pieces: list[str]  # the reply, token by token
+    uncertainty: list[float]  # for each piece, 1 less the probability of the model's likeliest token there
+    fork: Fork | None = None
+    trajectory: list[tuple[int, int]] = []  # (position, state). States are numbered within a site
+    verdict: Verdict
+
+
+class Candidate(BaseModel, frozen=True):
+    patch: Path
+    evidence: list[str]
+
+
+class Result(BaseModel, frozen=True):
+    """result.json, the line that --json prints, and what `solve` and `fix` return."""
+
+    status: Status
+    exit_code: int
+    attempts: int = 0
+    seconds: float = 0.0
+    run_dir: Path | None = None
+    patch: Path | None = None
+    verified: bool = False  # in a fresh sandbox, the patch fixes `fixed` and breaks nothing
+    fixed: list[str] = []
+    failing: list[str] = []
+    flaky: list[str] = []
+    warnings: list[str] = []
+    error: str | None = None
+    task: str = ""
+    root: Path | None = None  # where `git apply` takes the patch
+    model: str = ""
+    sandbox: str = ""
+    judge: str = ""
+    applied: bool = False
+    branch: str | None = None
+    candidates: list[Candidate] = []

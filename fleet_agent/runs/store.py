@@ -1,0 +1,136 @@
+"""A run folder: made, added to after each attempt, and opened again."""
+
+import fcntl
+import json
+import os
+import shutil
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from fleet_agent.errors import EnvironmentFault, InputError
+from fleet_agent.folders import runs_folder, write_whole
+from fleet_agent.reward.verdict import Verdict
+from fleet_agent.runs.records import FORMAT, Attempt, Header, Result
+
+
+class Run:
+    def __init__(self, folder: Path) -> None:
+        """Open a stored run."""
+        self.folder = folder
+        try:
+            stored = json.loads((folder / "run.json").read_bytes())
+            if stored["format"] > FORMAT:
+                raise InputError(f"{folder} was written by a newer fleet-agent, in format {stored['format']}. Upgrade.")
+            self.header = Header.model_validate(stored)
+            log = self._log.read_bytes() if self._log.exists() else b""
+            # What follows the last line feed was cut off by a kill.
+            self._whole_bytes = log.rfind(b"\n") + 1
+            self.attempts = [Attempt.model_validate(json.loads(line)) for line in log.split(b"\n")[:-1]]
+        except OSError as error:
+            raise InputError(f"{folder} is not a run: {error.strerror}. `fleet-agent runs` lists them.") from error
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"The run in {folder} is damaged: {str(error).splitlines()[0]}") from error
+        self._unreplayed: defaultdict[str, deque[Verdict]] = defaultdict(deque)
+        for attempt in self.attempts:
+            self._unreplayed[attempt.key].append(attempt.verdict)
+        self._began = time.monotonic() - (self.attempts[-1].seconds if self.attempts else 0.0)
+
+    @classmethod
+    def create(cls, header: Header, parent: Path | None) -> "Run":
+        parent = (parent or runs_folder()).expanduser().absolute()
+        folder = parent / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(3).hex()}"
+        with _disk(folder):
+            folder.mkdir(parents=True, mode=0o700)
+            # Runs kept inside a repository must not become part of what the next run copies or commits.
+            write_whole(folder / ".gitignore", b"*\n")
+            write_whole(folder / "run.json", dump(header))
+        return cls(folder)
+
+    @property
+    def result(self) -> Result | None:
+        """None while the run goes on, or if it was killed."""
+        with suppress(OSError, ValueError):
+            return Result.model_validate(json.loads((self.folder / "result.json").read_bytes()))
+        return None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with _disk(self.folder):
+            lock = (self.folder / "lock").open("w")
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError as error:
+                raise InputError(f"The run in {self.folder} is still going on.") from error
+            yield
+
+    def recall(self, key: str) -> Verdict | None:
+        """The stored verdict on a program, once for each time that it was tried."""
+        return self._unreplayed[key].popleft() if self._unreplayed.get(key) else None
+
+    def add(self, attempt: Attempt) -> Attempt:
+        stamp = {"number": len(self.attempts) + 1, "seconds": round(time.monotonic() - self._began, 3)}
+        attempt = attempt.model_copy(update=stamp)
+        line = dump(attempt)
+        with _disk(self.folder), self._log.open("ab") as log:
+            log.truncate(self._whole_bytes)
+            log.write(line)
+        self._whole_bytes += len(line)
+        self.attempts.append(attempt)
+        return attempt
+
+    def amend(self, **fields: object) -> None:
+        self.header = self.header.model_copy(update=fields)
+        self.write("run.json", dump(self.header))
+
+    def write(self, name: str, content: bytes) -> Path:
+        with _disk(self.folder):
+            write_whole(self.folder / name, content)
+        return self.folder / name
+
+    def remove(self) -> None:
+        with self.locked(), _disk(self.folder):
+            shutil.rmtree(self.folder)
+
+    @property
+    def _log(self) -> Path:
+        return self.folder / "attempts.jsonl"
+
+
+def dump(record: BaseModel) -> bytes:
+    """One line of ASCII. Unlike pydantic's own writer, this one survives a file name that is not UTF-8."""
+    return json.dumps(record.model_dump(), default=str).encode() + b"\n"
+
+
+def stored_runs(parent: Path | None = None) -> list[Path]:
+    """Oldest first."""
+    headers = (parent or runs_folder()).expanduser().absolute().glob("*/run.json")
+    return [path.parent for path in sorted(headers, key=lambda path: (path.parent.name[:15], path.stat().st_mtime))]
+
+
+def find_run(name: str | None, parent: Path | None = None) -> Run:
+    """By folder or by id. With no name, or a folder of runs, the latest."""
+    if name and (Path(name) / "run.json").exists():
+        return Run(Path(name).absolute())
+    if name and not Path(name).is_dir():
+        return Run((parent or runs_folder()).absolute() / name)
+    parent = Path(name) if name else parent
+    if not (runs := stored_runs(parent)):
+        raise InputError(f"There are no runs in {parent or runs_folder()}.")
+    return Run(runs[-1])
+
+
+@contextmanager
+def _disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise EnvironmentFault(
+            f"Cannot write to {folder}: {error.strerror}.\nFree some space, or choose another folder with --out."
+        ) from error

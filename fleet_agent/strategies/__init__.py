@@ -1,0 +1,1 @@
+"""Ways to propose the next attempt at one site."""

@@ -1,0 +1,90 @@
+"""One site as the model sees it: a prompt in tokens, the old code as a reply, and when a reply is over."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from fleet_agent.model.engine import Reply, greedy
+from fleet_agent.model.loading import Model
+from fleet_agent.repair.edits import FENCE, Edit, Editor
+from fleet_agent.repair.locate import Site
+from fleet_agent.repair.prompts import compose
+from fleet_agent.search.step import Step
+
+_MAX_PROMPT = 3072  # tokens; more costs time, and small models make no use of it
+_LEAST_ROOM, _ROOM_FOR_FILE = 192, 512  # tokens for a reply
+_LOOP = 24  # a reply that ends in one stretch, repeated over this many tokens and three times, is looping
+
+
+class TooLong(Exception):
+    """The span and the least that must be said about it do not fit the model's context."""
+
+
+class Frame:
+    def __init__(self, model: Model, site: Site, tested: set[str]) -> None:
+        """`tested` is shared by every frame of a run, and holds the keys of the programs tried."""
+        self.model, self.site, self._tested = model, site, tested
+        self.editor = Editor(site.span)
+        span, vocabulary = site.span, model.vocabulary
+        old = "" if span.blank else span.old
+        for scale in (1.0, 0.5, 0.2, 0.0):
+            # The line break that ends the old code is part of it: a fix may go on where it stopped.
+            self.request, self.head = compose(span, site.brief, scale)
+            self.prompt, self.old, self._lead = vocabulary.frame(self.request, self.head, old and old + FENCE)
+            self.room = max(_ROOM_FOR_FILE if span.kind == "file" else _LEAST_ROOM, len(self.old) * 3 // 2)
+            if len(self.prompt) <= min(_MAX_PROMPT, model.context - self.room):
+                break
+        self.room = min(self.room, model.context - len(self.prompt) - 32)
+        if self.room < max(32, len(self.old)):
+            raise TooLong(f"{span.label} and its prompt take {len(self.prompt) + len(self.old)} tokens, and the model reads {model.context}")
+
+    def text(self, tokens: Sequence[int]) -> str:
+        return self._lead + self.model.vocabulary.text(tokens)
+
+    def line(self, tokens: Sequence[int], position: int) -> int:
+        """The line of the file on which a reply's token ends."""
+        return self.site.span.first_line + self.text(tokens[: position + 1]).count("\n")
+
+    def reply(self, tokens: Sequence[int] = (), choose: Callable[[Step], int] = greedy) -> Reply:
+        return Reply(self.prompt, self.finished, list(tokens), choose)
+
+    def finished(self, tokens: list[int]) -> bool:
+        return len(tokens) >= self.room or _loops(tokens) or self.body(tokens) is not None
+
+    def body(self, tokens: Sequence[int]) -> str | None:
+        """The span's new text, if the reply has reached its end."""
+        text = self.text(tokens)
+        stopped = bool(tokens) and tokens[-1] in self.model.vocabulary.stop_tokens
+        return self.editor.cut(text + FENCE if stopped else text)
+
+    def edit(self, tokens: Sequence[int]) -> Edit | None:
+        """The reply as an edit. One that was cut short keeps its whole lines, which may be a program."""
+        body = self.body(tokens)
+        return self.editor.edit(self.editor.trim(self.text(tokens).rpartition("\n")[0]) if body is None else body)
+
+    def refreshed(self, failure: str) -> "Frame":
+        """The same site, with a newer failure in the prompt."""
+        site = replace(self.site, brief=replace(self.site.brief, latest_failure=failure))
+        return Frame(self.model, site, self._tested)
+
+    def is_new(self, edit: Edit) -> bool:
+        return edit.key != self.editor.old_key and edit.key not in self._tested
+
+    def admit(self, edit: Edit | None) -> Edit | None:
+        """The edit, if it is worth an attempt: a program, and not one already tested."""
+        meter = self.model.engine.meter
+        if edit is None:
+            meter.unusable += 1
+        elif not self.is_new(edit):
+            meter.repeats += 1
+        else:
+            self._tested.add(edit.key)
+            return edit
+        return None
+
+
+def _loops(tokens: list[int]) -> bool:
+    for period in range(1, len(tokens) // 3 + 1):
+        size = max(2 * period, _LOOP)
+        if tokens[-1] == tokens[-1 - period] and tokens[-size:] == tokens[-size - period : -period]:
+            return True
+    return False

@@ -1,0 +1,49 @@
+"""FLEET as published, on our engine."""
+
+from collections.abc import Sequence
+
+from fleet_agent.reward.verdict import Verdict
+from fleet_agent.search.steering import Steering
+from fleet_agent.search.step import Step
+from fleet_agent.strategies.frame import Frame
+from fleet_agent.strategies.proposal import MAX_DUDS, Proposal, first_departure
+
+
+class Paper:
+    def __init__(self, frame: Frame) -> None:
+        self._steering = Steering(frame.model.calibration)
+        self._engine = frame.model.engine
+        self._rewards = {frame.editor.old_key: frame.site.reward}
+        self._frame = frame
+        if frame.old:
+            steps = self._engine.read(frame.prompt, [frame.old])[0]
+            self._engine.measure(steps)
+            self._learn(steps, frame.old, frame.site.reward)
+
+    def propose(self) -> Proposal | None:
+        frame = self._frame
+        for _ in range(MAX_DUDS):
+            reply = frame.reply(choose=self._choose)
+            self._engine.decode([reply], lens=True)
+            found = frame.edit(reply.tokens)
+            if edit := frame.admit(found):
+                departure = first_departure(reply.tokens, reply.steps)
+                return Proposal(frame, edit, "steered" if departure else "greedy", reply.tokens, reply.steps, departure)
+            # A repeat's reward is known without a test, and it must be backed up for the next reply to differ.
+            self._learn(reply.steps, reply.tokens, self._rewards.get(found.key, 0.0) if found else 0.0)
+        return None
+
+    def learn(self, proposal: Proposal, verdict: Verdict) -> Sequence[tuple[int, int]]:
+        self._rewards[proposal.edit.key] = verdict.reward
+        return self._learn(proposal.steps, proposal.tokens, verdict.reward)
+
+    def reframe(self, frame: Frame) -> None:
+        self._frame = frame
+
+    def _choose(self, step: Step) -> int:
+        with self._engine.meter.timing("search"):
+            return self._steering.choose(step)
+
+    def _learn(self, steps: Sequence[Step], tokens: Sequence[int], reward: float) -> Sequence[tuple[int, int]]:
+        with self._engine.meter.timing("search"):
+            return self._steering.learn(steps, tokens, reward)

@@ -1,0 +1,57 @@
+"""The strongest simple baseline: greedy first, then nucleus sampling. It learns nothing."""
+
+import random
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import count
+
+from fleet_agent.model.engine import Reply
+from fleet_agent.reward.verdict import Verdict
+from fleet_agent.search.step import Step
+from fleet_agent.strategies.frame import Frame
+from fleet_agent.strategies.proposal import MAX_DUDS, Proposal, first_departure
+
+TEMPERATURE = 0.8
+_TOP_P = 0.95
+_BATCH = 6
+
+
+class Sampling:
+    def __init__(self, frame: Frame, temperature: float = TEMPERATURE) -> None:
+        self._frame, self._temperature = frame, temperature
+        self._seeds = count()
+        self._ready: deque[Reply] = deque()
+        self._greedy_is_next = True
+
+    def propose(self) -> Proposal | None:
+        frame = self._frame
+        for _ in range(MAX_DUDS):
+            if not self._ready:
+                rows = [frame.reply(choose=self._sampler()) for _ in range(0 if self._greedy_is_next else _BATCH)]
+                self._ready.extend(rows or [frame.reply()])
+                self._greedy_is_next = False
+                frame.model.engine.decode(self._ready)
+            reply = self._ready.popleft()
+            if edit := frame.admit(frame.edit(reply.tokens)):
+                departure = first_departure(reply.tokens, reply.steps)
+                return Proposal(frame, edit, "sample" if departure else "greedy", reply.tokens, reply.steps, departure)
+        return None
+
+    def learn(self, proposal: Proposal, verdict: Verdict) -> Sequence[tuple[int, int]]:
+        return ()
+
+    def reframe(self, frame: Frame) -> None:
+        self._frame, self._ready, self._greedy_is_next = frame, deque(), True
+
+    def _sampler(self) -> Callable[[Step], int]:
+        dice = random.Random(next(self._seeds))
+
+        def choose(step: Step) -> int:
+            left = dice.random() * _TOP_P
+            for token, share in step.priors(self._temperature).items():
+                left -= share
+                if left <= 0:
+                    return token
+            return step.greedy
+
+        return choose
