@@ -10,7 +10,16 @@ from fleet_agent.errors import InputError
 from fleet_agent.task import Task
 from fleet_agent.taskfile import Origin
 
-_FROM_ENVIRONMENT = ("model", "reward_model", "device", "precision", "attempts", "time_limit", "sandbox", "strategy")
+_FROM_ENVIRONMENT = (
+    "model",
+    "reward_model",
+    "device",
+    "precision",
+    "attempts",
+    "time_limit",
+    "sandbox",
+    "strategy",
+)
 
 
 def settle(task: Task, origin: Origin, flags: Mapping[str, Any]) -> Task:
@@ -19,7 +28,7 @@ def settle(task: Task, origin: Origin, flags: Mapping[str, Any]) -> Task:
     repo = (given if "repo" in given.model_fields_set else task).repo.expanduser().resolve()
     if not repo.is_dir():
         raise origin.error(("repo",), f"the repository {repo} is not a folder")
-    layers = [_from_pyproject(repo), task, *_from_environment(), given]
+    layers = [_from_pyproject(repo), task, *from_environment(), given]
     values: dict[str, Any] = {}
     for layer in layers:
         update = layer.model_dump(exclude_unset=True)
@@ -47,6 +56,8 @@ def _from_pyproject(repo: Path) -> Task:
     return origin.validate({key.replace("-", "_"): value for key, value in table.items()})
 
 
-def _from_environment() -> list[Task]:
+def from_environment() -> list[Task]:
     names = {key: f"FLEET_AGENT_{key.upper()}" for key in _FROM_ENVIRONMENT}
-    return [Origin(name).validate({key: os.environ[name]}) for key, name in names.items() if os.environ.get(name)]
+    return [
+        Origin(name).validate({key: os.environ[name]}) for key, name in names.items() if os.environ.get(name)
+    ]

@@ -23,7 +23,7 @@ class Situation:
     """Making one checks the task against the repository, and starts nothing."""
 
     def __init__(self, task: Task, origin: Origin) -> None:
-        self.task = task
+        self.task, self.origin = task, origin
         self.workspace = workspace = Workspace(task.repo)
         self.scope = _scope(task, origin, workspace)
         context = [_existing(workspace, origin, ("context", n), path) for n, path in enumerate(task.context)]
@@ -83,7 +83,9 @@ def _scope(task: Task, origin: Origin, workspace: Workspace) -> Scope:
                 raise origin.error(place, f"the folder {given} holds no Python file that may change")
             entries += [(p, name) for p in held]
             continue
-        if (workspace.repo / path).exists() and b"\0\0" in workspace.source(_existing(workspace, origin, place, given)).content:
+        if (workspace.repo / path).exists() and b"\0\0" in workspace.source(
+            _existing(workspace, origin, place, given)
+        ).content:
             raise origin.error(place, f"{given} is not a text file")
         if any(path.startswith(other + "/") for other in workspace.files):
             raise origin.error(place, f"{given} cannot be made: part of its path is a file")
@@ -95,7 +97,11 @@ def _existing(workspace: Workspace, origin: Origin, place: tuple[str, int], give
     path = workspace.inside(given)
     if path is None or path not in workspace.files:
         there = path is not None and (workspace.repo / path).is_file()
-        cause = "is ignored by git or too large, so it is not in the copy" if there else f"is no file in {workspace.repo}"
+        cause = (
+            "is ignored by git or too large, so it is not in the copy"
+            if there
+            else f"is no file in {workspace.repo}"
+        )
         raise origin.error(place, f"{given} {cause}")
     return path
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
 from pydantic_core import ErrorDetails
 
-StrategyName = Literal["fleet", "paper", "sampling"]
+StrategyName = Literal["fleet", "fleet-logits", "paper", "sampling"]
 SandboxKind = Literal["auto", "docker", "local"]
 Precision = Literal["auto", "packed", "float32", "bfloat16", "float16"]
 
@@ -56,7 +56,9 @@ class SandboxSettings(Strict):
     image: Name | None = None
     setup: Annotated[list[Name], BeforeValidator(_listed)] = []
     timeout: Seconds | None = None
-    memory: Annotated[ByteSize, BeforeValidator(_binary_units), Field(ge=64 * 2**20, le=2**50)] = ByteSize(2 * 2**30)
+    memory: Annotated[ByteSize, BeforeValidator(_binary_units), Field(ge=64 * 2**20, le=2**50)] = ByteSize(
+        2 * 2**30
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -25,7 +25,9 @@ class Origin:
     lines: Mapping[Place, int] = field(default_factory=dict)
 
     def error(self, place: Place, cause: str) -> InputError:
-        line = next((self.lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self.lines), None)
+        line = next(
+            (self.lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self.lines), None
+        )
         return InputError(f"{self.name}:{line}: {cause}" if line else f"{self.name}: {cause}")
 
     def validate(self, values: Mapping[str, Any]) -> Task:
@@ -66,7 +68,9 @@ def _compose(path: Path) -> yaml.Node | None:
     if len(content) > _MAX_BYTES:
         raise InputError(f"{path}: a task file may be 1 MiB at most. Put long text in a `context` file.")
     try:
-        text = content.decode("utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = content.decode(
+            "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+        )
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: this is not UTF-8. Save the file as UTF-8.") from error
@@ -78,7 +82,9 @@ def _compose(path: Path) -> yaml.Node | None:
         return node
     except yaml.MarkedYAMLError as error:
         problem = error.problem or ""
-        opened = error.context_mark and any(word in (error.context or "") for word in ("quoted", "flow", "simple key"))
+        opened = error.context_mark and any(
+            word in (error.context or "") for word in ("quoted", "flow", "simple key")
+        )
         mark = error.context_mark if opened else error.problem_mark
         if "mapping values" in problem:
             problem = "a value holds `: `. Put the value in quotes, or check the indentation"

@@ -19,7 +19,7 @@ from fleet_agent.repair.source import parse
 Mode = Literal["write", "repair"]
 Record = Mapping[str, Any]
 _MAX_CASES = 40
-_STDIN_TEST = '''
+_STDIN_TEST = """
 import io, sys
 
 def run(text):
@@ -32,13 +32,13 @@ def run(text):
     finally:
         printed, sys.stdout = sys.stdout.getvalue(), shown
     return printed.split()
-'''
-_ANSWER_TEST = r'''
+"""
+_ANSWER_TEST = r"""
 import re
 
 def test_answer():
     numbers = re.findall(r"-?\d+(?:\.\d+)?", open("answer.txt").read().replace(",", ""))
-'''
+"""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,9 @@ def read_problems(data: Path, mode: Mode) -> list[Problem]:
         return list(files)
     problems: list[Problem] = []
     for number, record in enumerate(_records(data), 1):
-        reader = next((read for keys, read in _READERS if isinstance(record, dict) and keys <= record.keys()), None)
+        reader = next(
+            (read for keys, read in _READERS if isinstance(record, dict) and keys <= record.keys()), None
+        )
         if reader is None:
             known = "; ".join(", ".join(sorted(keys)) for keys, _ in _READERS)
             raise InputError(f"{data}: record {number} is of no known data set. Their fields are: {known}.")
@@ -68,7 +70,17 @@ def read_problems(data: Path, mode: Mode) -> list[Problem]:
             raise InputError(f"{data}: --mode repair needs code to repair, in a `buggy_solution` field.")
         try:
             problems.append(reader(record, mode, number))
-        except (ValueError, KeyError, TypeError, AttributeError, IndexError, SyntaxError, zlib.error, pickle.PickleError, EOFError) as error:
+        except (
+            ValueError,
+            KeyError,
+            TypeError,
+            AttributeError,
+            IndexError,
+            SyntaxError,
+            zlib.error,
+            pickle.PickleError,
+            EOFError,
+        ) as error:
             raise InputError(f"{data}: record {number} is malformed: {error!r}") from error
     if not problems:
         raise InputError(f"{data} holds no problems.")
@@ -86,7 +98,9 @@ def _records(data: Path) -> list[Any]:
         try:
             records += json.loads(part) if whole else [json.loads(part)] if part.strip() else []
         except json.JSONDecodeError as error:
-            raise InputError(f"{data}:{error.lineno if whole else number}: this is not JSON: {error.msg}") from error
+            raise InputError(
+                f"{data}:{error.lineno if whole else number}: this is not JSON: {error.msg}"
+            ) from error
     return records
 
 
@@ -94,7 +108,11 @@ def _coding(name: Any, code: str, function: str, header: str, checks: list[str],
     """Each check is a test of its own, so that the reward is a share."""
     tests = [f"def test_{n}():\n{textwrap.indent(check, '    ')}\n" for n, check in enumerate(checks)]
     files = {"solution.py": code, "test_solution.py": "\n\n".join([header, *tests])}
-    return Coding(str(name), files, {"prompt": prompt, "files": [f"solution.py::{function}"], "tests": ["test_solution.py"]})
+    return Coding(
+        str(name),
+        files,
+        {"prompt": prompt, "files": [f"solution.py::{function}"], "tests": ["test_solution.py"]},
+    )
 
 
 def _humaneval(record: Record, mode: Mode, number: int) -> Coding:
@@ -103,22 +121,36 @@ def _humaneval(record: Record, mode: Mode, number: int) -> Coding:
     for node in ast.walk(check):
         if isinstance(node, ast.Name) and node.id == check.args.args[0].arg:
             node.id = function
-    around = [node for node in module.body if node is not check and not ast.unparse(node).startswith("check(")]
-    statements = [node for node in check.body if not ast.unparse(node).startswith(("assert True", "print", "pass"))]
+    around = [
+        node for node in module.body if node is not check and not ast.unparse(node).startswith("check(")
+    ]
+    statements = [
+        node for node in check.body if not ast.unparse(node).startswith(("assert True", "print", "pass"))
+    ]
     for node in statements:
         if isinstance(node, ast.Assert):
             node.msg = None  # a message would take the place of pytest's own account of the values
     checks = list(map(ast.unparse, statements))
     if not all(isinstance(node, ast.Assert) for node in statements):
         checks = ["\n".join(checks)]
-    header = "\n".join(["from solution import *", f"from solution import {function}", *map(ast.unparse, around)])
+    header = "\n".join(
+        ["from solution import *", f"from solution import {function}", *map(ast.unparse, around)]
+    )
     body = record["buggy_solution"] if mode == "repair" else "    raise NotImplementedError\n"
-    return _coding(record.get("task_id", number), record["prompt"].rstrip() + "\n" + body.lstrip("\n"), function, header, checks)
+    return _coding(
+        record.get("task_id", number),
+        record["prompt"].rstrip() + "\n" + body.lstrip("\n"),
+        function,
+        header,
+        checks,
+    )
 
 
 def _mbpp(record: Record, mode: Mode, number: int) -> Coding:
     called = set(re.findall(r"(\w+)\s*\(", record["test_list"][0]))
-    function = [n for n in ast.parse(record["code"]).body if isinstance(n, ast.FunctionDef) and n.name in called][-1]
+    function = [
+        n for n in ast.parse(record["code"]).body if isinstance(n, ast.FunctionDef) and n.name in called
+    ][-1]
     text = " ".join((record.get("prompt") or record["text"]).split()).replace("\\", "\\\\").replace('"', "'")
     code = f'def {function.name}({ast.unparse(function.args)}):\n    """{text}"""\n    raise NotImplementedError\n'
     imports = [*record.get("test_imports", []), "import math, sys", f"from solution import {function.name}"]
@@ -127,7 +159,9 @@ def _mbpp(record: Record, mode: Mode, number: int) -> Coding:
 
 
 def _livecodebench(record: Record, mode: Mode, number: int) -> Coding:
-    cases = (json.loads(record["public_test_cases"]) + _private_cases(record.get("private_test_cases")))[:_MAX_CASES]
+    cases = (json.loads(record["public_test_cases"]) + _private_cases(record.get("private_test_cases")))[
+        :_MAX_CASES
+    ]
     name, prompt = record.get("question_id", number), record["question_content"]
     if cases[0]["testtype"] == "stdin":
         code = 'def main():\n    """Read the input, and print the answer."""\n    raise NotImplementedError\n'

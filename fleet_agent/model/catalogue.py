@@ -18,6 +18,7 @@ RANKED = (
     Entry("HuggingFaceTB/SmolLM2-1.7B-Instruct", 1.7),
     Entry("HuggingFaceTB/SmolLM2-360M-Instruct", 0.36),
 )
+REWARD_MODELS = tuple(Entry(f"Skywork/Skywork-Reward-V2-Qwen3-{size:g}B", size) for size in (8, 4, 1.7, 0.6))
 
 
 def misfit(entry: Entry, device: str, free_bytes: int, cores: int) -> str | None:
@@ -25,6 +26,6 @@ def misfit(entry: Entry, device: str, free_bytes: int, cores: int) -> str | None
     needed = entry.billions * 1e9 * (5 if device == "cpu" else 2.3) + GIB
     if needed > free_bytes:
         return f"needs {needed / GIB:.0f} GiB of memory and {free_bytes / GIB:.0f} is free"
-    if device == "cpu" and entry.billions > min(2.0, max(0.5, cores / 4)):
+    if device == "cpu" and entry.billions > min(2.0, max(0.6, cores / 4)):
         return f"too slow on {cores} CPU cores"
     return None

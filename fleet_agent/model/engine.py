@@ -53,17 +53,21 @@ class Engine:
         self.trie.shrink(0)
         self._drafts = Drafts()
 
+    def expect(self, tokens: Sequence[int]) -> None:
+        """Draft from these tokens too, as from every reply decoded."""
+        self._drafts.learn(tokens)
+
     def read(self, prompt: Sequence[int], replies: Sequence[Sequence[int]]) -> list[list[Step]]:
         """For each given reply, the step before each of its tokens."""
         rows = [Reply(prompt, lambda _: True, list(tokens)) for tokens in replies]
         self.decode(rows)
         return [row.steps for row in rows]
 
-    def decode(self, replies: Sequence[Reply], *, lens: bool = False) -> None:
-        """Finish every reply. With `lens`, each step's uncertainty is known before its token is chosen."""
+    def decode(self, replies: Sequence[Reply]) -> None:
+        """Finish every reply."""
         self._make_room()
         for group in [replies] if self._passes.branches else [[reply] for reply in replies]:
-            self._decode(group, lens)
+            self._decode(group)
 
     def measure(self, steps: Sequence[Step]) -> None:
         """Fill in the steps' uncertainty under the lens."""
@@ -75,14 +79,10 @@ class Engine:
                 for step, uncertainty in zip(chunk, seen, strict=True):
                     step.uncertainty = uncertainty
 
-    def _decode(self, replies: Sequence[Reply], lens: bool) -> None:
+    def _decode(self, replies: Sequence[Reply]) -> None:
         paths = {reply: self.trie.extend(self.trie.root, [*reply.prompt, *reply.tokens]) for reply in replies}
-        for prompt in {id(reply.prompt): reply.prompt for reply in replies}.values():
-            self._drafts.learn(prompt)
-        for reply in replies:
-            self._drafts.learn(reply.tokens)
         while True:
-            paths = {reply: path for reply, path in paths.items() if not self._advance(reply, path, lens)}
+            paths = {reply: path for reply, path in paths.items() if not self._advance(reply, path)}
             if not paths:
                 return
             work: dict[Node, bool] = {}  # node -> whether its step is wanted
@@ -98,15 +98,13 @@ class Engine:
                         work[node] = wanted or work.get(node, False)
             self._compute(work)
 
-    def _advance(self, reply: Reply, path: list[Node], lens: bool) -> bool:
+    def _advance(self, reply: Reply, path: list[Node]) -> bool:
         """Walk on while the steps are known. True when the reply is finished."""
         first = len(reply.prompt) - 1
         while len(reply.steps) < len(reply.tokens) or not reply.finished(reply.tokens):
             node = path[first + len(reply.steps)]
             if node.step is None:
                 return False
-            if lens and node.step.uncertainty is None:
-                self.measure(_steps_ahead(node))
             reply.steps.append(node.step)
             if len(reply.steps) > len(reply.tokens):
                 reply.tokens.append(reply.choose(node.step))
@@ -120,7 +118,9 @@ class Engine:
             return []
         worth = 1 / (1 + self._pass_cost / rows)
         guess = self._drafts.guess([*reply.prompt[-8:], *reply.tokens], worth, _MAX_DRAFT)
-        size = next((n for n in range(len(guess)) if reply.finished(reply.tokens + guess[: n + 1])), len(guess))
+        size = next(
+            (n for n in range(len(guess)) if reply.finished(reply.tokens + guess[: n + 1])), len(guess)
+        )
         return self.trie.extend(tip, guess[:size])
 
     @torch.inference_mode()
@@ -142,7 +142,9 @@ class Engine:
                 self.kv_bytes //= 2
                 continue
             if logits.isnan().any():
-                raise EnvironmentFault("The model's logits are NaN. Try --precision float32, or another model.")
+                raise EnvironmentFault(
+                    "The model's logits are NaN. Try --precision float32, or another model."
+                )
             for index, step in zip(wanted, Step.batch(logits, hidden), strict=True):
                 chunk[index].step = step
             for node in chunk:
@@ -157,13 +159,3 @@ class Engine:
         kv = next((node.kv for node in self.trie.root.children.values() if node.kv is not None), None)
         # Never so few that one long prompt would be dropped between attempts.
         self.trie.shrink(min(_MAX_NODES, max(2048, self.kv_bytes // (1 if kv is None else kv.nbytes))))
-
-
-def _steps_ahead(node: Node) -> list[Step]:
-    """This node's step and those along the greedy path below it: the lens is cheaper in a batch."""
-    steps: list[Step] = []
-    current: Node | None = node
-    while current is not None and current.step is not None:
-        steps.append(current.step)
-        current = current.children.get(current.step.greedy)
-    return steps

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from fleet_agent.errors import EnvironmentFault, InputError
-from fleet_agent.model import packing
+from fleet_agent.model import catalogue, packing
 
 
 def pick_device(asked: str) -> torch.device:
@@ -16,7 +16,10 @@ def pick_device(asked: str) -> torch.device:
         device = torch.device(asked)
     except RuntimeError as error:
         raise InputError(f"Unknown device {asked!r}. Use auto, cpu, mps, cuda or cuda:N.") from error
-    absent = {"cuda": (device.index or 0) >= torch.cuda.device_count(), "mps": not torch.backends.mps.is_available()}
+    absent = {
+        "cuda": (device.index or 0) >= torch.cuda.device_count(),
+        "mps": not torch.backends.mps.is_available(),
+    }
     if absent.get(device.type):
         raise EnvironmentFault(f"torch {torch.__version__} sees no {asked} device here. Use --device cpu.")
     return device
@@ -31,6 +34,11 @@ def pick_precision(asked: str, device: torch.device) -> str:
     if device.type == "cpu":
         return "packed" if can_pack else "float32"
     return "bfloat16" if device.type == "cuda" and torch.cuda.is_bf16_supported() else "float16"
+
+
+def misfit(entry: catalogue.Entry, device: torch.device, share: float = 1.0) -> str | None:
+    """Why the model should not run here on this share of the memory, or None if it can."""
+    return catalogue.misfit(entry, device.type, int(share * free_memory(device)), torch.get_num_threads())
 
 
 def free_memory(device: torch.device) -> int:

@@ -35,18 +35,19 @@ def load(
     precision: str = "auto",
     say: Callable[[str], None] = lambda _: None,
     before_download: Callable[[], None] = lambda: None,
+    sample: profiles.Sample | None = None,
 ) -> Model:
-    """Load and, on its first use, calibrate a model. `auto` takes the best that fits and can be had."""
+    """Load a model, calibrating it on first use or if given a `sample`. `auto` is the best that fits and loads."""
     transformers.logging.set_verbosity_error()
     where = hardware.pick_device(device)
     precision = hardware.pick_precision(precision, where)
     if name != "auto":
-        return _load(name, where, precision, say, before_download)
+        return _load(name, where, precision, say, before_download, sample)
     for entry in catalogue.RANKED:
-        reason = catalogue.misfit(entry, where.type, hardware.free_memory(where), torch.get_num_threads())
+        reason = hardware.misfit(entry, where)
         if reason is None:
             try:
-                model = _load(entry.name, where, precision, say, before_download)
+                model = _load(entry.name, where, precision, say, before_download, sample)
             except EnvironmentFault as error:
                 reason = str(error).splitlines()[0]
             else:
@@ -59,7 +60,9 @@ def load(
 def load_network(folder: Path, device: torch.device, precision: str) -> Any:
     packed = precision == "packed"
     # SDPA cannot soft-cap attention scores, which Gemma 2 does.
-    capped = getattr(AutoConfig.from_pretrained(folder, trust_remote_code=False), "attn_logit_softcapping", None)
+    capped = getattr(
+        AutoConfig.from_pretrained(folder, trust_remote_code=False), "attn_logit_softcapping", None
+    )
     network = AutoModelForCausalLM.from_pretrained(
         folder,
         dtype="auto" if packed else getattr(torch, precision),
@@ -87,7 +90,14 @@ def best_passes(network: Any) -> Passes:
     return TreePasses(network) if agrees else PlainPasses(network)
 
 
-def _load(name: str, device: torch.device, precision: str, say: Callable[[str], None], before_download: Callable[[], None]) -> Model:
+def _load(
+    name: str,
+    device: torch.device,
+    precision: str,
+    say: Callable[[str], None],
+    before_download: Callable[[], None],
+    sample: profiles.Sample | None,
+) -> Model:
     folder, revision = locate(name, say, before_download)
     transformers.logging.disable_progress_bar()
     try:
@@ -103,15 +113,17 @@ def _load(name: str, device: torch.device, precision: str, say: Callable[[str], 
         advice = "Choose another with --model."
         if "trust_remote_code" in str(error):
             advice = "It asks to run its own code, which fleet-agent never allows. " + advice
-        raise EnvironmentFault(f"Cannot load the model {name}: {str(error).splitlines()[0]}\n{advice}") from error
+        raise EnvironmentFault(
+            f"Cannot load the model {name}: {str(error).splitlines()[0]}\n{advice}"
+        ) from error
     ends = network.generation_config.eos_token_id
     vocabulary = Vocabulary(tokenizer, [ends] if isinstance(ends, int) else ends or [])
     context = getattr(network.config.get_text_config(), "max_position_embeddings", None) or 2048
     identity = profiles.Identity(model=name, revision=revision, precision=precision)
-    calibration = profiles.find(identity)
+    calibration = None if sample else profiles.find(identity)
     if calibration is None:
-        say(f"calibrating {name}: this happens once")
-        calibration = profiles.measure(network, vocabulary, context)
+        say(f"calibrating {name}: the result is kept")
+        calibration = profiles.measure(network, vocabulary, context, sample or profiles.Sample())
         profiles.store(identity, calibration)
     for warning in calibration.warnings:
         say(f"calibration: {warning}")

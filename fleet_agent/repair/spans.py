@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -56,6 +57,18 @@ class Span:
         """The lines whose execution says that this span ran."""
         return range(self.first_line + self.old.startswith("\n"), self.first_line + self.old.count("\n") + 1)
 
+    def statement_scores(self, scores: Mapping[int, float]) -> dict[int, float]:
+        """Spread the scores of lines that ran over their statements."""
+        spread = dict(scores)
+        for node in ast.walk(self.node) if self.node else ():
+            if isinstance(node, ast.stmt) and not hasattr(node, "body"):
+                lines = range(node.lineno, syntax.last_line(node) + 1)
+                spread |= dict.fromkeys(lines, max(scores.get(line, 0.0) for line in lines))
+            elif isinstance(node, ast.If | ast.While | ast.For):
+                for line in range(node.lineno, node.body[0].lineno):
+                    spread[line] = scores.get(line, scores.get(node.lineno, 0.0))
+        return spread
+
     def filled(self, body: str) -> str:
         """The file's text with `body` in place of `old`."""
         text = self.source.text
@@ -101,7 +114,10 @@ def new_function(source: Source, name: str) -> Span | None:
         ]
         if not classes:
             return None
-        at, indent = source.offset(syntax.last_line(classes[-1]) + 1) - 1, " " * classes[-1].body[-1].col_offset
+        at, indent = (
+            source.offset(syntax.last_line(classes[-1]) + 1) - 1,
+            " " * classes[-1].body[-1].col_offset,
+        )
     head = f"{indent}def {short}"
     gap = "\n\n" if owner else "\n\n\n" if at else ""
     return Span(source, name, "function", at, at, head, blank=True, opening=gap + head)

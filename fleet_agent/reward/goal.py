@@ -14,6 +14,7 @@ from fleet_agent.reward.verdict import Verdict
 class Finalist:
     """One of the best behaviourally different attempts of a search without tests."""
 
+    key: str
     changes: Changes
     evidence: tuple[str, ...]
 

@@ -14,6 +14,7 @@ from fleet_agent.reward.tests import TestJudge
 from fleet_agent.reward.verdict import Verdict
 from fleet_agent.sandbox.reports import COMMAND_ID
 
+_TIES = 16
 _PATIENCE = 12  # attempts for which a half-fix waits for a whole one, before other sites build on it
 
 
@@ -21,12 +22,16 @@ _PATIENCE = 12  # attempts for which a half-fix waits for a whole one, before ot
 class _Tried:
     changes: Changes
     verdict: Verdict
+    edit: Edit
 
 
 class Passing:
-    def __init__(self, workspace: Workspace, locator: Locator, judge: TestJudge, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, workspace: Workspace, locator: Locator, judge: TestJudge, say: Callable[[str], None]
+    ) -> None:
         self._workspace, self._locator, self._judge, self._say = workspace, locator, judge, say
-        self._best: _Tried | None = None
+        self.tie_breaker: Callable[[Sequence[Edit]], list[float]] | None = None
+        self._best: list[_Tried] = []  # the attempts that share the highest gain
         self._half_fix: _Tried | None = None  # the best attempt that came nearer and broke nothing
         self._waited, self._several_sites = 0, False
         self._refusals: dict[str, None] = {}
@@ -40,16 +45,20 @@ class Passing:
         sites = self._locator.sites(list(standing.failing.values()), list(standing.passing.values()))
         self._several_sites = len(sites) > 1
         if sites:
-            self._say(f"{len(standing.failing)} failing; looking in {', '.join(s.span.label for s in sites[:3])}")
+            self._say(
+                f"{len(standing.failing)} failing; looking in {', '.join(s.span.label for s in sites[:3])}"
+            )
         return sites
 
     def score(self, site: Site, edit: Edit) -> Verdict:
         return self._judge.score(site, self._with(edit))
 
     def advance(self, edit: Edit, verdict: Verdict) -> bool:
-        tried = _Tried(self._with(edit), verdict)
-        if self._best is None or verdict.gain > self._best.verdict.gain:
-            self._best = tried
+        tried = _Tried(self._with(edit), verdict, edit)
+        if not self._best or verdict.gain > self._best[0].verdict.gain:
+            self._best = [tried]
+        elif verdict.gain == self._best[0].verdict.gain and len(self._best) < _TIES:
+            self._best.append(tried)
         if verdict.clears:
             return self._keep(tried)
         self._waited += 1
@@ -71,11 +80,17 @@ class Passing:
             return replace(found, status="nothing_to_fix")
         if self.reached:
             return replace(found, status="solved", verified=True, warnings=self._special_cases(changes))
-        warnings = tuple(f"An attempt passed its tests, and was refused: {why}." for why in self._refusals)[:3]
+        warnings = tuple(f"An attempt passed its tests, and was refused: {why}." for why in self._refusals)[
+            :3
+        ]
         if not fixed and self._best:
-            changes = self._best.changes
+            ties = [tried.edit for tried in self._best]
+            scores = self.tie_breaker(ties) if self.tie_breaker and not in_haste else [0.0]
+            changes = self._best[scores.index(max(scores))].changes
         elif not changes:
-            warnings += ("No attempt could be made. Say where the fault may be with `files` or --file.",) * (not in_haste)
+            warnings += ("No attempt could be made. Say where the fault may be with `files` or --file.",) * (
+                not in_haste
+            )
         return replace(found, changes=changes, warnings=warnings + self._special_cases(changes))
 
     def _with(self, edit: Edit) -> Changes:
@@ -96,7 +111,7 @@ class Passing:
             objection = checked.objection or (f"{undone[0]} fails in a fresh sandbox" if undone else "")
             if not objection:
                 judge.standing, self._workspace.kept = checked.standing, dict(changes)
-                self._best = self._half_fix = None
+                self._best, self._half_fix = [], None
                 return True
         self._say(f"refused: {objection}")
         self._refusals[objection] = None
@@ -109,5 +124,7 @@ class Passing:
         for path, content in changes.items():
             new, old = Source(path, content).tree, Source(path, workspace.original(path) or b"").tree
             if new and (literals := cheats.special_cases(new, old, tests)):
-                warnings.append(f"{path} may special-case the tests: it now uses their {', '.join(literals[:3])[:120]}.")
+                warnings.append(
+                    f"{path} may special-case the tests: it now uses their {', '.join(literals[:3])[:120]}."
+                )
         return tuple(warnings)

@@ -31,7 +31,9 @@ def run_whole(sandbox: Sandbox, job: Job) -> Report:
         if not remaining or not last.outcomes:
             break
         last = sandbox.run(replace(job, only=remaining))
-        report = replace(report, outcomes={**report.outcomes, **last.outcomes}, touched=report.touched + last.touched)
+        report = replace(
+            report, outcomes={**report.outcomes, **last.outcomes}, touched=report.touched + last.touched
+        )
     return report
 
 
@@ -44,7 +46,9 @@ def triage(sandbox: Sandbox, job: Job) -> Standing:
     flaky: set[str] = set()
     # Once with a deep trace, for locating, and once with none, in case tracing itself fails the test.
     for trace in (_DEEP_TRACE, 0) if doubtful else ():
-        again = run_whole(sandbox, replace(job, only=doubtful, files=files_of(failing, doubtful), trace=trace))
+        again = run_whole(
+            sandbox, replace(job, only=doubtful, files=files_of(failing, doubtful), trace=trace)
+        )
         for name in set(doubtful) & again.outcomes.keys():
             if again.outcomes[name].passed:
                 flaky.add(name)
@@ -55,7 +59,9 @@ def triage(sandbox: Sandbox, job: Job) -> Standing:
         ordered = set(flaky)
         for _ in range(2):
             if ordered:
-                ordered -= {name for name, outcome in run_whole(sandbox, job).outcomes.items() if outcome.passed}
+                ordered -= {
+                    name for name, outcome in run_whole(sandbox, job).outcomes.items() if outcome.passed
+                }
     flaky -= ordered
     steady = {name: outcome for name, outcome in failing.items() if name not in flaky}
     return Standing(steady, passing, frozenset(flaky), bool(ordered), frozenset(report.touched))
@@ -71,19 +77,41 @@ def check_usable(report: Report, job: Job) -> None:
     tail = "\n".join(f"  {line}" for line in report.output.strip().splitlines()[-8:])
     what = f"`{job.command}`" if job.command else f"`{' '.join(['pytest', *job.arguments])}`"
     if job.command and report.code in (126, 127):
-        raise EnvironmentFault(f"{what} cannot run in the sandbox:\n{tail}\nInstall it, or name a `sandbox.image` that has it.")
+        raise EnvironmentFault(
+            f"{what} cannot run in the sandbox:\n{tail}\nInstall it, or name a `sandbox.image` that has it."
+        )
     for package, path in report.strays.items():
         raise EnvironmentFault(
             f"The tests import `{package}` from {path}, and not from the repository, so no patch could reach them.\n"
             "Uninstall that copy, or install the project with `pip install -e .`"
         )
-    if report.outcomes and (job.command or report.code != 4 or "" in report.outcomes or any(o.outcome == "broken" for o in report.outcomes.values())):
+    if report.outcomes and (
+        job.command
+        or report.code != 4
+        or "" in report.outcomes
+        or any(o.outcome == "broken" for o in report.outcomes.values())
+    ):
         if unfinished := [name for name in report.collected if name not in report.outcomes]:
             raise EnvironmentFault(f"{what} kept stopping early, and never ran {unfinished[0]}:\n{tail}")
         return
-    if report.code == 4 and "unrecognized arguments" in report.output and not any(a in report.output.partition("unrecognized arguments")[2].partition("\n")[0].split() for a in job.arguments):
-        raise EnvironmentFault(f"The project's pytest settings need a plugin that is not installed:\n{tail}\nInstall the project's test dependencies.")
+    if (
+        report.code == 4
+        and "unrecognized arguments" in report.output
+        and not any(
+            a in report.output.partition("unrecognized arguments")[2].partition("\n")[0].split()
+            for a in job.arguments
+        )
+    ):
+        raise EnvironmentFault(
+            f"The project's pytest settings need a plugin that is not installed:\n{tail}\nInstall the project's test dependencies."
+        )
     if report.code in (4, 5):
         raise InputError(f"{what} found no tests:\n{tail}")
-    cause = f"was stopped at the limit on {report.stopped}" if report.stopped else f"ended with code {report.code}"
-    raise EnvironmentFault(f"{what} {cause} before it ran a test:\n{tail}\nSee `sandbox.timeout` and `sandbox.memory`.")
+    cause = (
+        f"was stopped at the limit on {report.stopped}"
+        if report.stopped
+        else f"ended with code {report.code}"
+    )
+    raise EnvironmentFault(
+        f"{what} {cause} before it ran a test:\n{tail}\nSee `sandbox.timeout` and `sandbox.memory`."
+    )

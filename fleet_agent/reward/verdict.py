@@ -14,3 +14,5 @@ class Verdict(BaseModel, frozen=True):
     changed: bool = True  # whether any test came out differently
     failure: str = ""
     failed_test: str = ""
+    score: float | None = None  # a reward model's own number
+    behaviour: tuple[str, ...] = ()  # without tests: what the code gave for each generated input

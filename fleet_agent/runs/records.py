@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from fleet_agent.errors import EnvironmentFault, FleetError
 from fleet_agent.reward.verdict import Verdict
 from fleet_agent.task import Task
 
@@ -53,6 +54,7 @@ class Attempt(BaseModel, frozen=True):
 
 
 class Candidate(BaseModel, frozen=True):
+    attempt: int
     patch: Path
     evidence: list[str]
 
@@ -80,3 +82,10 @@ class Result(BaseModel, frozen=True):
     applied: bool = False
     branch: str | None = None
     candidates: list[Candidate] = []
+
+
+def failure(error: FleetError | OSError, result: Result | None = None) -> Result:
+    """The result of a run that `error` ended, keeping whatever `result` already says."""
+    code = error.exit_code if isinstance(error, FleetError) else EnvironmentFault.exit_code
+    result = result or Result(status="error", exit_code=code)
+    return result.model_copy(update={"status": "error", "exit_code": code, "error": str(error)})

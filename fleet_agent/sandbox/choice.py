@@ -20,7 +20,9 @@ from fleet_agent.sandbox.requirements import Declared
 from fleet_agent.task import Task
 
 
-def sandboxes(task: Task, project: Project, needs: Declared, say: Callable[[str], None]) -> Callable[[], Sandbox]:
+def sandboxes(
+    task: Task, project: Project, needs: Declared, say: Callable[[str], None]
+) -> Callable[[], Sandbox]:
     """A maker of fresh sandboxes that hold the project."""
     settings = task.sandbox
     if settings.kind != "local":
@@ -37,7 +39,9 @@ def sandboxes(task: Task, project: Project, needs: Declared, say: Callable[[str]
         say("the local sandbox uses this machine's environment, and not `sandbox.image` or `sandbox.setup`")
     python = find_interpreter(task.repo)
     if not python.has_pytest and not task.command:
-        raise EnvironmentFault(f"The project's environment has no pytest. Run `{python.executable} -m pip install pytest`.")
+        raise EnvironmentFault(
+            f"The project's environment has no pytest. Run `{python.executable} -m pip install pytest`."
+        )
     readable = [*python.readable(task.repo), *_toolchain(task.command or "", task.repo)]
     modules = task.repo / "node_modules"
     if modules.is_dir() and not any(path.startswith("node_modules") for path in project.files):

@@ -56,4 +56,6 @@ def faults(doing: str, advice: str = "Run `fleet-agent doctor` to see what is wr
     try:
         yield
     except ENGINE_ERRORS as error:
-        raise SandboxFault(f"Docker could not {doing}: {getattr(error, 'explanation', None) or error}\n{advice}") from error
+        raise SandboxFault(
+            f"Docker could not {doing}: {getattr(error, 'explanation', None) or error}\n{advice}"
+        ) from error

@@ -32,7 +32,12 @@ cd / && mv {_HOME}/project {_HOME}/built && chmod -R a+rX {_HOME} && rm -rf {_SE
 
 
 def project_image(
-    client: Any, files: Mapping[str, File], needs: Declared, image: str | None, setup: Sequence[str], say: Callable[[str], None]
+    client: Any,
+    files: Mapping[str, File],
+    needs: Declared,
+    image: str | None,
+    setup: Sequence[str],
+    say: Callable[[str], None],
 ) -> str:
     """A named `image` is used as it is, but for `setup`. Otherwise the project's dependencies are installed."""
     base = image or _base(client, needs.python)
@@ -60,7 +65,9 @@ def _install_steps(needs: Declared, has_pytest: bool) -> list[str]:
     if needs.installable:
         # For its metadata, entry points and extensions. The tests import the source from the copy, so
         # a project that cannot install itself, perhaps through the very bug to fix, may still be tested.
-        steps.append(f"{pip} -e {shlex.quote('.[' + ','.join(needs.extras) + ']' if needs.extras else '.')} || true")
+        steps.append(
+            f"{pip} -e {shlex.quote('.[' + ','.join(needs.extras) + ']' if needs.extras else '.')} || true"
+        )
     return steps
 
 
@@ -68,7 +75,9 @@ def _base(client: Any, python: str) -> str:
     try:
         allowed = SpecifierSet(python)
     except InvalidSpecifier as error:
-        raise InputError(f"pyproject.toml: `requires-python = {python!r}` is not a version specifier.") from error
+        raise InputError(
+            f"pyproject.toml: `requires-python = {python!r}` is not a version specifier."
+        ) from error
     with suppress(*engine.ENGINE_ERRORS):
         labels = client.api.inspect_image(DEFAULT_IMAGE)["Config"].get("Labels") or {}
         if not python or f"{labels.get('fleet-agent.python', '3')}.99" in allowed:
@@ -110,13 +119,22 @@ def _build(client: Any, base: str, tag: str, files: Mapping[str, File], steps: S
     )
     try:
         contents = {f"{_HOME}/project/{path}": file for path, file in files.items()}
-        extra = {**pip.files, f"{_SETTINGS}/listed": "".join(f"{path}\n" for path in files).encode(errors="surrogateescape")}
-        container.put_archive("/", _archive(contents | {path: File(0o100644, data) for path, data in extra.items()}))
+        extra = {
+            **pip.files,
+            f"{_SETTINGS}/listed": "".join(f"{path}\n" for path in files).encode(errors="surrogateescape"),
+        }
+        container.put_archive(
+            "/", _archive(contents | {path: File(0o100644, data) for path, data in extra.items()})
+        )
         container.start()
         for step in (*steps, _HARVEST):
-            code, output = container.exec_run(["sh", "-c", step], workdir=f"{_HOME}/project", environment=environment)
+            code, output = container.exec_run(
+                ["sh", "-c", step], workdir=f"{_HOME}/project", environment=environment
+            )
             if code:
-                tail = "\n".join(f"  {line}" for line in output.decode(errors="replace").strip().splitlines()[-12:])
+                tail = "\n".join(
+                    f"  {line}" for line in output.decode(errors="replace").strip().splitlines()[-12:]
+                )
                 raise EnvironmentFault(
                     f"Building the project's image failed at `{step}`:\n{tail}\n"
                     "Set `sandbox.image` and `sandbox.setup`, or use --sandbox local."

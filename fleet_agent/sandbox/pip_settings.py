@@ -7,7 +7,17 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-_PLAIN = ("index-url", "extra-index-url", "trusted-host", "proxy", "timeout", "default-timeout", "retries", "pre", "no-index")
+_PLAIN = (
+    "index-url",
+    "extra-index-url",
+    "trusted-host",
+    "proxy",
+    "timeout",
+    "default-timeout",
+    "retries",
+    "pre",
+    "no-index",
+)
 _FILES = ("cert", "client-cert", "constraint")
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 
@@ -22,10 +32,16 @@ class PipSettings:
 def pip_settings(folder: str) -> PipSettings:
     """`folder` is where the container will hold certificates and constraints."""
     settings = _configured() | {
-        name[4:].lower().replace("_", "-"): value for name, value in os.environ.items() if name.startswith("PIP_")
+        name[4:].lower().replace("_", "-"): value
+        for name, value in os.environ.items()
+        if name.startswith("PIP_")
     }
     values = {name: settings[name] for name in (*_PLAIN, "find-links") if name in settings}
-    places = [item for name in ("index-url", "extra-index-url", "find-links") for item in values.get(name, "").split()]
+    places = [
+        item
+        for name in ("index-url", "extra-index-url", "find-links")
+        for item in values.get(name, "").split()
+    ]
     local = [item.removeprefix("file://") for item in places if item.startswith(("file://", "/"))]
     files = {}
     for name in _FILES:
@@ -41,7 +57,9 @@ def pip_settings(folder: str) -> PipSettings:
 
 def _configured() -> dict[str, str]:
     """pip knows best where its own configuration files are."""
-    listed = subprocess.run([sys.executable, "-m", "pip", "config", "list"], capture_output=True, text=True, check=False)
+    listed = subprocess.run(
+        [sys.executable, "-m", "pip", "config", "list"], capture_output=True, text=True, check=False
+    )
     settings = {}
     for section in ("global.", "install."):
         for line in listed.stdout.splitlines():

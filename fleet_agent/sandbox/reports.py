@@ -37,7 +37,9 @@ def read_reply(reply: dict[str, Any], job: Job) -> Report:
     if job.command:
         outcomes = _command_outcomes(reply)
         collected = tuple(outcomes)
-    return Report(outcomes, collected, reply["output"], reply["code"], reply["stopped"], tuple(reply["touched"]), strays)
+    return Report(
+        outcomes, collected, reply["output"], reply["code"], reply["stopped"], tuple(reply["touched"]), strays
+    )
 
 
 def _record(outcomes: dict[str, Outcome], outcome: Outcome) -> None:
@@ -61,8 +63,14 @@ def _command_outcomes(reply: dict[str, Any]) -> dict[str, Outcome]:
         with suppress(ElementTree.ParseError, ValueError):
             for case in [] if "<!ENTITY" in text else ElementTree.fromstring(text).iter("testcase"):
                 _record(outcomes, _junit_outcome(case))
-    ending = _death(reply) if reply["stopped"] else {"outcome": "failed", "message": reply["output"][-1000:].strip()}
-    outcomes[COMMAND_ID] = Outcome(id=COMMAND_ID, seconds=reply["seconds"], **({"outcome": "passed"} if reply["code"] == 0 else ending))
+    ending = (
+        _death(reply)
+        if reply["stopped"]
+        else {"outcome": "failed", "message": reply["output"][-1000:].strip()}
+    )
+    outcomes[COMMAND_ID] = Outcome(
+        id=COMMAND_ID, seconds=reply["seconds"], **({"outcome": "passed"} if reply["code"] == 0 else ending)
+    )
     return outcomes
 
 

@@ -69,5 +69,7 @@ def _group(groups: Mapping[str, Any], name: str, outer: tuple[str, ...]) -> list
     return [
         requirement
         for item in items
-        for requirement in ([item] if isinstance(item, str) else _group(groups, item.get("include-group"), (*outer, name)))
+        for requirement in (
+            [item] if isinstance(item, str) else _group(groups, item.get("include-group"), (*outer, name))
+        )
     ]

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch.nn.functional import normalize
@@ -13,6 +13,7 @@ from fleet_agent.search.step import TOP_K, Uncertainty, uncertainties
 _UNCERTAIN = 0.05  # a scaled entropy above this counts as "an uncertain step" in the layer score
 _MAX_DIVERGENCE = 0.05
 _SAFE_THRESHOLD, _SAFE_TEMPERATURE, _SAFE_SIMILARITY = 1e-3, 1.0, 0.99
+Points = list[tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,25 @@ class Calibration:
     warnings: tuple[str, ...] = ()
 
 
+@dataclass
+class Diagnostics:
+    """The curve behind each setting, as (x, y) points."""
+
+    layer_scores: Points = field(default_factory=list)
+    uncertainties: Points = field(default_factory=list)
+    top_mass_by_temperature: Points = field(default_factory=list)
+    divergence_by_cosine: Points = field(default_factory=list)
+
+
 def calibrate(
-    logits: torch.Tensor, hidden: Mapping[int, torch.Tensor], lens: Callable[[torch.Tensor], torch.Tensor]
+    logits: torch.Tensor,
+    hidden: Mapping[int, torch.Tensor],
+    lens: Callable[[torch.Tensor], torch.Tensor],
+    diagnostics: Diagnostics | None = None,
 ) -> Calibration:
     """Settings from final logits [n, V] and each candidate layer's hidden states [n, width]."""
     notes: list[str] = []
+    shown = diagnostics or Diagnostics()
     final = logits.argmax(-1)
     scores, seen = {}, {}
     for layer, states in hidden.items():
@@ -40,8 +55,11 @@ def calibrate(
     layer = max(scores, key=lambda layer: (scores[layer], layer))
     thresholds = _thresholds(seen[layer], notes)
     branching = (seen[layer] >= torch.tensor(thresholds)).all(-1)
-    temperature = _temperature(logits[branching], notes)
-    similarity = _similarity(hidden[layer][branching], logits[branching], notes)
+    shown.layer_scores, shown.uncertainties = list(scores.items()), list(map(tuple, seen[layer].tolist()))
+    shown.top_mass_by_temperature = _top_mass(logits[branching])
+    shown.divergence_by_cosine = _divergence(hidden[layer][branching], logits[branching])
+    temperature = _temperature(shown.top_mass_by_temperature, notes)
+    similarity = _similarity(shown.divergence_by_cosine, notes)
     return Calibration(layer, thresholds, temperature, similarity, tuple(notes))
 
 
@@ -61,26 +79,38 @@ def _thresholds(pairs: torch.Tensor, notes: list[str]) -> Uncertainty:
     return Uncertainty(*medians.clamp(min=_SAFE_THRESHOLD).tolist())
 
 
-def _temperature(logits: torch.Tensor, notes: list[str]) -> float:
-    """The lowest temperature at which ranks 2..k outweigh rank 1, averaged over branching points."""
+def _top_mass(logits: torch.Tensor) -> Points:
+    """At each temperature, rank 1's share of the top k, averaged over branching points."""
     top = logits.topk(min(TOP_K, logits.shape[-1])).values
-    for tenths in range(5, 101):
-        if len(top) and (top / (tenths / 10)).softmax(-1)[:, 0].mean() < 0.5:
-            return tenths / 10
+    temperatures = [tenths / 10 for tenths in range(5, 101)] if len(top) else []
+    return [(heat, float((top / heat).softmax(-1)[:, 0].mean())) for heat in temperatures]
+
+
+def _temperature(top_mass: Points, notes: list[str]) -> float:
+    """The lowest at which ranks 2..k outweigh rank 1."""
+    for temperature, mass in top_mass:
+        if mass < 0.5:
+            return temperature
     notes.append(f"No resampling temperature up to 10 lifts the other tokens, so it is {_SAFE_TEMPERATURE}.")
     return _SAFE_TEMPERATURE
 
 
-def _similarity(hidden: torch.Tensor, logits: torch.Tensor, notes: list[str]) -> float:
-    """The lowest cosine above which pairs of states average a Jensen-Shannon divergence under 0.05 bits."""
+def _divergence(hidden: torch.Tensor, logits: torch.Tensor) -> Points:
+    """For falling cosines, the mean Jensen-Shannon divergence in bits of the pairs that are at least so alike."""
     unit = normalize(hidden.float(), dim=-1)
     left, right = torch.triu_indices(len(unit), len(unit), 1)
     cosines, order = (unit @ unit.T)[left, right].topk(min(400, len(left)))
     p, q = logits[left[order]].softmax(-1), logits[right[order]].softmax(-1)
     entropy = torch.special.entr
     divergence = (entropy((p + q) / 2) - (entropy(p) + entropy(q)) / 2).sum(-1) / math.log(2)
-    close = (divergence.cumsum(0) / torch.arange(1, len(order) + 1) < _MAX_DIVERGENCE).nonzero()
+    means = divergence.cumsum(0) / torch.arange(1, len(order) + 1)
+    return list(zip(cosines.tolist(), means.tolist(), strict=True))
+
+
+def _similarity(divergence: Points, notes: list[str]) -> float:
+    """The lowest cosine above which states predict nearly the same."""
+    close = [cosine for cosine, mean in divergence if mean < _MAX_DIVERGENCE]
     if len(close) >= 3:
-        return min(max(round(float(cosines[close[-1]]), 3), 0.5), 0.999)
+        return min(max(round(close[-1], 3), 0.5), 0.999)
     notes.append(f"Too few states were alike to derive a similarity threshold, so it is {_SAFE_SIMILARITY}.")
     return _SAFE_SIMILARITY

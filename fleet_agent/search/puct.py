@@ -30,6 +30,11 @@ def score(tally: Tally, prior: float, all_visits: int) -> float:
     return prior * (tally.mean + math.sqrt(all_visits) / (1 + tally.visits))
 
 
+def bound(prior: float, tally: Tally, all_visits: int) -> float:
+    """The additive form, for sharing a budget: with equal rewards, visits follow the priors."""
+    return tally.mean + prior * math.sqrt(all_visits) / (1 + tally.visits)
+
+
 def select(tried: Mapping[int, Tally], priors: Mapping[int, float]) -> int | None:
     """The tried token to take again, or None when the exploration action wins."""
     visits = sum(tally.visits for tally in tried.values())

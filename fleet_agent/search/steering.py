@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fleet_agent.search import puct
 from fleet_agent.search.calibration import Calibration
 from fleet_agent.search.memory import Memory
-from fleet_agent.search.step import Step, Uncertainty
+from fleet_agent.search.step import Step
 from fleet_agent.search.trigger import Trigger, target_share
 
 
@@ -19,7 +19,7 @@ class Steering:
         self._attempts = 0
 
     def choose(self, step: Step) -> int:
-        state = self.memory.recall(step.hidden) if self.trigger.fires(_seen(step)) else None
+        state = self.memory.recall(step.hidden) if self.trigger.fires(step.seen) else None
         if state is None:
             return step.greedy
         winner = puct.select(state.tried, step.priors(self._temperature))
@@ -29,18 +29,12 @@ class Steering:
     def learn(self, steps: Sequence[Step], tokens: Sequence[int], reward: float) -> list[tuple[int, int]]:
         """Back `reward` up along the branching points and the final state. Returns their (position, state)."""
         self._attempts += 1
-        self.trigger.observe(map(_seen, steps))
+        self.trigger.observe(step.seen for step in steps)
         self.trigger.relax(target_share(self._attempts + 1))
         trajectory = [
             (position, self.memory.dsu.add(step.hidden))
             for position, step in enumerate(steps)
-            if self.trigger.fires(_seen(step)) or position == len(steps) - 1
+            if self.trigger.fires(step.seen) or position == len(steps) - 1
         ]
         self.memory.back_up([(state, tokens[position]) for position, state in trajectory], reward)
         return trajectory
-
-
-def _seen(step: Step) -> Uncertainty:
-    if step.uncertainty is None:
-        raise ValueError("Steering needs the lens at every step: pass lens logits to Step.batch.")
-    return step.uncertainty

@@ -42,6 +42,12 @@ class Step:
     def greedy(self) -> int:
         return next(iter(self.choices))
 
+    @property
+    def seen(self) -> Uncertainty:
+        if self.uncertainty is None:
+            raise ValueError("This step has not been under the lens: pass lens logits to Step.batch.")
+        return self.uncertainty
+
     def logprob(self, token: int) -> float:
         if token in self.choices:
             return self.choices[token]

@@ -1,5 +1,6 @@
 """One site as the model sees it: a prompt in tokens, the old code as a reply, and when a reply is over."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from fleet_agent.search.step import Step
 
 _MAX_PROMPT = 3072  # tokens; more costs time, and small models make no use of it
 _LEAST_ROOM, _ROOM_FOR_FILE = 192, 512  # tokens for a reply
+_STRING = re.compile(r"""(["']).*?(\1|$)""")
 _LOOP = 24  # a reply that ends in one stretch, repeated over this many tokens and three times, is looping
 
 
@@ -35,7 +37,21 @@ class Frame:
                 break
         self.room = min(self.room, model.context - len(self.prompt) - 32)
         if self.room < max(32, len(self.old)):
-            raise TooLong(f"{span.label} and its prompt take {len(self.prompt) + len(self.old)} tokens, and the model reads {model.context}")
+            raise TooLong(
+                f"{span.label} and its prompt take {len(self.prompt) + len(self.old)} tokens, and the model reads {model.context}"
+            )
+        self.meter = model.engine.meter
+        self._comment = "" if span.is_prose else "#" if span.source.is_python else "//"
+        model.engine.expect([*self.prompt, *self.old])
+
+    def in_comment(self, line: str) -> bool:
+        """Whether what follows the start of a line is part of a comment."""
+        return bool(self._comment) and self._comment in _STRING.sub("", line)
+
+    def is_code(self, token: int) -> bool:
+        """False for a token that ends the reply or starts a comment."""
+        piece = self.model.vocabulary.piece(token)
+        return bool(piece) and "``" not in piece and not self.in_comment(piece)
 
     def text(self, tokens: Sequence[int]) -> str:
         return self._lead + self.model.vocabulary.text(tokens)
@@ -59,7 +75,9 @@ class Frame:
     def edit(self, tokens: Sequence[int]) -> Edit | None:
         """The reply as an edit. One that was cut short keeps its whole lines, which may be a program."""
         body = self.body(tokens)
-        return self.editor.edit(self.editor.trim(self.text(tokens).rpartition("\n")[0]) if body is None else body)
+        return self.editor.edit(
+            self.editor.trim(self.text(tokens).rpartition("\n")[0]) if body is None else body
+        )
 
     def refreshed(self, failure: str) -> "Frame":
         """The same site, with a newer failure in the prompt."""
@@ -71,11 +89,10 @@ class Frame:
 
     def admit(self, edit: Edit | None) -> Edit | None:
         """The edit, if it is worth an attempt: a program, and not one already tested."""
-        meter = self.model.engine.meter
         if edit is None:
-            meter.unusable += 1
+            self.meter.unusable += 1
         elif not self.is_new(edit):
-            meter.repeats += 1
+            self.meter.repeats += 1
         else:
             self._tested.add(edit.key)
             return edit

@@ -16,19 +16,19 @@ class Paper:
         self._rewards = {frame.editor.old_key: frame.site.reward}
         self._frame = frame
         if frame.old:
-            steps = self._engine.read(frame.prompt, [frame.old])[0]
-            self._engine.measure(steps)
-            self._learn(steps, frame.old, frame.site.reward)
+            self._learn(self._engine.read(frame.prompt, [frame.old])[0], frame.old, frame.site.reward)
 
     def propose(self) -> Proposal | None:
         frame = self._frame
         for _ in range(MAX_DUDS):
             reply = frame.reply(choose=self._choose)
-            self._engine.decode([reply], lens=True)
+            self._engine.decode([reply])
             found = frame.edit(reply.tokens)
             if edit := frame.admit(found):
                 departure = first_departure(reply.tokens, reply.steps)
-                return Proposal(frame, edit, "steered" if departure else "greedy", reply.tokens, reply.steps, departure)
+                return Proposal(
+                    frame, edit, "steered" if departure else "greedy", reply.tokens, reply.steps, departure
+                )
             # A repeat's reward is known without a test, and it must be backed up for the next reply to differ.
             self._learn(reply.steps, reply.tokens, self._rewards.get(found.key, 0.0) if found else 0.0)
         return None
@@ -41,9 +41,17 @@ class Paper:
         self._frame = frame
 
     def _choose(self, step: Step) -> int:
+        """Steering needs a known state, and the look-up is far cheaper than the lens, so it comes first."""
+        with self._engine.meter.timing("search"):
+            if self._steering.memory.recall(step.hidden) is None:
+                return step.greedy
+        self._engine.measure([step])
         with self._engine.meter.timing("search"):
             return self._steering.choose(step)
 
-    def _learn(self, steps: Sequence[Step], tokens: Sequence[int], reward: float) -> Sequence[tuple[int, int]]:
+    def _learn(
+        self, steps: Sequence[Step], tokens: Sequence[int], reward: float
+    ) -> Sequence[tuple[int, int]]:
+        self._engine.measure(steps)
         with self._engine.meter.timing("search"):
             return self._steering.learn(steps, tokens, reward)

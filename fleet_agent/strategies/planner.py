@@ -1,6 +1,5 @@
 """The choice of place, as part of the search: pUCT moves the budget to the sites where rewards improve."""
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from fleet_agent.errors import EnvironmentFault
 from fleet_agent.model.loading import Model
 from fleet_agent.repair.locate import Site
 from fleet_agent.reward.verdict import Verdict
-from fleet_agent.search.puct import Tally
+from fleet_agent.search.puct import Tally, bound
 from fleet_agent.strategies.frame import Frame, TooLong
 from fleet_agent.strategies.proposal import Proposal, Proposer, Strategy
 
@@ -39,12 +38,14 @@ class Planner:
     def propose(self) -> Proposal | None:
         while self._arms:
             visits = 1 + sum(arm.tally.visits for arm in self._arms)
-            arm = max(self._arms, key=lambda a: a.tally.mean + a.site.prior * math.sqrt(visits) / (1 + a.tally.visits))
+            arm = max(self._arms, key=lambda arm: bound(arm.site.prior, arm.tally, visits))
             try:
                 arm.proposer = arm.proposer or self._strategy(Frame(self._model, arm.site, self._tested))
             except TooLong as error:
                 if len(self._arms) == 1 and not self._tested:
-                    raise EnvironmentFault(f"{error}.\nChoose a model with a longer context, or a smaller span.") from error
+                    raise EnvironmentFault(
+                        f"{error}.\nChoose a model with a longer context, or a smaller span."
+                    ) from error
                 self._say(f"passing over a site: {error}")
             if arm.proposer and (proposal := arm.proposer.propose()):
                 return proposal
@@ -60,8 +61,15 @@ class Planner:
         arm.tally.add(max(0.0, verdict.gain - arm.best))
         arm.stalled = 0 if verdict.gain > arm.best else arm.stalled + 1
         arm.best = max(arm.best, verdict.gain)
-        shown = [proposal.frame.site.brief.latest_failure, *(item.failure for item in arm.site.brief.evidence[:1])]
-        if verdict.failure and verdict.failure not in shown and (not arm.nearest or verdict.gain > arm.nearest.gain):
+        shown = [
+            proposal.frame.site.brief.latest_failure,
+            *(item.failure for item in arm.site.brief.evidence[:1]),
+        ]
+        if (
+            verdict.failure
+            and verdict.failure not in shown
+            and (not arm.nearest or verdict.gain > arm.nearest.gain)
+        ):
             arm.nearest = verdict
         if arm.stalled >= _STALL and arm.nearest:
             with suppress(TooLong):

@@ -15,7 +15,6 @@ from typing import Any
 from . import landlock, linux
 
 
-
 def preload() -> None:
     """Import pytest once, so that each job starts with it loaded. The project's plugins load per job."""
     with suppress(ImportError):
@@ -70,7 +69,11 @@ def _limit(setup: dict[str, Any]) -> None:
     linux.prctl(linux.PR_SET_DUMPABLE, 1)
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")  # when memory runs out, the kernel takes the job and not the runner
-    limits = {resource.RLIMIT_DATA: setup["memory"], resource.RLIMIT_FSIZE: setup["memory"], resource.RLIMIT_CORE: 0}
+    limits = {
+        resource.RLIMIT_DATA: setup["memory"],
+        resource.RLIMIT_FSIZE: setup["memory"],
+        resource.RLIMIT_CORE: 0,
+    }
     if setup["processes"]:
         limits[resource.RLIMIT_NPROC] = setup["processes"]
     for kind, value in limits.items():
@@ -79,4 +82,6 @@ def _limit(setup: dict[str, Any]) -> None:
         resource.setrlimit(kind, (value, value))
     if setup["readable"] is not None:
         devices = ["/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"]
-        landlock.confine([*setup["readable"], "/proc/self", "/proc/cpuinfo"], [setup["root"], setup["scratch"], *devices])
+        landlock.confine(
+            [*setup["readable"], "/proc/self", "/proc/cpuinfo"], [setup["root"], setup["scratch"], *devices]
+        )

@@ -127,7 +127,10 @@ class Recorder:
             self._expired = True
             raise TimeLimit
 
-        for timer, number, factor in ((signal.ITIMER_PROF, signal.SIGPROF, 1), (signal.ITIMER_REAL, signal.SIGALRM, WALL_FACTOR)):
+        for timer, number, factor in (
+            (signal.ITIMER_PROF, signal.SIGPROF, 1),
+            (signal.ITIMER_REAL, signal.SIGALRM, WALL_FACTOR),
+        ):
             signal.signal(number, expire)
             signal.setitimer(timer, seconds * factor)
 
@@ -137,13 +140,21 @@ class Recorder:
         places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
         if isinstance(error, SyntaxError) and error.filename:
             places.append((error.filename, error.lineno or 1))
-        frames = [(self._relative(name), line) for name, line in places if line and name.startswith(self._root + "/")]
+        frames = [
+            (self._relative(name), line)
+            for name, line in places
+            if line and name.startswith(self._root + "/")
+        ]
         try:
             message = str(error).replace(self._root + "/", "")[:_MESSAGE]
         except Exception:
             message = ""
         kind = type(error).__name__
-        return {"error": kind, "message": f"{kind}: {message}".rstrip(": "), "frames": frames[:10] + frames[10:][-20:]}
+        return {
+            "error": kind,
+            "message": f"{kind}: {message}".rstrip(": "),
+            "frames": frames[:10] + frames[10:][-20:],
+        }
 
     def _strays(self) -> dict[str, str]:
         """The project's packages that were imported from somewhere other than the copy."""

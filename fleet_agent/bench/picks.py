@@ -1,0 +1,75 @@
+"""For a search that never saw the tests: which of its attempts pass them, and whether it chose one."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel
+
+from fleet_agent.repair.edits import Edit
+from fleet_agent.reward.verdict import Verdict
+from fleet_agent.runs.records import Result
+from fleet_agent.sandbox.protocol import Job
+from fleet_agent.situation import Situation
+
+if TYPE_CHECKING:
+    from fleet_agent.strategies.frame import Frame
+    from fleet_agent.strategies.proposal import Proposal, Proposer, Strategy
+
+
+class Picks(BaseModel, frozen=True):
+    """For each way of picking, the chance that the pick passes."""
+
+    first_attempt: float = 0.0
+    random_pick: float = 0.0
+    reward_model_alone: float = 0.0
+    our_pick: float = 0.0
+    best_in_pool: float = 0.0
+
+
+@dataclass
+class Pool:
+    attempts: list[tuple[Edit, Verdict]] = field(default_factory=list)
+
+    def watching(self, strategy: "Strategy") -> "Strategy":
+        return lambda frame: _Watched(strategy(frame), self)
+
+
+class _Watched:
+    def __init__(self, proposer: "Proposer", pool: Pool) -> None:
+        self._proposer, self._pool = proposer, pool
+
+    def propose(self) -> "Proposal | None":
+        return self._proposer.propose()
+
+    def learn(self, proposal: "Proposal", verdict: Verdict) -> Sequence[tuple[int, int]]:
+        self._pool.attempts.append((proposal.edit, verdict))
+        return self._proposer.learn(proposal, verdict)
+
+    def reframe(self, frame: "Frame") -> None:
+        self._proposer.reframe(frame)
+
+
+def judge_picks(tested: Situation, pool: Pool, result: Result) -> tuple[int | None, Picks]:
+    """The number of the first attempt that passes the hidden tests, and how each way of picking did."""
+    if not result.candidates:
+        return None, Picks()
+    task, passes = tested.task, []
+    with closing(tested.sandboxes(lambda _: None)()) as sandbox:
+        for edit, _ in pool.attempts:
+            edits = {edit.span.source.path: edit.content}
+            # No test has the hopeful id, so the run ends early only at a timeout.
+            report = sandbox.run(
+                Job(tuple(task.tests or ()), edits=edits, hopeful=("",), timeout=task.sandbox.timeout or 30.0)
+            )
+            passed = [name for name, outcome in report.outcomes.items() if outcome.passed]
+            passes.append(0 < len(passed) == len(report.collected))
+    scores = [verdict.score or 0.0 for _, verdict in pool.attempts]
+    return passes.index(True) + 1 if any(passes) else None, Picks(
+        first_attempt=passes[0],
+        random_pick=sum(passes) / len(passes),
+        reward_model_alone=passes[scores.index(max(scores))],
+        our_pick=passes[result.candidates[0].attempt - 1],
+        best_in_pool=any(passes),
+    )

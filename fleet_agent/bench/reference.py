@@ -1,0 +1,82 @@
+"""The authors' `fleet-search` package on a plain transformers loop, as a strategy.
+
+It gets our prompt, our calibration and our rule for ending a reply. It runs the model as transformers
+loads it, and every reply that it makes counts as an attempt.
+"""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from fleet_agent.model.lens import Lens
+from fleet_agent.repair.edits import Edit
+from fleet_agent.reward.verdict import Verdict
+from fleet_agent.search.step import TOP_K, Step, Uncertainty
+from fleet_agent.search.trigger import Trigger, target_share
+from fleet_agent.strategies.frame import Frame
+from fleet_agent.strategies.proposal import Proposal, first_departure
+
+
+class Reference:
+    def __init__(self, frame: Frame, network: Any) -> None:
+        from fleet import FleetWorker, VectorDSU
+
+        self._frame, self._network, self._lens = frame, network, Lens(network)
+        self._calibration = calibration = frame.model.calibration
+        dsu = VectorDSU(threshold=calibration.similarity)
+        root = dsu.node_store[dsu.create_node()]
+        width = network.config.get_text_config().vocab_size
+        thresholds = tuple(calibration.thresholds)
+        self._worker = FleetWorker(
+            0, dsu, root, calibration.layer, thresholds, width, calibration.temperature, top_k=TOP_K
+        )
+        self._attempts = 0
+
+    @torch.inference_mode()
+    def propose(self) -> Proposal:
+        frame, worker, meter = self._frame, self._worker, self._frame.meter
+        worker.update_prompt(list(frame.prompt))
+        tokens: list[int] = []
+        steps, fed, cache = [], frame.prompt, None
+        while not frame.finished(tokens):
+            meter.check_deadline()
+            began = time.perf_counter()
+            ids = torch.tensor([fed], device=self._network.device)
+            output = self._network(
+                ids, cache=cache, use_cache=True, logits_to_keep=1, output_hidden_states=True
+            )
+            logits, hidden = output.logits[0].float(), output.hidden_states[self._calibration.layer][0, -1:]
+            meter.seconds["model"] += time.perf_counter() - began
+            meter.passes, meter.tokens_computed = meter.passes + 1, meter.tokens_computed + len(fed)
+            with meter.timing("lens"):
+                through = self._lens(hidden)
+            with meter.timing("search"):
+                scores = logits[0]
+                if worker.update_logits(hidden[0].float().cpu(), through.cpu()):
+                    scores = scores - worker.process_logits(scores.cpu())[0].to(scores.device)
+                tokens.append(int(scores.argmax()))
+                worker.update_tokens(tokens[-1])
+            steps += Step.batch(logits, hidden)
+            fed, cache = tokens[-1:], output.cache
+        meter.tokens_emitted += len(tokens)
+        found = frame.edit(tokens)
+        frame.admit(found)  # only to count the repeats and the replies that are no programs
+        edit = found or Edit(frame.site.span, "\n?", "unusable")
+        return Proposal(frame, edit, "reference", tokens, steps, first_departure(tokens, steps))
+
+    def learn(self, proposal: Proposal, verdict: Verdict) -> Sequence[tuple[int, int]]:
+        """The package leaves the cube-root schedule to its caller."""
+        worker = self._worker
+        with self._frame.meter.timing("search"):
+            worker.finish_iteration(verdict.reward)
+            self._attempts += 1
+            trigger = Trigger(Uncertainty(*worker.threshold))
+            trigger.observe(map(Uncertainty, map(float, worker.entropies), map(float, worker.varentropies)))
+            trigger.relax(target_share(self._attempts + 1))
+            worker.threshold = tuple(trigger.thresholds)
+        return ()
+
+    def reframe(self, frame: Frame) -> None:
+        self._frame = frame

@@ -1,0 +1,110 @@
+"""From trials to curves, totals and intervals."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+from fleet_agent.bench.picks import Picks
+from fleet_agent.bench.trials import Trial
+
+_Z = 1.96
+_SECONDS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600)
+
+
+class Difference(BaseModel):
+    """Problems solved by the first strategy, less those by this one, with a paired 95% bootstrap interval."""
+
+    problems: int
+    interval: tuple[int, int]
+
+
+class Standing(BaseModel):
+    problems: int
+    solved_at: dict[str, int]
+    solved_at_interval: dict[str, tuple[float, float]]  # Wilson's, 95%, as shares
+    solved_by_seconds: dict[str, int]
+    behind_first: dict[str, Difference]
+    attempts: int
+    seconds: float
+    attempts_per_second: float
+    tokens_emitted: int
+    tokens_computed: int
+    passes: int
+    repeats: int
+    unusable: int
+    peak_memory: int
+    time: dict[str, float]
+    picks: Picks | None
+
+
+class Summary(BaseModel):
+    strategies: dict[str, Standing]
+
+
+def summarise(trials: Sequence[Trial], strategies: Sequence[str], budget: int) -> Summary:
+    groups = {name: [trial for trial in trials if trial.strategy == name] for name in strategies}
+    first = groups[strategies[0]]
+    return Summary(
+        strategies={name: _standing(group, first, budget) for name, group in groups.items() if group}
+    )
+
+
+def landmarks(budget: int) -> list[int]:
+    """The attempts that a table shows."""
+    return sorted({n for n in (1, 3, 5, *(2**power for power in range(3, 20))) if n < budget} | {budget})
+
+
+def _standing(trials: Sequence[Trial], first: Sequence[Trial], budget: int) -> Standing:
+    solved = {str(n): sum(_solved(trial, n) for trial in trials) for n in range(1, budget + 1)}
+    totals = {
+        key: sum(getattr(t, key) for t in trials)
+        for key in ("attempts", "tokens_emitted", "tokens_computed", "passes", "repeats", "unusable")
+    }
+    seconds = sum(trial.seconds for trial in trials)
+    time: Counter[str] = Counter()
+    for trial in trials:
+        time.update(trial.time)
+    picks = [trial.picks for trial in trials if trial.picks]
+    return Standing(
+        problems=len(trials),
+        solved_at=solved,
+        solved_at_interval={n: _wilson(count, len(trials)) for n, count in solved.items()},
+        solved_by_seconds={
+            str(s): sum(_solved(t, budget) and t.seconds <= s for t in trials) for s in _SECONDS
+        },
+        behind_first={}
+        if trials is first
+        else {str(n): _paired(first, trials, n) for n in landmarks(budget)},
+        seconds=round(seconds, 2),
+        attempts_per_second=round(totals["attempts"] / max(seconds, 0.01), 3),
+        peak_memory=max(trial.peak_memory for trial in trials),
+        time={
+            part: round(spent, 2)
+            for part, spent in [*time.most_common(), ("other", max(0, seconds - time.total()))]
+        },
+        picks=Picks(**{key: round(sum(getattr(p, key) for p in picks), 2) for key in Picks.model_fields})
+        if picks
+        else None,
+        **totals,
+    )
+
+
+def _solved(trial: Trial, attempts: int) -> bool:
+    return trial.solved_at is not None and trial.solved_at <= attempts
+
+
+def _wilson(count: int, total: int) -> tuple[float, float]:
+    centre = (count + _Z**2 / 2) / (total + _Z**2)
+    half = _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4) / (total + _Z**2)
+    return round(max(0.0, centre - half), 3), round(centre + half, 3)
+
+
+def _paired(first: Sequence[Trial], second: Sequence[Trial], attempts: int) -> Difference:
+    theirs = {trial.problem: _solved(trial, attempts) for trial in second}
+    gaps = [_solved(trial, attempts) - theirs[trial.problem] for trial in first if trial.problem in theirs]
+    dice = random.Random(0)
+    sums = sorted(sum(dice.choices(gaps, k=len(gaps))) for _ in range(2000)) if gaps else [0] * 2000
+    return Difference(problems=sum(gaps), interval=(sums[50], sums[1949]))

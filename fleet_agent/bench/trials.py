@@ -1,0 +1,151 @@
+"""One strategy on one problem, through the product's own solver."""
+
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+from pydantic import BaseModel
+
+from fleet_agent import api
+from fleet_agent.bench.memory import peak_memory, reset_peak_memory
+from fleet_agent.bench.picks import Picks, Pool, judge_picks
+from fleet_agent.bench.problems import Problem
+from fleet_agent.errors import EnvironmentFault, InputError
+from fleet_agent.handover import Handover
+from fleet_agent.solver import Observer, Solver
+from fleet_agent.task import StrategyName, Task
+
+if TYPE_CHECKING:
+    from fleet_agent.model.loading import Model
+    from fleet_agent.strategies.proposal import Strategy
+
+NAMES = (*get_args(StrategyName), "reference", "fleet-no-reward", "fleet-prefixes")
+_TEST_SECONDS = 1.0
+
+
+class Trial(BaseModel, frozen=True):
+    problem: str
+    strategy: str
+    solved_at: int | None
+    attempts: int
+    seconds: float
+    passes: int
+    tokens_emitted: int
+    tokens_computed: int
+    repeats: int
+    unusable: int
+    peak_memory: int
+    time: dict[str, float]
+    picks: Picks | None = None
+
+
+def check_strategy(name: str) -> None:
+    kind, _, temperature = name.partition(":")
+    with suppress(ValueError):
+        if kind == "sampling" and 0 < float(temperature) <= 10:
+            return
+    if name not in NAMES:
+        raise InputError(f"Unknown strategy {name!r}. They are: {', '.join(NAMES)} and sampling:TEMPERATURE.")
+    if name == "reference" and not find_spec("fleet"):
+        raise EnvironmentFault(
+            "The `reference` strategy needs the bench extra: pip install '.[bench]' in the clone."
+        )
+
+
+class Contestant(Solver):
+    """A solver that takes the bench's own strategies too."""
+
+    def __init__(self, observer: Observer, settings: Mapping[str, Any], orm: bool, share_work: bool) -> None:
+        super().__init__(overlap=False)
+        self._settings, self._orm, self._share_work, self._say = settings, orm, share_work, observer.say
+        self._name, self._problem = "", ""
+        self._keep_work = False
+        self._plain: Any = None
+        self._pool = Pool()
+
+    def trial(self, name: str, problem: Problem, strategy: str) -> Trial:
+        self._keep_work = self._share_work and self._problem == name
+        self._name, self._problem, self._pool = strategy, name, Pool()
+        with tempfile.TemporaryDirectory(prefix="fleet-agent-bench-") as folder:
+            tested = api.task_situation(self._lay_out(problem, Path(folder, "tested")), self._settings)
+            situation = tested
+            if self._orm:
+                situation = api.task_situation(
+                    self._lay_out(problem, Path(folder, "untested"), hide=True), self._settings
+                )
+            self._warm_up(situation.task)
+            reset_peak_memory()
+            result = self.solve(situation, Handover(Path(folder, "runs")))
+            if result.error:
+                raise (InputError if result.exit_code == InputError.exit_code else EnvironmentFault)(
+                    f"{name}: {result.error}"
+                )
+            peak, picks = peak_memory(), None
+            solved_at = result.attempts if result.exit_code == 0 else None
+            if self._orm:
+                solved_at, picks = judge_picks(tested, self._pool, result)
+        counts = {
+            key: getattr(self.meter, key)
+            for key in Trial.model_fields.keys() & vars(self.meter).keys() - {"seconds"}
+        }
+        facts = {
+            "attempts": result.attempts,
+            "seconds": result.seconds,
+            "peak_memory": peak,
+            "time": self.meter.seconds,
+        }
+        return Trial.model_validate(
+            {"problem": name, "strategy": strategy, "solved_at": solved_at, "picks": picks} | facts | counts
+        )
+
+    def reset(self, model: "Model") -> None:
+        if not self._keep_work:
+            super().reset(model)
+
+    def strategy(self, task: Task) -> "Strategy":
+        from fleet_agent.bench.reference import Reference
+        from fleet_agent.strategies.catalogue import STRATEGIES
+        from fleet_agent.strategies.fleet import Fleet
+        from fleet_agent.strategies.sampling import TEMPERATURE, Sampling
+
+        known: dict[str, Strategy] = STRATEGIES | {
+            "reference": partial(Reference, network=self._plain),
+            "fleet-no-reward": partial(Fleet, rewards=False),
+            "fleet-prefixes": partial(Fleet, likeness="prefix"),
+            "sampling": partial(Sampling, temperature=float(self._name.partition(":")[2] or TEMPERATURE)),
+        }
+        return self._pool.watching(known[self._name.partition(":")[0]])
+
+    def _warm_up(self, task: Task) -> None:
+        """Loading is no part of a trial's time."""
+        from fleet_agent.model.loading import load_network
+
+        quiet, self.observer = self.observer, Observer()
+        self.observer.say = self._say  # type: ignore[method-assign]
+        model, self.observer = self.model(task), quiet
+        if self._name == "reference" and self._plain is None:
+            precision = model.identity.precision
+            packed = precision == "packed"
+            self._plain = (
+                load_network(model.folder, model.network.device, "float32") if packed else model.network
+            )
+
+    def _lay_out(self, problem: Problem, folder: Path, hide: bool = False) -> Path | dict[str, Any]:
+        if isinstance(problem, Path):
+            if hide:
+                raise InputError("--reward orm needs a data set: a task folder's tests cannot be hidden.")
+            return problem
+        folder.mkdir()
+        for name, text in problem.files.items():
+            if not (hide and name in problem.task["tests"]):
+                (folder / name).write_text(text, encoding="utf-8", errors="backslashreplace")
+        task = {**problem.task, "repo": folder, "sandbox": {"timeout": _TEST_SECONDS}}
+        return (
+            task | {"tests": None, "prompt": task["prompt"] or "Do what the docstring says."}
+            if hide
+            else task
+        )

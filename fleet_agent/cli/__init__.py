@@ -1,0 +1,24 @@
+"""The command line. Nothing here imports torch before a model is needed."""
+
+import signal
+
+import click
+
+from fleet_agent.cli.bench import bench
+from fleet_agent.cli.calibrate import calibrate
+from fleet_agent.cli.doctor import doctor
+from fleet_agent.cli.options import Commands
+from fleet_agent.cli.searching import fix, resume, solve
+
+
+@click.group(
+    cls=Commands,
+    commands=[solve, fix, resume, calibrate, bench, doctor],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="fleet-agent")
+def main() -> None:
+    """Search for a patch with a local model until the tests pass."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:  # nohup ignores a hang-up, and that stands
+            signal.signal(number, signal.default_int_handler)

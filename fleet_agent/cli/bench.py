@@ -1,0 +1,175 @@
+"""bench."""
+
+import re
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.table import Table
+
+from fleet_agent import drawing
+from fleet_agent.bench.journal import Journal
+from fleet_agent.bench.problems import Mode, read_problems
+from fleet_agent.bench.summary import Summary, landmarks, summarise
+from fleet_agent.bench.trials import NAMES, Contestant, check_strategy
+from fleet_agent.cli import options
+from fleet_agent.cli.progress import Progress
+from fleet_agent.cli.terminal import write_raw
+from fleet_agent.folders import runs_folder
+from fleet_agent.settings import from_environment
+
+
+class _SeveralStrategies(click.Command):
+    """`--strategy a b` means `--strategy a --strategy b`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        for word in args:
+            follows = spread[-2:-1] == ["--strategy"] and not word.startswith("-") and not Path(word).exists()
+            spread += (
+                ["--strategy", word]
+                if follows or (spread[-2:-1] == ["--strategy"] and word in NAMES)
+                else [word]
+            )
+        return super().parse_args(ctx, spread)
+
+
+def _part(ctx: click.Context, parameter: click.Parameter, text: str) -> slice:
+    found = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise click.BadParameter("should be I/N, with I from 1 to N")
+    return slice(int(found[1]) - 1, None, int(found[2]))
+
+
+@click.command(cls=_SeveralStrategies)
+@click.argument("data", type=click.Path(path_type=Path))
+@click.option("--mode", type=click.Choice(["write", "repair"]), default="write", show_default=True)
+@click.option(
+    "--strategy", "strategies", multiple=True, metavar="NAME...", help=f"{', '.join(NAMES)} or sampling:T."
+)
+@click.option(
+    "--attempts", type=click.IntRange(1, 10**6), default=16, show_default=True, envvar="FLEET_AGENT_ATTEMPTS"
+)
+@click.option("--time-limit", metavar="SECONDS", help="For each problem.")
+@click.option("--limit", type=click.IntRange(1), help="Take only the first N problems.")
+@click.option(
+    "--part", default="1/1", metavar="I/N", callback=_part, help="Take every Nth problem, from the Ith."
+)
+@click.option(
+    "--reward",
+    type=click.Choice(["tests", "orm"]),
+    default="tests",
+    help="orm hides the tests from the search.",
+)
+@click.option("--reward-model", metavar="NAME")
+@click.option(
+    "--share-work",
+    is_flag=True,
+    help="Let strategies reuse each other's tokens. Seconds then do not compare.",
+)
+@click.option("--plot", type=click.Path(path_type=Path), help="Draw the curves to this .png or .svg.")
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Keep the trials here, and reuse those kept.",
+)
+@options.model
+@options.sandbox
+@options.as_json
+def bench(
+    data: Path,
+    mode: Mode,
+    strategies: tuple[str, ...],
+    limit: int | None,
+    part: slice,
+    reward: str,
+    share_work: bool,
+    plot: Path | None,
+    out: Path | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Compare strategies on HumanEval, MBPP, GSM8K, LiveCodeBench or a folder of task files.
+
+    Run the same command again to go on after a kill.
+    """
+    names = list(dict.fromkeys(name for given in strategies for name in given.split(","))) or [
+        "fleet",
+        "sampling",
+    ]
+    for name in names:
+        check_strategy(name)
+    if plot:
+        drawing.check_drawable(plot)
+    everything = read_problems(data, mode)
+    problems = {
+        f"{n} {p.parent.name + '/' + p.name if isinstance(p, Path) else p.name}": p
+        for n, p in enumerate(everything, 1)
+    }
+    chosen = list(problems)[:limit][part]
+    conditions = (version("fleet-agent"), everything, reward, sorted(settings.items()), from_environment())
+    journal = Journal(
+        out or runs_folder().with_name("benches"), conditions if out else (conditions, names, chosen)
+    )
+    done = journal.read()
+    with Progress() as progress:
+        contestant = Contestant(progress, settings, reward == "orm", share_work)
+        for number, problem in enumerate(chosen, 1):
+            for name in (name for name in names if (problem, name) not in done):
+                trial = done[problem, name] = contestant.trial(problem, problems[problem], name)
+                journal.add(trial)
+                outcome = (
+                    f"unsolved after {trial.attempts}"
+                    if trial.solved_at is None
+                    else f"solved at {trial.solved_at}"
+                )
+                progress.say(
+                    f"{number}/{len(chosen)}  {problem.partition(' ')[2]}  {name}: {outcome}, {trial.seconds:.1f} s"
+                )
+    summary = summarise(
+        [done[problem, name] for problem in chosen for name in names], names, settings["attempts"]
+    )
+    if as_json:
+        write_raw(summary.model_dump_json(exclude_none=True), sys.stdout)
+    else:
+        Console().print(_table(summary, settings["attempts"]))
+    if plot:
+        drawing.draw_bench(summary, plot)
+    if not out:
+        journal.path.unlink(missing_ok=True)
+
+
+def _table(summary: Summary, budget: int) -> Table:
+    rows: dict[str, dict[str, str]] = {}
+    for name, s in summary.strategies.items():
+        cells = {"problems": str(s.problems)}
+        for n in map(str, landmarks(budget)):
+            cells[f"solved by attempt {n}"] = "{} ({:.0%}-{:.0%})".format(
+                s.solved_at[n], *s.solved_at_interval[n]
+            )
+        gap = s.behind_first.get(str(budget))
+        cells["behind the first"] = "{} ({} to {})".format(gap.problems, *gap.interval) if gap else ""
+        cells |= {f"solved in {n} s": str(s.solved_by_seconds[n]) for n in ("10", "60")}
+        cells |= {key.replace("_", " "): f"{value:g}" for key, value in s.picks or ()}
+        for key in (
+            "attempts",
+            "seconds",
+            "attempts_per_second",
+            "tokens_emitted",
+            "tokens_computed",
+            "passes",
+            "repeats",
+            "unusable",
+        ):
+            cells[key.replace("_", " ")] = f"{getattr(s, key):,}"
+        cells["peak memory"] = f"{s.peak_memory / 1e9:.2f} GB"
+        cells |= {f"time: {where}": f"{spent:.1f} s" for where, spent in s.time.items()}
+        for label, cell in cells.items():
+            rows.setdefault(label, {})[name] = cell
+    table = Table("", *summary.strategies)
+    for label, row in rows.items():
+        table.add_row(label, *(row.get(name, "") for name in summary.strategies))
+    return table

@@ -1,0 +1,68 @@
+"""calibrate."""
+
+import json
+import sys
+import textwrap
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fleet_agent import api, drawing
+from fleet_agent.cli import options
+from fleet_agent.cli.progress import Progress
+from fleet_agent.cli.terminal import write, write_raw
+from fleet_agent.errors import InputError
+from fleet_agent.repair.spans import spans_of
+from fleet_agent.settings import settle
+from fleet_agent.situation import Situation
+from fleet_agent.task import Task
+from fleet_agent.taskfile import Origin
+
+
+@click.command()
+@click.argument("tasks", metavar="[TASK.yaml]...", nargs=-1, type=click.Path(path_type=Path))
+@options.model
+@click.option("--plot", type=click.Path(path_type=Path), help="Draw the diagnostics to this .png or .svg.")
+@options.as_json
+def calibrate(tasks: Sequence[Path], plot: Path | None, as_json: bool, **settings: Any) -> None:
+    """Derive a model's search settings, from built-in code or from your tasks' own."""
+    if plot:
+        drawing.check_drawable(plot)
+    situations = [api.task_situation(path, settings) for path in tasks]
+    task = situations[0].task if situations else settle(Task(), Origin(), settings)
+    texts = [text for situation in situations for text in _functions(situation)]
+    if tasks and not texts:
+        raise InputError(
+            "These tasks hold no written Python function to calibrate on. Leave them out to use built-in code."
+        )
+
+    from fleet_agent.model import loading, profiles
+
+    sample = profiles.Sample(texts)
+    with Progress() as progress:
+        model = loading.load(task.model, task.device, task.precision, progress.say, sample=sample)
+    found, path = model.calibration, profiles.path_of(model.identity)
+    if as_json:
+        write_raw(json.dumps({**model.identity.model_dump(), **asdict(found), "file": str(path)}), sys.stdout)
+    else:
+        write(f"layer                   {found.layer}")
+        write("thresholds              entropy {:.3f}, varentropy {:.3f}".format(*found.thresholds))
+        write(f"resampling temperature  {found.temperature}")
+        write(f"similarity threshold    {found.similarity}")
+        write(f"Stored in {path}")
+    if plot:
+        drawing.draw_calibration(found, sample.diagnostics, plot)
+
+
+def _functions(situation: Situation) -> list[str]:
+    workspace = situation.workspace
+    paths = [path for path, _ in situation.scope.entries] or filter(
+        workspace.is_editable, situation.modules.values()
+    )
+    spans = [span for path in dict.fromkeys(paths) for span in spans_of(workspace.source(path))]
+    return [
+        textwrap.dedent(span.head + span.old) for span in spans if span.kind == "function" and not span.blank
+    ]

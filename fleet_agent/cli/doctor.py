@@ -1,0 +1,43 @@
+"""doctor."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fleet_agent.cli import options
+from fleet_agent.cli.terminal import write, write_raw
+from fleet_agent.doctor import examine
+from fleet_agent.errors import EnvironmentFault
+from fleet_agent.settings import settle
+from fleet_agent.task import Task
+from fleet_agent.taskfile import Origin
+
+_STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+
+@click.command()
+@options.model
+@options.sandbox
+@options.out
+@options.as_json
+def doctor(out: Path | None, as_json: bool, **settings: Any) -> None:
+    """Check this machine, and say how to mend it."""
+    findings = []
+    for finding in examine(
+        settle(Task(), Origin(), settings), out, lambda text: write(text, "dim", sys.stderr)
+    ):
+        findings.append(finding)
+        if not as_json:
+            detail = finding.detail.replace("\nRun `fleet-agent doctor` to see what is wrong.", "")
+            write(
+                f"{finding.state:8} {finding.name:15} " + detail.replace("\n", "\n" + " " * 25),
+                _STYLES[finding.state],
+            )
+    ready = all(finding.state != "failed" for finding in findings)
+    if as_json:
+        write_raw(json.dumps({"ready": ready, "checks": list(map(asdict, findings))}), sys.stdout)
+    raise SystemExit(0 if ready else EnvironmentFault.exit_code)

@@ -1,0 +1,99 @@
+"""What the commands share: their flags, and how an expected failure ends them."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from fleet_agent.cli.terminal import complain
+from fleet_agent.errors import FleetError
+from fleet_agent.runs.records import EXIT_CODES
+from fleet_agent.task import Precision, SandboxKind, StrategyName
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except FleetError as error:
+            complain(str(error))
+            ctx.exit(error.exit_code)
+        except KeyboardInterrupt:
+            ctx.exit(EXIT_CODES["interrupted"])
+
+
+class WithPytestArguments(click.Command):
+    """Everything after `--` is pytest's, even where no repository is named before it."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:cut])
+        ctx.params["pytest_args"] = args[cut + 1 :]
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- PYTEST_ARGS]"]
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+model = together(
+    click.option("--model", metavar="NAME", help="A hub name, a folder, or auto (the default)."),
+    click.option("--device", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps."),
+    click.option("--precision", type=click.Choice(get_args(Precision)), help="The weights' number format."),
+)
+budget = together(
+    click.option("--attempts", metavar="N", help="The most programs to test."),
+    click.option("--time-limit", metavar="SECONDS", help="Stop then, keeping what has been found."),
+)
+sandbox = click.option(
+    "--sandbox", type=click.Choice(get_args(SandboxKind)), help="auto is Docker where it answers."
+)
+out = click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    envvar="FLEET_AGENT_OUT",
+    help="The folder that holds runs.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print each result as one line of JSON.")
+delivery = together(
+    click.option("--apply", is_flag=True, help="Write a passing patch into the repository."),
+    click.option("--branch", metavar="NAME", help="Commit it to a new branch, leaving the checkout alone."),
+)
+search = together(
+    model,
+    budget,
+    sandbox,
+    click.option("--strategy", type=click.Choice(get_args(StrategyName)), help="The default is fleet."),
+    out,
+    as_json,
+)
+repository = together(
+    click.argument("repo", default=".", type=click.Path(path_type=Path)),
+    click.option("--command", metavar="TEXT", help="A test command to use in place of pytest. Needs --file."),
+    click.option(
+        "--file",
+        "files",
+        multiple=True,
+        metavar="PATH[::NAME]",
+        callback=lambda _, __, v: list(v) or None,
+        help="What may change.",
+    ),
+    click.option("--prompt", metavar="TEXT", help="What you know about the fault."),
+    click.option(
+        "--holdout", metavar="TESTS", help="Tests that are never shown or used as reward, only to accept."
+    ),
+)

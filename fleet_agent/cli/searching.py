@@ -1,0 +1,114 @@
+"""solve, fix and resume."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fleet_agent import api
+from fleet_agent.cli import options
+from fleet_agent.cli.progress import Progress
+from fleet_agent.cli.results import show
+from fleet_agent.errors import FleetError
+from fleet_agent.handover import Handover
+from fleet_agent.runs.records import Result, failure
+from fleet_agent.runs.store import find_run
+from fleet_agent.solver import Interrupted, Solver
+
+_WORST_FIRST = (130, 3, 2, 1, 4, 0)
+
+
+@click.command()
+@click.argument("tasks", metavar="TASK.yaml...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@options.search
+@click.option(
+    "--reward-model", metavar="NAME", help="The judge of a task without tests: a name, self or auto."
+)
+@options.delivery
+def solve(
+    tasks: Sequence[Path], out: Path | None, as_json: bool, apply: bool, branch: str | None, **settings: Any
+) -> None:
+    """Search for a patch for each task."""
+    if branch and len(tasks) > 1:
+        raise click.UsageError("--branch takes one task.")
+    progress = Progress()
+    solver, codes = Solver(progress), []
+    for path in tasks:
+        if len(tasks) > 1:
+            progress.say(f"task {path}")
+
+        def work(path: Path = path) -> Result:
+            return solver.solve(api.task_situation(path, settings), Handover(out, apply, branch))
+
+        result = attend(progress, work, str(path))
+        show(result, as_json)
+        codes.append(result.exit_code)
+        if result.status == "interrupted":
+            break
+    raise SystemExit(min(codes, key=_WORST_FIRST.index))
+
+
+@click.command(cls=options.WithPytestArguments)
+@options.repository
+@options.search
+@options.delivery
+def fix(
+    repo: Path,
+    pytest_args: list[str],
+    out: Path | None,
+    as_json: bool,
+    apply: bool,
+    branch: str | None,
+    **settings: Any,
+) -> None:
+    """Find a repository's failing tests, and search for a patch."""
+    progress = Progress()
+
+    def work() -> Result:
+        return Solver(progress).solve(
+            api.repo_situation(repo, pytest_args, settings), Handover(out, apply, branch)
+        )
+
+    finish(attend(progress, work, str(repo)), as_json)
+
+
+@click.command()
+@click.argument("run", required=False)
+@options.budget
+@options.out
+@options.as_json
+@options.delivery
+def resume(
+    run: str | None, out: Path | None, as_json: bool, apply: bool, branch: str | None, **settings: Any
+) -> None:
+    """Continue a run: by its folder or id, or else the latest."""
+    progress = Progress()
+
+    def work() -> Result:
+        stored = find_run(run, out)
+        situation = api.run_situation(stored, settings)
+        progress.say(
+            f"resuming {stored.folder} after {len(stored.attempts)} attempts, which are not tested again"
+        )
+        return Solver(progress).solve(situation, Handover(None, apply, branch), stored)
+
+    finish(attend(progress, work, run or ""), as_json)
+
+
+def attend(progress: Progress, work: Callable[[], Result], name: str) -> Result:
+    """Do the work under a progress display, and have a result however it ends."""
+    try:
+        with progress:
+            return work()
+    except Interrupted as interruption:
+        return interruption.result
+    except KeyboardInterrupt:
+        return Result(status="interrupted", exit_code=130, task=name)
+    except (FleetError, OSError) as error:
+        return failure(error).model_copy(update={"task": name})
+
+
+def finish(result: Result, as_json: bool) -> None:
+    show(result, as_json)
+    raise SystemExit(result.exit_code)

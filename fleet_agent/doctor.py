@@ -1,0 +1,105 @@
+"""Checking the machine by trying things, and saying how to mend what fails."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from fleet_agent.errors import EnvironmentFault, FleetError
+from fleet_agent.folders import runs_folder
+from fleet_agent.repair.gitcmd import git
+from fleet_agent.sandbox.choice import sandboxes
+from fleet_agent.sandbox.protocol import File, Job, Project
+from fleet_agent.sandbox.requirements import declared
+from fleet_agent.task import SandboxKind, Task
+
+_PROBE = {"test_probe.py": File(0o100644, b"def test_probe():\n    assert 1 + 1 == 2\n")}
+_LEAST_DISK = 200 * 2**20
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    state: Literal["ok", "warning", "failed"]  # a warning does not stop a run with these settings
+    detail: str
+
+
+def examine(task: Task, out: Path | None, say: Callable[[str], None]) -> Iterator[Finding]:
+    yield _check("git", lambda: git(Path(tempfile.gettempdir()), "version").decode().strip())
+    yield _check("disk", lambda: _disk(out or runs_folder()))
+    asked = task.sandbox.kind
+    kinds: list[SandboxKind] = ["docker", "local"] if asked == "auto" else [asked]
+    found = [_check(f"sandbox {kind}", lambda kind=kind: _sandbox(task, kind, say)) for kind in kinds]  # type: ignore[misc]
+    # `auto` falls back to local only where no engine answers.
+    used = found[-1] if found[0].detail.startswith("No Docker engine answers") else found[0]
+    for finding in found:
+        yield (
+            finding
+            if finding is used or finding.state == "ok"
+            else Finding(finding.name, "warning", finding.detail)
+        )
+    yield _check("device", lambda: _device(task))
+    yield _model(task)
+
+
+def _check(name: str, attempt: Callable[[], str]) -> Finding:
+    try:
+        return Finding(name, "ok", attempt())
+    except (FleetError, OSError) as error:
+        return Finding(name, "failed", str(error))
+
+
+def _disk(folder: Path) -> str:
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=folder):
+        free = shutil.disk_usage(folder).free
+    if free < _LEAST_DISK:
+        raise EnvironmentFault(
+            f"{folder} has {free >> 20} MiB free. Free some space, or choose another with --out."
+        )
+    return f"runs go to {folder}, with {free / 2**30:.0f} GiB free"
+
+
+def _sandbox(task: Task, kind: SandboxKind, say: Callable[[str], None]) -> str:
+    task = task.model_copy(update={"sandbox": task.sandbox.model_copy(update={"kind": kind, "setup": []})})
+    with closing(sandboxes(task, Project(_PROBE), declared({}, {}), say)()) as sandbox:
+        report = sandbox.run(Job())
+    if not any(outcome.passed for outcome in report.outcomes.values()):
+        raise EnvironmentFault(f"A trivial test did not pass in it:\n{report.output[-500:]}")
+    return f"{sandbox.description} ran a test"
+
+
+def _device(task: Task) -> str:
+    import torch
+
+    from fleet_agent.model import hardware
+
+    device = hardware.pick_device(task.device)
+    precision = hardware.pick_precision(task.precision, device)
+    return f"{device} with {hardware.free_memory(device) / 2**30:.0f} GiB, {precision}, torch {torch.__version__}"
+
+
+def _model(task: Task) -> Finding:
+    from fleet_agent.model import catalogue, hardware, weights
+
+    names = [task.model]
+    if task.model == "auto":
+        try:
+            device = hardware.pick_device(task.device)
+        except FleetError:
+            return Finding("model", "warning", "not checked, for want of a device")
+        names = [entry.name for entry in catalogue.RANKED if not hardware.misfit(entry, device)]
+    if not names:
+        return Finding(
+            "model", "failed", "No model on the `auto` list fits this hardware. Name one with --model."
+        )
+    here = [name for name in names if Path(name).expanduser().is_dir() or weights.cached(name)]
+    if names[0] in here:
+        return Finding("model", "ok", f"{names[0]} is on this machine")
+    fallback = f" Failing that, it takes {here[0]}, which is here." if here else ""
+    return Finding(
+        "model", "warning", f"{names[0]} is not on this machine: the first run downloads it.{fallback}"
+    )

@@ -1,0 +1,58 @@
+"""Pictures of a bench and of a calibration. They need matplotlib, which is an extra."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fleet_agent.errors import EnvironmentFault, InputError
+
+if TYPE_CHECKING:
+    from fleet_agent.bench.summary import Summary
+    from fleet_agent.search.calibration import Calibration, Diagnostics
+
+
+def check_drawable(path: Path) -> None:
+    """Before the long work, and not after it."""
+    if path.suffix not in (".png", ".svg", ".pdf") or not path.absolute().parent.is_dir():
+        raise InputError(f"--plot needs a .png, .svg or .pdf file in a folder that exists, and got {path}.")
+    if not find_spec("matplotlib"):
+        raise EnvironmentFault("--plot needs the bench extra: pip install '.[bench]' in the clone.")
+
+
+def draw_bench(summary: "Summary", path: Path) -> None:
+    figure, (by_attempt, by_time) = _figure(1, 2)
+    for name, standing in summary.strategies.items():
+        attempts = list(map(int, standing.solved_at))
+        by_attempt.plot(
+            attempts, [n / standing.problems for n in standing.solved_at.values()], ".-", label=name
+        )
+        by_attempt.fill_between(attempts, *zip(*standing.solved_at_interval.values(), strict=True), alpha=0.1)
+        shares = [n / standing.problems for n in standing.solved_by_seconds.values()]
+        by_time.plot(list(map(int, standing.solved_by_seconds)), shares, ".-")
+    by_attempt.set(xlabel="attempts", ylabel="share solved, with 95% intervals", ylim=(0, 1))
+    by_time.set(xlabel="seconds on a problem", xscale="log", ylim=(0, 1))
+    by_attempt.legend()
+    figure.savefig(path)
+
+
+def draw_calibration(calibration: "Calibration", diagnostics: "Diagnostics", path: Path) -> None:
+    figure, axes = _figure(2, 2)
+    panels = (
+        (diagnostics.layer_scores, "o-", "layer", "score", calibration.layer),
+        (diagnostics.uncertainties, ".", "entropy", "varentropy", calibration.thresholds.entropy),
+        (diagnostics.top_mass_by_temperature, "-", "temperature", "share of rank 1", calibration.temperature),
+        (diagnostics.divergence_by_cosine, "-", "cosine", "mean divergence, bits", calibration.similarity),
+    )
+    for panel, (points, style, across, up, chosen) in zip(axes.flat, panels, strict=True):
+        panel.plot([x for x, _ in points], [y for _, y in points], style, markersize=3)
+        panel.axvline(chosen, color="tab:red")
+        panel.set(xlabel=across, ylabel=up)
+    axes[0, 1].axhline(calibration.thresholds.varentropy, color="tab:red")
+    figure.savefig(path)
+
+
+def _figure(rows: int, columns: int) -> tuple[Any, Any]:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(4.5 * columns, 3.5 * rows), layout="constrained")
+    return figure, figure.subplots(rows, columns)

@@ -1,0 +1,257 @@
+"""One task from start to end: the sandbox and the model, the search, and a result whatever happens."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+from fleet_agent.errors import FleetError, InputError
+from fleet_agent.handover import Handover, write_up
+from fleet_agent.meter import Meter, OutOfTime
+from fleet_agent.reward.checks import Checks
+from fleet_agent.reward.choosing import Choosing
+from fleet_agent.reward.goal import Conclusion, Goal
+from fleet_agent.reward.opinion import Opinion
+from fleet_agent.reward.passing import Passing
+from fleet_agent.reward.tests import TestJudge
+from fleet_agent.runs.records import EXIT_CODES, Attempt, Header, Result, failure
+from fleet_agent.runs.store import Run, dump
+from fleet_agent.situation import Situation
+from fleet_agent.task import Task
+
+if TYPE_CHECKING:
+    from fleet_agent.model.loading import Model
+    from fleet_agent.strategies.proposal import Strategy
+
+_QUICK_SUITE = 1.5  # seconds; a suite that takes longer runs while the model loads
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C ended a run. `result` says where it is stored, for `resume`."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__()
+        self.result = result
+
+
+class Observer:
+    """Is told of progress, and by default ignores it."""
+
+    def say(self, text: str) -> None:
+        pass
+
+    def attempt(self, attempt: Attempt, budget: int) -> None:
+        pass
+
+
+class _NotNeeded(Exception):
+    """The first run of the tests has settled the matter, so no model is wanted."""
+
+
+class Solver:
+    """Solves tasks one after another, keeping the model loaded between them."""
+
+    def __init__(self, observer: Observer | None = None, *, overlap: bool = True) -> None:
+        """Without `overlap`, no model is touched before a test is known to fail."""
+        self.observer = observer or Observer()
+        self.meter = Meter()
+        self._overlap = overlap
+        self._loaded: dict[tuple[str, str, str], Model] = {}
+
+    def solve(self, situation: Situation, handover: Handover, run: Run | None = None) -> Result:
+        """Raises FleetError only before a run is made. After that, an error is in the result."""
+        began, task = time.monotonic(), situation.task
+        self.meter = Meter(began + task.time_limit) if task.time_limit else Meter()
+        handover.check(task.repo)
+        run = _reopen(run, situation) if run else Run.create(_header(situation), handover.out)
+        with run.locked():
+            run.amend(task=task)
+            (run.folder / "result.json").unlink(missing_ok=True)
+            job = _Job(self, situation, run)
+            result = job.perform(handover)
+            facts = {"attempts": len(run.attempts), "seconds": round(time.monotonic() - began, 2)}
+            facts |= {"run_dir": run.folder, "task": situation.origin.name, "model": run.header.model}
+            result = result.model_copy(update=facts | {"sandbox": job.sandbox, "judge": job.judge})
+            try:
+                run.write("result.json", dump(result))
+            except FleetError as error:
+                result = failure(error, result)
+        if result.status == "interrupted":
+            raise Interrupted(result)
+        return result
+
+    def model(self, task: Task, before_download: Callable[[], None] = lambda: None) -> "Model":
+        from fleet_agent.model.loading import load
+
+        key = (task.model, task.device, task.precision)
+        if key not in self._loaded:
+            self._loaded.clear()
+            self._loaded[key] = load(*key, self.observer.say, before_download)
+        model = self._loaded[key]
+        model.engine.meter = self.meter
+        self.reset(model)
+        return model
+
+    def reset(self, model: "Model") -> None:
+        """So that a task's patch does not depend on the tasks before it."""
+        model.engine.forget()
+
+    def strategy(self, task: Task) -> "Strategy":
+        from fleet_agent.strategies.catalogue import STRATEGIES
+
+        return STRATEGIES[task.strategy]
+
+    def may_overlap(self, task: Task) -> bool:
+        return self._overlap and (task.model, task.device, task.precision) not in self._loaded
+
+
+class _Job:
+    def __init__(self, solver: Solver, situation: Situation, run: Run) -> None:
+        self._solver, self._situation, self._run = solver, situation, run
+        self._say = solver.observer.say
+        self._goal: Goal | None = None
+        self.sandbox = self.judge = ""
+
+    def perform(self, handover: Handover) -> Result:
+        workspace = self._situation.workspace
+        try:
+            with ExitStack() as resources:
+                conclusion = self._search(resources)
+            return handover.deliver(workspace, conclusion, write_up(self._run, workspace, conclusion))
+        except KeyboardInterrupt:
+            return self._salvage().model_copy(
+                update={"status": "interrupted", "exit_code": EXIT_CODES["interrupted"]}
+            )
+        except (FleetError, OSError) as error:
+            return failure(error, self._salvage())
+
+    def _search(self, resources: ExitStack) -> Conclusion:
+        task, solver = self._situation.task, self._solver
+        try:
+            model = self._prepare(resources)
+            if model and self._goal:
+                from fleet_agent.agent import search
+                from fleet_agent.strategies.planner import Planner
+
+                self._note(model)
+                planner, budget = Planner(model, solver.strategy(task), self._say), task.attempts or 1
+                search(planner, self._goal, self._run, budget, lambda a: solver.observer.attempt(a, budget))
+        except OutOfTime:
+            self._say("the time limit has passed")
+        solver.meter.deadline = float("inf")  # what has been found may still be verified
+        if self._goal is None:
+            return Conclusion("unsolved", warnings=("The time limit passed before the tests had run once.",))
+        return self._goal.conclude()
+
+    def _prepare(self, resources: ExitStack) -> "Model | None":
+        """Set the goal, and load the model unless that is reached already."""
+        situation, solver, task = self._situation, self._solver, self._situation.task
+        fresh = situation.sandboxes(self._say)
+        background = resources.enter_context(ThreadPoolExecutor(1))
+        sandbox = resources.enter_context(closing(fresh()))  # closed first, which ends the background's job
+        self.sandbox = sandbox.description
+        self._say(f"sandbox: {self.sandbox}")
+        judge = TestJudge(task, situation.workspace, sandbox, fresh, solver.meter)
+        if not task.has_tests:
+            checks = Checks(situation.workspace, situation.modules, sandbox, judge, self._say)
+            writer = solver.model(task)
+            opinion = self._opinion(writer)
+            self._goal = Choosing(situation.workspace, situation.locator, checks, opinion, task.attempts or 1)
+            return writer
+        self.judge = "tests"
+        self._say("running the tests")
+        first = background.submit(self._first_run, judge)
+        model = self._model_beside(first)
+        if model and task.reward_model != "auto" and isinstance(self._goal, Passing):
+            self._goal.tie_breaker = self._opinion(model)
+            self.judge = f"tests, with ties broken by {self.judge}"
+        return model
+
+    def _opinion(self, model: "Model") -> Opinion:
+        from fleet_agent.model.judges import load_scorer
+
+        task = self._situation.task
+        scorer = load_scorer(task.reward_model, model, self._say)
+        self.judge = scorer.name
+        self._say(f"judge: {scorer.name}")
+        return Opinion(scorer, task.prompt, self._solver.meter)
+
+    def _first_run(self, judge: TestJudge) -> bool:
+        """Whether any test fails."""
+        situation = self._situation
+        with self._solver.meter.timing("first run"):
+            judge.begin()
+        situation.check_dependencies(judge.standing)
+        self._goal = Passing(situation.workspace, situation.locator, judge, self._say)
+        return not self._goal.reached
+
+    def _model_beside(self, first: Future[bool]) -> "Model | None":
+        def insist() -> None:
+            if not first.result():
+                raise _NotNeeded
+
+        task = self._situation.task
+        try:
+            if wait([first], _QUICK_SUITE if self._solver.may_overlap(task) else None).done:
+                insist()
+            model = self._solver.model(task, before_download=insist)
+            insist()
+        except (_NotNeeded, FleetError):
+            if first.result():
+                raise
+            return None
+        return model
+
+    def _note(self, model: "Model") -> None:
+        identity, header = model.identity, self._run.header
+        digest = _digest(repr((identity.revision, identity.precision, model.calibration)).encode())
+        if self._run.attempts and header.model_digest != digest:
+            raise InputError(
+                f"The model has changed since the run began with {header.model}: its name, revision, "
+                "precision or calibration. Start a new run."
+            )
+        self._run.amend(model=identity.model, model_digest=digest)
+
+    def _salvage(self) -> Result:
+        """What can be kept of a search that was cut off."""
+        blank = Result(status="unsolved", exit_code=EXIT_CODES["unsolved"])
+        try:
+            return (
+                write_up(self._run, self._situation.workspace, self._goal.conclude(in_haste=True))
+                if self._goal
+                else blank
+            )
+        except (FleetError, OSError):
+            return blank
+
+
+def _header(situation: Situation) -> Header:
+    return Header(
+        version=version("fleet-agent"),
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        origin=situation.origin.name,
+        task=situation.task,
+        files=_digests(situation),
+    )
+
+
+def _reopen(run: Run, situation: Situation) -> Run:
+    then, now = run.header.files, _digests(situation)
+    if changed := sorted(path for path in then.keys() | now.keys() if then.get(path) != now.get(path)):
+        more = f" and {len(changed) - 3} more" if len(changed) > 3 else ""
+        raise InputError(
+            f"{', '.join(changed[:3])}{more} changed since the run began. Undo that, or start a new run."
+        )
+    return run
+
+
+def _digests(situation: Situation) -> dict[str, str]:
+    return {path: _digest(file.content) for path, file in situation.workspace.files.items()}
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -1,0 +1,34 @@
+"""A reply that later attempts may fork from."""
+
+from collections.abc import Iterator
+from itertools import accumulate, islice
+
+from fleet_agent.search.experience import Trajectory
+from fleet_agent.strategies.frame import Frame
+
+_ALTERNATIVES = 8  # of the likeliest tokens at a step
+
+
+class Parent:
+    def __init__(self, frame: Frame, trajectory: Trajectory, bonus: float) -> None:
+        """`bonus` is added to the score of every fork from it, in nats."""
+        self.frame, self.bonus = frame, bonus
+        self.tokens, self.steps, self.states = list(trajectory.tokens), trajectory.steps, trajectory.states
+        self.pieces = frame.model.vocabulary.pieces(self.tokens)
+        self.logprobs = [step.logprob(token) for step, token in zip(self.steps, self.tokens, strict=True)]
+        first = frame.line([], 0)
+        self.lines = [first + breaks for breaks in accumulate(piece.count("\n") for piece in self.pieces)]
+
+    def positions(self) -> Iterator[int]:
+        """Where a fork could change what the code does: not inside a comment."""
+        line = self.frame.text([]).rpartition("\n")[2]
+        for position, piece in enumerate(self.pieces):
+            if not self.frame.in_comment(line):
+                yield position
+            line = (line + piece).rpartition("\n")[2]
+
+    def alternatives(self, position: int) -> Iterator[tuple[int, float]]:
+        """Other tokens that the model would take there, with their log-probabilities."""
+        for token, logprob in islice(self.steps[position].choices.items(), _ALTERNATIVES):
+            if token != self.tokens[position] and self.frame.is_code(token):
+                yield token, logprob

@@ -1,0 +1,115 @@
+"""Whole new replies: greedy first, then one fork each from an earlier reply, finished greedily."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from statistics import fmean
+
+from fleet_agent.model.engine import Reply
+from fleet_agent.search.experience import Experience
+from fleet_agent.search.step import Step
+from fleet_agent.search.trigger import Trigger, target_share
+from fleet_agent.strategies.frame import Frame
+from fleet_agent.strategies.parents import Parent
+from fleet_agent.strategies.proposal import MAX_DUDS, Departure, Proposal
+
+_TAKEN, _DEPTH, _BRANCHING = -0.5, -0.6, 0.5  # a fork's score, beside its own log-probability
+_FEEDBACK = 1.5
+_SURE = math.log(0.9)  # a step with a token this likely is not worth the lens
+
+
+@dataclass(frozen=True)
+class _Fork:
+    parent: Parent
+    position: int
+    token: int
+    score: float
+
+
+class Rewriter:
+    def __init__(self, frame: Frame, experience: Experience, batch: int, lens: bool) -> None:
+        self._experience, self._batch, self._lens = experience, batch, lens
+        self._trigger = Trigger(frame.model.calibration.thresholds)
+        self._attempts = 0
+        self.restart(frame)
+
+    def restart(self, frame: Frame) -> None:
+        self._frame = frame
+        self._forks: list[_Fork] = []
+        self._ready: deque[tuple[Reply, _Fork | None]] = deque()
+        self._unopened: list[tuple[Parent, int]] = []
+        self._last: _Fork | None = None
+        self._started = False
+
+    def take(self) -> Proposal | None:
+        frame = self._frame
+        for _ in range(MAX_DUDS):
+            if not self._ready and not self._decode():
+                break
+            reply, self._last = self._ready.popleft()
+            if edit := frame.admit(frame.edit(reply.tokens)):
+                fork = self._last
+                left = fork and Departure(
+                    fork.position, fork.parent.tokens[fork.position :][:1], [fork.token]
+                )
+                return Proposal(frame, edit, "rewrite" if fork else "greedy", reply.tokens, reply.steps, left)
+            if self._last is None:  # the greedy reply is no use itself, but forks from it may be
+                trajectory = self._experience.trajectory(frame.prompt, reply.tokens, reply.steps)
+                self.add(Parent(frame, trajectory, 0.0))
+        return None
+
+    def add(self, parent: Parent) -> None:
+        """Offer the reply last taken for forking, past the point where it forked itself."""
+        fork = self._last
+        if fork:
+            parent.bonus += fork.parent.steps[fork.position].logprob(fork.token)
+        self._unopened.append((parent, fork.position + 1 if fork else 0))
+
+    def branching_points(self, parent: Parent) -> list[int]:
+        unsure = [n for n, step in enumerate(parent.steps) if step.choices[step.greedy] < _SURE]
+        if not self._lens:
+            return unsure
+        self._frame.model.engine.measure([parent.steps[n] for n in unsure])
+        return [n for n in unsure if self._trigger.fires(parent.steps[n].seen)]
+
+    def _decode(self) -> bool:
+        """Finish the best forks in one batch. The replies that the model finds most natural go first."""
+        frame = self._frame
+        forks: list[_Fork | None] = [*self._best_forks()] if self._started else [None]
+        self._started = True
+        rows = [(frame.reply([*f.parent.tokens[: f.position], f.token] if f else []), f) for f in forks]
+        frame.model.engine.decode([reply for reply, _ in rows])
+        self._ready.extend(
+            sorted(rows, key=lambda row: -fmean(map(Step.logprob, row[0].steps, row[0].tokens)))
+        )
+        return bool(rows)
+
+    def _best_forks(self) -> list[_Fork]:
+        for parent, start in self._unopened:
+            self._open(parent, start)
+        self._unopened = []
+        with self._frame.meter.timing("search"):
+            self._forks.sort(key=self._worth, reverse=True)
+            best: dict[tuple[int, int], _Fork] = {}  # the same token from the same state is one fork
+            while self._forks and len(best) < self._batch:
+                fork = self._forks.pop(0)
+                best.setdefault((fork.parent.states[fork.position], fork.token), fork)
+        return list(best.values())
+
+    def _open(self, parent: Parent, start: int) -> None:
+        self._attempts += 1
+        branching = set(self.branching_points(parent))
+        with self._frame.meter.timing("search"):
+            self._trigger.observe(step.seen for step in parent.steps if step.uncertainty)
+            self._trigger.relax(target_share(self._attempts))
+            for position in (n for n in parent.positions() if n >= start):
+                base = parent.bonus + _TAKEN * parent.logprobs[position] + _DEPTH * math.log1p(position)
+                base += _BRANCHING * (position in branching)
+                self._forks += [
+                    _Fork(parent, position, token, base + p) for token, p in parent.alternatives(position)
+                ]
+
+    def _worth(self, fork: _Fork) -> float:
+        state = fork.parent.states[fork.position]
+        advantage = self._experience.advantage
+        return fork.score + _FEEDBACK * (advantage(state) / 2 + advantage(state, fork.token))
