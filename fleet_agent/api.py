@@ -41,9 +41,7 @@ def fix(
     **settings: Any,
 ) -> Result:
     """Search for a patch for a repository's failing tests."""
-    return _answer(
-        lambda: Solver().solve(repo_situation(repo, pytest_args, settings), _handover(out, apply, branch))
-    )
+    return _answer(lambda: Solver().solve(repo_situation(repo, pytest_args, settings), _handover(out, apply, branch)))
 
 
 def resume(run: PathLike, *, apply: bool = False, branch: str | None = None, **settings: Any) -> Result:
@@ -68,9 +66,7 @@ def task_situation(source: PathLike | Task | Mapping[str, Any], settings: Mappin
 
 def repo_situation(repo: PathLike, pytest_args: Sequence[str], settings: Mapping[str, Any]) -> Situation:
     origin = Origin(str(repo))
-    tests = (
-        {"tests": pytest_args if isinstance(pytest_args, str) else list(pytest_args)} if pytest_args else {}
-    )
+    tests = {"tests": pytest_args if isinstance(pytest_args, str) else list(pytest_args)} if pytest_args else {}
     task = settle(Task(), origin, {**settings, **tests, "repo": repo})
     update = {"attempts": task.attempts or FIX_ATTEMPTS, **({} if task.has_tests else {"tests": []})}
     return Situation(task.model_copy(update=update), origin)
@@ -79,9 +75,7 @@ def repo_situation(repo: PathLike, pytest_args: Sequence[str], settings: Mapping
 def run_situation(run: Run, settings: Mapping[str, Any]) -> Situation:
     given = {key: value for key, value in settings.items() if value is not None}
     if fixed := sorted(given.keys() - {"attempts", "time_limit"}):
-        raise InputError(
-            f"A resumed run keeps its `{fixed[0]}`. Only `attempts` and `time_limit` may change."
-        )
+        raise InputError(f"A resumed run keeps its `{fixed[0]}`. Only `attempts` and `time_limit` may change.")
     origin = Origin(run.header.origin)
     task = Origin("options").validate(run.header.task.model_dump() | given)
     if not task.repo.is_dir():

@@ -37,9 +37,7 @@ def examine(task: Task, out: Path | None, say: Callable[[str], None]) -> Iterato
     used = found[-1] if found[0].detail.startswith("No Docker engine answers") else found[0]
     for finding in found:
         yield (
-            finding
-            if finding is used or finding.state == "ok"
-            else Finding(finding.name, "warning", finding.detail)
+            finding if finding is used or finding.state == "ok" else Finding(finding.name, "warning", finding.detail)
         )
     yield _check("device", lambda: _device(task))
     yield _model(task)
@@ -57,9 +55,7 @@ def _disk(folder: Path) -> str:
     with tempfile.TemporaryFile(dir=folder):
         free = shutil.disk_usage(folder).free
     if free < _LEAST_DISK:
-        raise EnvironmentFault(
-            f"{folder} has {free >> 20} MiB free. Free some space, or choose another with --out."
-        )
+        raise EnvironmentFault(f"{folder} has {free >> 20} MiB free. Free some space, or choose another with --out.")
     return f"runs go to {folder}, with {free / 2**30:.0f} GiB free"
 
 
@@ -93,13 +89,9 @@ def _model(task: Task) -> Finding:
             return Finding("model", "warning", "not checked, for want of a device")
         names = [entry.name for entry in catalogue.RANKED if not hardware.misfit(entry, device)]
     if not names:
-        return Finding(
-            "model", "failed", "No model on the `auto` list fits this hardware. Name one with --model."
-        )
+        return Finding("model", "failed", "No model on the `auto` list fits this hardware. Name one with --model.")
     here = [name for name in names if Path(name).expanduser().is_dir() or weights.cached(name)]
     if names[0] in here:
         return Finding("model", "ok", f"{names[0]} is on this machine")
     fallback = f" Failing that, it takes {here[0]}, which is here." if here else ""
-    return Finding(
-        "model", "warning", f"{names[0]} is not on this machine: the first run downloads it.{fallback}"
-    )
+    return Finding("model", "warning", f"{names[0]} is not on this machine: the first run downloads it.{fallback}")

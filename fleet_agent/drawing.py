@@ -23,9 +23,7 @@ def draw_bench(summary: "Summary", path: Path) -> None:
     figure, (by_attempt, by_time) = _figure(1, 2)
     for name, standing in summary.strategies.items():
         attempts = list(map(int, standing.solved_at))
-        by_attempt.plot(
-            attempts, [n / standing.problems for n in standing.solved_at.values()], ".-", label=name
-        )
+        by_attempt.plot(attempts, [n / standing.problems for n in standing.solved_at.values()], ".-", label=name)
         by_attempt.fill_between(attempts, *zip(*standing.solved_at_interval.values(), strict=True), alpha=0.1)
         shares = [n / standing.problems for n in standing.solved_by_seconds.values()]
         by_time.plot(list(map(int, standing.solved_by_seconds)), shares, ".-")

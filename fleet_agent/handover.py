@@ -28,9 +28,7 @@ class Handover:
         try:
             if self.branch and (accepted or result.verified):
                 delivery.make_branch(workspace, conclusion.changes, self.branch, commit_message(result))
-                warning = (
-                    "The tests ran with your uncommitted work. The branch has it only in the patched files."
-                )
+                warning = "The tests ran with your uncommitted work. The branch has it only in the patched files."
                 warnings = result.warnings + [warning] * delivery.has_uncommitted_work(workspace.repo)
                 result = result.model_copy(update={"branch": self.branch, "warnings": warnings})
             if self.apply and accepted:

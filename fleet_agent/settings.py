@@ -10,16 +10,7 @@ from fleet_agent.errors import InputError
 from fleet_agent.task import Task
 from fleet_agent.taskfile import Origin
 
-_FROM_ENVIRONMENT = (
-    "model",
-    "reward_model",
-    "device",
-    "precision",
-    "attempts",
-    "time_limit",
-    "sandbox",
-    "strategy",
-)
+_FROM_ENVIRONMENT = ("model", "reward_model", "device", "precision", "attempts", "time_limit", "sandbox", "strategy")
 
 
 def settle(task: Task, origin: Origin, flags: Mapping[str, Any]) -> Task:
@@ -58,6 +49,4 @@ def _from_pyproject(repo: Path) -> Task:
 
 def from_environment() -> list[Task]:
     names = {key: f"FLEET_AGENT_{key.upper()}" for key in _FROM_ENVIRONMENT}
-    return [
-        Origin(name).validate({key: os.environ[name]}) for key, name in names.items() if os.environ.get(name)
-    ]
+    return [Origin(name).validate({key: os.environ[name]}) for key, name in names.items() if os.environ.get(name)]

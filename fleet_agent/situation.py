@@ -98,9 +98,7 @@ def _existing(workspace: Workspace, origin: Origin, place: tuple[str, int], give
     if path is None or path not in workspace.files:
         there = path is not None and (workspace.repo / path).is_file()
         cause = (
-            "is ignored by git or too large, so it is not in the copy"
-            if there
-            else f"is no file in {workspace.repo}"
+            "is ignored by git or too large, so it is not in the copy" if there else f"is no file in {workspace.repo}"
         )
         raise origin.error(place, f"{given} {cause}")
     return path

@@ -123,9 +123,7 @@ class _Job:
                 conclusion = self._search(resources)
             return handover.deliver(workspace, conclusion, write_up(self._run, workspace, conclusion))
         except KeyboardInterrupt:
-            return self._salvage().model_copy(
-                update={"status": "interrupted", "exit_code": EXIT_CODES["interrupted"]}
-            )
+            return self._salvage().model_copy(update={"status": "interrupted", "exit_code": EXIT_CODES["interrupted"]})
         except (FleetError, OSError) as error:
             return failure(error, self._salvage())
 
@@ -243,9 +241,7 @@ def _reopen(run: Run, situation: Situation) -> Run:
     then, now = run.header.files, _digests(situation)
     if changed := sorted(path for path in then.keys() | now.keys() if then.get(path) != now.get(path)):
         more = f" and {len(changed) - 3} more" if len(changed) > 3 else ""
-        raise InputError(
-            f"{', '.join(changed[:3])}{more} changed since the run began. Undo that, or start a new run."
-        )
+        raise InputError(f"{', '.join(changed[:3])}{more} changed since the run began. Undo that, or start a new run.")
     return run
 
 

@@ -56,9 +56,7 @@ class SandboxSettings(Strict):
     image: Name | None = None
     setup: Annotated[list[Name], BeforeValidator(_listed)] = []
     timeout: Seconds | None = None
-    memory: Annotated[ByteSize, BeforeValidator(_binary_units), Field(ge=64 * 2**20, le=2**50)] = ByteSize(
-        2 * 2**30
-    )
+    memory: Annotated[ByteSize, BeforeValidator(_binary_units), Field(ge=64 * 2**20, le=2**50)] = ByteSize(2 * 2**30)
 
     @model_validator(mode="before")
     @classmethod

@@ -25,9 +25,7 @@ class Origin:
     lines: Mapping[Place, int] = field(default_factory=dict)
 
     def error(self, place: Place, cause: str) -> InputError:
-        line = next(
-            (self.lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self.lines), None
-        )
+        line = next((self.lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self.lines), None)
         return InputError(f"{self.name}:{line}: {cause}" if line else f"{self.name}: {cause}")
 
     def validate(self, values: Mapping[str, Any]) -> Task:
@@ -82,9 +80,7 @@ def _compose(path: Path) -> yaml.Node | None:
         return node
     except yaml.MarkedYAMLError as error:
         problem = error.problem or ""
-        opened = error.context_mark and any(
-            word in (error.context or "") for word in ("quoted", "flow", "simple key")
-        )
+        opened = error.context_mark and any(word in (error.context or "") for word in ("quoted", "flow", "simple key"))
         mark = error.context_mark if opened else error.problem_mark
         if "mapping values" in problem:
             problem = "a value holds `: `. Put the value in quotes, or check the indentation"

@@ -32,6 +32,4 @@ class Journal:
             with self.path.open("ab") as file:
                 file.write(b"\n" + json.dumps({"format": _FORMAT, **trial.model_dump()}).encode())
         except OSError as error:
-            raise EnvironmentFault(
-                f"Cannot write to {self.path}: {error.strerror}. Choose another --out."
-            ) from error
+            raise EnvironmentFault(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from error

@@ -60,9 +60,7 @@ def read_problems(data: Path, mode: Mode) -> list[Problem]:
         return list(files)
     problems: list[Problem] = []
     for number, record in enumerate(_records(data), 1):
-        reader = next(
-            (read for keys, read in _READERS if isinstance(record, dict) and keys <= record.keys()), None
-        )
+        reader = next((read for keys, read in _READERS if isinstance(record, dict) and keys <= record.keys()), None)
         if reader is None:
             known = "; ".join(", ".join(sorted(keys)) for keys, _ in _READERS)
             raise InputError(f"{data}: record {number} is of no known data set. Their fields are: {known}.")
@@ -93,14 +91,12 @@ def _records(data: Path) -> list[Any]:
     except (OSError, UnicodeError) as error:
         raise InputError(f"Cannot read {data}: {getattr(error, 'strerror', error)}") from error
     whole = text.lstrip().startswith("[")
-    records = []
+    records: list[Any] = []
     for number, part in enumerate([text] if whole else text.split("\n"), 1):
         try:
             records += json.loads(part) if whole else [json.loads(part)] if part.strip() else []
         except json.JSONDecodeError as error:
-            raise InputError(
-                f"{data}:{error.lineno if whole else number}: this is not JSON: {error.msg}"
-            ) from error
+            raise InputError(f"{data}:{error.lineno if whole else number}: this is not JSON: {error.msg}") from error
     return records
 
 
@@ -109,9 +105,7 @@ def _coding(name: Any, code: str, function: str, header: str, checks: list[str],
     tests = [f"def test_{n}():\n{textwrap.indent(check, '    ')}\n" for n, check in enumerate(checks)]
     files = {"solution.py": code, "test_solution.py": "\n\n".join([header, *tests])}
     return Coding(
-        str(name),
-        files,
-        {"prompt": prompt, "files": [f"solution.py::{function}"], "tests": ["test_solution.py"]},
+        str(name), files, {"prompt": prompt, "files": [f"solution.py::{function}"], "tests": ["test_solution.py"]}
     )
 
 
@@ -121,36 +115,24 @@ def _humaneval(record: Record, mode: Mode, number: int) -> Coding:
     for node in ast.walk(check):
         if isinstance(node, ast.Name) and node.id == check.args.args[0].arg:
             node.id = function
-    around = [
-        node for node in module.body if node is not check and not ast.unparse(node).startswith("check(")
-    ]
-    statements = [
-        node for node in check.body if not ast.unparse(node).startswith(("assert True", "print", "pass"))
-    ]
+    around = [node for node in module.body if node is not check and not ast.unparse(node).startswith("check(")]
+    statements = [node for node in check.body if not ast.unparse(node).startswith(("assert True", "print", "pass"))]
     for node in statements:
         if isinstance(node, ast.Assert):
             node.msg = None  # a message would take the place of pytest's own account of the values
     checks = list(map(ast.unparse, statements))
     if not all(isinstance(node, ast.Assert) for node in statements):
         checks = ["\n".join(checks)]
-    header = "\n".join(
-        ["from solution import *", f"from solution import {function}", *map(ast.unparse, around)]
-    )
+    header = "\n".join(["from solution import *", f"from solution import {function}", *map(ast.unparse, around)])
     body = record["buggy_solution"] if mode == "repair" else "    raise NotImplementedError\n"
     return _coding(
-        record.get("task_id", number),
-        record["prompt"].rstrip() + "\n" + body.lstrip("\n"),
-        function,
-        header,
-        checks,
+        record.get("task_id", number), record["prompt"].rstrip() + "\n" + body.lstrip("\n"), function, header, checks
     )
 
 
 def _mbpp(record: Record, mode: Mode, number: int) -> Coding:
     called = set(re.findall(r"(\w+)\s*\(", record["test_list"][0]))
-    function = [
-        n for n in ast.parse(record["code"]).body if isinstance(n, ast.FunctionDef) and n.name in called
-    ][-1]
+    function = [n for n in ast.parse(record["code"]).body if isinstance(n, ast.FunctionDef) and n.name in called][-1]
     text = " ".join((record.get("prompt") or record["text"]).split()).replace("\\", "\\\\").replace('"', "'")
     code = f'def {function.name}({ast.unparse(function.args)}):\n    """{text}"""\n    raise NotImplementedError\n'
     imports = [*record.get("test_imports", []), "import math, sys", f"from solution import {function.name}"]
@@ -159,16 +141,16 @@ def _mbpp(record: Record, mode: Mode, number: int) -> Coding:
 
 
 def _livecodebench(record: Record, mode: Mode, number: int) -> Coding:
-    cases = (json.loads(record["public_test_cases"]) + _private_cases(record.get("private_test_cases")))[
-        :_MAX_CASES
-    ]
+    cases = (json.loads(record["public_test_cases"]) + _private_cases(record.get("private_test_cases")))[:_MAX_CASES]
     name, prompt = record.get("question_id", number), record["question_content"]
     if cases[0]["testtype"] == "stdin":
         code = 'def main():\n    """Read the input, and print the answer."""\n    raise NotImplementedError\n'
         checks = [f"assert run({case['input']!r}) == {case['output'].split()!r}" for case in cases]
         return _coding(name, code, "main", _STDIN_TEST, checks, prompt)
     method = json.loads(record["metadata"])["func_name"]
-    code = f"from typing import List, Optional\n\n\n{record['starter_code'].rstrip()}\n        raise NotImplementedError\n"
+    code = (
+        f"from typing import List, Optional\n\n\n{record['starter_code'].rstrip()}\n        raise NotImplementedError\n"
+    )
     if parse(code) is None:
         raise ValueError("its starter_code is not Python")
     checks = []

@@ -44,9 +44,7 @@ class Reference:
             meter.check_deadline()
             began = time.perf_counter()
             ids = torch.tensor([fed], device=self._network.device)
-            output = self._network(
-                ids, cache=cache, use_cache=True, logits_to_keep=1, output_hidden_states=True
-            )
+            output = self._network(ids, cache=cache, use_cache=True, logits_to_keep=1, output_hidden_states=True)
             logits, hidden = output.logits[0].float(), output.hidden_states[self._calibration.layer][0, -1:]
             meter.seconds["model"] += time.perf_counter() - began
             meter.passes, meter.tokens_computed = meter.passes + 1, meter.tokens_computed + len(fed)

@@ -47,9 +47,7 @@ class Summary(BaseModel):
 def summarise(trials: Sequence[Trial], strategies: Sequence[str], budget: int) -> Summary:
     groups = {name: [trial for trial in trials if trial.strategy == name] for name in strategies}
     first = groups[strategies[0]]
-    return Summary(
-        strategies={name: _standing(group, first, budget) for name, group in groups.items() if group}
-    )
+    return Summary(strategies={name: _standing(group, first, budget) for name, group in groups.items() if group})
 
 
 def landmarks(budget: int) -> list[int]:
@@ -72,18 +70,13 @@ def _standing(trials: Sequence[Trial], first: Sequence[Trial], budget: int) -> S
         problems=len(trials),
         solved_at=solved,
         solved_at_interval={n: _wilson(count, len(trials)) for n, count in solved.items()},
-        solved_by_seconds={
-            str(s): sum(_solved(t, budget) and t.seconds <= s for t in trials) for s in _SECONDS
-        },
-        behind_first={}
-        if trials is first
-        else {str(n): _paired(first, trials, n) for n in landmarks(budget)},
+        solved_by_seconds={str(s): sum(_solved(t, budget) and t.seconds <= s for t in trials) for s in _SECONDS},
+        behind_first={} if trials is first else {str(n): _paired(first, trials, n) for n in landmarks(budget)},
         seconds=round(seconds, 2),
         attempts_per_second=round(totals["attempts"] / max(seconds, 0.01), 3),
         peak_memory=max(trial.peak_memory for trial in trials),
         time={
-            part: round(spent, 2)
-            for part, spent in [*time.most_common(), ("other", max(0, seconds - time.total()))]
+            part: round(spent, 2) for part, spent in [*time.most_common(), ("other", max(0, seconds - time.total()))]
         },
         picks=Picks(**{key: round(sum(getattr(p, key) for p in picks), 2) for key in Picks.model_fields})
         if picks

@@ -51,9 +51,7 @@ def check_strategy(name: str) -> None:
     if name not in NAMES:
         raise InputError(f"Unknown strategy {name!r}. They are: {', '.join(NAMES)} and sampling:TEMPERATURE.")
     if name == "reference" and not find_spec("fleet"):
-        raise EnvironmentFault(
-            "The `reference` strategy needs the bench extra: pip install '.[bench]' in the clone."
-        )
+        raise EnvironmentFault("The `reference` strategy needs the bench extra: pip install '.[bench]' in the clone.")
 
 
 class Contestant(Solver):
@@ -89,8 +87,7 @@ class Contestant(Solver):
             if self._orm:
                 solved_at, picks = judge_picks(tested, self._pool, result)
         counts = {
-            key: getattr(self.meter, key)
-            for key in Trial.model_fields.keys() & vars(self.meter).keys() - {"seconds"}
+            key: getattr(self.meter, key) for key in Trial.model_fields.keys() & vars(self.meter).keys() - {"seconds"}
         }
         facts = {
             "attempts": result.attempts,
@@ -130,9 +127,7 @@ class Contestant(Solver):
         if self._name == "reference" and self._plain is None:
             precision = model.identity.precision
             packed = precision == "packed"
-            self._plain = (
-                load_network(model.folder, model.network.device, "float32") if packed else model.network
-            )
+            self._plain = load_network(model.folder, model.network.device, "float32") if packed else model.network
 
     def _lay_out(self, problem: Problem, folder: Path, hide: bool = False) -> Path | dict[str, Any]:
         if isinstance(problem, Path):
@@ -144,8 +139,4 @@ class Contestant(Solver):
             if not (hide and name in problem.task["tests"]):
                 (folder / name).write_text(text, encoding="utf-8", errors="backslashreplace")
         task = {**problem.task, "repo": folder, "sandbox": {"timeout": _TEST_SECONDS}}
-        return (
-            task | {"tests": None, "prompt": task["prompt"] or "Do what the docstring says."}
-            if hide
-            else task
-        )
+        return task | {"tests": None, "prompt": task["prompt"] or "Do what the docstring says."} if hide else task

@@ -29,11 +29,7 @@ class _SeveralStrategies(click.Command):
         spread: list[str] = []
         for word in args:
             follows = spread[-2:-1] == ["--strategy"] and not word.startswith("-") and not Path(word).exists()
-            spread += (
-                ["--strategy", word]
-                if follows or (spread[-2:-1] == ["--strategy"] and word in NAMES)
-                else [word]
-            )
+            spread += ["--strategy", word] if follows or (spread[-2:-1] == ["--strategy"] and word in NAMES) else [word]
         return super().parse_args(ctx, spread)
 
 
@@ -47,34 +43,21 @@ def _part(ctx: click.Context, parameter: click.Parameter, text: str) -> slice:
 @click.command(cls=_SeveralStrategies)
 @click.argument("data", type=click.Path(path_type=Path))
 @click.option("--mode", type=click.Choice(["write", "repair"]), default="write", show_default=True)
-@click.option(
-    "--strategy", "strategies", multiple=True, metavar="NAME...", help=f"{', '.join(NAMES)} or sampling:T."
-)
-@click.option(
-    "--attempts", type=click.IntRange(1, 10**6), default=16, show_default=True, envvar="FLEET_AGENT_ATTEMPTS"
-)
+@click.option("--strategy", "strategies", multiple=True, metavar="NAME...", help=f"{', '.join(NAMES)} or sampling:T.")
+@click.option("--attempts", type=click.IntRange(1, 10**6), default=16, show_default=True, envvar="FLEET_AGENT_ATTEMPTS")
 @click.option("--time-limit", metavar="SECONDS", help="For each problem.")
 @click.option("--limit", type=click.IntRange(1), help="Take only the first N problems.")
+@click.option("--part", default="1/1", metavar="I/N", callback=_part, help="Take every Nth problem, from the Ith.")
 @click.option(
-    "--part", default="1/1", metavar="I/N", callback=_part, help="Take every Nth problem, from the Ith."
-)
-@click.option(
-    "--reward",
-    type=click.Choice(["tests", "orm"]),
-    default="tests",
-    help="orm hides the tests from the search.",
+    "--reward", type=click.Choice(["tests", "orm"]), default="tests", help="orm hides the tests from the search."
 )
 @click.option("--reward-model", metavar="NAME")
 @click.option(
-    "--share-work",
-    is_flag=True,
-    help="Let strategies reuse each other's tokens. Seconds then do not compare.",
+    "--share-work", is_flag=True, help="Let strategies reuse each other's tokens. Seconds then do not compare."
 )
 @click.option("--plot", type=click.Path(path_type=Path), help="Draw the curves to this .png or .svg.")
 @click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Keep the trials here, and reuse those kept.",
+    "--out", type=click.Path(file_okay=False, path_type=Path), help="Keep the trials here, and reuse those kept."
 )
 @options.model
 @options.sandbox
@@ -96,24 +79,18 @@ def bench(
 
     Run the same command again to go on after a kill.
     """
-    names = list(dict.fromkeys(name for given in strategies for name in given.split(","))) or [
-        "fleet",
-        "sampling",
-    ]
+    names = list(dict.fromkeys(name for given in strategies for name in given.split(","))) or ["fleet", "sampling"]
     for name in names:
         check_strategy(name)
     if plot:
         drawing.check_drawable(plot)
     everything = read_problems(data, mode)
     problems = {
-        f"{n} {p.parent.name + '/' + p.name if isinstance(p, Path) else p.name}": p
-        for n, p in enumerate(everything, 1)
+        f"{n} {p.parent.name + '/' + p.name if isinstance(p, Path) else p.name}": p for n, p in enumerate(everything, 1)
     }
     chosen = list(problems)[:limit][part]
     conditions = (version("fleet-agent"), everything, reward, sorted(settings.items()), from_environment())
-    journal = Journal(
-        out or runs_folder().with_name("benches"), conditions if out else (conditions, names, chosen)
-    )
+    journal = Journal(out or runs_folder().with_name("benches"), conditions if out else (conditions, names, chosen))
     done = journal.read()
     with Progress() as progress:
         contestant = Contestant(progress, settings, reward == "orm", share_work)
@@ -122,16 +99,12 @@ def bench(
                 trial = done[problem, name] = contestant.trial(problem, problems[problem], name)
                 journal.add(trial)
                 outcome = (
-                    f"unsolved after {trial.attempts}"
-                    if trial.solved_at is None
-                    else f"solved at {trial.solved_at}"
+                    f"unsolved after {trial.attempts}" if trial.solved_at is None else f"solved at {trial.solved_at}"
                 )
                 progress.say(
                     f"{number}/{len(chosen)}  {problem.partition(' ')[2]}  {name}: {outcome}, {trial.seconds:.1f} s"
                 )
-    summary = summarise(
-        [done[problem, name] for problem in chosen for name in names], names, settings["attempts"]
-    )
+    summary = summarise([done[problem, name] for problem in chosen for name in names], names, settings["attempts"])
     if as_json:
         write_raw(summary.model_dump_json(exclude_none=True), sys.stdout)
     else:
@@ -147,9 +120,7 @@ def _table(summary: Summary, budget: int) -> Table:
     for name, s in summary.strategies.items():
         cells = {"problems": str(s.problems)}
         for n in map(str, landmarks(budget)):
-            cells[f"solved by attempt {n}"] = "{} ({:.0%}-{:.0%})".format(
-                s.solved_at[n], *s.solved_at_interval[n]
-            )
+            cells[f"solved by attempt {n}"] = "{} ({:.0%}-{:.0%})".format(s.solved_at[n], *s.solved_at_interval[n])
         gap = s.behind_first.get(str(budget))
         cells["behind the first"] = "{} ({} to {})".format(gap.problems, *gap.interval) if gap else ""
         cells |= {f"solved in {n} s": str(s.solved_by_seconds[n]) for n in ("10", "60")}

@@ -59,10 +59,6 @@ def calibrate(tasks: Sequence[Path], plot: Path | None, as_json: bool, **setting
 
 def _functions(situation: Situation) -> list[str]:
     workspace = situation.workspace
-    paths = [path for path, _ in situation.scope.entries] or filter(
-        workspace.is_editable, situation.modules.values()
-    )
+    paths = [path for path, _ in situation.scope.entries] or filter(workspace.is_editable, situation.modules.values())
     spans = [span for path in dict.fromkeys(paths) for span in spans_of(workspace.source(path))]
-    return [
-        textwrap.dedent(span.head + span.old) for span in spans if span.kind == "function" and not span.blank
-    ]
+    return [textwrap.dedent(span.head + span.old) for span in spans if span.kind == "function" and not span.blank]

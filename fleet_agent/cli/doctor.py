@@ -27,15 +27,12 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 def doctor(out: Path | None, as_json: bool, **settings: Any) -> None:
     """Check this machine, and say how to mend it."""
     findings = []
-    for finding in examine(
-        settle(Task(), Origin(), settings), out, lambda text: write(text, "dim", sys.stderr)
-    ):
+    for finding in examine(settle(Task(), Origin(), settings), out, lambda text: write(text, "dim", sys.stderr)):
         findings.append(finding)
         if not as_json:
             detail = finding.detail.replace("\nRun `fleet-agent doctor` to see what is wrong.", "")
             write(
-                f"{finding.state:8} {finding.name:15} " + detail.replace("\n", "\n" + " " * 25),
-                _STYLES[finding.state],
+                f"{finding.state:8} {finding.name:15} " + detail.replace("\n", "\n" + " " * 25), _STYLES[finding.state]
             )
     ready = all(finding.state != "failed" for finding in findings)
     if as_json:

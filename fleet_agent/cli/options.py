@@ -59,9 +59,7 @@ budget = together(
     click.option("--attempts", metavar="N", help="The most programs to test."),
     click.option("--time-limit", metavar="SECONDS", help="Stop then, keeping what has been found."),
 )
-sandbox = click.option(
-    "--sandbox", type=click.Choice(get_args(SandboxKind)), help="auto is Docker where it answers."
-)
+sandbox = click.option("--sandbox", type=click.Choice(get_args(SandboxKind)), help="auto is Docker where it answers.")
 out = click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
@@ -93,7 +91,5 @@ repository = together(
         help="What may change.",
     ),
     click.option("--prompt", metavar="TEXT", help="What you know about the fault."),
-    click.option(
-        "--holdout", metavar="TESTS", help="Tests that are never shown or used as reward, only to accept."
-    ),
+    click.option("--holdout", metavar="TESTS", help="Tests that are never shown or used as reward, only to accept."),
 )

@@ -37,9 +37,7 @@ class Progress(Observer):
         if self._best is None or verdict.reward > self._best.verdict.reward:
             self._best = attempt
         best = self._best.verdict
-        score = (
-            f"{verdict.passed}/{verdict.total} passed" if verdict.total else f"reward {verdict.reward:.2f}"
-        )
+        score = f"{verdict.passed}/{verdict.total} passed" if verdict.total else f"reward {verdict.reward:.2f}"
         so_far = f"best {best.passed}/{best.total}" if verdict.total else f"best {best.reward:.2f}"
         line = f"attempt {attempt.number}/{budget}  {score}  {so_far}  {attempt.site}  {describe(attempt)}"
         self._print(line, "green" if verdict.clears else "")

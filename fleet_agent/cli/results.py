@@ -29,9 +29,7 @@ def headline(result: Result) -> str:
     if result.status == "solved":
         return f"Solved in {spent}. The patch passed again in a fresh sandbox."
     if result.status == "unverified":
-        return (
-            f"Unverified: no test confirms this patch. It is the best of {spent}, judged by {result.judge}."
-        )
+        return f"Unverified: no test confirms this patch. It is the best of {spent}, judged by {result.judge}."
     kept = "The best attempt is kept, and it FAILS." if result.patch else ""
     if result.verified:
         kept = "The patch fixes some tests and breaks none." if result.failing else "The patch passes."

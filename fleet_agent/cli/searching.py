@@ -22,9 +22,7 @@ _WORST_FIRST = (130, 3, 2, 1, 4, 0)
 @click.command()
 @click.argument("tasks", metavar="TASK.yaml...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @options.search
-@click.option(
-    "--reward-model", metavar="NAME", help="The judge of a task without tests: a name, self or auto."
-)
+@click.option("--reward-model", metavar="NAME", help="The judge of a task without tests: a name, self or auto.")
 @options.delivery
 def solve(
     tasks: Sequence[Path], out: Path | None, as_json: bool, apply: bool, branch: str | None, **settings: Any
@@ -66,9 +64,7 @@ def fix(
     progress = Progress()
 
     def work() -> Result:
-        return Solver(progress).solve(
-            api.repo_situation(repo, pytest_args, settings), Handover(out, apply, branch)
-        )
+        return Solver(progress).solve(api.repo_situation(repo, pytest_args, settings), Handover(out, apply, branch))
 
     finish(attend(progress, work, str(repo)), as_json)
 
@@ -79,18 +75,14 @@ def fix(
 @options.out
 @options.as_json
 @options.delivery
-def resume(
-    run: str | None, out: Path | None, as_json: bool, apply: bool, branch: str | None, **settings: Any
-) -> None:
+def resume(run: str | None, out: Path | None, as_json: bool, apply: bool, branch: str | None, **settings: Any) -> None:
     """Continue a run: by its folder or id, or else the latest."""
     progress = Progress()
 
     def work() -> Result:
         stored = find_run(run, out)
         situation = api.run_situation(stored, settings)
-        progress.say(
-            f"resuming {stored.folder} after {len(stored.attempts)} attempts, which are not tested again"
-        )
+        progress.say(f"resuming {stored.folder} after {len(stored.attempts)} attempts, which are not tested again")
         return Solver(progress).solve(situation, Handover(None, apply, branch), stored)
 
     finish(attend(progress, work, run or ""), as_json)

@@ -24,9 +24,7 @@ class Drafts:
         draft: list[int] = []
         chance = 1.0
         while len(draft) < limit:
-            size = next(
-                (n for n in reversed(_CHANCE) if n <= len(recent) and recent[-n:] in self._following), 0
-            )
+            size = next((n for n in reversed(_CHANCE) if n <= len(recent) and recent[-n:] in self._following), 0)
             chance *= _CHANCE.get(size, 0.0)
             if chance <= worth:
                 break

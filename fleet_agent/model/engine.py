@@ -118,9 +118,7 @@ class Engine:
             return []
         worth = 1 / (1 + self._pass_cost / rows)
         guess = self._drafts.guess([*reply.prompt[-8:], *reply.tokens], worth, _MAX_DRAFT)
-        size = next(
-            (n for n in range(len(guess)) if reply.finished(reply.tokens + guess[: n + 1])), len(guess)
-        )
+        size = next((n for n in range(len(guess)) if reply.finished(reply.tokens + guess[: n + 1])), len(guess))
         return self.trie.extend(tip, guess[:size])
 
     @torch.inference_mode()
@@ -142,9 +140,7 @@ class Engine:
                 self.kv_bytes //= 2
                 continue
             if logits.isnan().any():
-                raise EnvironmentFault(
-                    "The model's logits are NaN. Try --precision float32, or another model."
-                )
+                raise EnvironmentFault("The model's logits are NaN. Try --precision float32, or another model.")
             for index, step in zip(wanted, Step.batch(logits, hidden), strict=True):
                 chunk[index].step = step
             for node in chunk:

@@ -16,10 +16,7 @@ def pick_device(asked: str) -> torch.device:
         device = torch.device(asked)
     except RuntimeError as error:
         raise InputError(f"Unknown device {asked!r}. Use auto, cpu, mps, cuda or cuda:N.") from error
-    absent = {
-        "cuda": (device.index or 0) >= torch.cuda.device_count(),
-        "mps": not torch.backends.mps.is_available(),
-    }
+    absent = {"cuda": (device.index or 0) >= torch.cuda.device_count(), "mps": not torch.backends.mps.is_available()}
     if absent.get(device.type):
         raise EnvironmentFault(f"torch {torch.__version__} sees no {asked} device here. Use --device cpu.")
     return device

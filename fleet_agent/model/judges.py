@@ -70,23 +70,15 @@ class Classifier:
             config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
             heads = config.architectures or ["unknown head"]
             if not heads[0].endswith("ForSequenceClassification") or config.num_labels != 1:
-                kind = (
-                    f"{config.num_labels} labels" if heads[0].endswith("Classification") else f"a {heads[0]}"
-                )
-                raise InputError(
-                    f"A reward model must be a sequence classifier with one label, and {name} has {kind}."
-                )
+                kind = f"{config.num_labels} labels" if heads[0].endswith("Classification") else f"a {heads[0]}"
+                raise InputError(f"A reward model must be a sequence classifier with one label, and {name} has {kind}.")
             self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
             dtype = torch.float32 if device.type == "cpu" else "auto"
-            network = AutoModelForSequenceClassification.from_pretrained(
-                folder, dtype=dtype, trust_remote_code=False
-            )
+            network = AutoModelForSequenceClassification.from_pretrained(folder, dtype=dtype, trust_remote_code=False)
             self._network = network.to(device).eval()
         except InputError:
             raise
-        except (
-            Exception
-        ) as error:  # transformers, safetensors and torch share no base class for a bad checkpoint
+        except Exception as error:  # transformers, safetensors and torch share no base class for a bad checkpoint
             raise EnvironmentFault(
                 f"Cannot load the reward model {name}: {str(error).splitlines()[0]}\nName another, or `self`."
             ) from error
@@ -94,9 +86,7 @@ class Classifier:
             self._tokenizer.pad_token = self._tokenizer.eos_token
         self._network.config.pad_token_id = self._tokenizer.pad_token_id  # it finds a row's end by this
         limit = min(
-            _MAX_TOKENS,
-            self._tokenizer.model_max_length,
-            getattr(config, "max_position_embeddings", _MAX_TOKENS),
+            _MAX_TOKENS, self._tokenizer.model_max_length, getattr(config, "max_position_embeddings", _MAX_TOKENS)
         )
         self._room = limit - len(self._encode("?", "?")["input_ids"]) - 8
 
@@ -105,14 +95,10 @@ class Classifier:
         def encode(text: str) -> list[int]:
             return list(self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True))
 
-        rows = [
-            self._encode(*_trimmed(request, a, self._room, encode, self._tokenizer.decode)) for a in answers
-        ]
+        rows = [self._encode(*_trimmed(request, a, self._room, encode, self._tokenizer.decode)) for a in answers]
         found: list[float] = []
         for start in range(0, len(rows), _BATCH):
-            batch = self._tokenizer.pad(
-                rows[start : start + _BATCH], padding_side="right", return_tensors="pt"
-            )
+            batch = self._tokenizer.pad(rows[start : start + _BATCH], padding_side="right", return_tensors="pt")
             found += self._network(**batch.to(self._network.device)).logits[:, 0].float().tolist()
         if not all(map(math.isfinite, found)):
             raise EnvironmentFault(
@@ -124,9 +110,7 @@ class Classifier:
         tokenizer = self._tokenizer
         for special in filter(None, map(str, tokenizer.added_tokens_decoder.values())):
             if len(special) > 2 and not special.isspace():  # an answer must not be able to end its own turn
-                request, answer = (
-                    text.replace(special, f"{special[0]} {special[1:]}") for text in (request, answer)
-                )
+                request, answer = (text.replace(special, f"{special[0]} {special[1:]}") for text in (request, answer))
         if not tokenizer.chat_template:
             return tokenizer(request, answer)
         chat = [{"role": "user", "content": request}, {"role": "assistant", "content": answer}]
@@ -134,11 +118,7 @@ class Classifier:
 
 
 def _trimmed(
-    request: str,
-    answer: str,
-    room: int,
-    encode: Callable[[str], list[int]],
-    decode: Callable[[list[int]], str],
+    request: str, answer: str, room: int, encode: Callable[[str], list[int]], decode: Callable[[list[int]], str]
 ) -> tuple[str, str]:
     """The request gives way first, from its end. Of an answer that is still too long, the end is the new code."""
     asked, given = encode(request), encode(answer)

@@ -6,15 +6,7 @@ import torch
 
 from fleet_agent.errors import EnvironmentFault
 
-_NORM_NAMES = (
-    "norm",
-    "ln_f",
-    "final_layernorm",
-    "final_layer_norm",
-    "norm_f",
-    "final_norm",
-    "embedding_norm",
-)
+_NORM_NAMES = ("norm", "ln_f", "final_layernorm", "final_layer_norm", "norm_f", "final_norm", "embedding_norm")
 
 
 class Lens:

@@ -60,9 +60,7 @@ def load(
 def load_network(folder: Path, device: torch.device, precision: str) -> Any:
     packed = precision == "packed"
     # SDPA cannot soft-cap attention scores, which Gemma 2 does.
-    capped = getattr(
-        AutoConfig.from_pretrained(folder, trust_remote_code=False), "attn_logit_softcapping", None
-    )
+    capped = getattr(AutoConfig.from_pretrained(folder, trust_remote_code=False), "attn_logit_softcapping", None)
     network = AutoModelForCausalLM.from_pretrained(
         folder,
         dtype="auto" if packed else getattr(torch, precision),
@@ -113,9 +111,7 @@ def _load(
         advice = "Choose another with --model."
         if "trust_remote_code" in str(error):
             advice = "It asks to run its own code, which fleet-agent never allows. " + advice
-        raise EnvironmentFault(
-            f"Cannot load the model {name}: {str(error).splitlines()[0]}\n{advice}"
-        ) from error
+        raise EnvironmentFault(f"Cannot load the model {name}: {str(error).splitlines()[0]}\n{advice}") from error
     ends = network.generation_config.eos_token_id
     vocabulary = Vocabulary(tokenizer, [ends] if isinstance(ends, int) else ends or [])
     context = getattr(network.config.get_text_config(), "max_position_embeddings", None) or 2048

@@ -12,9 +12,7 @@ from fleet_agent.model.trie import Node
 class Passes(Protocol):
     branches: bool  # whether several branches, and drafts, share a pass
 
-    def run(
-        self, nodes: Sequence[Node], wanted: Sequence[int], layer: int
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def run(self, nodes: Sequence[Node], wanted: Sequence[int], layer: int) -> tuple[torch.Tensor, torch.Tensor]:
         """Compute `nodes` (parents first). Returns logits and lens-layer states at the `wanted` indices."""
 
 
@@ -40,9 +38,7 @@ class PlainPasses:
         self._cache: Any = None
         self._last: Node | None = None
 
-    def run(
-        self, nodes: Sequence[Node], wanted: Sequence[int], layer: int
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def run(self, nodes: Sequence[Node], wanted: Sequence[int], layer: int) -> tuple[torch.Tensor, torch.Tensor]:
         # Recurrent layers continue reliably only one token at a time.
         resumes = len(nodes) == 1 and nodes[0].parent is self._last and self._cache is not None
         path = list(nodes) if resumes else list(nodes[-1].lineage())[::-1]
@@ -109,9 +105,7 @@ class TreePasses:
         kinds = set(getattr(config, "layer_types", None) or ())
         return kinds <= {"full_attention", "sliding_attention"} and not hasattr(config, "attention_layers")
 
-    def run(
-        self, nodes: Sequence[Node], wanted: Sequence[int], layer: int
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def run(self, nodes: Sequence[Node], wanted: Sequence[int], layer: int) -> tuple[torch.Tensor, torch.Tensor]:
         self._load_ancestors(nodes)
         start = self._window.filled
         positions = torch.tensor([[node.position for node in nodes]], device=self._network.device)

@@ -67,9 +67,7 @@ def measure(network: Any, vocabulary: Vocabulary, context: int, sample: Sample) 
     for text in texts:
         prompt, body, _ = vocabulary.frame("Write the Python code.", "```python", "\n" + text)
         tokens = [*prompt, *body[:_MAX_STEPS]][:context]
-        output = network(
-            torch.tensor([tokens], device=network.device), output_hidden_states=True, use_cache=False
-        )
+        output = network(torch.tensor([tokens], device=network.device), output_hidden_states=True, use_cache=False)
         logits.append(output.logits[0, len(prompt) :].float().cpu())
         hidden.append([output.hidden_states[layer][0, len(prompt) :].float().cpu() for layer in layers])
         if sum(map(len, logits)) >= _MAX_STEPS:

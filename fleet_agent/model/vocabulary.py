@@ -29,9 +29,7 @@ class Vocabulary:
         """
         reply = self.encode(head + body)
         whole = self.text(reply)
-        seam = next(
-            n for n in range(len(reply), -1, -1) if len(whole) - len(self.text(reply[:n])) >= len(body)
-        )
+        seam = next(n for n in range(len(reply), -1, -1) if len(whole) - len(self.text(reply[:n])) >= len(body))
         if not body.startswith(self.text(reply[seam:])):
             seam += 1
         prompt = [*self._before, *self.encode(request), *self._after, *reply[:seam]]
@@ -76,6 +74,4 @@ class Vocabulary:
             date_string="1 Jan 2025",  # Llama's template would insert today, and change the patch by the day
         )
         before, _, after = chat.partition(_SLOT)
-        return tokenizer.encode(before, add_special_tokens=False), tokenizer.encode(
-            after, add_special_tokens=False
-        )
+        return tokenizer.encode(before, add_special_tokens=False), tokenizer.encode(after, add_special_tokens=False)

@@ -31,16 +31,12 @@ def locate(name: str, say: Callable[[str], None], before_download: Callable[[], 
 
 def cached(name: str) -> Path | None:
     try:
-        found = snapshot_download(
-            name, allow_patterns=_WANTED, ignore_patterns=_UNWANTED, local_files_only=True
-        )
+        found = snapshot_download(name, allow_patterns=_WANTED, ignore_patterns=_UNWANTED, local_files_only=True)
     except (OSError, ValueError):
         return None
     folder = Path(str(found))
     index = folder / "model.safetensors.index.json"
-    shards = (
-        set(json.loads(index.read_text())["weight_map"].values()) if index.exists() else {"model.safetensors"}
-    )
+    shards = set(json.loads(index.read_text())["weight_map"].values()) if index.exists() else {"model.safetensors"}
     whole = all((folder / file).exists() for file in [*shards, "config.json"])
     return folder if whole and any(folder.glob("tokenizer*")) else None
 
@@ -53,9 +49,7 @@ def _download(name: str, say: Callable[[str], None]) -> Path:
     except HFValidationError as error:
         raise InputError(f"The model {name!r} is neither a folder nor a hub name like owner/name.") from error
     except GatedRepoError as error:
-        raise EnvironmentFault(
-            f"{name} is gated.\nAccept its terms on the hub, then run `hf auth login`."
-        ) from error
+        raise EnvironmentFault(f"{name} is gated.\nAccept its terms on the hub, then run `hf auth login`.") from error
     except RepositoryNotFoundError as error:
         raise EnvironmentFault(f"The hub has no model {name}.\nCheck the name, or give a folder.") from error
     except Exception as error:  # the hub's client lets its HTTP library's errors through
@@ -67,9 +61,5 @@ def _download(name: str, say: Callable[[str], None]) -> Path:
 
 def _stamp(folder: Path) -> str:
     """Stands in for a revision: it changes when a file of the folder does."""
-    files = [
-        (path.name, path.stat().st_size, path.stat().st_mtime_ns)
-        for path in folder.iterdir()
-        if path.is_file()
-    ]
+    files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in folder.iterdir() if path.is_file()]
     return hashlib.sha256(repr(sorted(files)).encode()).hexdigest()[:16]

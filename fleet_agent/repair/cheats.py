@@ -50,11 +50,7 @@ def _literals(tree: ast.AST) -> set[str]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant):
             value = node.value
-            if (
-                len(value) > 1
-                if isinstance(value, str)
-                else isinstance(value, int | float) and abs(value) > 2
-            ):
+            if len(value) > 1 if isinstance(value, str) else isinstance(value, int | float) and abs(value) > 2:
                 found.add(ast.unparse(node))
         elif isinstance(node, ast.List | ast.Tuple) and len(node.elts) > 1 and not syntax.mentioned(node):
             found.add(ast.unparse(node))

@@ -35,12 +35,8 @@ def apply(workspace: Workspace, changes: Changes) -> None:
     """All of the changes, or none if any of their files is no longer as the search saw it."""
     for path in changes:
         full = workspace.repo / path
-        if workspace.inside(path) != path or (
-            full.read_bytes() if full.exists() else None
-        ) != workspace.original(path):
-            raise EnvironmentFault(
-                f"{path} changed during the search, so nothing was applied. The patch is kept."
-            )
+        if workspace.inside(path) != path or (full.read_bytes() if full.exists() else None) != workspace.original(path):
+            raise EnvironmentFault(f"{path} changed during the search, so nothing was applied. The patch is kept.")
     for path, content in changes.items():
         full = workspace.repo / path
         if full.exists():

@@ -38,9 +38,7 @@ class Edit:
         text, source = self.span.filled(self.body), self.span.source
         if self.imports:
             at = min(source.offset(_import_line(source.tree)), self.span.start)
-            gap = (
-                "" if text[at:].startswith("\n") else "\n\n" if text[at:].startswith(("def", "class")) else ""
-            )
+            gap = "" if text[at:].startswith("\n") else "\n\n" if text[at:].startswith(("def", "class")) else ""
             text = text[:at] + "".join(f"{line}\n" for line in self.imports) + gap + text[at:]
         return source.encode(text)
 
@@ -100,9 +98,7 @@ class Editor:
                 return None
         if missing - self._unexplained - _IMPORTABLE.keys() and span.source.tree and "*" not in self._known:
             return None
-        imports = (
-            () if "*" in self._known else tuple(sorted(_IMPORTABLE[n] for n in missing & _IMPORTABLE.keys()))
-        )
+        imports = () if "*" in self._known else tuple(sorted(_IMPORTABLE[n] for n in missing & _IMPORTABLE.keys()))
         return self._encodable(Edit(span, body, self._key(body, tree) + "".join(imports), imports))
 
     def _encodable(self, edit: Edit) -> Edit | None:
@@ -143,9 +139,7 @@ class Editor:
 
     def _balanced(self, body: str) -> bool:
         old = self.span.old
-        return all(
-            body.count(a) - body.count(b) == old.count(a) - old.count(b) for a, b in ("()", "[]", "{}")
-        )
+        return all(body.count(a) - body.count(b) == old.count(a) - old.count(b) for a, b in ("()", "[]", "{}"))
 
     def _key(self, body: str, tree: ast.Module | None) -> str:
         if tree is None:
@@ -163,9 +157,7 @@ class _Anonymise(ast.NodeTransformer):
         if {"locals", "vars", "eval", "exec"} & syntax.mentioned(function):
             return function
         fixed = {node.arg for node in nodes if isinstance(node, ast.arg)}
-        fixed |= {
-            name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names
-        }
+        fixed |= {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
         names = [node for node in nodes if isinstance(node, ast.Name)]
         stored = dict.fromkeys(n.id for n in names if isinstance(n.ctx, ast.Store) and n.id not in fixed)
         numbers = {name: str(number) for number, name in enumerate(stored)}

@@ -26,9 +26,7 @@ def node_of(workspace: Workspace, outcome: Outcome) -> ast.AST | None:
     if tree is None or outcome.outcome == "broken":
         return tree
     for _, node in syntax.statements(tree):
-        if isinstance(node, syntax.Function) and syntax.first_line(node) <= outcome.line <= syntax.last_line(
-            node
-        ):
+        if isinstance(node, syntax.Function) and syntax.first_line(node) <= outcome.line <= syntax.last_line(node):
             return node
     return None
 
@@ -38,22 +36,16 @@ def evidence(workspace: Workspace, outcome: Outcome) -> Evidence:
     code = ""
     if isinstance(node, syntax.Function):
         first, last = node.lineno, syntax.last_line(node)
-        at = next(
-            (line for path, line in outcome.frames if path == outcome.file and first <= line <= last), last
-        )
+        at = next((line for path, line in outcome.frames if path == outcome.file and first <= line <= last), last)
         if last - first >= _SHORT_TEST:
             last = next((syntax.last_line(part) for part in node.body if syntax.last_line(part) >= at), last)
-        start = next(
-            (part.lineno for part in node.body if last - part.lineno < _SHORT_TEST), node.body[-1].lineno
-        )
+        start = next((part.lineno for part in node.body if last - part.lineno < _SHORT_TEST), node.body[-1].lineno)
         code = textwrap.dedent(source.between(start, last)).strip("\n")
         if case := outcome.id.partition("[")[2].removesuffix("]"):
             code = f"# {', '.join(argument.arg for argument in node.args.args)} = {case[:120]}\n{code}"
     elif isinstance(node, ast.Module):
         tests = [part for _, part in syntax.statements(node) if getattr(part, "name", "").startswith("test")]
-        code = "".join(
-            source.between(syntax.first_line(part), syntax.last_line(part)) for part in tests
-        ).strip()
+        code = "".join(source.between(syntax.first_line(part), syntax.last_line(part)) for part in tests).strip()
     return Evidence(code, summary(outcome))
 
 
@@ -92,7 +84,5 @@ def missing_dependency(outcome: Outcome, modules: Mapping[str, str], declared: C
     own = {part for name in modules for part in name.split(".")}
     if not top or top in own or top in sys.stdlib_module_names:
         return None
-    misspelt = top.lower() not in declared and difflib.get_close_matches(
-        top, [*own, *sys.stdlib_module_names], 1, 0.85
-    )
+    misspelt = top.lower() not in declared and difflib.get_close_matches(top, [*own, *sys.stdlib_module_names], 1, 0.85)
     return None if misspelt else f"the module `{top}`"

@@ -17,7 +17,7 @@ class GitError(EnvironmentFault):
 
 def git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> bytes:
     try:
-        code, output, errors = Git(folder).execute(  # type: ignore[call-overload]
+        code, output, errors = Git(folder).execute(
             ["git", *arguments],
             with_extended_output=True,
             with_exceptions=False,

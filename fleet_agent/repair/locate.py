@@ -57,11 +57,7 @@ class Locator:
     def named_sites(self) -> list[Site]:
         """Without tests to go by: the places that the task names, unwritten ones if there are any."""
         spans = self._named()
-        spans = (
-            [span for span in spans if span.blank]
-            or [span for span in spans if span.kind == "function"]
-            or spans
-        )
+        spans = [span for span in spans if span.blank] or [span for span in spans if span.kind == "function"] or spans
         asked = [span for span in spans if span.name and span.name.rpartition(".")[2] in self._brief.prompt]
         return [Site(span, self._brief, 1 / len(asked or spans)) for span in asked or spans]
 
@@ -77,14 +73,10 @@ class Locator:
         for tests in sorted(groups.values(), key=len, reverse=True):
             ranked = self._rank(tests[:_TESTS_RANKED], suspicion)[:_SITES_PER_GROUP]
             weights = [math.exp((score - ranked[0][0]) / _SOFTNESS) for score, _ in ranked]
-            brief = replace(
-                self._brief, evidence=tuple(failures.evidence(self._workspace, t) for t in tests[:8])
-            )
+            brief = replace(self._brief, evidence=tuple(failures.evidence(self._workspace, t) for t in tests[:8]))
             for weight, (_, span) in zip(weights, ranked, strict=True):
                 prior = weight / sum(weights) / len(groups)
-                site = Site(
-                    span, brief, prior, tuple(test.id for test in tests), suspicion.lines(span, tests), share
-                )
+                site = Site(span, brief, prior, tuple(test.id for test in tests), suspicion.lines(span, tests), share)
                 if rival := found.get(span.label):
                     site = replace(max(rival, site, key=lambda s: s.prior), prior=rival.prior + prior)
                 found[span.label] = site
@@ -92,9 +84,7 @@ class Locator:
 
     def _rank(self, tests: Sequence[Outcome], suspicion: Suspicion) -> list[tuple[float, Span]]:
         paths = {path for test in tests for path in (*test.covered, *(path for path, _ in test.frames))}
-        spans = [
-            span for path in sorted(paths) if self._workspace.is_editable(path) for span in self._spans(path)
-        ]
+        spans = [span for path in sorted(paths) if self._workspace.is_editable(path) for span in self._spans(path)]
         spans = list({span.label: span for span in (*spans, *self._named())}.values())
         scores = {span: suspicion.of(span, tests) for span in spans}
         # Module-level code runs before any test does, so it takes its suspicion from the code that uses it.
@@ -113,22 +103,18 @@ class Locator:
         best = {span.label: (score, span) for score, span in sorted(ranked, key=lambda entry: entry[0])}
         ranked = sorted(best.values(), key=lambda entry: (-entry[0], entry[1].label))
         return (
-            [entry for entry in ranked if entry[0] > 0]
-            or ranked * bool(self._scope.entries)
-            or self._imported(tests)
+            [entry for entry in ranked if entry[0] > 0] or ranked * bool(self._scope.entries) or self._imported(tests)
         )
 
     def _spans(self, path: str) -> list[Span]:
         return self._spans_of(self._workspace.source(path))
 
     def _named(self) -> list[Span]:
-        spans = []
+        spans: list[Span] = []
         for path, wanted in self._scope.entries:
             existing = [span for span in self._spans(path) if not wanted or matches(span.name, wanted)]
             source = self._workspace.source(path)
-            spans += (
-                existing or filter(None, [new_function(source, wanted)]) if source.tree else self._spans(path)
-            )
+            spans += existing or filter(None, [new_function(source, wanted)]) if source.tree else self._spans(path)
         return spans
 
     def _lacking(self, test: Outcome) -> dict[Span, float]:
@@ -137,10 +123,7 @@ class Locator:
         if test.frames and workspace.is_editable(test.frames[-1][0]):
             source, line = workspace.source(test.frames[-1][0]), test.frames[-1][1]
             if source.is_python and source.tree is None:
-                return {
-                    lines_span(source, line - 2, line + 1): _CERTAIN,
-                    lines_span(source, line - 12, line + 4): 1.7,
-                }
+                return {lines_span(source, line - 2, line + 1): _CERTAIN, lines_span(source, line - 12, line + 4): 1.7}
         if not (missing := failures.missing_definition(test)):
             return {}
         module, owner, name = missing
@@ -148,9 +131,7 @@ class Locator:
         paths = (
             own
             if module
-            else [
-                p for p in self._modules.values() if f"class {owner}".encode() in workspace.source(p).content
-            ]
+            else [p for p in self._modules.values() if f"class {owner}".encode() in workspace.source(p).content]
         )
         spans = [
             new_function(workspace.source(p), syntax.qualified(owner, name))
@@ -158,9 +139,7 @@ class Locator:
             if not workspace.is_protected(p)
         ]
         asked_by_test = not test.frames or workspace.is_protected(test.frames[-1][0])
-        return dict.fromkeys(
-            filter(None, spans), _CERTAIN if asked_by_test and not name[0].isupper() else 0.8
-        )
+        return dict.fromkeys(filter(None, spans), _CERTAIN if asked_by_test and not name[0].isupper() else 0.8)
 
     def _imported(self, tests: Sequence[Outcome]) -> list[tuple[float, Span]]:
         """Where nothing of the project was seen to run: what the tests name, in the modules that they import."""

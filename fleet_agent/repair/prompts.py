@@ -79,15 +79,11 @@ def _definitions(span: Span, brief: Brief, room: int) -> str:
     if source.tree is None:
         return ""
     owner = span.name.rpartition(".")[0]
-    asked = set(
-        re.findall(r"\w+", " ".join([brief.prompt, span.head, *(item.code for item in brief.evidence)]))
-    )
+    asked = set(re.findall(r"\w+", " ".join([brief.prompt, span.head, *(item.code for item in brief.evidence)])))
     headers, ranked = [], []
     for outer, node in syntax.statements(source.tree):
         names = syntax.defined(node)
-        if isinstance(node, ast.ClassDef) and f"{owner}.".startswith(
-            syntax.qualified(outer, node.name) + "."
-        ):
+        if isinstance(node, ast.ClassDef) and f"{owner}.".startswith(syntax.qualified(outer, node.name) + "."):
             headers.append(node)
         elif node is not span.node and names and outer in ("", owner):
             distance = abs(node.lineno - span.first_line)
@@ -95,9 +91,7 @@ def _definitions(span: Span, brief: Brief, room: int) -> str:
                 ranked.append((0, distance, outer, node))
             elif names & asked or (outer == owner and distance < 25) or (span.blank and not outer):
                 ranked.append((1, distance, outer, node))
-    chosen = [
-        ((True, node.lineno), source.lines[node.lineno - 1].partition(":")[0] + ":\n") for node in headers
-    ]
+    chosen = [((True, node.lineno), source.lines[node.lineno - 1].partition(":")[0] + ":\n") for node in headers]
     for rank, _, outer, node in sorted(ranked, key=lambda entry: entry[:2]):
         text = _outline(source, node, whole_or_nothing=rank > 0)
         if 0 < len(text) <= room:

@@ -14,16 +14,7 @@ from fleet_agent.sandbox.protocol import File
 MAX_FILE_BYTES = 64 * 2**20
 MAX_TOTAL_BYTES = 1024 * 2**20
 MAX_FILES = 200_000
-_CLUTTER = (
-    "__pycache__",
-    ".pytest_cache",
-    ".mypy_cache",
-    ".ruff_cache",
-    ".tox",
-    ".nox",
-    "node_modules",
-    ".hypothesis",
-)
+_CLUTTER = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".tox", ".nox", "node_modules", ".hypothesis")
 _SECRET = re.compile(r"(^|/)(\.env(\.(?!example|sample|template)[^/]*)?|\.envrc|\.netrc|\.pypirc|\.npmrc)$")
 # Ignored, yet needed to import the project: compiled extensions, generated versions, package metadata.
 _BUILT = re.compile(r"\.(so|pyd|dylib)$|(^|/)_*version_*\.py$|\.egg-info/[^/]+$")
@@ -42,9 +33,7 @@ def snapshot(repo: Path) -> tuple[dict[str, File], list[str]]:
             if not full.resolve().is_relative_to(repo) or full.parent.resolve() != full.parent:
                 notes.append(f"left out {path}: it is a link that leads outside the repository")
             elif stat.S_ISLNK(status.st_mode):
-                files[path] = File(
-                    stat.S_IFLNK | 0o777, os.fsencode(os.path.relpath(full.resolve(), full.parent))
-                )
+                files[path] = File(stat.S_IFLNK | 0o777, os.fsencode(os.path.relpath(full.resolve(), full.parent)))
             elif status.st_size > MAX_FILE_BYTES:
                 notes.append(f"left out {path}: it is over {MAX_FILE_BYTES >> 20} MiB")
             elif stat.S_ISREG(status.st_mode):
@@ -55,9 +44,7 @@ def snapshot(repo: Path) -> tuple[dict[str, File], list[str]]:
         except (OSError, RuntimeError) as error:
             notes.append(f"left out {path}: {getattr(error, 'strerror', error)}")
         if total > MAX_TOTAL_BYTES:
-            raise InputError(
-                f"{repo} holds over 1 GiB. Name a smaller folder, or add its data to .gitignore."
-            )
+            raise InputError(f"{repo} holds over 1 GiB. Name a smaller folder, or add its data to .gitignore.")
     return files, notes
 
 
@@ -82,7 +69,5 @@ def _listed(repo: Path) -> Iterator[str]:
         else:
             yield path
     for path in ignored:
-        inside = (
-            [f"{path}{name}" for name in os.listdir(repo / path)] if path.endswith(".egg-info/") else [path]
-        )
+        inside = [f"{path}{name}" for name in os.listdir(repo / path)] if path.endswith(".egg-info/") else [path]
         yield from filter(_BUILT.search, inside)

@@ -80,9 +80,7 @@ class Source:
         return bom + "".join(raw).encode(encoding)
 
     def _indent(self, line: str) -> str:
-        return (
-            re.sub(r"^(?:    )+", lambda spaces: "\t" * (len(spaces[0]) // 4), line) if self._tabbed else line
-        )
+        return re.sub(r"^(?:    )+", lambda spaces: "\t" * (len(spaces[0]) // 4), line) if self._tabbed else line
 
     @cached_property
     def _offsets(self) -> list[int]:

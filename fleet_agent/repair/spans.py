@@ -114,10 +114,7 @@ def new_function(source: Source, name: str) -> Span | None:
         ]
         if not classes:
             return None
-        at, indent = (
-            source.offset(syntax.last_line(classes[-1]) + 1) - 1,
-            " " * classes[-1].body[-1].col_offset,
-        )
+        at, indent = (source.offset(syntax.last_line(classes[-1]) + 1) - 1, " " * classes[-1].body[-1].col_offset)
     head = f"{indent}def {short}"
     gap = "\n\n" if owner else "\n\n\n" if at else ""
     return Span(source, name, "function", at, at, head, blank=True, opening=gap + head)

@@ -13,9 +13,7 @@ def statements(node: ast.AST, owner: str = "") -> Iterator[tuple[str, ast.stmt]]
         if isinstance(child, ast.ClassDef):
             yield owner, child
             yield from statements(child, qualified(owner, child.name))
-        elif isinstance(child, _BLOCKS) and any(
-            isinstance(n, Function | ast.ClassDef) for n in ast.walk(child)
-        ):
+        elif isinstance(child, _BLOCKS) and any(isinstance(n, Function | ast.ClassDef) for n in ast.walk(child)):
             yield from statements(child, owner)
         elif isinstance(child, ast.stmt):
             yield owner, child
@@ -34,11 +32,7 @@ def last_line(node: ast.stmt) -> int:
 
 
 def is_docstring(node: ast.AST) -> bool:
-    return (
-        isinstance(node, ast.Expr)
-        and isinstance(node.value, ast.Constant)
-        and isinstance(node.value.value, str)
-    )
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str)
 
 
 def code_of(function: Function) -> list[ast.stmt]:

@@ -59,11 +59,7 @@ class Workspace:
         """Folders to import the project from: its root, `src`, and any other that holds a top-level package."""
         roots = {".", *known, *(["src"] if any(path.startswith("src/") for path in self.files) else [])}
         for path in map(PurePosixPath, self.files):
-            if (
-                path.name == "__init__.py"
-                and len(path.parts) > 2
-                and path.parts[-3] in ("src", "lib", "python")
-            ):
+            if path.name == "__init__.py" and len(path.parts) > 2 and path.parts[-3] in ("src", "lib", "python"):
                 above = path.parent.parent
                 if (
                     f"{above}/__init__.py" not in self.files

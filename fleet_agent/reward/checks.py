@@ -73,9 +73,8 @@ class Checks:
                 say(f"the existing tests cannot be used: {str(error).splitlines()[0]}")
 
     def observe(self, site: Site, changes: Changes) -> Observed:
-        passed, total, failure, behaviour = 0, 0, "", ()
-        if site.span.source.path in self._names:
-            passed, total, failure, behaviour = self._probe(site, changes)
+        importable = site.span.source.path in self._names
+        passed, total, failure, behaviour = self._probe(site, changes) if importable else (0, 0, "", ())
         if self._tests.standing.passing:
             intact = self._tests.suffices(changes, self._tests.standing)
             passed, total = passed + intact, total + 1
@@ -88,9 +87,7 @@ class Checks:
         examples = examples_in(f"{site.brief.prompt}\n{span.head}", span.name) if plain else []
         calls = generated_calls(span.name, span.node, examples) if plain else []
         code = _TESTS.format(module=self._names[span.source.path])
-        code += "".join(
-            _EXAMPLE.format(number=n, call=e.call, expected=e.expected) for n, e in enumerate(examples)
-        )
+        code += "".join(_EXAMPLE.format(number=n, call=e.call, expected=e.expected) for n, e in enumerate(examples))
         code += "".join(_INPUT.format(number=n, call=call) for n, call in enumerate(calls))
         hard = [f"{_FILE}::test_imports", *(f"{_FILE}::test_example_{n}" for n in range(len(examples)))]
         soft = [f"{_FILE}::test_input_{n}" for n in range(len(calls))]
@@ -103,16 +100,10 @@ class Checks:
         )
         outcomes = self._sandbox.run(job).outcomes
         failed = [name for name in hard if not (name in outcomes and outcomes[name].passed)]
-        failure = (
-            failures.summary(outcomes[failed[0]]).partition("\n")[0]
-            if failed and failed[0] in outcomes
-            else ""
-        )
+        failure = failures.summary(outcomes[failed[0]]).partition("\n")[0] if failed and failed[0] in outcomes else ""
         seen = [outcomes.get(name) for name in soft]
         behaviour = tuple(
-            failures.summary(o).removeprefix("Gave: ")
-            if o and o.error == "Gave"
-            else CRASH + (o.error if o else "")
+            failures.summary(o).removeprefix("Gave: ") if o and o.error == "Gave" else CRASH + (o.error if o else "")
             for o in seen
         )
         return len(hard) - len(failed), len(hard), failure or "it did not run" * bool(failed), behaviour

@@ -34,9 +34,7 @@ class _Candidate:
 class Choosing:
     """Unwritten functions are taken one after another, each with its share of the budget."""
 
-    def __init__(
-        self, workspace: Workspace, locator: Locator, checks: Checks, opinion: Opinion, budget: int
-    ) -> None:
+    def __init__(self, workspace: Workspace, locator: Locator, checks: Checks, opinion: Opinion, budget: int) -> None:
         self._workspace, self._locator, self._checks, self._opinion = workspace, locator, checks, opinion
         blank = [site.span.label for site in locator.named_sites() if site.span.blank]
         self._waiting = blank[1:]
@@ -93,9 +91,7 @@ class Choosing:
         changes = top[0].changes if top else self._workspace.kept
         if not changes:
             return Conclusion("unsolved", warnings=("No attempt was made.",))
-        warnings = [
-            f"{label} is still unwritten." for label in (*([] if top else self._current), *self._waiting)
-        ]
+        warnings = [f"{label} is still unwritten." for label in (*([] if top else self._current), *self._waiting)]
         if top and top[0].checked < 1:
             warnings.append(f"Even the best candidate fails a check: {top[0].verdict.failure}")
         finalists = tuple(Finalist(c.key, c.changes, self._evidence(c)) for c in top)
@@ -120,12 +116,8 @@ class Choosing:
     def _agreement(self, candidate: _Candidate) -> float:
         """The share of generated inputs on which it gives the same value as its equals in the hard checks."""
         mine = candidate.verdict.behaviour
-        peers = [
-            c.verdict.behaviour for c in self._pool if c.checked == candidate.checked and c.verdict.changed
-        ]
-        same = sum(
-            a == b and not a.startswith(CRASH) for peer in peers for a, b in zip(mine, peer, strict=False)
-        )
+        peers = [c.verdict.behaviour for c in self._pool if c.checked == candidate.checked and c.verdict.changed]
+        same = sum(a == b and not a.startswith(CRASH) for peer in peers for a, b in zip(mine, peer, strict=False))
         return same / max(1, len(mine) * len(peers))
 
     def _evidence(self, candidate: _Candidate) -> tuple[str, ...]:

@@ -45,11 +45,11 @@ def generated_calls(name: str, function: ast.AST | None, examples: list[Example]
     if not seeds and isinstance(function, syntax.Function):
         typed = [_of_type(argument.annotation) for argument in function.args.args]
         seeds = [list(zip([""] * len(typed), typed, strict=True))] if typed and None not in typed else []
-    dice, calls = random.Random(0), {}
+    dice, calls = random.Random(0), []
     for number in range(3 * _INPUTS if seeds else 0):
-        arguments = [f"{prefix}{_vary(value, dice)!r}" for prefix, value in seeds[number % len(seeds)]]
-        calls[f"{name}({', '.join(arguments)})"] = None
-    return list(calls)[:_INPUTS]
+        varied = [f"{prefix}{_vary(value, dice)!r}" for prefix, value in seeds[number % len(seeds)]]
+        calls.append(f"{name}({', '.join(varied)})")
+    return list(dict.fromkeys(calls))[:_INPUTS]
 
 
 def _arguments(call: str) -> list[tuple[str, Any]] | None:

@@ -26,9 +26,7 @@ class _Tried:
 
 
 class Passing:
-    def __init__(
-        self, workspace: Workspace, locator: Locator, judge: TestJudge, say: Callable[[str], None]
-    ) -> None:
+    def __init__(self, workspace: Workspace, locator: Locator, judge: TestJudge, say: Callable[[str], None]) -> None:
         self._workspace, self._locator, self._judge, self._say = workspace, locator, judge, say
         self.tie_breaker: Callable[[Sequence[Edit]], list[float]] | None = None
         self._best: list[_Tried] = []  # the attempts that share the highest gain
@@ -45,9 +43,7 @@ class Passing:
         sites = self._locator.sites(list(standing.failing.values()), list(standing.passing.values()))
         self._several_sites = len(sites) > 1
         if sites:
-            self._say(
-                f"{len(standing.failing)} failing; looking in {', '.join(s.span.label for s in sites[:3])}"
-            )
+            self._say(f"{len(standing.failing)} failing; looking in {', '.join(s.span.label for s in sites[:3])}")
         return sites
 
     def score(self, site: Site, edit: Edit) -> Verdict:
@@ -74,15 +70,14 @@ class Passing:
             self._keep(self._half_fix, final=True)
         first, now = self._judge.first, self._judge.standing
         fixed = tuple(name for name in first.failing if name not in now.failing and name != COMMAND_ID)
-        failing, changes = tuple(now.failing), self._workspace.kept
+        failing = tuple(now.failing)
+        changes: Changes = self._workspace.kept
         found = Conclusion("unsolved", changes, bool(fixed), fixed, failing, tuple(sorted(now.flaky)))
         if not first.failing:
             return replace(found, status="nothing_to_fix")
         if self.reached:
             return replace(found, status="solved", verified=True, warnings=self._special_cases(changes))
-        warnings = tuple(f"An attempt passed its tests, and was refused: {why}." for why in self._refusals)[
-            :3
-        ]
+        warnings = tuple(f"An attempt passed its tests, and was refused: {why}." for why in self._refusals)[:3]
         if not fixed and self._best:
             ties = [tried.edit for tried in self._best]
             scores = self.tie_breaker(ties) if self.tie_breaker and not in_haste else [0.0]

@@ -36,19 +36,11 @@ class TestJudge:
     def __init__(
         self, task: Task, workspace: Workspace, sandbox: Sandbox, fresh: Callable[[], Sandbox], meter: Meter
     ) -> None:
-        self._task, self._workspace, self._sandbox, self._fresh, self._meter = (
-            task,
-            workspace,
-            sandbox,
-            fresh,
-            meter,
-        )
+        self._task, self._workspace, self._sandbox, self._fresh, self._meter = (task, workspace, sandbox, fresh, meter)
         timeout = task.sandbox.timeout or (120.0 if task.command else 30.0)
         self._job = Job(tuple(task.tests or ()), task.command or "", timeout=timeout)
         self._holdout: tuple[str, ...] = ()
-        self._sentinels: dict[
-            str, None
-        ] = {}  # tests that caught an attempt which their lines did not predict
+        self._sentinels: dict[str, None] = {}  # tests that caught an attempt which their lines did not predict
         self.standing = self.first = Standing({}, {})
 
     def begin(self) -> None:
@@ -56,9 +48,7 @@ class TestJudge:
         if self._task.holdout:
             report = run_whole(self._sandbox, self._holdout_job({}))
             check_usable(report, self._holdout_job({}))
-            self._holdout = tuple(
-                name for name, outcome in report.outcomes.items() if outcome.outcome != "skipped"
-            )
+            self._holdout = tuple(name for name, outcome in report.outcomes.items() if outcome.outcome != "skipped")
             self._job = replace(self._job, skip=tuple(filter(None, report.outcomes)))
             self._protect(report.outcomes.values())
         self.standing = self.first = triage(_Bounded(self._sandbox, self._meter), self._job)
@@ -70,9 +60,7 @@ class TestJudge:
         def reached(outcome: Outcome) -> bool:
             return any(line in lines for line in outcome.covered.get(path, ()))
 
-        targets = list(
-            dict.fromkeys([*site.group, *(name for name, o in standing.failing.items() if reached(o))])
-        )
+        targets = list(dict.fromkeys([*site.group, *(name for name, o in standing.failing.items() if reached(o))]))
         whole = bool(self._job.command) or len(standing.passing) <= _FEW
         guards = [n for n, o in standing.passing.items() if whole or n in self._sentinels or reached(o)]
         few = whole or len(targets) + len(guards) <= _FEW
@@ -82,9 +70,7 @@ class TestJudge:
         judged = guards if few or fixed else []
         broken = tuple(name for name in judged if not _passes(name, report))
         if tampered := self._tampered(report):
-            return Verdict(
-                reward=0, gain=-1, total=len(targets) + len(guards), failure=f"it changed {tampered}"
-            )
+            return Verdict(reward=0, gain=-1, total=len(targets) + len(guards), failure=f"it changed {tampered}")
         passed, total = len(fixed) + len(guards) - len(broken), len(targets) + len(guards)
         still = next((o for o in report.outcomes.values() if o.failing and o.id not in standing.flaky), None)
         # A command's exit code passes only with the last of its tests, so it does not hold back the others.
@@ -116,8 +102,7 @@ class TestJudge:
         before = self.standing
         with self._meter.timing("verification"), closing(self._fresh()) as sandbox:
             report = run_whole(
-                sandbox,
-                replace(self._job, edits=changes, trace=TRACE, limits=self._limits(before.passing, 5)),
+                sandbox, replace(self._job, edits=changes, trace=TRACE, limits=self._limits(before.passing, 5))
             )
             lost = [name for name in before.passing if not _passes(name, report)]
             flaky = before.flaky | self._flaky(sandbox, lost)
@@ -130,9 +115,7 @@ class TestJudge:
                 for name, outcome in before.failing.items()
                 if not _passes(name, report) and not any(_under(other, name) for other in failing)
             }
-            after = replace(
-                before, failing=failing, passing={n: o for n, o in seen.items() if o.passed}, flaky=flaky
-            )
+            after = replace(before, failing=failing, passing={n: o for n, o in seen.items() if o.passed}, flaky=flaky)
             self.standing = replace(
                 before, passing={n: o for n, o in before.passing.items() if n not in flaky}, flaky=flaky
             )
@@ -147,9 +130,7 @@ class TestJudge:
                     return Verification(after, "it fails a holdout test")
         return Verification(after)
 
-    def _run(
-        self, changes: Changes, targets: Sequence[str], guards: Sequence[str], hopeful: Sequence[str]
-    ) -> Report:
+    def _run(self, changes: Changes, targets: Sequence[str], guards: Sequence[str], hopeful: Sequence[str]) -> Report:
         standing = self.standing
         names = tuple(dict.fromkeys([*targets, *guards]))
         job = replace(self._job, edits=changes, limits=self._limits(names, 1))
@@ -209,9 +190,7 @@ class TestJudge:
 
     def _tampered(self, report: Report) -> str | None:
         protected = (
-            path
-            for path in report.touched
-            if path not in self.first.touched and self._workspace.is_protected(path)
+            path for path in report.touched if path not in self.first.touched and self._workspace.is_protected(path)
         )
         return next(
             (
@@ -238,9 +217,7 @@ class _Bounded:
         self.description, self.close = sandbox.description, sandbox.close
 
     def run(self, job: Job) -> Report:
-        report = self._sandbox.run(
-            replace(job, total=min(job.total, self._meter.deadline - time.monotonic()))
-        )
+        report = self._sandbox.run(replace(job, total=min(job.total, self._meter.deadline - time.monotonic())))
         if report.stopped == "time":
             self._meter.check_deadline()
         return report
@@ -254,19 +231,12 @@ def _passes(name: str, report: Report) -> bool:
     """A test passed by id. A file that could not be collected passes when it yields tests and they all do."""
     if name in report.outcomes:
         return report.outcomes[name].passed
-    inside = [
-        report.outcomes.get(other) for other in {*report.collected, *report.outcomes} if _under(other, name)
-    ]
+    inside = [report.outcomes.get(other) for other in {*report.collected, *report.outcomes} if _under(other, name)]
     return all(outcome and not outcome.failing for outcome in inside) and any(o and o.passed for o in inside)
 
 
 def _crashed(outcome: Outcome) -> bool:
-    return outcome.outcome == "timeout" or outcome.error not in (
-        "AssertionError",
-        "Failed",
-        "DocTestFailure",
-        "",
-    )
+    return outcome.outcome == "timeout" or outcome.error not in ("AssertionError", "Failed", "DocTestFailure", "")
 
 
 def _is_doctest(outcome: Outcome) -> bool:

@@ -31,9 +31,7 @@ def run_whole(sandbox: Sandbox, job: Job) -> Report:
         if not remaining or not last.outcomes:
             break
         last = sandbox.run(replace(job, only=remaining))
-        report = replace(
-            report, outcomes={**report.outcomes, **last.outcomes}, touched=report.touched + last.touched
-        )
+        report = replace(report, outcomes={**report.outcomes, **last.outcomes}, touched=report.touched + last.touched)
     return report
 
 
@@ -46,9 +44,7 @@ def triage(sandbox: Sandbox, job: Job) -> Standing:
     flaky: set[str] = set()
     # Once with a deep trace, for locating, and once with none, in case tracing itself fails the test.
     for trace in (_DEEP_TRACE, 0) if doubtful else ():
-        again = run_whole(
-            sandbox, replace(job, only=doubtful, files=files_of(failing, doubtful), trace=trace)
-        )
+        again = run_whole(sandbox, replace(job, only=doubtful, files=files_of(failing, doubtful), trace=trace))
         for name in set(doubtful) & again.outcomes.keys():
             if again.outcomes[name].passed:
                 flaky.add(name)
@@ -59,9 +55,7 @@ def triage(sandbox: Sandbox, job: Job) -> Standing:
         ordered = set(flaky)
         for _ in range(2):
             if ordered:
-                ordered -= {
-                    name for name, outcome in run_whole(sandbox, job).outcomes.items() if outcome.passed
-                }
+                ordered -= {name for name, outcome in run_whole(sandbox, job).outcomes.items() if outcome.passed}
     flaky -= ordered
     steady = {name: outcome for name, outcome in failing.items() if name not in flaky}
     return Standing(steady, passing, frozenset(flaky), bool(ordered), frozenset(report.touched))
@@ -98,8 +92,7 @@ def check_usable(report: Report, job: Job) -> None:
         report.code == 4
         and "unrecognized arguments" in report.output
         and not any(
-            a in report.output.partition("unrecognized arguments")[2].partition("\n")[0].split()
-            for a in job.arguments
+            a in report.output.partition("unrecognized arguments")[2].partition("\n")[0].split() for a in job.arguments
         )
     ):
         raise EnvironmentFault(
@@ -107,11 +100,5 @@ def check_usable(report: Report, job: Job) -> None:
         )
     if report.code in (4, 5):
         raise InputError(f"{what} found no tests:\n{tail}")
-    cause = (
-        f"was stopped at the limit on {report.stopped}"
-        if report.stopped
-        else f"ended with code {report.code}"
-    )
-    raise EnvironmentFault(
-        f"{what} {cause} before it ran a test:\n{tail}\nSee `sandbox.timeout` and `sandbox.memory`."
-    )
+    cause = f"was stopped at the limit on {report.stopped}" if report.stopped else f"ended with code {report.code}"
+    raise EnvironmentFault(f"{what} {cause} before it ran a test:\n{tail}\nSee `sandbox.timeout` and `sandbox.memory`.")

@@ -26,18 +26,14 @@ class Run:
         try:
             stored = json.loads((folder / "run.json").read_bytes())
             if stored["format"] > FORMAT:
-                raise InputError(
-                    f"{folder} was written by a newer fleet-agent, in format {stored['format']}. Upgrade."
-                )
+                raise InputError(f"{folder} was written by a newer fleet-agent, in format {stored['format']}. Upgrade.")
             self.header = Header.model_validate(stored)
             log = self._log.read_bytes() if self._log.exists() else b""
             # What follows the last line feed was cut off by a kill.
             self._whole_bytes = log.rfind(b"\n") + 1
             self.attempts = [Attempt.model_validate(json.loads(line)) for line in log.split(b"\n")[:-1]]
         except OSError as error:
-            raise InputError(
-                f"{folder} is not a run: {error.strerror}. `fleet-agent runs` lists them."
-            ) from error
+            raise InputError(f"{folder} is not a run: {error.strerror}. `fleet-agent runs` lists them.") from error
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"The run in {folder} is damaged: {str(error).splitlines()[0]}") from error
         self._unreplayed: defaultdict[str, deque[Verdict]] = defaultdict(deque)
@@ -115,10 +111,7 @@ def dump(record: BaseModel) -> bytes:
 def stored_runs(parent: Path | None = None) -> list[Path]:
     """Oldest first."""
     headers = (parent or runs_folder()).expanduser().absolute().glob("*/run.json")
-    return [
-        path.parent
-        for path in sorted(headers, key=lambda path: (path.parent.name[:15], path.stat().st_mtime))
-    ]
+    return [path.parent for path in sorted(headers, key=lambda path: (path.parent.name[:15], path.stat().st_mtime))]
 
 
 def find_run(name: str | None, parent: Path | None = None) -> Run:

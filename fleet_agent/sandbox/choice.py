@@ -20,9 +20,7 @@ from fleet_agent.sandbox.requirements import Declared
 from fleet_agent.task import Task
 
 
-def sandboxes(
-    task: Task, project: Project, needs: Declared, say: Callable[[str], None]
-) -> Callable[[], Sandbox]:
+def sandboxes(task: Task, project: Project, needs: Declared, say: Callable[[str], None]) -> Callable[[], Sandbox]:
     """A maker of fresh sandboxes that hold the project."""
     settings = task.sandbox
     if settings.kind != "local":

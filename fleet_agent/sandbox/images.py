@@ -65,9 +65,7 @@ def _install_steps(needs: Declared, has_pytest: bool) -> list[str]:
     if needs.installable:
         # For its metadata, entry points and extensions. The tests import the source from the copy, so
         # a project that cannot install itself, perhaps through the very bug to fix, may still be tested.
-        steps.append(
-            f"{pip} -e {shlex.quote('.[' + ','.join(needs.extras) + ']' if needs.extras else '.')} || true"
-        )
+        steps.append(f"{pip} -e {shlex.quote('.[' + ','.join(needs.extras) + ']' if needs.extras else '.')} || true")
     return steps
 
 
@@ -75,9 +73,7 @@ def _base(client: Any, python: str) -> str:
     try:
         allowed = SpecifierSet(python)
     except InvalidSpecifier as error:
-        raise InputError(
-            f"pyproject.toml: `requires-python = {python!r}` is not a version specifier."
-        ) from error
+        raise InputError(f"pyproject.toml: `requires-python = {python!r}` is not a version specifier.") from error
     with suppress(*engine.ENGINE_ERRORS):
         labels = client.api.inspect_image(DEFAULT_IMAGE)["Config"].get("Labels") or {}
         if not python or f"{labels.get('fleet-agent.python', '3')}.99" in allowed:
@@ -123,18 +119,12 @@ def _build(client: Any, base: str, tag: str, files: Mapping[str, File], steps: S
             **pip.files,
             f"{_SETTINGS}/listed": "".join(f"{path}\n" for path in files).encode(errors="surrogateescape"),
         }
-        container.put_archive(
-            "/", _archive(contents | {path: File(0o100644, data) for path, data in extra.items()})
-        )
+        container.put_archive("/", _archive(contents | {path: File(0o100644, data) for path, data in extra.items()}))
         container.start()
         for step in (*steps, _HARVEST):
-            code, output = container.exec_run(
-                ["sh", "-c", step], workdir=f"{_HOME}/project", environment=environment
-            )
+            code, output = container.exec_run(["sh", "-c", step], workdir=f"{_HOME}/project", environment=environment)
             if code:
-                tail = "\n".join(
-                    f"  {line}" for line in output.decode(errors="replace").strip().splitlines()[-12:]
-                )
+                tail = "\n".join(f"  {line}" for line in output.decode(errors="replace").strip().splitlines()[-12:])
                 raise EnvironmentFault(
                     f"Building the project's image failed at `{step}`:\n{tail}\n"
                     "Set `sandbox.image` and `sandbox.setup`, or use --sandbox local."

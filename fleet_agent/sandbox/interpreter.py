@@ -42,9 +42,7 @@ class Interpreter:
         outside = [
             path
             for path in self.paths
-            if not self._owns(path)
-            and not self.is_ours
-            and not (repo and Path(path).resolve().is_relative_to(repo))
+            if not self._owns(path) and not self.is_ours and not (repo and Path(path).resolve().is_relative_to(repo))
         ]
         wanted = []
         for path in (*self.prefixes, *outside):
@@ -81,11 +79,7 @@ def inspect(executable: str) -> Interpreter:
         answer = subprocess.run([executable, "-I", "-c", _PROBE], capture_output=True, check=True, timeout=60)
         prefixes, paths, version, has_pytest = json.loads(answer.stdout.splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, IndexError) as error:
-        raise EnvironmentFault(
-            f"The project's Python, {executable}, does not run. Create it again."
-        ) from error
+        raise EnvironmentFault(f"The project's Python, {executable}, does not run. Create it again.") from error
     if version < [3, 9]:
-        raise EnvironmentFault(
-            f"{executable} is Python {version[0]}.{version[1]}. The tests need 3.9 or later."
-        )
+        raise EnvironmentFault(f"{executable} is Python {version[0]}.{version[1]}. The tests need 3.9 or later.")
     return Interpreter(executable, tuple(prefixes), tuple(paths), has_pytest)

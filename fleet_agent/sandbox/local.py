@@ -35,11 +35,7 @@ _LAUNCH = (
 
 class LocalSandbox(Session):
     def __init__(
-        self,
-        project: Project,
-        python: Interpreter,
-        readable: Sequence[str],
-        isolation: Isolation | None = None,
+        self, project: Project, python: Interpreter, readable: Sequence[str], isolation: Isolation | None = None
     ) -> None:
         super().__init__(project)
         self._python = python
@@ -130,9 +126,7 @@ def _in_namespaces(command: list[str], readable: list[str], writable: list[str],
 def _outermost(paths: Sequence[str]) -> list[str]:
     """The paths that exist, under both their given and their real names, less those inside another."""
     kept: list[str] = []
-    for path in sorted(
-        {name for path in paths if os.path.exists(path) for name in (path, os.path.realpath(path))}
-    ):
+    for path in sorted({name for path in paths if os.path.exists(path) for name in (path, os.path.realpath(path))}):
         if not any(Path(path).is_relative_to(outer) for outer in kept):
             kept.append(path)
     return kept

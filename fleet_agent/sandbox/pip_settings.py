@@ -32,16 +32,10 @@ class PipSettings:
 def pip_settings(folder: str) -> PipSettings:
     """`folder` is where the container will hold certificates and constraints."""
     settings = _configured() | {
-        name[4:].lower().replace("_", "-"): value
-        for name, value in os.environ.items()
-        if name.startswith("PIP_")
+        name[4:].lower().replace("_", "-"): value for name, value in os.environ.items() if name.startswith("PIP_")
     }
     values = {name: settings[name] for name in (*_PLAIN, "find-links") if name in settings}
-    places = [
-        item
-        for name in ("index-url", "extra-index-url", "find-links")
-        for item in values.get(name, "").split()
-    ]
+    places = [item for name in ("index-url", "extra-index-url", "find-links") for item in values.get(name, "").split()]
     local = [item.removeprefix("file://") for item in places if item.startswith(("file://", "/"))]
     files = {}
     for name in _FILES:

@@ -63,11 +63,7 @@ def _command_outcomes(reply: dict[str, Any]) -> dict[str, Outcome]:
         with suppress(ElementTree.ParseError, ValueError):
             for case in [] if "<!ENTITY" in text else ElementTree.fromstring(text).iter("testcase"):
                 _record(outcomes, _junit_outcome(case))
-    ending = (
-        _death(reply)
-        if reply["stopped"]
-        else {"outcome": "failed", "message": reply["output"][-1000:].strip()}
-    )
+    ending = _death(reply) if reply["stopped"] else {"outcome": "failed", "message": reply["output"][-1000:].strip()}
     outcomes[COMMAND_ID] = Outcome(
         id=COMMAND_ID, seconds=reply["seconds"], **({"outcome": "passed"} if reply["code"] == 0 else ending)
     )

@@ -92,9 +92,7 @@ class Session(ABC):
         return link
 
     def run(self, job: Job) -> Report:
-        request = wire.pack(
-            vars(job) | {"edits": {path: _text(content) for path, content in job.edits.items()}}
-        )
+        request = wire.pack(vars(job) | {"edits": {path: _text(content) for path, content in job.edits.items()}})
         try:
             reply = self._ask(self._start(), request, job.total + 60)
         except SandboxFault:

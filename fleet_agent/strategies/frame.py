@@ -75,9 +75,7 @@ class Frame:
     def edit(self, tokens: Sequence[int]) -> Edit | None:
         """The reply as an edit. One that was cut short keeps its whole lines, which may be a program."""
         body = self.body(tokens)
-        return self.editor.edit(
-            self.editor.trim(self.text(tokens).rpartition("\n")[0]) if body is None else body
-        )
+        return self.editor.edit(self.editor.trim(self.text(tokens).rpartition("\n")[0]) if body is None else body)
 
     def refreshed(self, failure: str) -> "Frame":
         """The same site, with a newer failure in the prompt."""

@@ -26,9 +26,7 @@ class Paper:
             found = frame.edit(reply.tokens)
             if edit := frame.admit(found):
                 departure = first_departure(reply.tokens, reply.steps)
-                return Proposal(
-                    frame, edit, "steered" if departure else "greedy", reply.tokens, reply.steps, departure
-                )
+                return Proposal(frame, edit, "steered" if departure else "greedy", reply.tokens, reply.steps, departure)
             # A repeat's reward is known without a test, and it must be backed up for the next reply to differ.
             self._learn(reply.steps, reply.tokens, self._rewards.get(found.key, 0.0) if found else 0.0)
         return None
@@ -49,9 +47,7 @@ class Paper:
         with self._engine.meter.timing("search"):
             return self._steering.choose(step)
 
-    def _learn(
-        self, steps: Sequence[Step], tokens: Sequence[int], reward: float
-    ) -> Sequence[tuple[int, int]]:
+    def _learn(self, steps: Sequence[Step], tokens: Sequence[int], reward: float) -> Sequence[tuple[int, int]]:
         self._engine.measure(steps)
         with self._engine.meter.timing("search"):
             return self._steering.learn(steps, tokens, reward)

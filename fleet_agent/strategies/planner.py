@@ -61,15 +61,8 @@ class Planner:
         arm.tally.add(max(0.0, verdict.gain - arm.best))
         arm.stalled = 0 if verdict.gain > arm.best else arm.stalled + 1
         arm.best = max(arm.best, verdict.gain)
-        shown = [
-            proposal.frame.site.brief.latest_failure,
-            *(item.failure for item in arm.site.brief.evidence[:1]),
-        ]
-        if (
-            verdict.failure
-            and verdict.failure not in shown
-            and (not arm.nearest or verdict.gain > arm.nearest.gain)
-        ):
+        shown = [proposal.frame.site.brief.latest_failure, *(item.failure for item in arm.site.brief.evidence[:1])]
+        if verdict.failure and verdict.failure not in shown and (not arm.nearest or verdict.gain > arm.nearest.gain):
             arm.nearest = verdict
         if arm.stalled >= _STALL and arm.nearest:
             with suppress(TooLong):

@@ -49,9 +49,7 @@ class Rewriter:
             reply, self._last = self._ready.popleft()
             if edit := frame.admit(frame.edit(reply.tokens)):
                 fork = self._last
-                left = fork and Departure(
-                    fork.position, fork.parent.tokens[fork.position :][:1], [fork.token]
-                )
+                left = fork and Departure(fork.position, fork.parent.tokens[fork.position :][:1], [fork.token])
                 return Proposal(frame, edit, "rewrite" if fork else "greedy", reply.tokens, reply.steps, left)
             if self._last is None:  # the greedy reply is no use itself, but forks from it may be
                 trajectory = self._experience.trajectory(frame.prompt, reply.tokens, reply.steps)
@@ -79,9 +77,7 @@ class Rewriter:
         self._started = True
         rows = [(frame.reply([*f.parent.tokens[: f.position], f.token] if f else []), f) for f in forks]
         frame.model.engine.decode([reply for reply, _ in rows])
-        self._ready.extend(
-            sorted(rows, key=lambda row: -fmean(map(Step.logprob, row[0].steps, row[0].tokens)))
-        )
+        self._ready.extend(sorted(rows, key=lambda row: -fmean(map(Step.logprob, row[0].steps, row[0].tokens))))
         return bool(rows)
 
     def _best_forks(self) -> list[_Fork]:
@@ -105,9 +101,7 @@ class Rewriter:
             for position in (n for n in parent.positions() if n >= start):
                 base = parent.bonus + _TAKEN * parent.logprobs[position] + _DEPTH * math.log1p(position)
                 base += _BRANCHING * (position in branching)
-                self._forks += [
-                    _Fork(parent, position, token, base + p) for token, p in parent.alternatives(position)
-                ]
+                self._forks += [_Fork(parent, position, token, base + p) for token, p in parent.alternatives(position)]
 
     def _worth(self, fork: _Fork) -> float:
         state = fork.parent.states[fork.position]

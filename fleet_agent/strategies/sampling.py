@@ -27,18 +27,14 @@ class Sampling:
         frame = self._frame
         for _ in range(MAX_DUDS):
             if not self._ready:
-                rows = [
-                    frame.reply(choose=self._sampler()) for _ in range(0 if self._greedy_is_next else _BATCH)
-                ]
+                rows = [frame.reply(choose=self._sampler()) for _ in range(0 if self._greedy_is_next else _BATCH)]
                 self._ready.extend(rows or [frame.reply()])
                 self._greedy_is_next = False
                 frame.model.engine.decode(self._ready)
             reply = self._ready.popleft()
             if edit := frame.admit(frame.edit(reply.tokens)):
                 departure = first_departure(reply.tokens, reply.steps)
-                return Proposal(
-                    frame, edit, "sample" if departure else "greedy", reply.tokens, reply.steps, departure
-                )
+                return Proposal(frame, edit, "sample" if departure else "greedy", reply.tokens, reply.steps, departure)
         return None
 
     def learn(self, proposal: Proposal, verdict: Verdict) -> Sequence[tuple[int, int]]:

@@ -75,9 +75,7 @@ class Splicer:
             if not self._branches or self._leaders(1):
                 break
             self._grow(_FIRST_PASSES[0])
-        self._look_ahead(
-            [s for s in self._leaders(_FIRST_CHECKS if opened else _LATER_CHECKS) if not s.checked]
-        )
+        self._look_ahead([s for s in self._leaders(_FIRST_CHECKS if opened else _LATER_CHECKS) if not s.checked])
         best = self._leaders(1)
         if best and not best[0].checked:
             self._look_ahead([splice for splice in self._leaders(_FIRST_CHECKS // 2) if not splice.checked])
@@ -92,12 +90,7 @@ class Splicer:
         with parent.frame.meter.timing("search"):
             place = _places(parent)
             for start in parent.positions():
-                base = (
-                    parent.bonus
-                    + place[start]
-                    + _SURPRISE * parent.logprobs[start]
-                    + _DEPTH * math.log1p(start)
-                )
+                base = parent.bonus + place[start] + _SURPRISE * parent.logprobs[start] + _DEPTH * math.log1p(start)
                 self._rejoin(Splice(parent, start, (), base, steps=parent.steps[start : start + 1]))
                 for token, logprob in parent.alternatives(start):
                     self._branches.append(Splice(parent, start, (token,), base + _NEW * logprob))
@@ -116,16 +109,11 @@ class Splicer:
             for branch, steps in zip(chosen, read, strict=True):
                 branch.steps = steps[branch.start :]
                 self._rejoin(branch)
-                if (
-                    len(branch.new) < _MAX_NEW
-                    and "\n" not in frame.model.vocabulary.text(branch.new).lstrip()
-                ):
+                if len(branch.new) < _MAX_NEW and "\n" not in frame.model.vocabulary.text(branch.new).lstrip():
                     for token, logprob in islice(steps[-1].choices.items(), 2):
                         if frame.is_code(token):
                             score = branch.score + _NEW * logprob
-                            self._branches.append(
-                                Splice(branch.parent, branch.start, (*branch.new, token), score)
-                            )
+                            self._branches.append(Splice(branch.parent, branch.start, (*branch.new, token), score))
 
     def _rejoin(self, branch: Splice) -> None:
         parent, start, choices = branch.parent, branch.start, branch.steps[-1].choices
@@ -133,9 +121,7 @@ class Splicer:
         for end in range(start + (not branch.new), min(len(parent.tokens), start + _MAX_OLD + 1)):
             join = choices.get(parent.tokens[end], -math.inf)
             # A branch that ends like the old code is the same splice as a shorter one.
-            if join > _LEAST_JOIN and not (
-                branch.new and end > start and branch.new[-1] == parent.tokens[end - 1]
-            ):
+            if join > _LEAST_JOIN and not (branch.new and end > start and branch.new[-1] == parent.tokens[end - 1]):
                 before, after = "".join(parent.pieces[max(0, start - 1) : start]), parent.pieces[end]
                 shape = _shape(before + "".join(parent.pieces[start:end]) + after, before + written + after)
                 if shape is not None:
@@ -166,9 +152,7 @@ class Splicer:
         if splices:
             frame = splices[0].parent.frame
             seams = [splice.start + len(splice.new) + 1 for splice in splices]
-            replies = [
-                splice.tokens[: seam + _LOOKAHEAD] for splice, seam in zip(splices, seams, strict=True)
-            ]
+            replies = [splice.tokens[: seam + _LOOKAHEAD] for splice, seam in zip(splices, seams, strict=True)]
             read = frame.model.engine.read(frame.prompt, replies)
             for splice, seam, reply, steps in zip(splices, seams, replies, read, strict=True):
                 now = [step.logprob(token) for step, token in zip(steps[seam:], reply[seam:], strict=True)]

@@ -69,11 +69,7 @@ def _limit(setup: dict[str, Any]) -> None:
     linux.prctl(linux.PR_SET_DUMPABLE, 1)
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")  # when memory runs out, the kernel takes the job and not the runner
-    limits = {
-        resource.RLIMIT_DATA: setup["memory"],
-        resource.RLIMIT_FSIZE: setup["memory"],
-        resource.RLIMIT_CORE: 0,
-    }
+    limits = {resource.RLIMIT_DATA: setup["memory"], resource.RLIMIT_FSIZE: setup["memory"], resource.RLIMIT_CORE: 0}
     if setup["processes"]:
         limits[resource.RLIMIT_NPROC] = setup["processes"]
     for kind, value in limits.items():

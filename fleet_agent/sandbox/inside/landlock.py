@@ -54,15 +54,11 @@ def version() -> int:
 
 def confine(readable: list[str], writable: list[str]) -> None:
     abi = version()
-    attributes = (
-        struct.pack("QQQ", _ALL_RIGHTS, 0, 3) if abi >= _SCOPED_ABI else struct.pack("Q", _ALL_RIGHTS)
-    )
+    attributes = struct.pack("QQQ", _ALL_RIGHTS, 0, 3) if abi >= _SCOPED_ABI else struct.pack("Q", _ALL_RIGHTS)
     ruleset = linux.call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
     for paths, rights in ((readable, _EXECUTE | _READ_FILE | _READ_DIR), (writable, _ALL_RIGHTS)):
         for path in filter(os.path.exists, paths):
-            allowed = (
-                rights if os.path.isdir(path) else rights & (_EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE)
-            )
+            allowed = rights if os.path.isdir(path) else rights & (_EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE)
             handle = os.open(path, os.O_PATH)
             linux.call("syscall", _ADD_RULE, ruleset, 1, struct.pack("=Qi", allowed, handle), 0)
             os.close(handle)
@@ -84,10 +80,7 @@ def _filter(refused: dict[str, tuple[int, int]]) -> None:
             if number is not None:
                 program += [(equal, 0, 1, number), (answer, 0, 0, verdict)]
     # prlimit on the caller only. Stream socket pairs only: a datagram one could send to a host socket.
-    for number, argument, bits, value in (
-        (_PRLIMIT[column], 0, 0xFFFFFFFF, 0),
-        (_SOCKETPAIR[column], 1, 0xF, 1),
-    ):
+    for number, argument, bits, value in ((_PRLIMIT[column], 0, 0xFFFFFFFF, 0), (_SOCKETPAIR[column], 1, 0xF, 1)):
         program += [(equal, 0, 5, number), (load, 0, 0, 16 + 8 * argument), (mask, 0, 0, bits)]
         program += [(equal, 0, 1, value), (answer, 0, 0, allow), (answer, 0, 0, deny)]
     program.append((answer, 0, 0, allow))

@@ -140,21 +140,13 @@ class Recorder:
         places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
         if isinstance(error, SyntaxError) and error.filename:
             places.append((error.filename, error.lineno or 1))
-        frames = [
-            (self._relative(name), line)
-            for name, line in places
-            if line and name.startswith(self._root + "/")
-        ]
+        frames = [(self._relative(name), line) for name, line in places if line and name.startswith(self._root + "/")]
         try:
             message = str(error).replace(self._root + "/", "")[:_MESSAGE]
         except Exception:
             message = ""
         kind = type(error).__name__
-        return {
-            "error": kind,
-            "message": f"{kind}: {message}".rstrip(": "),
-            "frames": frames[:10] + frames[10:][-20:],
-        }
+        return {"error": kind, "message": f"{kind}: {message}".rstrip(": "), "frames": frames[:10] + frames[10:][-20:]}
 
     def _strays(self) -> dict[str, str]:
         """The project's packages that were imported from somewhere other than the copy."""

@@ -29,10 +29,7 @@ class Tracer:
         self._calls -= 1
         if self._calls < 0 or self._events < 0:
             sys.settrace(None)
-        elif (
-            frame.f_code.co_filename.startswith(self._prefix)
-            and self._spent[frame.f_code] < self._per_function
-        ):
+        elif frame.f_code.co_filename.startswith(self._prefix) and self._spent[frame.f_code] < self._per_function:
             return self._line
         return None
 
