@@ -73,7 +73,7 @@ class Solver:
             (run.folder / "result.json").unlink(missing_ok=True)
             job = _Job(self, situation, run)
             result = job.perform(handover)
-            facts = {"attempts": len(run.attempts), "seconds": round(time.monotonic() - began, 2)}
+            facts: dict[str, object] = {"attempts": len(run.attempts), "seconds": round(time.monotonic() - began, 2)}
             facts |= {"run_dir": run.folder, "task": situation.origin.name, "model": run.header.model}
             result = result.model_copy(update=facts | {"sandbox": job.sandbox, "judge": job.judge})
             try:

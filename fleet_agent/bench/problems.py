@@ -148,9 +148,8 @@ def _livecodebench(record: Record, mode: Mode, number: int) -> Coding:
         checks = [f"assert run({case['input']!r}) == {case['output'].split()!r}" for case in cases]
         return _coding(name, code, "main", _STDIN_TEST, checks, prompt)
     method = json.loads(record["metadata"])["func_name"]
-    code = (
-        f"from typing import List, Optional\n\n\n{record['starter_code'].rstrip()}\n        raise NotImplementedError\n"
-    )
+    starter = record["starter_code"].rstrip()
+    code = f"from typing import List, Optional\n\n\n{starter}\n        raise NotImplementedError\n"
     if parse(code) is None:
         raise ValueError("its starter_code is not Python")
     checks = []

@@ -88,10 +88,7 @@ class Engine:
             work: dict[Node, bool] = {}  # node -> whether its step is wanted
             for reply, path in paths.items():
                 first = len(reply.prompt) - 1
-                if reply.finished(reply.tokens):
-                    ahead = path[:-1]
-                else:
-                    ahead = path + self._draft(reply, path[-1], len(paths))
+                ahead = path[:-1] if reply.finished(reply.tokens) else path + self._draft(reply, path[-1], len(paths))
                 for node in ahead:
                     wanted = node.position >= first and node.step is None
                     if wanted or not node.computed:

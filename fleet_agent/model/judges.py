@@ -61,7 +61,7 @@ class SelfJudge:
 
 
 class Classifier:
-    """Any one-label sequence classifier: on a user and assistant pair if it has a chat template, else on a text pair."""
+    """Any one-label sequence classifier. It reads a chat if it has a template, and otherwise a text pair."""
 
     def __init__(self, name: str, device: torch.device, say: Callable[[str], None]) -> None:
         self.name = name

@@ -123,10 +123,7 @@ def new_function(source: Source, name: str) -> Span | None:
 def _function(source: Source, name: str, node: syntax.Function) -> Span:
     code = syntax.code_of(node)
     end = source.offset(syntax.last_line(node) + 1) - 1
-    if code != node.body:
-        start = source.offset(syntax.last_line(node.body[0]) + 1) - 1
-    else:
-        start = _header_end(source, node)
+    start = source.offset(syntax.last_line(node.body[0]) + 1) - 1 if code != node.body else _header_end(source, node)
     head = source.text[source.offset(syntax.first_line(node)) : start]
     return Span(source, name, "function", start, end, head, node, blank=syntax.is_stub(node))
 

@@ -96,7 +96,8 @@ def check_usable(report: Report, job: Job) -> None:
         )
     ):
         raise EnvironmentFault(
-            f"The project's pytest settings need a plugin that is not installed:\n{tail}\nInstall the project's test dependencies."
+            f"The project's pytest settings need a plugin that is not installed:\n{tail}\n"
+            "Install the project's test dependencies."
         )
     if report.code in (4, 5):
         raise InputError(f"{what} found no tests:\n{tail}")

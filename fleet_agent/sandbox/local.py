@@ -126,7 +126,7 @@ def _in_namespaces(command: list[str], readable: list[str], writable: list[str],
 def _outermost(paths: Sequence[str]) -> list[str]:
     """The paths that exist, under both their given and their real names, less those inside another."""
     kept: list[str] = []
-    for path in sorted({name for path in paths if os.path.exists(path) for name in (path, os.path.realpath(path))}):
+    for path in sorted({name for given in paths if os.path.exists(given) for name in (given, os.path.realpath(given))}):
         if not any(Path(path).is_relative_to(outer) for outer in kept):
             kept.append(path)
     return kept

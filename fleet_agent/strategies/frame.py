@@ -37,9 +37,8 @@ class Frame:
                 break
         self.room = min(self.room, model.context - len(self.prompt) - 32)
         if self.room < max(32, len(self.old)):
-            raise TooLong(
-                f"{span.label} and its prompt take {len(self.prompt) + len(self.old)} tokens, and the model reads {model.context}"
-            )
+            size = len(self.prompt) + len(self.old)
+            raise TooLong(f"{span.label} and its prompt take {size} tokens, and the model reads {model.context}")
         self.meter = model.engine.meter
         self._comment = "" if span.is_prose else "#" if span.source.is_python else "//"
         model.engine.expect([*self.prompt, *self.old])

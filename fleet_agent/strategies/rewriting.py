@@ -49,7 +49,7 @@ class Rewriter:
             reply, self._last = self._ready.popleft()
             if edit := frame.admit(frame.edit(reply.tokens)):
                 fork = self._last
-                left = fork and Departure(fork.position, fork.parent.tokens[fork.position :][:1], [fork.token])
+                left = Departure(fork.position, [fork.parent.tokens[fork.position]], [fork.token]) if fork else None
                 return Proposal(frame, edit, "rewrite" if fork else "greedy", reply.tokens, reply.steps, left)
             if self._last is None:  # the greedy reply is no use itself, but forks from it may be
                 trajectory = self._experience.trajectory(frame.prompt, reply.tokens, reply.steps)
