@@ -4,7 +4,7 @@ import hashlib
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import TYPE_CHECKING
@@ -71,11 +71,7 @@ class Solver:
         with run.locked():
             run.amend(task=task)
             (run.folder / "result.json").unlink(missing_ok=True)
-            job = _Job(self, situation, run)
-            result = job.perform(handover)
-            facts: dict[str, object] = {"attempts": len(run.attempts), "seconds": round(time.monotonic() - began, 2)}
-            facts |= {"run_dir": run.folder, "task": situation.origin.name, "model": run.header.model}
-            result = result.model_copy(update=facts | {"sandbox": job.sandbox, "judge": job.judge})
+            result = _Job(self, situation, run, began).perform(handover)
             try:
                 run.write("result.json", dump(result))
             except FleetError as error:
@@ -110,18 +106,18 @@ class Solver:
 
 
 class _Job:
-    def __init__(self, solver: Solver, situation: Situation, run: Run) -> None:
-        self._solver, self._situation, self._run = solver, situation, run
+    def __init__(self, solver: Solver, situation: Situation, run: Run, began: float) -> None:
+        self._solver, self._situation, self._run, self._began = solver, situation, run, began
         self._say = solver.observer.say
         self._goal: Goal | None = None
-        self.sandbox = self.judge = ""
+        self._sandbox = self._judge = ""
 
     def perform(self, handover: Handover) -> Result:
         workspace = self._situation.workspace
         try:
             with ExitStack() as resources:
                 conclusion = self._search(resources)
-            return handover.deliver(workspace, conclusion, write_up(self._run, workspace, conclusion))
+            return handover.deliver(workspace, conclusion, self._write_up(conclusion))
         except KeyboardInterrupt:
             return self._salvage().model_copy(update={"status": "interrupted", "exit_code": EXIT_CODES["interrupted"]})
         except (FleetError, OSError) as error:
@@ -151,8 +147,8 @@ class _Job:
         fresh = situation.sandboxes(self._say)
         background = resources.enter_context(ThreadPoolExecutor(1))
         sandbox = resources.enter_context(closing(fresh()))  # closed first, which ends the background's job
-        self.sandbox = sandbox.description
-        self._say(f"sandbox: {self.sandbox}")
+        self._sandbox = sandbox.description
+        self._say(f"sandbox: {self._sandbox}")
         judge = TestJudge(task, situation.workspace, sandbox, fresh, solver.meter)
         if not task.has_tests:
             checks = Checks(situation.workspace, situation.modules, sandbox, judge, self._say)
@@ -160,13 +156,13 @@ class _Job:
             opinion = self._opinion(writer)
             self._goal = Choosing(situation.workspace, situation.locator, checks, opinion, task.attempts or 1)
             return writer
-        self.judge = "tests"
+        self._judge = "tests"
         self._say("running the tests")
         first = background.submit(self._first_run, judge)
         model = self._model_beside(first)
         if model and task.reward_model != "auto" and isinstance(self._goal, Passing):
             self._goal.tie_breaker = self._opinion(model)
-            self.judge = f"tests, with ties broken by {self.judge}"
+            self._judge = f"tests, with ties broken by {self._judge}"
         return model
 
     def _opinion(self, model: "Model") -> Opinion:
@@ -174,7 +170,7 @@ class _Job:
 
         task = self._situation.task
         scorer = load_scorer(task.reward_model, model, self._say)
-        self.judge = scorer.name
+        self._judge = scorer.name
         self._say(f"judge: {scorer.name}")
         return Opinion(scorer, task.prompt, self._solver.meter)
 
@@ -214,17 +210,25 @@ class _Job:
             )
         self._run.amend(model=identity.model, model_digest=digest)
 
+    def _write_up(self, conclusion: Conclusion) -> Result:
+        run = self._run
+        facts = {
+            "attempts": len(run.attempts),
+            "seconds": round(time.monotonic() - self._began, 2),
+            "run_dir": run.folder,
+            "task": self._situation.origin.name,
+            "model": run.header.model,
+            "sandbox": self._sandbox,
+            "judge": self._judge,
+        }
+        return write_up(run, self._situation.workspace, conclusion).model_copy(update=facts)
+
     def _salvage(self) -> Result:
         """What can be kept of a search that was cut off."""
-        blank = Result(status="unsolved", exit_code=EXIT_CODES["unsolved"])
-        try:
-            return (
-                write_up(self._run, self._situation.workspace, self._goal.conclude(in_haste=True))
-                if self._goal
-                else blank
-            )
-        except (FleetError, OSError):
-            return blank
+        if self._goal:
+            with suppress(FleetError, OSError):
+                return self._write_up(self._goal.conclude(in_haste=True))
+        return self._write_up(Conclusion("unsolved"))
 
 
 def _header(situation: Situation) -> Header:

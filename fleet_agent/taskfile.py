@@ -14,6 +14,7 @@ from fleet_agent.task import Task, explain
 
 _MAX_BYTES = 2**20
 _MAX_VALUES = 20_000  # after aliases are expanded
+_SHORTHANDS = ("files", "tests", "holdout", "context", "sandbox")
 Place = tuple[str | int, ...]
 
 
@@ -114,3 +115,12 @@ def _plain(node: yaml.Node, place: Place, lines: dict[Place, int], origin: Origi
         if not (isinstance(value, yaml.ScalarNode) and not value.style and value.value in ("", "null")):
             values[inner[-1]] = _plain(value, inner, lines, origin)
     return values
+
+
+def schema() -> dict[str, Any]:
+    """JSON Schema for editors, with the shorthands that the loader takes: a string for a list or a sandbox's kind."""
+    found = Task.model_json_schema()
+    sandbox = found["$defs"]["SandboxSettings"]["properties"]
+    for properties, key in [*((found["properties"], key) for key in _SHORTHANDS), (sandbox, "setup")]:
+        properties[key] = {"anyOf": [properties[key], sandbox["kind"] if key == "sandbox" else {"type": "string"}]}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **found}

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from fleet_agent.cli.terminal import printable, write
 from fleet_agent.runs.records import Attempt
+from fleet_agent.runs.wording import describe
 from fleet_agent.solver import Observer
 
 
@@ -53,13 +54,3 @@ class Progress(Observer):
         if self._status:
             self._status.update(Text(text))
             self._status.start()
-
-
-def describe(attempt: Attempt) -> str:
-    """How the attempt came about, on one line."""
-    fork = attempt.fork
-    if fork is None:
-        return attempt.how
-    old, new = (" ".join(text.split()) or text for text in (fork.old, fork.new))
-    old, new = (text if len(text) <= 36 else text[:33] + "..." for text in (old, new))
-    return f"{attempt.how}, forked at line {fork.line}: {old!r} -> {new!r}"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from fleet_agent.cli.terminal import complain, write, write_raw
 from fleet_agent.runs.records import Result
 from fleet_agent.runs.store import dump
+from fleet_agent.runs.wording import headline
 
 _LISTED = 10
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
@@ -20,21 +21,6 @@ def show(result: Result, as_json: bool) -> None:
         write_raw(dump(result).decode().rstrip().replace("##", "#\\u0023"), sys.stdout)
     elif result.status != "error" or result.attempts:
         _for_people(result)
-
-
-def headline(result: Result) -> str:
-    spent = f"{result.attempts} attempt{'s' * (result.attempts != 1)} and {result.seconds:.0f} s"
-    if result.status == "nothing_to_fix":
-        return "Nothing to fix: no test fails."
-    if result.status == "solved":
-        return f"Solved in {spent}. The patch passed again in a fresh sandbox."
-    if result.status == "unverified":
-        return f"Unverified: no test confirms this patch. It is the best of {spent}, judged by {result.judge}."
-    kept = "The best attempt is kept, and it FAILS." if result.patch else ""
-    if result.verified:
-        kept = "The patch fixes some tests and breaks none." if result.failing else "The patch passes."
-    word = {"unsolved": "Unsolved", "interrupted": "Interrupted", "error": "Stopped"}[result.status]
-    return f"{word} after {spent}. {kept}".rstrip()
 
 
 def _for_people(result: Result) -> None:
@@ -52,6 +38,8 @@ def _for_people(result: Result) -> None:
         write(f"Warning: {warning}", "yellow")
     if result.branch:
         write(f"Committed to the branch {result.branch}.")
+    if result.pull_request:
+        write(f"Proposed in {result.pull_request}")
     if result.applied:
         write(f"Applied to {result.root}.")
     elif result.patch and (result.verified or result.status == "unverified"):

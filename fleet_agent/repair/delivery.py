@@ -1,6 +1,7 @@
 """Handing changes over: as a patch, into the user's tree, or as a commit on a new branch."""
 
 import os
+import re
 import stat
 import tempfile
 from pathlib import Path
@@ -54,15 +55,15 @@ def check_branch(repo: Path, name: str) -> None:
         raise InputError(f"The branch {name} exists already. Choose another name, or delete it.")
 
 
-def commit(workspace: Workspace, changes: Changes, message: str) -> str:
-    """A commit of the changed files on top of HEAD, made without the user's index or checkout."""
+def commit(workspace: Workspace, changes: Changes, message: str, parent: str = "HEAD") -> str:
+    """A commit of the changed files on top of `parent`, made without the user's index or checkout."""
     top = toplevel(workspace.repo) or workspace.repo
     with tempfile.TemporaryDirectory() as folder:
         env = {"GIT_INDEX_FILE": f"{folder}/index"}
         for role in ("AUTHOR", "COMMITTER"):
             if not _succeeds(top, "-c", "user.useConfigOnly=true", "var", f"GIT_{role}_IDENT"):
                 env |= {f"GIT_{role}_NAME": "fleet-agent", f"GIT_{role}_EMAIL": "fleet-agent@localhost"}
-        git(top, "read-tree", "HEAD", env=env)
+        git(top, "read-tree", parent, env=env)
         for path, content in changes.items():
             name = (workspace.repo / path).relative_to(top).as_posix()
             Path(folder, "blob").write_bytes(content)
@@ -71,7 +72,25 @@ def commit(workspace: Workspace, changes: Changes, message: str) -> str:
             mode = "100755" if _mode(workspace, path) & stat.S_IXUSR else "100644"
             git(top, "update-index", "--add", "--cacheinfo", mode, blob, name, env=env)
         tree = git(top, "write-tree", env=env).decode().strip()
-        return git(top, "commit-tree", tree, "-p", "HEAD", "-m", message, env=env).decode().strip()
+        parent = git(top, "rev-parse", parent).decode().strip()
+        message = f"{message}\n\n{_seal(tree, parent)}"
+        return git(top, "commit-tree", tree, "-p", parent, "-m", message, env=env).decode().strip()
+
+
+def ancestry(repo: Path, name: str) -> tuple[str, list[str], str]:
+    """A commit's tree, parents and message. Read from its object, since a shallow clone hides parents."""
+    head, _, message = git(repo, "cat-file", "commit", name).decode(errors="replace").partition("\n\n")
+    return head.split()[1], re.findall(r"^parent (\w+)", head, re.M), message
+
+
+def is_ours(repo: Path, name: str) -> bool:
+    """Whether `commit` made it, and nobody has amended or rebased it since."""
+    tree, parents, message = ancestry(repo, name)
+    return len(parents) == 1 and _seal(tree, parents[0]) in message
+
+
+def _seal(tree: str, parent: str) -> str:
+    return f"Fleet-Agent-Patch: {parent[:12]}..{tree[:12]}"
 
 
 def make_branch(workspace: Workspace, changes: Changes, name: str, message: str) -> None:

@@ -86,6 +86,7 @@ class TestJudge:
             changed=bool(fixed or broken) or any(self._differs(name, report) for name in targets),
             failure=failures.summary(still) if still else "",
             failed_test=still.id if still else "",
+            output=still.message if still else "",
         )
 
     def suffices(self, changes: Changes, goal: Standing) -> bool:

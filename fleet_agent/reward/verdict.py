@@ -14,5 +14,6 @@ class Verdict(BaseModel, frozen=True):
     changed: bool = True  # whether any test came out differently
     failure: str = ""
     failed_test: str = ""
+    output: str = ""  # that test's whole message
     score: float | None = None  # a reward model's own number
     behaviour: tuple[str, ...] = ()  # without tests: what the code gave for each generated input

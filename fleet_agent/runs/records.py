@@ -81,6 +81,7 @@ class Result(BaseModel, frozen=True):
     judge: str = ""
     applied: bool = False
     branch: str | None = None
+    pull_request: str | None = None
     candidates: list[Candidate] = []
 
 

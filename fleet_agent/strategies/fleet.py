@@ -13,8 +13,7 @@ from fleet_agent.strategies.splicing import Splice, Splicer
 
 _SPLICES_IN_REPAIR, _SPLICES_IN_WRITING = 0.84, 0.3  # pUCT's prior; rewrites have the rest
 _BATCH_IN_REPAIR, _BATCH_IN_WRITING = 4, 8
-_GAIN = 3.0  # nats that a parent earns by fixing every test
-_SECOND_EDIT = -1.5
+_SAME_OUTCOMES, _OTHER_OUTCOMES, _NEARER = 0.0, 0.45, 0.85  # a splice's reward, for the states of its line
 
 
 class Fleet:
@@ -52,7 +51,7 @@ class Fleet:
             trajectory = self._blame_branching_points(proposal, verdict)
         first_draft = proposal.how == "greedy" and not self._frame.old
         if (lead > 0 or first_draft) and self._frame.body(proposal.tokens) is not None:
-            self._promising.append((proposal.tokens, _GAIN * verdict.gain + _SECOND_EDIT))
+            self._leader = (proposal.tokens, verdict.gain)
         return trajectory
 
     def reframe(self, frame: Frame) -> None:
@@ -62,22 +61,20 @@ class Fleet:
 
     def _start(self, frame: Frame) -> None:
         self._frame = frame
-        # The failing code is attempt zero.
-        self._promising: list[tuple[Sequence[int], float]] = [(frame.old, 0.0)] if frame.old else []
+        self._leader: tuple[Sequence[int], float] | None = None  # the best attempt, until the splicer has it
+        if frame.old:  # the failing code is attempt zero
+            self._splicer.add(self._parent(frame.old, 0.0))
 
-    def _parent(self, tokens: Sequence[int], bonus: float) -> Parent:
+    def _parent(self, tokens: Sequence[int], gain: float) -> Parent:
         frame = self._frame
         steps = frame.model.engine.read(frame.prompt, [tokens])[0]
         with frame.meter.timing("search"):
-            return Parent(frame, self._experience.trajectory(frame.prompt, tokens, steps), bonus)
+            return Parent(frame, self._experience.trajectory(frame.prompt, tokens, steps), gain)
 
     def _splice(self) -> Proposal | None:
-        if self._promising:  # the latest is the best
-            for tokens, bonus in (
-                self._promising[: bool(self._frame.old)] + self._promising[bool(self._frame.old) :][-1:]
-            ):
-                self._splicer.add(self._parent(tokens, bonus))
-            self._promising = []
+        if self._leader:
+            self._splicer.add(self._parent(*self._leader))
+            self._leader = None
         self._spliced = splice = self._splicer.take()
         if splice is None or not (edit := self._frame.admit(splice.edit)):
             return None
@@ -90,8 +87,7 @@ class Fleet:
     def _blame_lines(self, splice: Splice, verdict: Verdict) -> list[tuple[int, int]]:
         """An edit that changes no outcome clears its line of suspicion. One that helps points at it."""
         parent, start = splice.parent, splice.start
-        gain = verdict.gain - max(0.0, (parent.bonus - _SECOND_EDIT) / _GAIN if parent.bonus else 0.0)
-        reward = 0.0 if not verdict.changed else 0.85 if gain > 0 else 0.45
+        reward = _SAME_OUTCOMES if not verdict.changed else _NEARER if verdict.gain > parent.gain else _OTHER_OUTCOMES
         line = [n for n, number in enumerate(parent.lines) if number == parent.lines[start]]
         taken = {start: splice.tokens[start]}
         pairs = [(parent.states[n], taken.get(n, parent.tokens[n])) for n in line]
@@ -100,7 +96,7 @@ class Fleet:
 
     def _blame_branching_points(self, proposal: Proposal, verdict: Verdict) -> list[tuple[int, int]]:
         """A rewrite that fails just as an earlier one did has taught nothing, and counts against its choices."""
-        parent = self._parent(proposal.tokens, _GAIN * verdict.gain)
+        parent = self._parent(proposal.tokens, verdict.gain)
         self._rewriter.add(parent)
         outcome = (verdict.passed, verdict.failure)
         repeated = outcome in self._seen and bool(verdict.failure)

@@ -6,13 +6,14 @@ from itertools import accumulate, islice
 from fleet_agent.search.experience import Trajectory
 from fleet_agent.strategies.frame import Frame
 
+_GAIN = 3.0  # nats that a parent would earn by fixing every test
 _ALTERNATIVES = 8  # of the likeliest tokens at a step
 
 
 class Parent:
-    def __init__(self, frame: Frame, trajectory: Trajectory, bonus: float) -> None:
-        """`bonus` is added to the score of every fork from it, in nats."""
-        self.frame, self.bonus = frame, bonus
+    def __init__(self, frame: Frame, trajectory: Trajectory, gain: float) -> None:
+        self.frame, self.gain = frame, gain
+        self.bonus = _GAIN * gain  # added to the score of every fork from it
         self.tokens, self.steps, self.states = list(trajectory.tokens), trajectory.steps, trajectory.states
         self.pieces = frame.model.vocabulary.pieces(self.tokens)
         self.logprobs = [step.logprob(token) for step, token in zip(self.steps, self.tokens, strict=True)]

@@ -19,7 +19,7 @@ from fleet_agent.strategies.parents import Parent
 
 _NEW, _OLD, _JOIN, _OLD_JOIN, _SURPRISE, _AHEAD = 0.85, -0.1, 1.65, -0.35, -0.25, 0.6  # per nat
 _DEPTH, _REMOVED, _SAME_SIZE, _DELETION = 0.8, -1.7, 1.7, 0.8
-_FEEDBACK = 2.2
+_FEEDBACK, _SECOND_EDIT = 2.2, -1.5
 _NEVER_RAN, _OCHIAI = -3.0, 1.5
 _PER_TOKEN = -0.35  # orders only which branches grow, so that long restylings do not take every pass
 
@@ -89,8 +89,9 @@ class Splicer:
     def _open(self, parent: Parent) -> None:
         with parent.frame.meter.timing("search"):
             place = _places(parent)
+            bonus = parent.bonus + _SECOND_EDIT * (parent.tokens != parent.frame.old)
             for start in parent.positions():
-                base = parent.bonus + place[start] + _SURPRISE * parent.logprobs[start] + _DEPTH * math.log1p(start)
+                base = bonus + place[start] + _SURPRISE * parent.logprobs[start] + _DEPTH * math.log1p(start)
                 self._rejoin(Splice(parent, start, (), base, steps=parent.steps[start : start + 1]))
                 for token, logprob in parent.alternatives(start):
                     self._branches.append(Splice(parent, start, (token,), base + _NEW * logprob))

@@ -1,0 +1,105 @@
+name: fleet-agent
+description: Search for a patch for the failing tests, with a model that runs on the runner.
+
+inputs:
+  model:
+    description: A hub name, or auto.
+    default: auto
+  time-limit:
+    description: Seconds after which the search ends, keeping any verified fix.
+    default: "900"
+  sandbox:
+    description: docker builds an image from what the project declares. local uses the active environment or .venv.
+    default: auto
+  pull-request:
+    description: Push a verified patch, and open or update one pull request.
+    default: "false"
+  pytest-args:
+    description: Arguments for pytest, split at spaces.
+    default: ""
+  token:
+    description: Used only to push and to open the pull request.
+    default: ${{ github.token }}
+
+outputs:
+  status:
+    description: solved, nothing_to_fix, unsolved, error or interrupted.
+    value: ${{ steps.search.outputs.status }}
+  verified:
+    description: true if the patch fixes some tests and breaks none.
+    value: ${{ steps.search.outputs.verified }}
+  patch:
+    description: The patch's path, or nothing.
+    value: ${{ steps.search.outputs.patch }}
+  pull-request:
+    description: The pull request's URL, or nothing.
+    value: ${{ steps.search.outputs.pull-request }}
+
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v5
+      with:
+        python-version: "3.12"
+        update-environment: false
+    - name: Restore the model, its calibration and the image
+      id: cache
+      uses: actions/cache/restore@v4
+      with:
+        path: |
+          ~/.cache/huggingface/hub
+          ~/.cache/fleet-agent
+        key: fleet-agent-${{ runner.os }}-${{ inputs.model }}-
+        restore-keys: fleet-agent-${{ runner.os }}-${{ inputs.model }}-
+    - name: Install
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+      run: |
+        "$PYTHON" -m venv "$RUNNER_TEMP/fleet-agent"
+        pip="$RUNNER_TEMP/fleet-agent/bin/pip"
+        command -v nvidia-smi >/dev/null || "$pip" install --quiet torch --index-url https://download.pytorch.org/whl/cpu
+        "$pip" install --quiet "$GITHUB_ACTION_PATH"
+        if [ -f ~/.cache/fleet-agent/image.tar ]; then docker load --quiet --input ~/.cache/fleet-agent/image.tar || true; fi
+    - name: Search
+      id: search
+      shell: bash
+      env:
+        FLEET_AGENT_MODEL: ${{ inputs.model }}
+        FLEET_AGENT_TIME_LIMIT: ${{ inputs.time-limit }}
+        FLEET_AGENT_SANDBOX: ${{ inputs.sandbox }}
+        FLEET_AGENT_TOKEN: ${{ inputs.token }}
+        PULL_REQUEST: ${{ inputs.pull-request }}
+        PYTEST_ARGS: ${{ inputs.pytest-args }}
+      run: |
+        flags=(--out "$RUNNER_TEMP/fleet-agent-runs")
+        if [ "$PULL_REQUEST" = true ]; then flags+=(--pull-request); fi
+        read -ra arguments <<<"$PYTEST_ARGS"
+        "$RUNNER_TEMP/fleet-agent/bin/fleet-agent" ci "${flags[@]}" -- "${arguments[@]}"
+    - if: ${{ !cancelled() && steps.search.outputs.run-dir }}
+      uses: actions/upload-artifact@v4
+      with:
+        name: fleet-agent-${{ github.job }}-${{ strategy.job-index }}-${{ github.run_attempt }}
+        path: ${{ steps.search.outputs.run-dir }}
+    - name: Name the cache after what it holds
+      id: contents
+      if: ${{ !cancelled() && steps.search.outputs.status }}
+      shell: bash
+      run: |
+        mkdir -p ~/.cache/fleet-agent ~/.cache/huggingface/hub
+        image=$(docker images fleet-agent-project --format '{{.Repository}}:{{.Tag}}' 2>/dev/null | sed -n 1p) || true
+        if [ -n "$image" ]; then
+          # The base goes with it: the project's tag depends on the base's id.
+          mapfile -t bases < <(docker images 'python:*-slim' --format '{{.Repository}}:{{.Tag}}')
+          docker save --output ~/.cache/fleet-agent/image.tar "$image" "${bases[@]}"
+        fi
+        digest=$({ echo "$image"; find ~/.cache/huggingface/hub ~/.cache/fleet-agent -name '*.json' | sort; } | sha256sum)
+        echo "digest=${digest:0:16}" >>"$GITHUB_OUTPUT"
+    - if: ${{ !cancelled() && steps.contents.outputs.digest && !endsWith(steps.cache.outputs.cache-matched-key, steps.contents.outputs.digest) }}
+      uses: actions/cache/save@v4
+      with:
+        path: |
+          ~/.cache/huggingface/hub
+          ~/.cache/fleet-agent
+        key: fleet-agent-${{ runner.os }}-${{ inputs.model }}-${{ steps.contents.outputs.digest }}

@@ -1,0 +1,1 @@
+"""`fix` for an unattended job: artifacts, a fix branch and a pull request."""

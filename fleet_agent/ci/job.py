@@ -1,0 +1,79 @@
+"""What the CI system says about this job."""
+
+import base64
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+PREFIX = "fleet-agent/"
+
+
+@dataclass(frozen=True)
+class CiJob:
+    forge: Literal["github", "gitlab", ""] = ""
+    base: str = ""  # the branch whose tests fail
+    project: str = ""
+    server: str = ""
+    api: str = ""
+    token: str = field(default="", repr=False)
+    from_fork: bool = False
+    on_merge_commit: bool = False  # HEAD is the forge's trial merge, and its second parent is the branch's own tip
+
+    @property
+    def branch(self) -> str:
+        return PREFIX + self.base
+
+    @property
+    def basic_credentials(self) -> str:
+        user = "x-access-token" if self.forge == "github" else "oauth2"
+        return base64.b64encode(f"{user}:{self.token}".encode()).decode()
+
+    def scrub(self, text: str) -> str:
+        """Text from git or the forge, without the token or a URL's password."""
+        for secret in (self.token, self.basic_credentials) if self.token else ():
+            text = text.replace(secret, "***")
+        return re.sub(r"://[^/@\s]+@", "://***@", text)
+
+
+def detect(env: Mapping[str, str]) -> CiJob:
+    def first(*names: str) -> str:
+        return next((env[name].strip() for name in names if env.get(name)), "")
+
+    if first("GITLAB_CI"):
+        source, target = first("CI_MERGE_REQUEST_SOURCE_PROJECT_ID"), first("CI_MERGE_REQUEST_PROJECT_ID")
+        return CiJob(
+            "gitlab",
+            base=first("CI_MERGE_REQUEST_SOURCE_BRANCH_NAME", "CI_COMMIT_BRANCH"),
+            project=first("CI_PROJECT_ID", "CI_PROJECT_PATH"),
+            server=first("CI_SERVER_URL") or "https://gitlab.com",
+            api=first("CI_API_V4_URL") or "https://gitlab.com/api/v4",
+            token=first("FLEET_AGENT_TOKEN", "GITLAB_TOKEN"),
+            from_fork=source != target,
+            on_merge_commit=first("CI_MERGE_REQUEST_EVENT_TYPE") in ("merged_result", "merge_train"),
+        )
+    if first("GITHUB_ACTIONS", "GITHUB_REPOSITORY"):
+        ref, project = first("GITHUB_REF"), first("GITHUB_REPOSITORY")
+        pushed = ref.removeprefix("refs/heads/") if ref.startswith("refs/heads/") else ""
+        return CiJob(
+            "github",
+            base=first("GITHUB_HEAD_REF") or pushed or ("" if ref else first("GITHUB_REF_NAME")),
+            project=project,
+            server=first("GITHUB_SERVER_URL") or "https://github.com",
+            api=first("GITHUB_API_URL") or "https://api.github.com",
+            token=first("FLEET_AGENT_TOKEN", "GITHUB_TOKEN", "GH_TOKEN"),
+            from_fork=_head_repository(first("GITHUB_EVENT_PATH")) not in (None, project),
+            on_merge_commit=bool(re.fullmatch(r"refs/pull/\d+/merge", ref)),
+        )
+    return CiJob()
+
+
+def _head_repository(event: str) -> str | None:
+    """Where a pull request's code comes from. Empty for a fork that has been deleted."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        repository = json.loads(Path(event).read_bytes())["pull_request"]["head"]["repo"]
+        return str(repository["full_name"]) if repository else ""
+    return None

@@ -1,0 +1,67 @@
+"""ci."""
+
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fleet_agent import api
+from fleet_agent.ci import artifacts
+from fleet_agent.ci.branch import current_branch
+from fleet_agent.ci.job import PREFIX, detect
+from fleet_agent.cli import options
+from fleet_agent.cli.progress import Progress
+from fleet_agent.cli.searching import attend, finish
+from fleet_agent.cli.terminal import write_raw
+from fleet_agent.errors import FleetError
+from fleet_agent.runs.records import Result, failure
+from fleet_agent.solver import Solver
+
+
+@click.command(cls=options.WithPytestArguments)
+@options.repository
+@options.search
+@click.option("--apply", is_flag=True, help="Write a passing patch into the checkout.")
+@click.option("--push", is_flag=True, help="Push a verified patch to the branch fleet-agent/BASE.")
+@click.option("--pull-request", is_flag=True, help="Push, and open or update one pull or merge request.")
+@click.option("--base", metavar="BRANCH", help="The branch whose tests fail, where the CI system does not say.")
+def ci(
+    repo: Path,
+    pytest_args: list[str],
+    out: Path | None,
+    as_json: bool,
+    apply: bool,
+    push: bool,
+    pull_request: bool,
+    base: str | None,
+    **settings: Any,
+) -> None:
+    """`fix` for a CI job: artifacts, a summary, a fix branch."""
+    from fleet_agent.ci.proposing import Proposing
+
+    progress, job = Progress(), detect(os.environ)
+
+    def work() -> Result:
+        situation = api.repo_situation(repo, pytest_args, settings)
+        branches = [base or "", job.base, current_branch(situation.task.repo)]
+        if own := next((name for name in branches if name.startswith(PREFIX)), None):
+            return Result(
+                status="nothing_to_fix", exit_code=0, warnings=[f"{own} is a fix branch, so nothing was run."]
+            )
+        known = replace(job, base=next(filter(None, branches), ""))
+        handover = Proposing(out, apply, job=known, push=push or pull_request, pull_request=pull_request)
+        return Solver(progress, overlap=False).solve(situation, handover)
+
+    result = attend(progress, work, str(repo))
+    try:
+        artifacts.write_files(result)
+        artifacts.tell_github(result, os.environ)
+    except (FleetError, OSError) as error:
+        result = failure(error, result)
+    if job.forge == "github":
+        for line in artifacts.annotations(result):
+            write_raw(line, sys.stderr if as_json else sys.stdout)  # the runner reads both
+    finish(result, as_json)

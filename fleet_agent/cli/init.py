@@ -1,0 +1,52 @@
+"""init."""
+
+import json
+from pathlib import Path
+
+import click
+
+from fleet_agent.cli.terminal import write
+from fleet_agent.errors import InputError
+from fleet_agent.taskfile import schema
+
+_STARTER = """\
+# Run this with: fleet-agent solve {name}
+
+# What is wrong, or what to write. With tests, it may be left out.
+prompt: Make the failing tests pass.
+
+# pytest's arguments: files, folders, test ids, options. An empty list runs the whole suite.
+# With neither `tests` nor `command`, a reward model judges, and the result is `unverified`.
+tests: []
+
+# What may change: a file, which may be new, or file::function. Left out, it is found from the tests.
+# files: [src/text.py::slugify]
+
+# command: npm test            # any other runner, in place of `tests`. Needs `files`
+# holdout: [tests/test_edge.py]  # never shown or used as reward, only to accept
+# context: [docs/spec.md]      # shown to the model, and never changed
+# repo: .                      # from this file's folder
+# model: auto                  # or a hub name, or a folder
+# attempts: 32
+# time_limit: 600              # seconds
+# sandbox:
+#   kind: auto                 # docker where an engine answers, otherwise local
+#   timeout: 30                # seconds for a test
+#   memory: 2g
+"""
+
+
+@click.command()
+@click.argument("path", default="task.yaml", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--schema", "as_schema", is_flag=True, help="Print the task file's JSON Schema instead.")
+def init(path: Path, as_schema: bool) -> None:
+    """Write a commented starter task."""
+    if as_schema:
+        write(json.dumps(schema(), indent=2))
+        return
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(_STARTER.format(name=ascii(path.name)[1:-1]))
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Name another file.") from error
+    write(f"Wrote {path}. Edit it, and run `fleet-agent solve {path}`.")

@@ -1,0 +1,66 @@
+"""report and runs."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from fleet_agent.cli import options
+from fleet_agent.cli.terminal import write, write_raw
+from fleet_agent.errors import InputError
+from fleet_agent.runs.report import write_report
+from fleet_agent.runs.store import Run, find_run, stored_runs
+
+
+@click.command()
+@click.argument("run", required=False)
+@options.out
+@click.option(
+    "--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Default: report.html in the run."
+)
+def report(run: str | None, out: Path | None, output: Path | None) -> None:
+    """Write one HTML page that shows a run's search. With no RUN, the latest."""
+    write(str(write_report(find_run(run, out), output)))
+
+
+@click.group(invoke_without_command=True)
+@options.out
+@options.as_json
+@click.pass_context
+def runs(context: click.Context, out: Path | None, as_json: bool) -> None:
+    """List stored runs, oldest first."""
+    if context.invoked_subcommand:
+        return
+    for folder in stored_runs(out):
+        try:
+            run = Run(folder)
+            status = run.result.status if run.result else "unfinished"
+            attempts, task = len(run.attempts), run.header.origin
+        except InputError as error:
+            status, attempts, task = "unreadable", 0, str(error)
+        if as_json:
+            row = {"id": folder.name, "run_dir": str(folder), "status": status, "attempts": attempts, "task": task}
+            write_raw(json.dumps(row), sys.stdout)
+        else:
+            write(f"{folder.name}  {status:14} {attempts:4} attempts  {task}")
+
+
+@runs.command()
+@click.option("--keep", type=click.IntRange(0), metavar="N", help="Keep the latest N.")
+@click.option("--older-than", type=click.FloatRange(0), metavar="DAYS", help="Keep those that are newer.")
+@options.out
+@click.pass_context
+def prune(context: click.Context, keep: int | None, older_than: float | None, out: Path | None) -> None:
+    """Delete stored runs, with their patches. One that is still going on stays."""
+    if keep is None and older_than is None:
+        raise click.UsageError("Say what to keep, with --keep or --older-than.")
+    folders = stored_runs(out or (context.parent and context.parent.params["out"]) or None)
+    for folder in folders[: max(0, len(folders) - (keep or 0))]:
+        if time.time() - folder.stat().st_mtime >= (older_than or 0) * 86400:
+            try:
+                Run(folder).remove()
+                write(f"deleted {folder.name}")
+            except InputError as error:
+                write(f"kept {folder.name}: {error}")

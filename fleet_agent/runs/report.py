@@ -1,0 +1,65 @@
+"""A run as one HTML page that needs no network and runs no script."""
+
+import re
+from collections.abc import Iterator
+from itertools import accumulate, groupby
+from pathlib import Path
+
+from fleet_agent.errors import EnvironmentFault
+from fleet_agent.folders import write_whole
+from fleet_agent.runs.graph import graphs
+from fleet_agent.runs.records import Attempt
+from fleet_agent.runs.store import Run
+from fleet_agent.runs.wording import describe, headline
+
+_SHADES = (0.15, 0.4, 0.65)
+_INVISIBLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def write_report(run: Run, path: Path | None = None) -> Path:
+    from jinja2 import Environment, FileSystemLoader
+
+    pages = Environment(
+        loader=FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    patch, result = run.folder / "patch.diff", run.result
+    rewards = [attempt.verdict.reward for attempt in run.attempts]
+    chosen = {attempt.number for attempt in run.attempts if attempt.verdict.clears}
+    html = pages.get_template("report.html.j2").render(
+        run=run,
+        result=result,
+        headline=headline(result) if result else "Unfinished: this run is still going on, or was killed.",
+        diff=patch.read_bytes().decode(errors="replace").replace("\r\n", "\n").rstrip("\n").split("\n")
+        if patch.exists()
+        else [],
+        best=list(accumulate(rewards, max)),
+        chosen={result.candidates[0].attempt} if result and result.candidates else chosen,
+        graphs=graphs(run.attempts),
+        describe=describe,
+        shaded=_shaded,
+    )
+    content = _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], html).encode()
+    if path is None:
+        return run.write("report.html", content)
+    try:
+        write_whole(path, content)
+    except OSError as error:
+        raise EnvironmentFault(f"Cannot write {path}: {error.strerror}") from error
+    return path.absolute()
+
+
+def _shaded(attempt: Attempt) -> Iterator[tuple[str, str]]:
+    """(style classes, text), with neighbours of one style joined so that a long run stays light."""
+    fork = attempt.fork
+
+    def style(position: int) -> str:
+        shade = sum(attempt.uncertainty[position] > edge for edge in _SHADES)
+        forked = fork and fork.position <= position < fork.position + max(1, fork.length)
+        return f"{f'u{shade}' if shade else ''} {'fork' if forked else ''}".strip()
+
+    end, length = len(attempt.pieces), len("".join(attempt.pieces).rstrip())
+    lengths = list(accumulate(map(len, attempt.pieces), initial=0))
+    while end and lengths[end - 1] >= min(length, len(attempt.body)):  # what ended the reply is no part of the code
+        end -= 1
+    for classes, positions in groupby(range(end), style):
+        yield classes, "".join(attempt.pieces[position] for position in positions)

@@ -1,0 +1,28 @@
+# Copy to .github/workflows/fleet-agent.yml, and put your copy of fleet-agent in place of OWNER/fleet-agent@COMMIT.
+name: fleet-agent
+
+on:
+  push:
+    branches: [main]
+  pull_request: # never pull_request_target: that runs a fork's code with your secrets
+
+permissions: {}
+
+concurrency:
+  group: fleet-agent-${{ github.head_ref || github.ref_name }}
+  cancel-in-progress: true
+
+jobs:
+  fix:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    permissions:
+      contents: write # the fix branch. `read` is enough without pull-request: true
+      pull-requests: write
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: OWNER/fleet-agent@COMMIT
+        with:
+          pull-request: true
