@@ -15,7 +15,7 @@ from fleet_agent.model.lens import Lens
 from fleet_agent.model.vocabulary import Vocabulary
 from fleet_agent.search.calibration import Calibration, Diagnostics, calibrate
 
-_SHIPPED = Path(__file__).with_name("profiles")
+SHIPPED = Path(__file__).with_name("profiles")
 _MAX_STEPS = 1200
 
 
@@ -46,7 +46,7 @@ def path_of(identity: Identity) -> Path:
 
 def find(identity: Identity) -> Calibration | None:
     """The user's own calibration of this model, or else a shipped one."""
-    for path in (path_of(identity), _SHIPPED / path_of(identity).name):
+    for path in (path_of(identity), SHIPPED / path_of(identity).name):
         with suppress(OSError, ValidationError):
             return Profile.model_validate_json(path.read_bytes()).calibration
     return None

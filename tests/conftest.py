@@ -1,0 +1,79 @@
+import os
+from pathlib import Path
+
+import platformdirs
+import pytest
+from hypothesis import settings
+
+from tests.support import SMALL, Scripted, lacking, lay_out, save_tiny
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+os.environ.setdefault("HF_HOME", str(platformdirs.user_cache_path("huggingface")))
+_ENGINE = os.environ.get("DOCKER_HOST")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_machine(tmp_path_factory):
+    """No test reads the user's settings, writes to their folders, or finds a Docker engine by chance."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("FLEET_AGENT_", "GITHUB_", "GITLAB_", "CI_", "GH_", "VIRTUAL_ENV", "CONDA_PREFIX")):
+                patch.delenv(name)
+        patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+        patch.setenv("DOCKER_HOST", f"unix://{home}/no-engine.sock")
+        patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def private_runs(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+
+
+@pytest.fixture
+def engine(monkeypatch):
+    """A client of the real Docker engine, which the test's runs now find too."""
+    from fleet_agent.sandbox.engine import ENGINE_ERRORS, connect
+    from fleet_agent.sandbox.images import DEFAULT_IMAGE
+    from fleet_agent.sandbox.protocol import SandboxFault
+
+    monkeypatch.setenv("DOCKER_HOST", _ENGINE) if _ENGINE else monkeypatch.delenv("DOCKER_HOST")
+    try:
+        client = connect()
+        client.images.get(DEFAULT_IMAGE)
+    except (SandboxFault, *ENGINE_ERRORS):
+        lacking(f"needs a Docker engine with {DEFAULT_IMAGE}: see sandbox/")
+    return client
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return lambda files, name="repo": lay_out(Path(tmp_path, name), files)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    return save_tiny(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def small():
+    from fleet_agent.model.loading import load
+
+    return load(SMALL, "cpu")
+
+
+@pytest.fixture
+def script(monkeypatch, tiny):
+    """Makes every search follow a script. Returns the list of the frames that it is given."""
+    from fleet_agent.solver import Solver
+
+    def follow(bodies):
+        seen = []
+        monkeypatch.setenv("FLEET_AGENT_MODEL", tiny)
+        monkeypatch.setattr(Solver, "strategy", lambda self, task: lambda frame: Scripted(frame, bodies, seen))
+        return seen
+
+    return follow

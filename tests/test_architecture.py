@@ -1,0 +1,32 @@
+import ast
+
+from tests.support import ROOT
+
+# A part may import only from those before it.
+LAYERS = [
+    *("errors", "meter", "folders", "task", "taskfile", "settings", "search", "model", "sandbox", "repair"),
+    *("reward", "strategies", "runs", "agent", "situation", "handover", "solver", "api", "doctor", "ci", "bench"),
+    *("drawing", "cli", "__init__", "__main__"),
+]
+
+
+def imports():
+    for path in (ROOT / "fleet_agent").rglob("*.py"):
+        part = path.relative_to(ROOT / "fleet_agent").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((part, alias.name.split(".")) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                yield from ((part, [*node.module.split("."), alias.name]) for alias in node.names)
+
+
+def test_imports_point_down():
+    ours = {(part, name[1]) for part, name in imports() if name[0] == "fleet_agent"}
+    assert len(ours) > 30
+    assert [(part, used) for part, used in ours if LAYERS.index(used) > LAYERS.index(part)] == []
+    assert {used for part, used in ours if part == "search"} == {"search"}
+
+
+def test_libraries_stay_in_their_places():
+    places = {"transformers": {"model"}, "docker": {"sandbox"}, "git": {"repair"}, "fleet": {"bench"}, "click": {"cli"}}
+    assert {library: {part for part, name in imports() if name[0] == library} for library in places} == places
