@@ -1,7 +1,5 @@
 """Feedback, with a real model."""
 
-import pytest
-
 from fleet_agent.repair.locate import Site
 from fleet_agent.repair.prompts import Brief
 from fleet_agent.repair.source import Source
@@ -9,7 +7,6 @@ from fleet_agent.repair.spans import spans_of
 from fleet_agent.reward.verdict import Verdict
 from fleet_agent.strategies.fleet import Fleet
 from fleet_agent.strategies.frame import Frame
-from fleet_agent.strategies.paper import Paper
 
 CODE = b'''def longest(words):
     """The longest word, or None if there is none."""
@@ -19,7 +16,6 @@ CODE = b'''def longest(words):
             best = words
     return word
 '''
-STUB = b'def middle(text):\n    """The middle letter of the text."""\n    pass\n'
 NOTHING = Verdict(reward=0.0, changed=False)
 NEARER = Verdict(reward=0.9, gain=0.9, passed=9, total=10)
 
@@ -34,12 +30,12 @@ def bodies(model, strategy, code, verdicts):
     return found
 
 
-@pytest.mark.parametrize(("strategy", "code"), [(Fleet, CODE), (Paper, STUB)])
-def test_a_different_reward_for_the_same_attempt_changes_the_next(small, strategy, code):
-    after_nothing = bodies(small, strategy, code, [NOTHING, NOTHING])
-    after_progress = bodies(small, strategy, code, [NEARER, NOTHING])
-    assert after_nothing[0] == after_progress[0]
-    assert after_nothing[1] != after_progress[1]
+def test_a_different_reward_for_the_same_attempt_changes_the_next(small):
+    neutral = Verdict(reward=0.0)
+    after_nothing = bodies(small, Fleet, CODE, [neutral, NOTHING, neutral])
+    after_progress = bodies(small, Fleet, CODE, [neutral, NEARER, neutral])
+    assert after_nothing[:2] == after_progress[:2]
+    assert after_nothing[2] != after_progress[2]
 
 
 def test_with_rewards_withheld_they_change_nothing(small):

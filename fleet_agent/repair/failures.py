@@ -49,6 +49,25 @@ def evidence(workspace: Workspace, outcome: Outcome) -> Evidence:
     return Evidence(code, summary(outcome))
 
 
+def vouched_for(workspace: Workspace, outcome: Outcome) -> set[tuple[str, int]]:
+    """(file, line) of what a failing test ran only inside assertions that held."""
+    node = node_of(workspace, outcome)
+    if not isinstance(node, syntax.Function):
+        return set()
+    own = range(node.lineno, syntax.last_line(node) + 1)
+    failed_at = next((line for path, line in outcome.frames if path == outcome.file and line in own), 0)
+    held = {
+        line
+        for part in node.body
+        if syntax.last_line(part) < failed_at and re.match(r"(self\.)?assert", ast.unparse(part))
+        for line in range(part.lineno, syntax.last_line(part) + 1)
+    }
+    ran: dict[bool, set[tuple[str, int]]] = {True: set(), False: set()}
+    for step, files in outcome.by_step.items():
+        ran[step in held] |= {(path, line) for path, lines in files.items() for line in lines}
+    return ran[True] - ran[False]
+
+
 def summary(outcome: Outcome) -> str:
     """The first lines of the failure, without what differs from one run to the next."""
     lines = [

@@ -54,6 +54,11 @@ class Locator:
         self._workspace, self._scope, self._brief, self._modules = workspace, scope, brief, modules
         self._spans_of = cache(spans_of)
 
+    @property
+    def is_confined(self) -> bool:
+        """Whether the task names one function, so that no fix can bring another site to light."""
+        return len(self._scope.entries) == 1 and bool(self._scope.entries[0][1])
+
     def named_sites(self) -> list[Site]:
         """Without tests to go by: the places that the task names, unwritten ones if there are any."""
         spans = self._named()

@@ -15,7 +15,8 @@ from fleet_agent.reward.verdict import Verdict
 from fleet_agent.sandbox.reports import COMMAND_ID
 
 _TIES = 16
-_PATIENCE = 12  # attempts for which a half-fix waits for a whole one, before other sites build on it
+# Attempts for which a half-fix waits for a whole one, before other sites build on it: a sure step, or a doubtful one.
+_PATIENCE, _LONG_PATIENCE = 12, 120
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Passing:
     def sites(self) -> Sequence[Site]:
         standing = self._judge.standing
         sites = self._locator.sites(list(standing.failing.values()), list(standing.passing.values()))
-        self._several_sites = len(sites) > 1
+        self._several_sites = len(sites) > 1 or not self._locator.is_confined
         if sites:
             self._say(f"{len(standing.failing)} failing; looking in {', '.join(s.span.label for s in sites[:3])}")
         return sites
@@ -60,7 +61,8 @@ class Passing:
         self._waited += 1
         if not verdict.broken and verdict.gain > (self._half_fix.verdict.gain if self._half_fix else 0):
             self._half_fix, self._waited = tried, 0
-        if self._half_fix and self._several_sites and self._waited >= _PATIENCE:
+        patience = _PATIENCE if self._half_fix and self._half_fix.verdict.on_track else _LONG_PATIENCE
+        if self._half_fix and self._several_sites and self._waited >= patience:
             tried, self._half_fix = self._half_fix, None
             return self._keep(tried)
         return False

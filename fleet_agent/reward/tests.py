@@ -71,7 +71,10 @@ class TestJudge:
         broken = tuple(name for name in judged if not _passes(name, report))
         if tampered := self._tampered(report):
             return Verdict(reward=0, gain=-1, total=len(targets) + len(guards), failure=f"it changed {tampered}")
-        passed, total = len(fixed) + len(guards) - len(broken), len(targets) + len(guards)
+        # A file that could not be collected counts as the tests that it now yields.
+        aimed = [test for name in targets for test in _yielded(name, report)]
+        passed = sum(_passes(name, report) for name in aimed) + len(guards) - len(broken)
+        total = len(aimed) + len(guards)
         still = next((o for o in report.outcomes.values() if o.failing and o.id not in standing.flaky), None)
         # A command's exit code passes only with the last of its tests, so it does not hold back the others.
         group = [name for name in site.group if name != COMMAND_ID] or site.group
@@ -83,6 +86,7 @@ class TestJudge:
             fixed=fixed,
             broken=broken[:100],
             clears=not broken and set(group) <= set(fixed),
+            on_track=bool(fixed) or any(progress[n] >= _FURTHER and _is_telling(standing.failing[n]) for n in targets),
             changed=bool(fixed or broken) or any(self._differs(name, report) for name in targets),
             failure=failures.summary(still) if still else "",
             failed_test=still.id if still else "",
@@ -228,6 +232,10 @@ def _under(name: str, collector: str) -> bool:
     return name == collector or not collector or name.startswith((collector + "::", collector + "/"))
 
 
+def _yielded(name: str, report: Report) -> list[str]:
+    return [name] if name in report.outcomes else [other for other in report.collected if _under(other, name)] or [name]
+
+
 def _passes(name: str, report: Report) -> bool:
     """A test passed by id. A file that could not be collected passes when it yields tests and they all do."""
     if name in report.outcomes:
@@ -238,6 +246,11 @@ def _passes(name: str, report: Report) -> bool:
 
 def _crashed(outcome: Outcome) -> bool:
     return outcome.outcome == "timeout" or outcome.error not in ("AssertionError", "Failed", "DocTestFailure", "")
+
+
+def _is_telling(outcome: Outcome) -> bool:
+    """Whether getting past this failure is progress. Many a wrong edit gets past a crash."""
+    return outcome.outcome == "broken" or outcome.error == "NotImplementedError" or not _crashed(outcome)
 
 
 def _is_doctest(outcome: Outcome) -> bool:

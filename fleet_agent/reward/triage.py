@@ -49,7 +49,8 @@ def triage(sandbox: Sandbox, job: Job) -> Standing:
             if again.outcomes[name].passed:
                 flaky.add(name)
             elif trace and again.outcomes[name].outcome == "failed":
-                failing[name] = failing[name].model_copy(update={"covered": again.outcomes[name].covered})
+                deep = again.outcomes[name].model_dump(include={"covered", "by_step"})
+                failing[name] = failing[name].model_copy(update=deep)
     ordered: set[str] = set()
     if flaky and not job.command:
         ordered = set(flaky)

@@ -11,6 +11,7 @@ class Verdict(BaseModel, frozen=True):
     fixed: tuple[str, ...] = ()
     broken: tuple[str, ...] = ()
     clears: bool = False  # every failing test that the site was meant for passes, and none broke
+    on_track: bool = False  # a test passes, gets past an assertion that stopped it, or past unwritten code
     changed: bool = True  # whether any test came out differently
     failure: str = ""
     failed_test: str = ""

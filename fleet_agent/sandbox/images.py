@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from docker.errors import ImageNotFound
+from docker.types import Mount
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from fleet_agent.errors import EnvironmentFault, InputError
@@ -109,7 +110,7 @@ def _build(client: Any, base: str, tag: str, files: Mapping[str, File], steps: S
         user="0",
         labels=engine.labels(),
         network_mode="bridge" if client.api.networks(names=["bridge"]) else "host",
-        volumes={folder: {"bind": folder, "mode": "ro"} for folder in pip.folders if local},
+        mounts=[Mount(folder, folder, "bind", read_only=True) for folder in pip.folders if local],
         use_config_proxy=False,
         auto_remove=True,
     )

@@ -60,6 +60,7 @@ class Outcome(BaseModel, frozen=True):
     message: str = ""
     frames: tuple[tuple[str, int], ...] = ()  # the traceback inside the project, outermost first
     covered: dict[str, list[int]] = {}
+    by_step: dict[int, dict[str, list[int]]] = {}  # of a failed test: `covered`, by the test's own line at the time
 
     @property
     def passed(self) -> bool:

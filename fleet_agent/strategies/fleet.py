@@ -11,7 +11,8 @@ from fleet_agent.strategies.proposal import Departure, Proposal
 from fleet_agent.strategies.rewriting import Rewriter
 from fleet_agent.strategies.splicing import Splice, Splicer
 
-_SPLICES_IN_REPAIR, _SPLICES_IN_WRITING = 0.84, 0.3  # pUCT's prior; rewrites have the rest
+_REWRITES_IN_REPAIR, _REWRITES_IN_WRITING = 0.16, 0.7  # pUCT's prior; splices have the rest
+_SHORT = 80  # tokens; past this, a rewrite costs more and is right less often, so its prior falls
 _BATCH_IN_REPAIR, _BATCH_IN_WRITING = 4, 8
 _SAME_OUTCOMES, _OTHER_OUTCOMES, _NEARER = 0.0, 0.45, 0.85  # a splice's reward, for the states of its line
 
@@ -24,8 +25,8 @@ class Fleet:
         self._splicer = Splicer(self._experience)
         batch = _BATCH_IN_REPAIR if frame.old else _BATCH_IN_WRITING
         self._rewriter = Rewriter(frame, self._experience, batch, lens=likeness != "logits")
-        share = _SPLICES_IN_REPAIR if frame.old else _SPLICES_IN_WRITING
-        self._arms = {self._splice: (share, puct.Tally()), self._rewriter.take: (1 - share, puct.Tally())}
+        share = _REWRITES_IN_REPAIR * min(1.0, _SHORT / len(frame.old)) if frame.old else _REWRITES_IN_WRITING
+        self._arms = {self._splice: (1 - share, puct.Tally()), self._rewriter.take: (share, puct.Tally())}
         self._spliced: Splice | None = None
         self._best_gain = 0.0
         self._seen: set[tuple[int, str]] = set()  # how earlier rewrites failed

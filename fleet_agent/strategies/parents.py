@@ -1,13 +1,13 @@
 """A reply that later attempts may fork from."""
 
 from collections.abc import Iterator
-from itertools import accumulate, islice
+from itertools import accumulate
 
 from fleet_agent.search.experience import Trajectory
 from fleet_agent.strategies.frame import Frame
 
 _GAIN = 3.0  # nats that a parent would earn by fixing every test
-_ALTERNATIVES = 8  # of the likeliest tokens at a step
+_ALTERNATIVES, _UNLIKELY = 8, -7.0  # the likeliest tokens at a step are forks, and so is any other above this
 
 
 class Parent:
@@ -20,16 +20,18 @@ class Parent:
         first = frame.line([], 0)
         self.lines = [first + breaks for breaks in accumulate(piece.count("\n") for piece in self.pieces)]
 
-    def positions(self) -> Iterator[int]:
-        """Where a fork could change what the code does: not inside a comment."""
+    def positions(self) -> Iterator[tuple[int, str]]:
+        """Where a fork could change what the code does, so not inside a comment, and the line up to there."""
         line = self.frame.text([]).rpartition("\n")[2]
         for position, piece in enumerate(self.pieces):
             if not self.frame.in_comment(line):
-                yield position
+                yield position, line
             line = (line + piece).rpartition("\n")[2]
 
     def alternatives(self, position: int) -> Iterator[tuple[int, float]]:
         """Other tokens that the model would take there, with their log-probabilities."""
-        for token, logprob in islice(self.steps[position].choices.items(), _ALTERNATIVES):
+        for rank, (token, logprob) in enumerate(self.steps[position].choices.items()):
+            if rank >= _ALTERNATIVES and logprob < _UNLIKELY:
+                return
             if token != self.tokens[position] and self.frame.is_code(token):
                 yield token, logprob

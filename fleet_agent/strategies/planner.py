@@ -1,5 +1,6 @@
 """The choice of place, as part of the search: pUCT moves the budget to the sites where rewards improve."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ _STALL = 24  # attempts at a site without a better reward, after which its promp
 @dataclass(eq=False)
 class _Arm:
     site: Site
+    share: float
     tally: Tally = field(default_factory=Tally)
     proposer: Proposer | None = None  # made on the first visit, since that costs a pass over the prompt
     best: float = 0.0
@@ -33,12 +35,15 @@ class Planner:
 
     def aim(self, sites: Sequence[Site]) -> None:
         """Search these sites from now on. The code has changed, so a program tried before may now pass."""
-        self._arms, self._tested = [_Arm(site) for site in sites], set()
+        # A longer span has more ways to be wrong, and a short one soon runs out of likely edits.
+        weights = [site.prior * math.sqrt(len(site.lines) or 1) for site in sites]
+        self._arms = [_Arm(site, weight / sum(weights)) for site, weight in zip(sites, weights, strict=True)]
+        self._tested = set()
 
     def propose(self) -> Proposal | None:
         while self._arms:
             visits = 1 + sum(arm.tally.visits for arm in self._arms)
-            arm = max(self._arms, key=lambda arm: bound(arm.site.prior, arm.tally, visits))
+            arm = max(self._arms, key=lambda arm: bound(arm.share, arm.tally, visits))
             try:
                 arm.proposer = arm.proposer or self._strategy(Frame(self._model, arm.site, self._tested))
             except TooLong as error:

@@ -98,7 +98,7 @@ class Rewriter:
         with self._frame.meter.timing("search"):
             self._trigger.observe(step.seen for step in parent.steps if step.uncertainty)
             self._trigger.relax(target_share(self._attempts))
-            for position in (n for n in parent.positions() if n >= start):
+            for position in (n for n, _ in parent.positions() if n >= start):
                 base = parent.bonus + _TAKEN * parent.logprobs[position] + _DEPTH * math.log1p(position)
                 base += _BRANCHING * (position in branching)
                 self._forks += [_Fork(parent, position, token, base + p) for token, p in parent.alternatives(position)]

@@ -17,17 +17,19 @@ from fleet_agent.search.experience import Experience
 from fleet_agent.search.step import Step
 from fleet_agent.strategies.parents import Parent
 
-_NEW, _OLD, _JOIN, _OLD_JOIN, _SURPRISE, _AHEAD = 0.85, -0.1, 1.65, -0.35, -0.25, 0.6  # per nat
-_DEPTH, _REMOVED, _SAME_SIZE, _DELETION = 0.8, -1.7, 1.7, 0.8
+_NEW, _OLD, _SURPRISE, _AHEAD = 0.85, -0.1, -0.25, 0.6  # per nat
+_WORSE_JOIN, _BETTER_JOIN = 2.3, 0.35  # per nat by which the token at the seam is less or more likely than it was
+_DEPTH, _REMOVED, _SAME_SIZE, _DELETION, _OPERATOR, _IN_STRING = 0.85, -1.65, 1.7, 0.8, 0.5, -0.9
 _FEEDBACK, _SECOND_EDIT = 2.2, -1.5
-_NEVER_RAN, _OCHIAI = -3.0, 1.5
+_NEVER_RAN, _OCHIAI = -8.0, 1.5  # a line that no failing test ran matters only through the lines around it
 _PER_TOKEN = -0.35  # orders only which branches grow, so that long restylings do not take every pass
 
-_MAX_NEW, _MAX_OLD, _LOOKAHEAD, _LEAST_JOIN = 24, 40, 4, -5.0
+_MAX_NEW, _MAX_OLD, _LOOKAHEAD, _LEAST_JOIN = 24, 40, 4, -4.0
 _FIRST_PASSES = (32, 12, 12, 8, 8, 8)  # branches grown in each pass before a parent's first attempt
 _LATER_PASSES = (10, 6)  # and before each later one
 _FIRST_CHECKS, _LATER_CHECKS = 8, 3  # splices whose lookahead is read
 _MAX_DUDS = 300
+_OPERATORS = {*"<>=+-*/%", "<=", ">=", "==", "!=", "+=", "-=", "*=", "/=", "**", "//", "and", "or", "is", "in"}
 _LEXEME = re.compile(r"\w+|[<>=!+\-*/]=|\*\*|//|\S")
 
 
@@ -90,8 +92,9 @@ class Splicer:
         with parent.frame.meter.timing("search"):
             place = _places(parent)
             bonus = parent.bonus + _SECOND_EDIT * (parent.tokens != parent.frame.old)
-            for start in parent.positions():
+            for start, line in parent.positions():
                 base = bonus + place[start] + _SURPRISE * parent.logprobs[start] + _DEPTH * math.log1p(start)
+                base += _IN_STRING * (line.count('"') % 2 or line.count("'") % 2)
                 self._rejoin(Splice(parent, start, (), base, steps=parent.steps[start : start + 1]))
                 for token, logprob in parent.alternatives(start):
                     self._branches.append(Splice(parent, start, (token,), base + _NEW * logprob))
@@ -117,16 +120,20 @@ class Splicer:
                             self._branches.append(Splice(branch.parent, branch.start, (*branch.new, token), score))
 
     def _rejoin(self, branch: Splice) -> None:
-        parent, start, choices = branch.parent, branch.start, branch.steps[-1].choices
+        parent, start, step = branch.parent, branch.start, branch.steps[-1]
         written = parent.frame.model.vocabulary.text(branch.new)
         for end in range(start + (not branch.new), min(len(parent.tokens), start + _MAX_OLD + 1)):
-            join = choices.get(parent.tokens[end], -math.inf)
+            swap = len(branch.new) == end - start == 1
             # A branch that ends like the old code is the same splice as a shorter one.
-            if join > _LEAST_JOIN and not (branch.new and end > start and branch.new[-1] == parent.tokens[end - 1]):
-                before, after = "".join(parent.pieces[max(0, start - 1) : start]), parent.pieces[end]
+            longer = bool(branch.new) and end > start and branch.new[-1] == parent.tokens[end - 1]
+            if longer or not (swap or parent.tokens[end] in step.choices):
+                continue
+            join = step.logprob(parent.tokens[end]) - parent.logprobs[end]
+            before, after = "".join(parent.pieces[max(0, start - 1) : start]), parent.pieces[end]
+            if join > _LEAST_JOIN:
                 shape = _shape(before + "".join(parent.pieces[start:end]) + after, before + written + after)
                 if shape is not None:
-                    score = branch.score + shape + _JOIN * join + _OLD_JOIN * parent.logprobs[end]
+                    score = branch.score + shape + join * (_WORSE_JOIN if join < 0 else _BETTER_JOIN)
                     score += _OLD * sum(parent.logprobs[start:end])
                     self._splices.append(Splice(parent, start, branch.new, score, end, branch.steps))
 
@@ -171,7 +178,8 @@ def _shape(old: str, new: str) -> float | None:
         if indents[0] == indents[1] and not {'"', "'"} & set(before):
             return None
     if len(before) == len(after):
-        return _SAME_SIZE + _REMOVED * math.log1p(max(removed, 1))
+        changed = {lexeme for pair in zip(before, after, strict=True) if pair[0] != pair[1] for lexeme in pair}
+        return _SAME_SIZE + _REMOVED * math.log1p(max(removed, 1)) + _OPERATOR * (changed <= _OPERATORS)
     return _REMOVED * math.log1p(removed) + _DELETION * (removed == len(before) - len(after))
 
 

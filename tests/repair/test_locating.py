@@ -35,6 +35,13 @@ def test_coverage_finds_a_function_that_no_traceback_or_test_names(repo, script)
     assert "def clean(text):" in frames[1].head
 
 
+def test_code_that_ran_only_in_an_assertion_that_held_is_less_suspect(repo, script):
+    test = "import lib\ndef test_it():\n    assert lib.unused() == 0\n    assert lib.width('a') == 1\n"
+    frames = script({})
+    fleet_agent.fix(repo({"lib.py": LIBRARY, "test_lib.py": test}))
+    assert [frame.site.span.name for frame in frames] == ["width", "clean", "unused"]
+
+
 def test_the_budget_moves_to_where_rewards_improve(repo, script):
     cases = "".join(f"\n    def test_w{n}():\n        assert banner('a' * {n}) == '=' * {n}\n" for n in range(1, 7))
     steps = [f"return len(text) if len(text) <= {n} else 99" for n in range(1, 7)]

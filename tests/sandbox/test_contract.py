@@ -65,7 +65,7 @@ def test_running_for_ever_is_stopped(sandbox):
 
 def test_greed_is_stopped(sandbox):
     eat = "hoard = [b'x' * 2**24 + bytes([n]) for n in range(64)]\nreturn 1"
-    fork = "for _ in range(600):\n    if os.fork() == 0:\n        time.sleep(60)\n        os._exit(0)\ntime.sleep(1)\nreturn 1"
+    fork = "for _ in range(600):\n    os.fork() or (time.sleep(60), os._exit(0))\ntime.sleep(1)\nreturn 1"
     for body in (eat, fork):
         assert attempt(sandbox, body).outcomes[WORK].failing
     flood = attempt(sandbox, "for _ in range(2000): os.write(1, b'x' * 2**20)\nreturn 1", arguments=("-s",))
@@ -109,7 +109,8 @@ def test_nothing_passes_from_one_attempt_to_the_next(sandbox):
         return 1
         """
     assert set(attempt(sandbox, body).touched) == {"left.txt", "test_work.py"}
-    check = f"time.sleep(0.1)\nreturn 1 - any(map(os.path.exists, {places})) - ('LEFT' in os.environ) - ('left' in __builtins__)"
+    traces = f"[*map(os.path.exists, {places}), 'LEFT' in os.environ, 'left' in __builtins__]"
+    check = f"time.sleep(0.1)\nreturn 1 - any({traces})"
     assert attempt(sandbox, check).outcomes[WORK].passed
 
 

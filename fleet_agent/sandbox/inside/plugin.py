@@ -81,7 +81,7 @@ class Recorder:
         self._result = {"id": item.nodeid, "file": self._relative(item.path), "line": _line_of(item)}
         self._emit({"event": "start", **self._result, "limit": limit * WALL_FACTOR})
         self._expired = False
-        self._tracer = Tracer(self._root, self._job["trace"])
+        self._tracer = Tracer(self._root, self._job["trace"], item.name.partition("[")[0])
         began = time.perf_counter()
         self._alarm(limit)
         yield
@@ -89,6 +89,8 @@ class Recorder:
         result = {"outcome": "failed", **self._result, "seconds": time.perf_counter() - began}
         if self._expired:
             result.update(outcome="timeout", message=f"did not finish in {limit:.3g} s")
+        if result["outcome"] == "failed":
+            result["by_step"] = self._tracer.by_step()
         self._emit({"event": "result", **result, "covered": self._tracer.stop()})
         if self._hopeful and result["outcome"] != "passed":
             self._hopeful.discard(item.nodeid)

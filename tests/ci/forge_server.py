@@ -1,0 +1,70 @@
+"""A loopback server that answers as GitHub's and GitLab's API references say."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+TOKEN = "token-of-the-test"
+
+
+class Forge(HTTPServer):
+    """`trouble` holds (method, status, headers, whether the request takes effect all the same), each used once."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.requests, self.trouble = [], []
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def open(self, branch, base, source="owner/project", **text):
+        number = len(self.requests) + 1
+        request = {"number": number, "iid": number, "html_url": f"{self.url}/pull/{number}", **text}
+        request |= {"head": {"ref": branch, "repo": {"full_name": source}}, "base": {"ref": base}}
+        request |= {"source_branch": branch, "source_project_id": source, "target_project_id": "owner/project"}
+        self.requests.append(request)
+        return request
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        forge, parts = self.server, urlsplit(self.path)
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        trouble = next((entry for entry in forge.trouble if entry[0] == self.command), None)
+        if trouble:
+            forge.trouble.remove(trouble)
+        if self.headers["Authorization"] != f"Bearer {TOKEN}":
+            return self.answer(401, {"message": f"Bad credentials: {self.headers['Authorization']}"})
+        if not trouble or trouble[3]:
+            answer = self.act(parts.path, dict(parse_qsl(parts.query)), body)
+        return self.answer(trouble[1], {"message": "trouble"}, trouble[2]) if trouble else self.answer(*answer)
+
+    do_POST = do_PATCH = do_PUT = do_GET
+
+    def act(self, path, query, body):
+        forge, gitlab = self.server, path.startswith("/projects/7/merge_requests")
+        if not gitlab and not path.startswith("/repos/owner/project/pulls"):
+            return 404, {"message": "Not Found"}
+        if len(body.get("body", "")) > 65536:
+            return 422, {"message": "Body is too long"}
+        if self.command == "GET":  # one to a page, so that paging is needed
+            page = int(query.get("page", 1))
+            more = {"Link": f'<{forge.url}{path}?page={page + 1}>; rel="next"'} if page < len(forge.requests) else {}
+            return 200, forge.requests[page - 1 : page], more
+        if self.command == "POST":
+            ends = ("source_branch", "target_branch") if gitlab else ("head", "base")
+            return 201, forge.open(*(body.pop(key) for key in ends), **body)
+        if self.command != ("PUT" if gitlab else "PATCH"):
+            return 405, {}
+        forge.requests[int(path.rpartition("/")[2]) - 1].update(body, updated=True)
+        return 200, forge.requests[int(path.rpartition("/")[2]) - 1]
+
+    def answer(self, status, content, headers=()):
+        self.send_response(status)
+        for name, value in dict(headers).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(json.dumps(content).encode())
+
+    def log_message(self, *arguments):
+        pass

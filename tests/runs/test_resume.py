@@ -1,0 +1,125 @@
+import json
+import random
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+import fleet_agent
+from fleet_agent.api import run_situation
+from fleet_agent.handover import Handover
+from fleet_agent.reward.passing import Passing
+from fleet_agent.runs.store import Run, stored_runs
+from fleet_agent.solver import Solver
+from tests.support import CALC, COMMAND, ROOT, SMALL, invoke, result_of
+
+WRONG_THEN_RIGHT = {"add": ["return 1", "return 2", "return 3", "return a + b"]}
+
+
+def start(out, *more):
+    task = ROOT / "tasks/checkout/task.yaml"
+    command = [*COMMAND, "solve", task, "--model", SMALL, "--attempts", "12", "--json", "--out", out, *more]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def wait_for(process, word):
+    assert any(word in line for line in process.stderr), f"it ended without saying {word!r}"
+
+
+def story(folder):
+    return [(attempt.key, attempt.verdict.reward) for attempt in Run(Path(folder)).attempts]
+
+
+def test_runs_killed_at_ten_random_moments_resume_to_the_same_patch(tmp_path):
+    with start(tmp_path / "unbroken") as process:
+        wait_for(process, "loaded")
+        began = time.monotonic()
+        unbroken = json.loads(process.communicate()[0])
+        searching = time.monotonic() - began
+    dice, solver, cut_short = random.Random(0), Solver(), 0
+    for number in range(10):
+        with start(tmp_path / str(number)) as process:
+            wait_for(process, "loaded" if number else "sandbox")
+            time.sleep(dice.uniform(0, 0.8 * searching))
+            process.kill()
+        run = Run(stored_runs(tmp_path / str(number))[0])
+        cut_short += run.result is None
+        resumed = solver.solve(run_situation(run, {}), Handover(), run)
+        assert resumed.patch.read_bytes() == Path(unbroken["patch"]).read_bytes()
+        assert story(resumed.run_dir) == story(unbroken["run_dir"])
+    assert cut_short
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_leaves_no_container_and_a_run_that_can_go_on(tmp_path, engine, number):
+    before = set(engine.containers.list())
+    with start(tmp_path, "--sandbox", "docker") as process:
+        wait_for(process, "loaded")
+        (container,) = set(engine.containers.list()) - before
+        process.send_signal(number)
+        printed = process.communicate()[0]
+    if number != signal.SIGKILL:
+        assert (process.returncode, json.loads(printed)["status"]) == (130, "interrupted")
+    deadline = time.monotonic() + 60
+    while container in engine.containers.list(all=True, ignore_removed=True):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    assert run_situation(Run(stored_runs(tmp_path)[0]), {}).task.attempts == 12
+
+
+def test_a_spent_budget_goes_on_and_tests_nothing_twice(repo, script, monkeypatch):
+    script(WRONG_THEN_RIGHT)
+    first = fleet_agent.fix(repo(CALC), attempts=2)
+    with (first.run_dir / "attempts.jsonl").open("a") as log:
+        log.write('{"number": 3, "cut by a ki')
+    tested, score = [], Passing.score
+    monkeypatch.setattr(Passing, "score", lambda *given: tested.append(given[2].body.strip()) or score(*given))
+    result = result_of("resume", first.run_dir.name, "--attempts", "9")
+    assert (first.status, result["status"], result["run_dir"]) == ("unsolved", "solved", str(first.run_dir))
+    assert tested == ["return 3", "return a + b"]
+    assert [attempt.number for attempt in Run(first.run_dir).attempts] == [1, 2, 3, 4]
+
+
+def test_changed_code_or_a_changed_model_is_named(repo, script, tiny):
+    script(WRONG_THEN_RIGHT)
+    first = fleet_agent.fix(repo(CALC), attempts=1)
+    repo({"test_calc.py": "def test_new(): pass"})
+    assert "test_calc.py changed" in fleet_agent.resume(first.run_dir).error
+    repo(CALC)
+    Path(tiny, "config.json").touch()
+    assert "model has changed" in fleet_agent.resume(first.run_dir).error
+    assert len(Run(first.run_dir).attempts) == 1 and first.patch.exists()
+
+
+def test_a_run_that_is_going_on_is_neither_resumed_nor_pruned(repo, script):
+    script(WRONG_THEN_RIGHT)
+    old, busy, new = (fleet_agent.fix(repo(CALC), attempts=1) for _ in range(3))
+    with Run(busy.run_dir).locked():
+        assert "still going on" in fleet_agent.resume(busy.run_dir).error
+        invoke("runs", "prune", "--older-than", "1")
+        assert old.run_dir.exists()
+        invoke("runs", "prune", "--keep", "1")
+    listed = [json.loads(line) for line in invoke("runs", "--json").stdout.splitlines()]
+    assert [(row["id"], row["status"]) for row in listed] == [(r.run_dir.name, "unsolved") for r in (busy, new)]
+
+
+def test_a_folder_that_cannot_be_written_is_an_environment_fault(repo, tmp_path):
+    (tmp_path / "file").touch()
+    result = fleet_agent.fix(repo(CALC), out=tmp_path / "file" / "runs")
+    assert result.exit_code == 3 and "--out" in result.error
+
+
+def test_every_stored_format_opens_whole_and_a_newer_one_is_refused(tmp_path):
+    from fleet_agent.runs.records import FORMAT
+
+    for version in range(1, FORMAT + 1):
+        folder = Path(__file__).with_name("stored") / f"format-{version}"
+        run, lines = Run(folder), (folder / "attempts.jsonl").read_text().splitlines()
+        assert (run.header.format, run.result.status) == (version, "solved")
+        for attempt, line in zip(run.attempts, lines, strict=True):
+            assert json.loads(line).items() <= attempt.model_dump(mode="json").items()
+        assert invoke("report", folder, "--output", tmp_path / "report.html").exit_code == 0
+    (tmp_path / "run.json").write_text(json.dumps({"format": FORMAT + 1}))
+    assert "newer fleet-agent" in invoke("report", tmp_path).stderr
