@@ -101,6 +101,10 @@ class Solver:
 
         return STRATEGIES[task.strategy]
 
+    def pursue(self, goal: Goal) -> Goal:
+        """The goal as the loop sees it."""
+        return goal
+
     def may_overlap(self, task: Task) -> bool:
         return self._overlap and (task.model, task.device, task.precision) not in self._loaded
 
@@ -133,7 +137,9 @@ class _Job:
 
                 self._note(model)
                 planner, budget = Planner(model, solver.strategy(task), self._say), task.attempts or 1
-                search(planner, self._goal, self._run, budget, lambda a: solver.observer.attempt(a, budget))
+                search(
+                    planner, solver.pursue(self._goal), self._run, budget, lambda a: solver.observer.attempt(a, budget)
+                )
         except OutOfTime:
             self._say("the time limit has passed")
         solver.meter.deadline = float("inf")  # what has been found may still be verified

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,6 +17,9 @@ from fleet_agent.bench.picks import Picks, Pool, judge_picks
 from fleet_agent.bench.problems import Problem
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.handover import Handover
+from fleet_agent.repair.edits import Edit
+from fleet_agent.reward.goal import Goal
+from fleet_agent.reward.verdict import Verdict
 from fleet_agent.solver import Observer, Solver
 from fleet_agent.task import StrategyName, Task
 
@@ -54,24 +58,43 @@ def check_strategy(name: str) -> None:
         raise EnvironmentFault("The `reference` strategy needs the bench extra: pip install '.[bench]' in the clone.")
 
 
+@dataclass(frozen=True)
+class Rules:
+    orm: bool = False
+    keep_going: bool = False
+    share_work: bool = False
+
+
+class _Endless:
+    """A goal that no attempt reaches, so that every strategy makes the same number."""
+
+    reached = False
+
+    def __init__(self, goal: Goal) -> None:
+        self.sites, self.score, self.conclude = goal.sites, goal.score, goal.conclude
+
+    def advance(self, edit: Edit, verdict: Verdict) -> bool:
+        return False
+
+
 class Contestant(Solver):
     """A solver that takes the bench's own strategies too."""
 
-    def __init__(self, observer: Observer, settings: Mapping[str, Any], orm: bool, share_work: bool) -> None:
+    def __init__(self, observer: Observer, settings: Mapping[str, Any], rules: Rules) -> None:
         super().__init__(overlap=False)
-        self._settings, self._orm, self._share_work, self._say = settings, orm, share_work, observer.say
+        self._settings, self._rules, self._progress = settings, rules, observer
         self._name, self._problem = "", ""
         self._keep_work = False
         self._plain: Any = None
         self._pool = Pool()
 
     def trial(self, name: str, problem: Problem, strategy: str) -> Trial:
-        self._keep_work = self._share_work and self._problem == name
+        self._keep_work = self._rules.share_work and self._problem == name
         self._name, self._problem, self._pool = strategy, name, Pool()
         with tempfile.TemporaryDirectory(prefix="fleet-agent-bench-") as folder:
             tested = api.task_situation(self._lay_out(problem, Path(folder, "tested")), self._settings)
             situation = tested
-            if self._orm:
+            if self._rules.orm:
                 situation = api.task_situation(
                     self._lay_out(problem, Path(folder, "untested"), hide=True), self._settings
                 )
@@ -84,8 +107,10 @@ class Contestant(Solver):
                 )
             peak, picks = peak_memory(), None
             solved_at = result.attempts if result.exit_code == 0 else None
-            if self._orm:
+            if self._rules.orm:
                 solved_at, picks = judge_picks(tested, self._pool, result)
+            elif self._rules.keep_going:
+                solved_at = next((n for n, (_, v) in enumerate(self._pool.attempts, 1) if v.reward == 1), None)
         counts = {
             key: getattr(self.meter, key) for key in Trial.model_fields.keys() & vars(self.meter).keys() - {"seconds"}
         }
@@ -98,6 +123,9 @@ class Contestant(Solver):
         return Trial.model_validate(
             {"problem": name, "strategy": strategy, "solved_at": solved_at, "picks": picks} | facts | counts
         )
+
+    def pursue(self, goal: Goal) -> Goal:
+        return _Endless(goal) if self._rules.keep_going else goal
 
     def reset(self, model: "Model") -> None:
         if not self._keep_work:
@@ -121,9 +149,8 @@ class Contestant(Solver):
         """Loading is no part of a trial's time."""
         from fleet_agent.model.loading import load_network
 
-        quiet, self.observer = self.observer, Observer()
-        self.observer.say = self._say  # type: ignore[method-assign]
-        model, self.observer = self.model(task), quiet
+        self.observer = self._progress  # which hears of the loading, and not of each attempt
+        model, self.observer = self.model(task), Observer()
         if self._name == "reference" and self._plain is None:
             precision = model.identity.precision
             packed = precision == "packed"

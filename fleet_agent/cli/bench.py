@@ -14,7 +14,7 @@ from fleet_agent import drawing
 from fleet_agent.bench.journal import Journal
 from fleet_agent.bench.problems import Mode, read_problems
 from fleet_agent.bench.summary import Summary, landmarks, summarise
-from fleet_agent.bench.trials import NAMES, Contestant, check_strategy
+from fleet_agent.bench.trials import NAMES, Contestant, Rules, check_strategy
 from fleet_agent.cli import options
 from fleet_agent.cli.progress import Progress
 from fleet_agent.cli.terminal import write_raw
@@ -55,6 +55,7 @@ def _part(ctx: click.Context, parameter: click.Parameter, text: str) -> slice:
 @click.option(
     "--share-work", is_flag=True, help="Let strategies reuse each other's tokens. Seconds then do not compare."
 )
+@click.option("--keep-going", is_flag=True, help="Spend every attempt even after a pass, to compare rates.")
 @click.option("--plot", type=click.Path(path_type=Path), help="Draw the curves to this .png or .svg.")
 @click.option(
     "--out", type=click.Path(file_okay=False, path_type=Path), help="Keep the trials here, and reuse those kept."
@@ -70,6 +71,7 @@ def bench(
     part: slice,
     reward: str,
     share_work: bool,
+    keep_going: bool,
     plot: Path | None,
     out: Path | None,
     as_json: bool,
@@ -82,6 +84,8 @@ def bench(
     names = list(dict.fromkeys(name for given in strategies for name in given.split(","))) or ["fleet", "sampling"]
     for name in names:
         check_strategy(name)
+    if keep_going and reward == "orm":
+        raise click.UsageError("--keep-going needs the tests: it cannot go with --reward orm.")
     if plot:
         drawing.check_drawable(plot)
     everything = read_problems(data, mode)
@@ -89,11 +93,17 @@ def bench(
         f"{n} {p.parent.name + '/' + p.name if isinstance(p, Path) else p.name}": p for n, p in enumerate(everything, 1)
     }
     chosen = list(problems)[:limit][part]
-    conditions = (version("fleet-agent"), everything, reward, sorted(settings.items()), from_environment())
+    conditions = (
+        version("fleet-agent"),
+        everything,
+        reward + "+" * keep_going,
+        sorted(settings.items()),
+        from_environment(),
+    )
     journal = Journal(out or runs_folder().with_name("benches"), conditions if out else (conditions, names, chosen))
     done = journal.read()
     with Progress() as progress:
-        contestant = Contestant(progress, settings, reward == "orm", share_work)
+        contestant = Contestant(progress, settings, Rules(reward == "orm", keep_going, share_work))
         for number, problem in enumerate(chosen, 1):
             for name in (name for name in names if (problem, name) not in done):
                 trial = done[problem, name] = contestant.trial(problem, problems[problem], name)

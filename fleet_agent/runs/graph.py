@@ -60,18 +60,21 @@ def graphs(attempts: Sequence[Attempt]) -> list[Graph]:
 def _graph(site: str, attempts: Sequence[Attempt]) -> Graph:
     nodes: dict[int, Node] = {}
     for attempt in attempts:
-        for position, state in attempt.trajectory:
+        forked = attempt.fork.position if attempt.fork else -1
+        # A state that an attempt passes twice counts once: at its fork, if that is one of the two.
+        once = {state: position for position, state in sorted(attempt.trajectory, key=lambda step: step[0] == forked)}
+        for state, position in once.items():
             before = " ".join("".join(attempt.pieces[:position]).split())
             node = nodes.setdefault(state, Node(state, position, before[-26:]))
-            node.forks += bool(attempt.fork and attempt.fork.position == position)
+            node.forks += position == forked
             token = attempt.pieces[position]
             node.taken.setdefault(token, Branch(token)).attempts.append(attempt)
 
     def weight(node: Node) -> tuple[float, int]:
         return max(branch.best.verdict.reward for branch in node.taken.values()), node.visits
 
-    forked = [node for node in nodes.values() if node.forks or len(node.taken) > 1] or list(nodes.values())
-    drawn = sorted(sorted(forked, key=weight, reverse=True)[:_STATES], key=lambda node: node.position)
+    parted = [node for node in nodes.values() if node.forks or len(node.taken) > 1] or list(nodes.values())
+    drawn = sorted(sorted(parted, key=weight, reverse=True)[:_STATES], key=lambda node: node.position)
     rows = {node.state: row for row, node in enumerate(drawn)}
     paths = ([rows[state] for _, state in attempt.trajectory if state in rows] for attempt in attempts)
     return Graph(site, drawn, sorted({pair for path in paths for pair in pairwise(path)}), len(nodes))

@@ -12,6 +12,7 @@ from fleet_agent.runs.records import Attempt
 from fleet_agent.runs.store import Run
 from fleet_agent.runs.wording import describe, headline
 
+_OPENING = 16  # lines
 _SHADES = (0.15, 0.4, 0.65)
 _INVISIBLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -36,6 +37,7 @@ def write_report(run: Run, path: Path | None = None) -> Path:
         chosen={result.candidates[0].attempt} if result and result.candidates else chosen,
         graphs=graphs(run.attempts),
         describe=describe,
+        opening=_opening,
         shaded=_shaded,
     )
     content = _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], html).encode()
@@ -46,6 +48,13 @@ def write_report(run: Run, path: Path | None = None) -> Path:
     except OSError as error:
         raise EnvironmentFault(f"Cannot write {path}: {error.strerror}") from error
     return path.absolute()
+
+
+def _opening(attempt: Attempt) -> str:
+    """The end of what we wrote for the model: from the function's signature, or else a few lines."""
+    lines = attempt.head.split("\n")[1:][-_OPENING:]
+    start = max((n for n, line in enumerate(lines) if re.match(r"\s*(async )?def ", line)), default=-4)
+    return "\n".join(lines[start:])
 
 
 def _shaded(attempt: Attempt) -> Iterator[tuple[str, str]]:

@@ -94,6 +94,12 @@ def test_a_bench_that_was_cut_off_goes_on(bench, monkeypatch, tmp_path):
     assert "<svg" in (tmp_path / "curves.svg").read_text()
 
 
+def test_keep_going_spends_the_budget_after_a_pass(bench, monkeypatch):
+    monkeypatch.setitem(BODIES, "add", ["return a + b", "return a", "return b"])
+    found = json.loads(bench([HUMANEVAL], "--keep-going", "--json").stdout)["strategies"]["fleet"]
+    assert (found["solved_at"]["1"], found["attempts"]) == (1, 3)
+
+
 def test_with_the_tests_hidden_each_way_of_picking_is_scored(bench):
     picks = json.loads(bench([HUMANEVAL], "--reward", "orm", "--reward-model", "self", "--json").stdout)
     picks = picks["strategies"]["fleet"]["picks"]

@@ -1,0 +1,93 @@
+"""The costs that docs/performance.md gives for single parts.
+
+Usage: python benchmarks/parts.py dsu | sandbox | setup | growth
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from fleet_agent import api
+from fleet_agent.meter import Meter
+from fleet_agent.reward.tests import TestJudge
+from fleet_agent.sandbox import engine
+from fleet_agent.sandbox.container import DockerSandbox
+from fleet_agent.sandbox.images import DEFAULT_IMAGE
+from fleet_agent.sandbox.protocol import File, Job, Project
+
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+def median_ms(work: Callable[[], object], times: int) -> float:
+    took = []
+    for _ in range(times):
+        began = time.perf_counter()
+        work()
+        took.append(time.perf_counter() - began)
+    return round(1000 * statistics.median(took), 2)
+
+
+def dsu(folder: Path) -> None:
+    import torch
+
+    from fleet_agent.search import VectorDSU
+
+    states, vectors = VectorDSU(0.9), torch.randn(10_000, 1024)
+    for vector in vectors:
+        states.add(vector)
+    print(f"a look-up among {len(states)} states: {median_ms(lambda: states.find(vectors[77]), 300)} ms")
+
+
+def sandbox(folder: Path) -> None:
+    test = "def test_one(): assert 1"
+    script = f"cd /tmp && echo '{test}' > test_one.py && python3 -m pytest -q"
+    cold = ["docker", "run", "--rm", "--network=none", DEFAULT_IMAGE, "sh", "-c", script]
+    print(f"docker run: {median_ms(lambda: subprocess.run(cold, check=True, capture_output=True), 7)} ms")
+    project = Project({"test_one.py": File(0o100644, test.encode())})
+    with closing(DockerSandbox(project, engine.connect(), DEFAULT_IMAGE)) as warm:
+        assert warm.run(Job()).outcomes["test_one.py::test_one"].passed
+        print(f"warm container: {median_ms(lambda: warm.run(Job()), 21)} ms")
+
+
+def setup(folder: Path) -> None:
+    """1,000 modules and 1,000 files of 5 tests each, with one bug."""
+    (folder / "pkg").mkdir()
+    (folder / "tests").mkdir()
+    for n in range(1000):
+        code = [f"def f{k}(x):\n    return x {'-' if (n, k) == (777, 3) else '+'} {k}\n" for k in range(5)]
+        tests = [f"def test_{k}():\n    assert m.f{k}(1) == {1 + k}\n" for k in range(5)]
+        (folder / f"pkg/m{n}.py").write_text("\n".join(code))
+        (folder / f"tests/test_m{n}.py").write_text("\n".join([f"from pkg import m{n} as m\n", *tests]))
+    plain = ["env", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", sys.executable, "-m", "pytest", "-q"]
+    print(f"plain pytest: {median_ms(lambda: subprocess.run(plain, cwd=folder, capture_output=True), 1)} ms")
+
+    def locate() -> None:
+        situation = api.repo_situation(folder, [], {"sandbox": "local"})
+        fresh = situation.sandboxes(print)
+        with closing(fresh()) as first:
+            judge = TestJudge(situation.task, situation.workspace, first, fresh, Meter())
+            judge.begin()
+        standing = judge.standing
+        print(situation.locator.sites([*standing.failing.values()], [*standing.passing.values()])[0].span.label)
+
+    print(f"set-up and locating: {median_ms(locate, 1)} ms")
+
+
+def growth(folder: Path) -> None:
+    task = Path(__file__).parent.parent / "tasks" / "ranges"
+    for attempts in ("16", "160"):
+        flags = ["--strategy", "fleet", "--keep-going", "--attempts", attempts, "--model", MODEL, "--sandbox", "local"]
+        printed = subprocess.check_output([sys.executable, "-m", "fleet_agent", "bench", task, *flags, "--json"])
+        found = json.loads(printed)["strategies"]["fleet"]
+        print(f"{found['attempts']} attempts: {found['seconds']} s, {found['peak_memory'] / 1e9:.2f} GB")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        {"dsu": dsu, "sandbox": sandbox, "setup": setup, "growth": growth}[sys.argv[1]](Path(scratch))
