@@ -49,6 +49,12 @@ def matches(name: str, wanted: str) -> bool:
     return f".{wanted}." in f".{name}."
 
 
+def _ranked_lines(span: Span, tests: Sequence[Outcome], suspicion: Suspicion) -> dict[int, float]:
+    """Ochiai's scores, doubled for a line that is in a traceback."""
+    frames = {line for test in tests for path, line in test.frames if path == span.source.path}
+    return {line: score * (1 + (line in frames)) for line, score in suspicion.lines(span, tests).items()}
+
+
 class Locator:
     def __init__(self, workspace: Workspace, scope: Scope, brief: Brief, modules: Mapping[str, str]) -> None:
         self._workspace, self._scope, self._brief, self._modules = workspace, scope, brief, modules
@@ -81,7 +87,9 @@ class Locator:
             brief = replace(self._brief, evidence=tuple(failures.evidence(self._workspace, t) for t in tests[:8]))
             for weight, (_, span) in zip(weights, ranked, strict=True):
                 prior = weight / sum(weights) / len(groups)
-                site = Site(span, brief, prior, tuple(test.id for test in tests), suspicion.lines(span, tests), share)
+                site = Site(
+                    span, brief, prior, tuple(test.id for test in tests), _ranked_lines(span, tests, suspicion), share
+                )
                 if rival := found.get(span.label):
                     site = replace(max(rival, site, key=lambda s: s.prior), prior=rival.prior + prior)
                 found[span.label] = site

@@ -86,7 +86,7 @@ class TestJudge:
             fixed=fixed,
             broken=broken[:100],
             clears=not broken and set(group) <= set(fixed),
-            on_track=bool(fixed) or any(progress[n] >= _FURTHER and _is_telling(standing.failing[n]) for n in targets),
+            on_track=max(progress.values()) >= _FURTHER,
             changed=bool(fixed or broken) or any(self._differs(name, report) for name in targets),
             failure=failures.summary(still) if still else "",
             failed_test=still.id if still else "",
@@ -175,7 +175,7 @@ class TestJudge:
             return 0.0
         was, is_now = (next((line for path, line in o.frames if path == o.file), 0) for o in (before, now))
         if was and is_now and was != is_now and now.outcome != "timeout":
-            return _FURTHER if is_now > was else -_FURTHER
+            return -_FURTHER if is_now < was else _FURTHER if _is_telling(before) else _CRASH
         return _CRASH * (_crashed(before) - _crashed(now))
 
     def _differs(self, name: str, report: Report) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from fleet_agent.model.engine import Reply
@@ -14,7 +14,8 @@ from fleet_agent.strategies.parents import Parent
 from fleet_agent.strategies.proposal import MAX_DUDS, Departure, Proposal
 
 _TAKEN, _DEPTH, _BRANCHING = -0.5, -0.6, 0.5  # a fork's score, beside its own log-probability
-_FEEDBACK = 1.5
+_FEEDBACK, _OVERLONG = 1.5, -1.0
+_LEAST_ROOM = 64
 _SURE = math.log(0.9)  # a step with a token this likely is not worth the lens
 
 
@@ -24,6 +25,7 @@ class _Fork:
     position: int
     token: int
     score: float
+    room: int  # tokens after which its reply waits for the next batch, so that one long reply holds up no others
 
 
 class Rewriter:
@@ -44,8 +46,9 @@ class Rewriter:
     def take(self) -> Proposal | None:
         frame = self._frame
         for _ in range(MAX_DUDS):
-            if not self._ready and not self._decode():
-                break
+            while not self._ready:
+                if not self._decode():
+                    return None
             reply, self._last = self._ready.popleft()
             if edit := frame.admit(frame.edit(reply.tokens)):
                 fork = self._last
@@ -75,10 +78,21 @@ class Rewriter:
         frame = self._frame
         forks: list[_Fork | None] = [*self._best_forks()] if self._started else [None]
         self._started = True
-        rows = [(frame.reply([*f.parent.tokens[: f.position], f.token] if f else []), f) for f in forks]
+        rows = [(self._reply(fork), fork) for fork in forks]
         frame.model.engine.decode([reply for reply, _ in rows])
-        self._ready.extend(sorted(rows, key=lambda row: -fmean(map(Step.logprob, row[0].steps, row[0].tokens))))
+        for reply, fork in sorted(rows, key=lambda row: -fmean(map(Step.logprob, row[0].steps, row[0].tokens))):
+            if fork and not frame.finished(reply.tokens):
+                self._forks.append(replace(fork, score=fork.score + _OVERLONG, room=2 * fork.room))
+            else:
+                self._ready.append((reply, fork))
         return bool(rows)
+
+    def _reply(self, fork: _Fork | None) -> Reply:
+        frame = self._frame
+        if fork is None:
+            return frame.reply()
+        start = [*fork.parent.tokens[: fork.position], fork.token]
+        return Reply(frame.prompt, lambda tokens: len(tokens) >= fork.room or frame.finished(tokens), start)
 
     def _best_forks(self) -> list[_Fork]:
         for parent, start in self._unopened:
@@ -100,8 +114,11 @@ class Rewriter:
             self._trigger.relax(target_share(self._attempts))
             for position in (n for n, _ in parent.positions() if n >= start):
                 base = parent.bonus + _TAKEN * parent.logprobs[position] + _DEPTH * math.log1p(position)
+                room = max(position + _LEAST_ROOM, len(parent.tokens) * 5 // 4)
                 base += _BRANCHING * (position in branching)
-                self._forks += [_Fork(parent, position, token, base + p) for token, p in parent.alternatives(position)]
+                self._forks += [
+                    _Fork(parent, position, token, base + p, room) for token, p in parent.alternatives(position)
+                ]
 
     def _worth(self, fork: _Fork) -> float:
         state = fork.parent.states[fork.position]

@@ -13,7 +13,7 @@ from fleet_agent.strategies.proposal import MAX_DUDS, Proposal, first_departure
 
 TEMPERATURE = 0.8
 _TOP_P = 0.95
-_BATCH = 6
+_BATCH = 17  # a batch lasts as long as its longest reply, so one wide batch is cheaper than several narrow ones
 
 
 class Sampling:
