@@ -59,7 +59,8 @@ def vouched_for(workspace: Workspace, outcome: Outcome) -> set[tuple[str, int]]:
     held = {
         line
         for part in node.body
-        if syntax.last_line(part) < failed_at and re.match(r"(self\.)?assert", ast.unparse(part))
+        if syntax.last_line(part) < failed_at
+        and re.match(r"(self\.)?assert|with [\w.]*(raises|warns|assert)", ast.unparse(part))
         for line in range(part.lineno, syntax.last_line(part) + 1)
     }
     ran: dict[bool, set[tuple[str, int]]] = {True: set(), False: set()}

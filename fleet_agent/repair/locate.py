@@ -27,9 +27,8 @@ class Scope:
     entries: tuple[tuple[str, str], ...] = ()  # (path, function or "")
 
     def allows(self, span: Span) -> bool:
-        name = span.name.partition(" (")[0]
         return not self.entries or any(
-            path == span.source.path and (not wanted or span.source.tree is None or matches(name, wanted))
+            path == span.source.path and (not wanted or span.source.tree is None or matches(span.name, wanted))
             for path, wanted in self.entries
         )
 
@@ -46,7 +45,7 @@ class Site:
 
 def matches(name: str, wanted: str) -> bool:
     """`wanted` may name a function, a method with or without its class, or a whole class."""
-    return f".{wanted}." in f".{name}."
+    return f".{wanted}." in f".{name.partition(' (')[0]}."
 
 
 def _ranked_lines(span: Span, tests: Sequence[Outcome], suspicion: Suspicion) -> dict[int, float]:
@@ -101,7 +100,7 @@ class Locator:
         spans = list({span.label: span for span in (*spans, *self._named())}.values())
         scores = {span: suspicion.of(span, tests) for span in spans}
         # Module-level code runs before any test does, so it takes its suspicion from the code that uses it.
-        users = [(scores[span], span) for span in spans if scores[span] and span.kind == "function"]
+        users = [(scores[span], span) for span in spans if scores[span] and (span.kind == "function" or not span.node)]
         reach: defaultdict[str, float] = defaultdict(float)
         for score, span in users:
             for name in (*span.mentions, f"{span.name} (signature)"):

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,8 @@ from fleet_agent.repair import syntax
 from fleet_agent.repair.source import Source
 
 _WINDOW = 40  # the most lines in a span of a file that we cannot parse
+_LONG_FUNCTION = 70  # lines; a longer one is searched in parts
+_DOCSTRING = 50  # lines of it that the model is shown
 _LEAD_IN = 12  # lines shown before a span that is not a function
 
 
@@ -45,7 +48,7 @@ class Span:
 
     @cached_property
     def mentions(self) -> set[str]:
-        return syntax.mentioned(self.node) if self.node else set()
+        return syntax.mentioned(self.node) if self.node else set(re.findall(r"\w+", self.old))
 
     @cached_property
     def first_line(self) -> int:
@@ -60,7 +63,7 @@ class Span:
     def statement_scores(self, scores: Mapping[int, float]) -> dict[int, float]:
         """Spread the scores of lines that ran over their statements."""
         spread = dict(scores)
-        for node in ast.walk(self.node) if self.node else ():
+        for node in ast.walk(tree) if (tree := self.node or self.source.tree) else ():
             if isinstance(node, ast.stmt) and not hasattr(node, "body"):
                 lines = range(node.lineno, syntax.last_line(node) + 1)
                 spread |= dict.fromkeys(lines, max(scores.get(line, 0.0) for line in lines))
@@ -85,8 +88,9 @@ def spans_of(source: Source) -> list[Span]:
     spans = []
     for owner, node in syntax.statements(source.tree):
         if isinstance(node, syntax.Function):
-            spans.append(_function(source, syntax.qualified(owner, node.name), node))
-            spans += _signature(source, spans[-1].name, node)
+            whole = _function(source, syntax.qualified(owner, node.name), node)
+            spans += _parts(whole, node) if len(whole.lines) > _LONG_FUNCTION else [whole]
+            spans += _signature(source, whole.name, node)
         elif not isinstance(node, ast.ClassDef | ast.Pass) and not syntax.is_docstring(node):
             name = syntax.qualified(owner, min(syntax.defined(node), default=f"line {node.lineno}"))
             spans.append(lines_span(source, node.lineno, syntax.last_line(node), name, node))
@@ -125,7 +129,24 @@ def _function(source: Source, name: str, node: syntax.Function) -> Span:
     end = source.offset(syntax.last_line(node) + 1) - 1
     start = source.offset(syntax.last_line(node.body[0]) + 1) - 1 if code != node.body else _header_end(source, node)
     head = source.text[source.offset(syntax.first_line(node)) : start]
+    if code != node.body and syntax.last_line(node.body[0]) - node.body[0].lineno > _DOCSTRING:
+        shown = (ast.get_docstring(node) or "").replace("\\", "\\\\").replace('"""', "'''").split("\n")[:_DOCSTRING]
+        docstring = textwrap.indent('"""' + "\n".join([*shown, '"""']), " " * node.body[0].col_offset)
+        head = source.between(syntax.first_line(node), node.body[0].lineno - 1) + docstring
     return Span(source, name, "function", start, end, head, node, blank=syntax.is_stub(node))
+
+
+def _parts(whole: Span, node: syntax.Function) -> list[Span]:
+    """Cut before the least indented statement that gives a part of a fair size."""
+    starts = [(part.col_offset, syntax.first_line(part)) for part in ast.walk(node) if isinstance(part, ast.stmt)]
+    parts, first, end = [], whole.lines.start, whole.lines.stop
+    while first < end:
+        fair = [start for start in starts if _WINDOW // 3 <= start[1] - first <= _WINDOW]
+        following = end if end - first <= _WINDOW else min(fair, default=(0, first + _WINDOW))[1]
+        last = max((n for n in range(first, following) if whole.source.lines[n - 1].strip()), default=first)
+        parts.append(lines_span(whole.source, first, last, f"{whole.name} (lines {first}-{last})"))
+        first = following
+    return parts
 
 
 def _header_end(source: Source, node: syntax.Function) -> int:

@@ -60,7 +60,7 @@ class Suspicion:
             0.4 * any(inside[-1:])
             + 0.1 * any(inside)
             + (0.25 * named + 0.1 * (name == "__init__" and owner in used))
-            * (ran or span.kind != "function" or not test.covered)
+            * (ran or (span.kind == "lines" and span.node is not None) or not test.covered)
             + 0.3 * (len(plain) > 2 and plain.replace("_", "") in title and (ran or not test.covered))
             + 0.3 * (name in self._prompt and len(name) > 2)
             + 1.0 * (span.blank and any(inside))

@@ -23,6 +23,7 @@ DEFAULT_IMAGE = "fleet-agent-sandbox:1"  # what sandbox/Dockerfile and sandbox/m
 _PYTHONS = ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9")
 _BUILD_SECONDS = 3600
 _HOME = "/opt/fleet-agent"
+_OPTIONAL = " # optional"
 _SETTINGS = "/tmp/fleet-agent-pip"
 # Keeps what the install added to the source, which the runner lays into each copy. The source itself goes.
 _HARVEST = f"""
@@ -55,7 +56,7 @@ def project_image(
             client.api.inspect_image(tag)
         except ImageNotFound:
             say(f"building {tag} from {base}: this uses the network, and is cached")
-            _build(client, base, tag, files, steps)
+            _build(client, base, tag, files, steps, say)
     return tag
 
 
@@ -66,7 +67,7 @@ def _install_steps(needs: Declared, has_pytest: bool) -> list[str]:
     if needs.installable:
         # For its metadata, entry points and extensions. The tests import the source from the copy, so
         # a project that cannot install itself, perhaps through the very bug to fix, may still be tested.
-        steps.append(f"{pip} -e {shlex.quote('.[' + ','.join(needs.extras) + ']' if needs.extras else '.')} || true")
+        steps.append(f"{pip} -e {shlex.quote('.[' + ','.join(needs.extras) + ']' if needs.extras else '.')}{_OPTIONAL}")
     return steps
 
 
@@ -95,7 +96,9 @@ def _fetch(client: Any, name: str, say: Callable[[str], None]) -> str:
             return str(client.images.pull(name).id)
 
 
-def _build(client: Any, base: str, tag: str, files: Mapping[str, File], steps: Sequence[str]) -> None:
+def _build(
+    client: Any, base: str, tag: str, files: Mapping[str, File], steps: Sequence[str], say: Callable[[str], None]
+) -> None:
     """The only container with a network. It runs the user's own code and nothing that a model wrote."""
     pip = pip_settings(_SETTINGS)
     environment = pip.environment | {
@@ -124,8 +127,10 @@ def _build(client: Any, base: str, tag: str, files: Mapping[str, File], steps: S
         container.start()
         for step in (*steps, _HARVEST):
             code, output = container.exec_run(["sh", "-c", step], workdir=f"{_HOME}/project", environment=environment)
-            if code:
-                tail = "\n".join(f"  {line}" for line in output.decode(errors="replace").strip().splitlines()[-12:])
+            tail = "\n".join(f"  {line}" for line in output.decode(errors="replace").strip().splitlines()[-12:])
+            if code and step.endswith(_OPTIONAL):
+                say(f"the project could not install itself, so its tests run from the source alone:\n{tail}")
+            elif code:
                 raise EnvironmentFault(
                     f"Building the project's image failed at `{step}`:\n{tail}\n"
                     "Set `sandbox.image` and `sandbox.setup`, or use --sandbox local."

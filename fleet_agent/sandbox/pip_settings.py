@@ -37,6 +37,9 @@ def pip_settings(folder: str) -> PipSettings:
     values = {name: settings[name] for name in (*_PLAIN, "find-links") if name in settings}
     places = [item for name in ("index-url", "extra-index-url", "find-links") for item in values.get(name, "").split()]
     local = [item.removeprefix("file://") for item in places if item.startswith(("file://", "/"))]
+    # An index's pages link to files beside the index, and not inside it.
+    indexes = [Path(item).parent for item in local if Path(item).name == "simple"]
+    local += [str(folder) for folder in indexes if not Path.home().is_relative_to(folder)]
     files = {}
     for name in _FILES:
         if Path(settings.get(name, "")).is_file():

@@ -25,6 +25,12 @@ class _Arm:
     best: float = 0.0
     stalled: int = 0
     nearest: Verdict | None = None  # the best verdict since the prompt last changed
+    felt: int = 0  # attempts that made some test come out differently
+
+    @property
+    def prior(self) -> float:
+        """A site whose edits the tests never feel is less and less likely to be the one."""
+        return self.share * math.sqrt((1 + self.felt) / (1 + self.tally.visits))
 
 
 class Planner:
@@ -43,7 +49,7 @@ class Planner:
     def propose(self) -> Proposal | None:
         while self._arms:
             visits = 1 + sum(arm.tally.visits for arm in self._arms)
-            arm = max(self._arms, key=lambda arm: bound(arm.share, arm.tally, visits))
+            arm = max(self._arms, key=lambda arm: bound(arm.prior, arm.tally, visits))
             try:
                 arm.proposer = arm.proposer or self._strategy(Frame(self._model, arm.site, self._tested))
             except TooLong as error:
@@ -64,6 +70,7 @@ class Planner:
         trajectory = arm.proposer.learn(proposal, verdict)
         # Only a step beyond the site's best counts, or one easy half-fix would hold the budget for ever.
         arm.tally.add(max(0.0, verdict.gain - arm.best))
+        arm.felt += verdict.changed
         arm.stalled = 0 if verdict.gain > arm.best else arm.stalled + 1
         arm.best = max(arm.best, verdict.gain)
         shown = [proposal.frame.site.brief.latest_failure, *(item.failure for item in arm.site.brief.evidence[:1])]

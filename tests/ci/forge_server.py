@@ -53,7 +53,7 @@ class _Handler(BaseHTTPRequestHandler):
             return 200, forge.requests[page - 1 : page], more
         if self.command == "POST":
             ends = ("source_branch", "target_branch") if gitlab else ("head", "base")
-            return 201, forge.open(*(body.pop(key) for key in ends), **body)
+            return 201, forge.open(body.pop(ends[0]), body.pop(ends[1]), **body)
         if self.command != ("PUT" if gitlab else "PATCH"):
             return 405, {}
         forge.requests[int(path.rpartition("/")[2]) - 1].update(body, updated=True)

@@ -1,4 +1,6 @@
 import fleet_agent
+from fleet_agent.repair.edits import Editor
+from fleet_agent.repair.spans import spans_of
 
 LIBRARY = """
     def clean(text):
@@ -40,6 +42,21 @@ def test_code_that_ran_only_in_an_assertion_that_held_is_less_suspect(repo, scri
     frames = script({})
     fleet_agent.fix(repo({"lib.py": LIBRARY, "test_lib.py": test}))
     assert [frame.site.span.name for frame in frames] == ["width", "clean", "unused"]
+
+
+def test_a_function_too_long_for_the_model_is_searched_in_parts(repo, script):
+    docstring = '    """' + "A long story.\n    " * 400 + '"""\n'
+    steps = "".join(f"    if n == {k}:\n        return {k + (k == 150)}\n" for k in range(300))
+    test = "import lib\ndef test_it():\n    assert lib.same(150) == 150\ndef test_last():\n    assert lib.same(299)\n"
+    files = {
+        "lib.py": f"def same(n):\n{docstring}{steps}\ndef told():\n{docstring}    return same(1)\n",
+        "test_lib.py": test,
+    }
+    frames = script({})
+    assert fleet_agent.fix(repo(files), files=["lib.py"]).status == "unsolved"
+    assert "return 151" in frames[0].site.span.old and len(frames[0].site.lines) < 40
+    (told,) = [span for span in spans_of(frames[0].site.span.source) if span.name == "told"]
+    assert told.head.count("story") == 50 and Editor(told).edit("\n    return 2").content.count(b"story") == 800
 
 
 def test_the_budget_moves_to_where_rewards_improve(repo, script):
