@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from fleet_agent.repair import syntax
 from fleet_agent.repair.prompts import Evidence
 from fleet_agent.repair.workspace import Workspace
-from fleet_agent.sandbox.protocol import Outcome
+from fleet_agent.sandbox.protocol import RUN_ONCE, Outcome
 
 _SHORT_TEST = 12  # lines; of a longer test, only those that lead up to the failure are shown
 _MISSING = (
@@ -50,7 +50,7 @@ def evidence(workspace: Workspace, outcome: Outcome) -> Evidence:
 
 
 def vouched_for(workspace: Workspace, outcome: Outcome) -> set[tuple[str, int]]:
-    """(file, line) of what a failing test ran only inside assertions that held."""
+    """(file, line) of what a failing test ran only inside assertions that held, or as one-time set-up."""
     node = node_of(workspace, outcome)
     if not isinstance(node, syntax.Function):
         return set()
@@ -65,7 +65,7 @@ def vouched_for(workspace: Workspace, outcome: Outcome) -> set[tuple[str, int]]:
     }
     ran: dict[bool, set[tuple[str, int]]] = {True: set(), False: set()}
     for step, files in outcome.by_step.items():
-        ran[step in held] |= {(path, line) for path, lines in files.items() for line in lines}
+        ran[step in held or step == RUN_ONCE] |= {(path, line) for path, lines in files.items() for line in lines}
     return ran[True] - ran[False]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from fleet_agent.errors import EnvironmentFault, InputError
-from fleet_agent.sandbox.protocol import Job, Outcome, Report, Sandbox
+from fleet_agent.sandbox.protocol import RUN_ONCE, Job, Outcome, Report, Sandbox
 
 TRACE = 20_000  # events of each test for which lines are recorded
 _DEEP_TRACE = 2_000_000  # for a failing test, whose lines matter most
@@ -49,8 +49,7 @@ def triage(sandbox: Sandbox, job: Job) -> Standing:
             if again.outcomes[name].passed:
                 flaky.add(name)
             elif trace and again.outcomes[name].outcome == "failed":
-                deep = again.outcomes[name].model_dump(include={"covered", "by_step"})
-                failing[name] = failing[name].model_copy(update=deep)
+                failing[name] = _deepened(failing[name], again.outcomes[name])
     ordered: set[str] = set()
     if flaky and not job.command:
         ordered = set(flaky)
@@ -60,6 +59,17 @@ def triage(sandbox: Sandbox, job: Job) -> Standing:
     flaky -= ordered
     steady = {name: outcome for name, outcome in failing.items() if name not in flaky}
     return Standing(steady, passing, frozenset(flaky), bool(ordered), frozenset(report.touched))
+
+
+def _deepened(first: Outcome, alone: Outcome) -> Outcome:
+    """The first outcome, with the lines of a rerun that was traced further.
+
+    Run alone, a test also pays for set-up that happens once in a process, which no passing test can vouch for.
+    """
+    if first.trace_is_whole:
+        once = {path: sorted({*lines} - {*first.covered.get(path, ())}) for path, lines in alone.covered.items()}
+        return first.model_copy(update={"covered": alone.covered, "by_step": {**first.by_step, RUN_ONCE: once}})
+    return first.model_copy(update={"covered": alone.covered, "by_step": alone.by_step})
 
 
 def files_of(outcomes: Mapping[str, Outcome], names: tuple[str, ...]) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from fleet_agent.errors import EnvironmentFault
 
 MAX_PROCESSES = 256  # threads count too
+RUN_ONCE = -1  # the step of lines that a test runs only when it is the first in its process
 
 
 class SandboxFault(EnvironmentFault):
@@ -61,6 +62,7 @@ class Outcome(BaseModel, frozen=True):
     frames: tuple[tuple[str, int], ...] = ()  # the traceback inside the project, outermost first
     covered: dict[str, list[int]] = {}
     by_step: dict[int, dict[str, list[int]]] = {}  # of a failed test: `covered`, by the test's own line at the time
+    trace_is_whole: bool = False
 
     @property
     def passed(self) -> bool:

@@ -59,6 +59,16 @@ def test_a_function_too_long_for_the_model_is_searched_in_parts(repo, script):
     assert told.head.count("story") == 50 and Editor(told).edit("\n    return 2").content.count(b"story") == 800
 
 
+def test_set_up_that_runs_once_in_a_process_is_less_suspect(repo, script):
+    library = "import functools\n@functools.cache\ndef base():\n    return 1\ndef get():\n    return base()\n"
+    library += "def inner(n):\n    return get() - n\ndef outer(n):\n    return inner(n) if n else get()\n"
+    tests = "import pytest, lib\n@pytest.mark.parametrize('n', [0, 0, 0, 0, 0, 1])\ndef test_it(n):\n"
+    tests += "    assert lib.outer(n) == n + 1\n"
+    frames = script({})
+    fleet_agent.fix(repo({"lib.py": library, "test_lib.py": tests}))
+    assert [frame.site.span.name for frame in frames][:3] == ["inner", "outer", "get"]
+
+
 def test_the_budget_moves_to_where_rewards_improve(repo, script):
     cases = "".join(f"\n    def test_w{n}():\n        assert banner('a' * {n}) == '=' * {n}\n" for n in range(1, 7))
     steps = [f"return len(text) if len(text) <= {n} else 99" for n in range(1, 7)]

@@ -90,7 +90,7 @@ class Recorder:
         if self._expired:
             result.update(outcome="timeout", message=f"did not finish in {limit:.3g} s")
         if result["outcome"] == "failed":
-            result["by_step"] = self._tracer.by_step()
+            result.update(by_step=self._tracer.by_step(), trace_is_whole=self._tracer.is_whole)
         self._emit({"event": "result", **result, "covered": self._tracer.stop()})
         if self._hopeful and result["outcome"] != "passed":
             self._hopeful.discard(item.nodeid)

@@ -19,6 +19,10 @@ class Tracer:
         self._spent: defaultdict[Any, int] = defaultdict(int)
         self._seen: set[tuple[int, str, int]] = set()  # (the test's own line at the time, file, line)
 
+    @property
+    def is_whole(self) -> bool:
+        return min(self._calls, self._events) >= 0
+
     def start(self) -> None:
         sys.settrace(self._call)
 
