@@ -1,5 +1,6 @@
 """The commands as functions. An expected failure is a result with the status `error`, and not an exception."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -86,6 +87,7 @@ def run_situation(run: Run, settings: Mapping[str, Any]) -> Situation:
 
 
 def _handover(out: PathLike | None, apply: bool, branch: str | None) -> Handover:
+    out = out or os.environ.get("FLEET_AGENT_OUT")
     return Handover(Path(out) if out else None, apply, branch)
 
 

@@ -119,7 +119,7 @@ def test_every_stored_format_opens_whole_and_a_newer_one_is_refused(tmp_path):
         run, lines = Run(folder), (folder / "attempts.jsonl").read_text().splitlines()
         assert (run.header.format, run.result.status) == (version, "solved")
         for attempt, line in zip(run.attempts, lines, strict=True):
-            assert json.loads(line).items() <= attempt.model_dump(mode="json").items()
+            assert attempt.model_dump(mode="json", exclude_unset=True) == json.loads(line)
         assert invoke("report", folder, "--output", tmp_path / "report.html").exit_code == 0
     (tmp_path / "run.json").write_text(json.dumps({"format": FORMAT + 1}))
     assert "newer fleet-agent" in invoke("report", tmp_path).stderr
