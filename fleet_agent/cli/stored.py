@@ -36,7 +36,7 @@ def runs(context: click.Context, out: Path | None, as_json: bool) -> None:
     for folder in stored_runs(out):
         try:
             run = Run(folder)
-            status = run.result.status if run.result else "unfinished"
+            status: str = result.status if (result := run.result) else "unfinished"
             attempts, task = len(run.attempts), run.header.origin
         except InputError as error:
             status, attempts, task = "unreadable", 0, str(error)

@@ -29,6 +29,7 @@ class Fleet:
         self._arms = {self._splice: (1 - share, puct.Tally()), self._rewriter.take: (share, puct.Tally())}
         self._spliced: Splice | None = None
         self._best_gain = 0.0
+        self._leader: tuple[Sequence[int], float] | None = None  # the best attempt, until the splicer has it
         self._seen: set[tuple[int, str]] = set()  # how earlier rewrites failed
         self._start(frame)
 
@@ -62,7 +63,7 @@ class Fleet:
 
     def _start(self, frame: Frame) -> None:
         self._frame = frame
-        self._leader: tuple[Sequence[int], float] | None = None  # the best attempt, until the splicer has it
+        self._leader = None
         if frame.old:  # the failing code is attempt zero
             self._splicer.add(self._parent(frame.old, 0.0))
 
