@@ -8,31 +8,32 @@ from fleet_agent.search.step import Step
 from fleet_agent.strategies.frame import Frame
 from fleet_agent.strategies.proposal import MAX_DUDS, Proposal, first_departure
 
+_STUCK = 4
+
 
 class Paper:
     def __init__(self, frame: Frame) -> None:
         self._steering = Steering(frame.model.calibration)
         self._engine = frame.model.engine
-        self._rewards = {frame.editor.old_key: frame.site.reward}
         self._frame = frame
         if frame.old:
             self._learn(self._engine.read(frame.prompt, [frame.old])[0], frame.old, frame.site.reward)
 
     def propose(self) -> Proposal | None:
         frame = self._frame
-        for _ in range(MAX_DUDS):
+        for duds in range(MAX_DUDS):
             reply = frame.reply(choose=self._choose)
             self._engine.decode([reply])
-            found = frame.edit(reply.tokens)
-            if edit := frame.admit(found):
+            if edit := frame.admit(frame.edit(reply.tokens)):
                 departure = first_departure(reply.tokens, reply.steps)
                 return Proposal(frame, edit, "steered" if departure else "greedy", reply.tokens, reply.steps, departure)
-            # A repeat's reward is known without a test, and it must be backed up for the next reply to differ.
-            self._learn(reply.steps, reply.tokens, self._rewards.get(found.key, 0.0) if found else 0.0)
+            # pUCT would repeat a half-right reply for ever, so a dud earns nothing. If they go on, more steps branch.
+            if duds >= _STUCK:
+                self._steering.trigger.relax(duds / MAX_DUDS)
+            self._learn(reply.steps, reply.tokens, 0.0)
         return None
 
     def learn(self, proposal: Proposal, verdict: Verdict) -> Sequence[tuple[int, int]]:
-        self._rewards[proposal.edit.key] = verdict.reward
         return self._learn(proposal.steps, proposal.tokens, verdict.reward)
 
     def reframe(self, frame: Frame) -> None:

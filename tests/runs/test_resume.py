@@ -3,6 +3,7 @@ import random
 import signal
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,8 @@ WRONG_THEN_RIGHT = {"add": ["return 1", "return 2", "return 3", "return a + b"]}
 def start(out, *more):
     task = ROOT / "tasks/checkout/task.yaml"
     command = [*COMMAND, "solve", task, "--model", SMALL, "--attempts", "12", "--json", "--out", out, *more]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job inherits it as ignored
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=heed)
 
 
 def wait_for(process, word):
