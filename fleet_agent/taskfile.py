@@ -83,7 +83,9 @@ def _compose(path: Path) -> yaml.Node | None:
         problem = error.problem or ""
         opened = error.context_mark and any(word in (error.context or "") for word in ("quoted", "flow", "simple key"))
         mark = error.context_mark if opened else error.problem_mark
-        if "mapping values" in problem:
+        if mark and "\xa0" in "".join(text.split("\n")[max(0, mark.line - 1) : mark.line + 1]):
+            problem = "a no-break space, on this line or the one before. YAML needs a plain one"
+        elif "mapping values" in problem:
             problem = "a value holds `: `. Put the value in quotes, or check the indentation"
         elif "'\\t'" in problem:
             problem = "a tab. YAML needs spaces here"

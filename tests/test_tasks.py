@@ -61,6 +61,7 @@ def test_text_stays_text(repo, text):
         ("tests: []\nrepo: nowhere", 2, "not a folder"),
         ("prompt: x\ncommand: make check", 2, "say what may change"),
         ("tests: [test_calc.py]\ncommand: make", 2, "not both"),
+        ("prompt:\xa0x\ntests: []", 2, "no-break space"),
         ("", 1, "empty"),
         (BOMB, 5, "more than 20000 values"),
     ],
