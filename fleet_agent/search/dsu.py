@@ -5,11 +5,17 @@ from torch.nn.functional import normalize
 
 
 class VectorDSU:
-    """Unit-length representatives in one preallocated matrix, so that a look-up is one product."""
+    """Unit-length representatives in one preallocated matrix.
+
+    A look-up is bound by reading memory, so it first reads a quarter of each vector. That is exact: two
+    vectors that are too far apart on some of their coordinates are too far apart.
+    """
 
     def __init__(self, threshold: float) -> None:
         self.threshold = threshold
         self._matrix = torch.empty(0, 0)  # [capacity, width]
+        self._heads = torch.empty(0, 0)  # [capacity, width / 4], a contiguous copy
+        self._head_squares = torch.empty(0)
         self._members: list[int] = []
 
     def __len__(self) -> int:
@@ -23,8 +29,14 @@ class VectorDSU:
         """The state that `hidden` belongs to, if there is one. Changes nothing."""
         if not self._members:
             return None
-        cosine, state = torch.mv(self.representatives, normalize(hidden, dim=0)).max(0)
-        return int(state) if cosine >= self.threshold else None
+        unit = normalize(hidden, dim=0)
+        head = unit[: self._heads.shape[1]]
+        apart = torch.addmv(self._head_squares[: len(self)], self._heads[: len(self)], head, alpha=-2)
+        near = (apart <= 2 * (1 - self.threshold) - float(head @ head) + 1e-4).nonzero()[:, 0]
+        if not len(near):
+            return None
+        cosine, index = torch.mv(self._matrix[near], unit).max(0)
+        return int(near[index]) if cosine >= self.threshold else None
 
     def add(self, hidden: torch.Tensor) -> int:
         """Join `hidden` to its state, moving the representative toward it, or start a new state."""
@@ -33,13 +45,17 @@ class VectorDSU:
         if state is None:
             state = len(self)
             if state == len(self._matrix):
-                grown = torch.empty(max(64, 2 * state), len(unit))
-                if state:
-                    grown[:state] = self._matrix
-                self._matrix = grown
-            self._matrix[state] = unit
+                self._grow(len(unit))
             self._members.append(1)
         else:
-            self._matrix[state] = normalize(self._matrix[state] * self._members[state] + unit, dim=0)
+            unit = normalize(self._matrix[state] * self._members[state] + unit, dim=0)
             self._members[state] += 1
+        head = unit[: self._heads.shape[1]]
+        self._matrix[state], self._heads[state], self._head_squares[state] = unit, head, head @ head
         return state
+
+    def _grow(self, width: int) -> None:
+        more = torch.zeros(max(64, len(self)), width)
+        self._matrix = torch.cat([self._matrix, more]) if len(self) else more
+        self._heads = self._matrix[:, : max(1, width // 4)].clone(memory_format=torch.contiguous_format)
+        self._head_squares = self._heads.square().sum(1)
