@@ -10,7 +10,10 @@ from fleet_agent.errors import InputError
 from fleet_agent.task import Task
 from fleet_agent.taskfile import Origin
 
-_FROM_ENVIRONMENT = ("model", "reward_model", "device", "precision", "attempts", "time_limit", "sandbox", "strategy")
+_FROM_ENVIRONMENT = (
+    *("model", "reward_model", "device", "precision"),
+    *("attempts", "time_limit", "sandbox", "strategy", "priors"),
+)
 
 
 def settle(task: Task, origin: Origin, flags: Mapping[str, Any]) -> Task:
@@ -28,7 +31,8 @@ def settle(task: Task, origin: Origin, flags: Mapping[str, Any]) -> Task:
         if update.get("command") or update.get("tests"):  # either replaces the other from a lower layer
             values |= {"tests": None, "command": None}
         values |= update | {"sandbox": values.get("sandbox", {}) | update.get("sandbox", {})}
-    return origin.validate(values | {"repo": repo})
+    priors = values.get("priors") and values["priors"].expanduser().resolve()
+    return origin.validate(values | {"repo": repo, "priors": priors})
 
 
 def read_pyproject(repo: Path) -> dict[str, Any]:
@@ -44,7 +48,8 @@ def _from_pyproject(repo: Path) -> Task:
     origin = Origin(f"{repo / 'pyproject.toml'} [tool.fleet-agent]")
     if not isinstance(table, dict):
         raise origin.error((), "should be a table")
-    return origin.validate({key.replace("-", "_"): value for key, value in table.items()})
+    task = origin.validate({key.replace("-", "_"): value for key, value in table.items()})
+    return task.model_copy(update={"priors": repo / task.priors.expanduser()}) if task.priors else task
 
 
 def from_environment() -> list[Task]:

@@ -44,21 +44,24 @@ class Situation:
             known = find_interpreter(task.repo).roots_in(task.repo)
         self._roots = workspace.import_roots(known)
         self.modules = workspace.modules(self._roots, [path for path, _ in self.scope.entries])
-        self._needs = declared(workspace.files, read_pyproject(task.repo))
+        self.needs = declared(workspace.files, read_pyproject(task.repo))
         brief = Brief(task.prompt, context=tuple(map(workspace.source, context)))
         self.locator = Locator(workspace, self.scope, brief, self.modules)
 
-    def sandboxes(self, say: Callable[[str], None]) -> Callable[[], Sandbox]:
+    @property
+    def project(self) -> Project:
         workspace = self.workspace
         tops = {name.partition(".")[0] for name, path in self.modules.items() if workspace.is_editable(path)}
         packages = tuple(sorted(tops - sys.stdlib_module_names))
-        project = Project(workspace.files, tuple(self._roots), packages, int(self.task.sandbox.memory))
-        return sandboxes(self.task, project, self._needs, say)
+        return Project(workspace.files, tuple(self._roots), packages, int(self.task.sandbox.memory))
+
+    def sandboxes(self, say: Callable[[str], None]) -> Callable[[], Sandbox]:
+        return sandboxes(self.task, self.project, self.needs, say)
 
     def check_dependencies(self, standing: Standing) -> None:
         """A test that lacks a package is no bug to patch around."""
         for name, outcome in standing.failing.items():
-            if lacking := failures.missing_dependency(outcome, self.modules, self._needs.names):
+            if lacking := failures.missing_dependency(outcome, self.modules, self.needs.names):
                 raise EnvironmentFault(
                     f"{name or 'conftest.py'} needs {lacking}, which is not installed where the tests run.\n"
                     "Install it in the project's environment, declare it for Docker in pyproject.toml or "

@@ -7,10 +7,12 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fleet_agent.errors import FleetError, InputError
 from fleet_agent.handover import Handover, write_up
+from fleet_agent.machine import Machine
 from fleet_agent.meter import Meter, OutOfTime
 from fleet_agent.reward.checks import Checks
 from fleet_agent.reward.choosing import Choosing
@@ -25,6 +27,7 @@ from fleet_agent.task import Task
 
 if TYPE_CHECKING:
     from fleet_agent.model.loading import Model
+    from fleet_agent.strategies.planner import Planner
     from fleet_agent.strategies.proposal import Strategy
 
 _QUICK_SUITE = 1.5  # seconds; a suite that takes longer runs while the model loads
@@ -55,9 +58,13 @@ class _NotNeeded(Exception):
 class Solver:
     """Solves tasks one after another, keeping the model loaded between them."""
 
-    def __init__(self, observer: Observer | None = None, *, overlap: bool = True) -> None:
+    def __init__(
+        self, observer: Observer | None = None, *, overlap: bool = True, machine: Machine | None = None
+    ) -> None:
         """Without `overlap`, no model is touched before a test is known to fail."""
         self.observer = observer or Observer()
+        self.machine = machine or Machine()
+        self.priors_seen: dict[Path, bytes] = {}  # solvers that work side by side share one
         self.meter = Meter()
         self._overlap = overlap
         self._loaded: dict[tuple[str, str, str], Model] = {}
@@ -81,12 +88,10 @@ class Solver:
         return result
 
     def model(self, task: Task, before_download: Callable[[], None] = lambda: None) -> "Model":
-        from fleet_agent.model.loading import load
-
         key = (task.model, task.device, task.precision)
         if key not in self._loaded:
             self._loaded.clear()
-            self._loaded[key] = load(*key, self.observer.say, before_download)
+            self._loaded[key] = self.machine.load(task, self.observer.say, before_download)
         model = self._loaded[key]
         model.engine.meter = self.meter
         self.reset(model)
@@ -114,6 +119,7 @@ class _Job:
         self._solver, self._situation, self._run, self._began = solver, situation, run, began
         self._say = solver.observer.say
         self._goal: Goal | None = None
+        self._taught: tuple[Model, Planner] | None = None
         self._sandbox = self._judge = ""
 
     def perform(self, handover: Handover) -> Result:
@@ -128,29 +134,47 @@ class _Job:
             return failure(error, self._salvage())
 
     def _search(self, resources: ExitStack) -> Conclusion:
-        task, solver = self._situation.task, self._solver
         try:
             model = self._prepare(resources)
             if model and self._goal:
-                from fleet_agent.agent import search
-                from fleet_agent.strategies.planner import Planner
-
-                self._note(model)
-                planner, budget = Planner(model, solver.strategy(task), self._say), task.attempts or 1
-                search(
-                    planner, solver.pursue(self._goal), self._run, budget, lambda a: solver.observer.attempt(a, budget)
-                )
+                self._loop(model, self._goal)
         except OutOfTime:
             self._say("the time limit has passed")
-        solver.meter.deadline = float("inf")  # what has been found may still be verified
+        self._solver.meter.deadline = float("inf")  # what has been found may still be verified
         if self._goal is None:
             return Conclusion("unsolved", warnings=("The time limit passed before the tests had run once.",))
-        return self._goal.conclude()
+        conclusion = self._goal.conclude()
+        self._teach(conclusion)
+        return conclusion
+
+    def _loop(self, model: "Model", goal: Goal) -> None:
+        from fleet_agent.agent import search
+        from fleet_agent.runs import priors
+        from fleet_agent.strategies.planner import Planner
+
+        task, solver, run = self._situation.task, self._solver, self._run
+        self._note(model)
+        known = priors.for_run(task.priors, model, run, solver.priors_seen) if task.priors else None
+        planner, budget = Planner(model, solver.strategy(task), self._say, known), task.attempts or 1
+        self._taught = (model, planner)
+        search(planner, solver.pursue(goal), run, budget, lambda attempt: solver.observer.attempt(attempt, budget))
+
+    def _teach(self, conclusion: Conclusion) -> None:
+        """Only a verified patch says which choices were right. Priors that cannot be kept cost no patch."""
+        path = self._situation.task.priors
+        if path and self._taught and conclusion.verified:
+            from fleet_agent.runs import priors
+
+            model, planner = self._taught
+            try:
+                priors.teach(path, model, planner.lessons)
+            except FleetError as error:
+                self._say(f"the priors were not updated: {error}")
 
     def _prepare(self, resources: ExitStack) -> "Model | None":
         """Set the goal, and load the model unless that is reached already."""
         situation, solver, task = self._situation, self._solver, self._situation.task
-        fresh = situation.sandboxes(self._say)
+        fresh = solver.machine.sandboxes(situation, self._say)
         background = resources.enter_context(ThreadPoolExecutor(1))
         sandbox = resources.enter_context(closing(fresh()))  # closed first, which ends the background's job
         self._sandbox = sandbox.description
@@ -256,7 +280,8 @@ def _reopen(run: Run, situation: Situation) -> Run:
 
 
 def _digests(situation: Situation) -> dict[str, str]:
-    return {path: _digest(file.content) for path, file in situation.workspace.files.items()}
+    workspace, priors = situation.workspace, situation.task.priors
+    return {path: _digest(file.content) for path, file in workspace.files.items() if workspace.repo / path != priors}
 
 
 def _digest(content: bytes) -> str:

@@ -77,6 +77,7 @@ class Task(Strict):
     device: Name = "auto"
     precision: Precision = "auto"
     strategy: StrategyName = "fleet"
+    priors: Path | None = None
     attempts: Annotated[int, Field(ge=1, le=10**6)] | None = None
     time_limit: Seconds | None = None
     sandbox: SandboxSettings = SandboxSettings()

@@ -38,7 +38,7 @@ class Origin:
 
 
 def read_task(path: Path) -> tuple[Task, Origin]:
-    """The task, with `repo` and a model's folder made absolute."""
+    """The task, with `repo`, `priors` and a model's folder made absolute."""
     lines: dict[Place, int] = {}
     origin = Origin(str(path), lines)
     root = _compose(path)
@@ -52,6 +52,8 @@ def read_task(path: Path) -> tuple[Task, Origin]:
     task = origin.validate(values)
     folder = path.absolute().parent
     paths: dict[str, Any] = {"repo": folder / Path(str(task.repo).replace("\\", "/")).expanduser()}
+    if task.priors:
+        paths["priors"] = folder / Path(str(task.priors).replace("\\", "/")).expanduser()
     for key in ("model", "reward_model"):
         if key in values and (folder / values[key]).is_dir():
             paths[key] = str((folder / values[key]).resolve())

@@ -10,6 +10,7 @@ from tests.support import SMALL, Scripted, lacking, lay_out, save_tiny
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 os.environ.setdefault("HF_HOME", str(platformdirs.user_cache_path("huggingface")))
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 _ENGINE = os.environ.get("DOCKER_HOST")
 
 

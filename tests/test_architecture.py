@@ -5,7 +5,21 @@ from tests.support import ROOT
 # A part may import only from those before it.
 LAYERS = [
     *("errors", "meter", "folders", "task", "taskfile", "settings", "search", "model", "sandbox", "repair"),
-    *("reward", "strategies", "runs", "agent", "situation", "handover", "solver", "api", "doctor", "ci", "bench"),
+    *(
+        "reward",
+        "strategies",
+        "runs",
+        "agent",
+        "situation",
+        "machine",
+        "cluster",
+        "handover",
+        "solver",
+        "api",
+        "doctor",
+        "ci",
+        "bench",
+    ),
     *("drawing", "cli", "__init__", "__main__"),
 ]
 
@@ -28,5 +42,12 @@ def test_imports_point_down():
 
 
 def test_libraries_stay_in_their_places():
-    places = {"transformers": {"model"}, "docker": {"sandbox"}, "git": {"repair"}, "fleet": {"bench"}, "click": {"cli"}}
+    places = {
+        "transformers": {"model"},
+        "docker": {"sandbox"},
+        "git": {"repair"},
+        "fleet": {"bench"},
+        "click": {"cli"},
+        "ray": {"cluster"},
+    }
     assert {library: {part for part, name in imports() if name[0] == library} for library in places} == places

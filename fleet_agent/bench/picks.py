@@ -1,6 +1,6 @@
 """For a search that never saw the tests: which of its attempts pass them, and whether it chose one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from fleet_agent.repair.edits import Edit
 from fleet_agent.reward.verdict import Verdict
 from fleet_agent.runs.records import Result
-from fleet_agent.sandbox.protocol import Job
-from fleet_agent.situation import Situation
+from fleet_agent.sandbox.protocol import Job, Sandbox
+from fleet_agent.task import Task
 
 if TYPE_CHECKING:
     from fleet_agent.strategies.frame import Frame
@@ -51,12 +51,12 @@ class _Watched:
         self._proposer.reframe(frame)
 
 
-def judge_picks(tested: Situation, pool: Pool, result: Result) -> tuple[int | None, Picks]:
+def judge_picks(task: Task, fresh: Callable[[], Sandbox], pool: Pool, result: Result) -> tuple[int | None, Picks]:
     """The number of the first attempt that passes the hidden tests, and how each way of picking did."""
     if not result.candidates:
         return None, Picks()
-    task, passes = tested.task, []
-    with closing(tested.sandboxes(lambda _: None)()) as sandbox:
+    passes = []
+    with closing(fresh()) as sandbox:
         for edit, _ in pool.attempts:
             edits = {edit.span.source.path: edit.content}
             # No test has the hopeful id, so the run ends early only at a timeout.

@@ -17,6 +17,7 @@ from fleet_agent.bench.picks import Picks, Pool, judge_picks
 from fleet_agent.bench.problems import Problem
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.handover import Handover
+from fleet_agent.machine import Machine
 from fleet_agent.repair.edits import Edit
 from fleet_agent.reward.goal import Goal
 from fleet_agent.reward.verdict import Verdict
@@ -80,8 +81,10 @@ class _Endless:
 class Contestant(Solver):
     """A solver that takes the bench's own strategies too."""
 
-    def __init__(self, observer: Observer, settings: Mapping[str, Any], rules: Rules) -> None:
-        super().__init__(overlap=False)
+    def __init__(
+        self, observer: Observer, settings: Mapping[str, Any], rules: Rules, machine: Machine | None = None
+    ) -> None:
+        super().__init__(overlap=False, machine=machine)
         self._settings, self._rules, self._progress = settings, rules, observer
         self._name, self._problem = "", ""
         self._keep_work = False
@@ -108,7 +111,9 @@ class Contestant(Solver):
             peak, picks = peak_memory(), None
             solved_at = result.attempts if result.exit_code == 0 else None
             if self._rules.orm:
-                solved_at, picks = judge_picks(tested, self._pool, result)
+                solved_at, picks = judge_picks(
+                    tested.task, self.machine.sandboxes(tested, lambda _: None), self._pool, result
+                )
             elif self._rules.keep_going:
                 solved_at = next((n for n, (_, v) in enumerate(self._pool.attempts, 1) if v.reward == 1), None)
         counts = {

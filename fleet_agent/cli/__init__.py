@@ -11,12 +11,12 @@ from fleet_agent.cli.doctor import doctor
 from fleet_agent.cli.init import init
 from fleet_agent.cli.options import Commands
 from fleet_agent.cli.searching import fix, resume, solve
-from fleet_agent.cli.stored import report, runs
+from fleet_agent.cli.stored import export, report, runs
 
 
 @click.group(
     cls=Commands,
-    commands=[solve, fix, ci, resume, report, runs, init, calibrate, bench, doctor],
+    commands=[solve, fix, ci, resume, report, export, runs, init, calibrate, bench, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="fleet-agent")

@@ -19,6 +19,7 @@ from fleet_agent.cli import options
 from fleet_agent.cli.progress import Progress
 from fleet_agent.cli.terminal import write_raw
 from fleet_agent.folders import runs_folder
+from fleet_agent.machine import Machine
 from fleet_agent.settings import from_environment
 
 
@@ -62,6 +63,8 @@ def _part(ctx: click.Context, parameter: click.Parameter, text: str) -> slice:
 )
 @options.model
 @options.sandbox
+@options.priors
+@options.cluster
 @options.as_json
 def bench(
     data: Path,
@@ -84,6 +87,9 @@ def bench(
     names = list(dict.fromkeys(name for given in strategies for name in given.split(","))) or ["fleet", "sampling"]
     for name in names:
         check_strategy(name)
+    spread = options.take_spread(settings)
+    if spread.address and "reference" in names:
+        raise click.UsageError("`reference` runs in one process: it cannot go with --ray.")
     if keep_going and reward == "orm":
         raise click.UsageError("--keep-going needs the tests: it cannot go with --reward orm.")
     if plot:
@@ -102,18 +108,24 @@ def bench(
     )
     journal = Journal(out or runs_folder().with_name("benches"), conditions if out else (conditions, names, chosen))
     done = journal.read()
-    with Progress() as progress:
-        contestant = Contestant(progress, settings, Rules(reward == "orm", keep_going, share_work))
-        for number, problem in enumerate(chosen, 1):
-            for name in (name for name in names if (problem, name) not in done):
-                trial = done[problem, name] = contestant.trial(problem, problems[problem], name)
-                journal.add(trial)
-                outcome = (
-                    f"unsolved after {trial.attempts}" if trial.solved_at is None else f"solved at {trial.solved_at}"
-                )
-                progress.say(
-                    f"{number}/{len(chosen)}  {problem.partition(' ')[2]}  {name}: {outcome}, {trial.seconds:.1f} s"
-                )
+    priors_seen: dict[Path, bytes] = {}
+
+    def hire(machine: Machine, alone: bool) -> Contestant:
+        observer = progress if alone else Progress(alone)
+        contestant = Contestant(observer, settings, Rules(reward == "orm", keep_going, share_work), machine)
+        contestant.priors_seen = priors_seen
+        return contestant
+
+    def contest(contestant: Contestant, problem: str) -> None:
+        for name in (name for name in names if (problem, name) not in done):
+            trial = done[problem, name] = contestant.trial(problem, problems[problem], name)
+            journal.add(trial)
+            outcome = f"unsolved after {trial.attempts}" if trial.solved_at is None else f"solved at {trial.solved_at}"
+            place = f"{chosen.index(problem) + 1}/{len(chosen)}"
+            progress.say(f"{place}  {problem.partition(' ')[2]}  {name}: {outcome}, {trial.seconds:.1f} s")
+
+    with Progress(alone=spread.address is None) as progress:
+        list(spread.each([p for p in chosen if any((p, name) not in done for name in names)], hire, contest))
     summary = summarise([done[problem, name] for problem in chosen for name in names], names, settings["attempts"])
     if as_json:
         write_raw(summary.model_dump_json(exclude_none=True), sys.stdout)

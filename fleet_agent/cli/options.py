@@ -7,6 +7,7 @@ from typing import Any, get_args
 import click
 
 from fleet_agent.cli.terminal import complain
+from fleet_agent.cluster.spreading import Spread
 from fleet_agent.errors import FleetError
 from fleet_agent.runs.records import EXIT_CODES
 from fleet_agent.task import Precision, SandboxKind, StrategyName
@@ -41,6 +42,11 @@ class WithPytestArguments(click.Command):
         return [*super().collect_usage_pieces(ctx), "[-- PYTEST_ARGS]"]
 
 
+def take_spread(settings: dict[str, Any]) -> Spread:
+    """Takes the `cluster` flags out of the settings."""
+    return Spread(settings.pop("ray"), settings.pop("workers"), settings.pop("sandbox_workers"))
+
+
 def together(*decorators: Decorator) -> Decorator:
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         for decorator in reversed(decorators):
@@ -71,13 +77,20 @@ delivery = together(
     click.option("--apply", is_flag=True, help="Write a passing patch into the repository."),
     click.option("--branch", metavar="NAME", help="Commit it to a new branch, leaving the checkout alone."),
 )
+priors = click.option("--priors", metavar="FILE", help="Learn from the finished runs in this file, and add to it.")
 search = together(
     model,
     budget,
     sandbox,
     click.option("--strategy", type=click.Choice(get_args(StrategyName)), help="The default is fleet."),
+    priors,
     out,
     as_json,
+)
+cluster = together(
+    click.option("--ray", metavar="local|ADDRESS", help="Run models and sandboxes on Ray. Needs the ray extra."),
+    click.option("--workers", type=click.IntRange(1, 4096), metavar="N", help="Default: one for each GPU, or node."),
+    click.option("--sandbox-workers", type=click.IntRange(1), metavar="N", help="Default: one for each running task."),
 )
 repository = together(
     click.argument("repo", default=".", type=click.Path(path_type=Path)),

@@ -13,9 +13,11 @@ from fleet_agent.solver import Observer
 
 
 class Progress(Observer):
-    def __init__(self) -> None:
+    def __init__(self, alone: bool = True) -> None:
+        """Unless it is `alone`, other tasks write too, so there is no status line and each line names its task."""
+        self._alone, self._prefix = alone, ""
         self._console = Console(stderr=True, soft_wrap=True)
-        self._status = self._console.status("") if sys.stderr and sys.stderr.isatty() else None
+        self._status = self._console.status("") if alone and sys.stderr and sys.stderr.isatty() else None
         self._best: Attempt | None = None
 
     def __enter__(self) -> "Progress":
@@ -25,6 +27,12 @@ class Progress(Observer):
         self._best = None
         if self._status:
             self._status.stop()
+
+    def begin(self, task: str) -> None:
+        if self._alone:
+            self.say(f"task {task}")
+        else:
+            self._prefix = f"{task}: "
 
     def say(self, text: str) -> None:
         self._print(text, "dim")
@@ -48,7 +56,7 @@ class Progress(Observer):
         if self._status:
             self._console.print(Text(printable(text), style))
         else:
-            write(text, stream=sys.stderr)
+            write(self._prefix + text, stream=sys.stderr)
 
     def _working(self, text: str) -> None:
         if self._status:

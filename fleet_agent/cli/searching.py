@@ -1,6 +1,7 @@
 """solve, fix and resume."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,13 @@ from fleet_agent import api
 from fleet_agent.cli import options
 from fleet_agent.cli.progress import Progress
 from fleet_agent.cli.results import show
+from fleet_agent.cluster.spreading import Spread
 from fleet_agent.errors import FleetError
 from fleet_agent.handover import Handover
+from fleet_agent.machine import Machine
 from fleet_agent.runs.records import Result, failure
 from fleet_agent.runs.store import find_run
+from fleet_agent.situation import Situation
 from fleet_agent.solver import Interrupted, Solver
 
 _WORST_FIRST = (130, 3, 2, 1, 4, 0)
@@ -24,33 +28,22 @@ _WORST_FIRST = (130, 3, 2, 1, 4, 0)
 @options.search
 @click.option("--reward-model", metavar="NAME", help="The judge of a task without tests: a name, self or auto.")
 @options.delivery
+@options.cluster
 def solve(
     tasks: Sequence[Path], out: Path | None, as_json: bool, apply: bool, branch: str | None, **settings: Any
 ) -> None:
     """Search for a patch for each task."""
     if branch and len(tasks) > 1:
         raise click.UsageError("--branch takes one task.")
-    progress = Progress()
-    solver, codes = Solver(progress), []
-    for path in tasks:
-        if len(tasks) > 1:
-            progress.say(f"task {path}")
-
-        def work(path: Path = path) -> Result:
-            return solver.solve(api.task_situation(path, settings), Handover(out, apply, branch))
-
-        result = attend(progress, work, str(path))
-        show(result, as_json)
-        codes.append(result.exit_code)
-        if result.status == "interrupted":
-            break
-    raise SystemExit(min(codes, key=_WORST_FIRST.index))
+    spread, handover = options.take_spread(settings), Handover(out, apply, branch)
+    _search_each(tasks, lambda path: api.task_situation(path, settings), spread, handover, as_json)
 
 
 @click.command(cls=options.WithPytestArguments)
 @options.repository
 @options.search
 @options.delivery
+@options.cluster
 def fix(
     repo: Path,
     pytest_args: list[str],
@@ -61,12 +54,8 @@ def fix(
     **settings: Any,
 ) -> None:
     """Find a repository's failing tests, and search for a patch."""
-    progress = Progress()
-
-    def work() -> Result:
-        return Solver(progress).solve(api.repo_situation(repo, pytest_args, settings), Handover(out, apply, branch))
-
-    finish(attend(progress, work, str(repo)), as_json)
+    spread, handover = options.take_spread(settings), Handover(out, apply, branch)
+    _search_each([repo], lambda path: api.repo_situation(path, pytest_args, settings), spread, handover, as_json)
 
 
 @click.command()
@@ -86,6 +75,39 @@ def resume(run: str | None, out: Path | None, as_json: bool, apply: bool, branch
         return Solver(progress).solve(situation, Handover(None, apply, branch), stored)
 
     finish(attend(progress, work, run or ""), as_json)
+
+
+def _search_each(
+    paths: Sequence[Path], read: Callable[[Path], Situation], spread: Spread, handover: Handover, as_json: bool
+) -> None:
+    hired: list[Progress] = []
+    priors_seen: dict[Path, bytes] = {}
+
+    def hire(machine: Machine, alone: bool) -> tuple[Solver, Progress]:
+        hired.append(progress := Progress(alone))
+        solver = Solver(progress, machine=machine)
+        solver.priors_seen = priors_seen
+        return solver, progress
+
+    def search(hand: tuple[Solver, Progress], path: Path) -> Result:
+        solver, progress = hand
+        if len(paths) > 1:
+            progress.begin(str(path))
+        return attend(progress, lambda: solver.solve(read(path), handover), str(path))
+
+    codes = []
+    try:
+        with closing(spread.each(paths, hire, search)) as results:
+            for result in results:
+                show(result, as_json)
+                codes.append(result.exit_code)
+                if result.status == "interrupted" and len(hired) == 1:  # side by side, the others still report
+                    break
+    except FleetError as error:  # the cluster's: a task's own is in its result
+        for path in paths[len(codes) :]:
+            show(failure(error).model_copy(update={"task": str(path)}), as_json)
+        codes.append(error.exit_code)
+    raise SystemExit(min(codes, key=_WORST_FIRST.index))
 
 
 def attend(progress: Progress, work: Callable[[], Result], name: str) -> Result:

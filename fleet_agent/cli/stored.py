@@ -1,4 +1,4 @@
-"""report and runs."""
+"""report, export and runs."""
 
 import json
 import sys
@@ -9,7 +9,9 @@ import click
 
 from fleet_agent.cli import options
 from fleet_agent.cli.terminal import write, write_raw
-from fleet_agent.errors import InputError
+from fleet_agent.errors import EnvironmentFault, InputError
+from fleet_agent.folders import write_whole
+from fleet_agent.runs.export import KINDS
 from fleet_agent.runs.report import write_report
 from fleet_agent.runs.store import Run, find_run, stored_runs
 
@@ -23,6 +25,28 @@ from fleet_agent.runs.store import Run, find_run, stored_runs
 def report(run: str | None, out: Path | None, output: Path | None) -> None:
     """Write one HTML page that shows a run's search. With no RUN, the latest."""
     write(str(write_report(find_run(run, out), output)))
+
+
+@click.command()
+@click.argument("names", metavar="[RUN]...", nargs=-1)
+@click.option("--kind", type=click.Choice(list(KINDS)), default="supervised", show_default=True)
+@click.option("--all", "everything", is_flag=True, help="Take every stored run.")
+@options.out
+@click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Default: stdout.")
+def export(names: tuple[str, ...], kind: str, everything: bool, out: Path | None, output: Path | None) -> None:
+    """Turn runs into training data, as JSON lines. With no RUN, the latest."""
+    chosen = [find_run(name, out) for name in names or ([] if everything else [None])]
+    chosen += map(Run, stored_runs(out) if everything else ())
+    lines = [json.dumps(row) for run in {run.folder: run for run in chosen}.values() for row in KINDS[kind](run)]
+    if output:
+        try:
+            write_whole(output, "".join(f"{line}\n" for line in lines).encode(), 0o600)
+        except OSError as error:
+            raise EnvironmentFault(f"Cannot write to {output}: {error.strerror}. Name another file.") from error
+    elif lines:
+        write_raw("\n".join(lines), sys.stdout)
+    why = "" if lines else ": only a verified patch counts as passing"
+    write(f"{len(lines)} {kind} rows from {len(chosen)} runs{why}", "dim", sys.stderr)
 
 
 @click.group(invoke_without_command=True)

@@ -26,7 +26,7 @@ class Scorer(Protocol):
 
 def load_scorer(name: str, model: Model, say: Callable[[str], None]) -> Scorer:
     """`auto` takes the largest listed reward model that fits and can be had, and failing that `self`."""
-    device = model.network.device
+    device = hardware.pick_device("auto") if model.network is None else model.network.device
     if name not in ("auto", "self"):
         return Classifier(name, device, say)
     for entry in catalogue.REWARD_MODELS if name == "auto" else ():

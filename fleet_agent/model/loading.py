@@ -11,6 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.model import catalogue, hardware, packing, profiles
+from fleet_agent.model.decoding import Decoder
 from fleet_agent.model.engine import Engine
 from fleet_agent.model.passes import Passes, PlainPasses, TreePasses
 from fleet_agent.model.vocabulary import Vocabulary
@@ -22,9 +23,9 @@ from fleet_agent.search.calibration import Calibration
 class Model:
     identity: profiles.Identity
     folder: Path
-    network: Any
+    network: Any  # None where it runs in other processes
     vocabulary: Vocabulary
-    engine: Engine
+    engine: Decoder
     calibration: Calibration
     context: int  # the most tokens in a prompt and its reply
 

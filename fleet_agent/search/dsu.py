@@ -16,10 +16,10 @@ class VectorDSU:
         self._matrix = torch.empty(0, 0)  # [capacity, width]
         self._heads = torch.empty(0, 0)  # [capacity, width / 4], a contiguous copy
         self._head_squares = torch.empty(0)
-        self._members: list[int] = []
+        self.members: list[int] = []  # by state, how many vectors have joined it
 
     def __len__(self) -> int:
-        return len(self._members)
+        return len(self.members)
 
     @property
     def representatives(self) -> torch.Tensor:
@@ -27,7 +27,7 @@ class VectorDSU:
 
     def find(self, hidden: torch.Tensor) -> int | None:
         """The state that `hidden` belongs to, if there is one. Changes nothing."""
-        if not self._members:
+        if not self.members:
             return None
         unit = normalize(hidden, dim=0)
         head = unit[: self._heads.shape[1]]
@@ -46,13 +46,21 @@ class VectorDSU:
             state = len(self)
             if state == len(self._matrix):
                 self._grow(len(unit))
-            self._members.append(1)
+            self.members.append(1)
         else:
-            unit = normalize(self._matrix[state] * self._members[state] + unit, dim=0)
-            self._members[state] += 1
+            unit = normalize(self._matrix[state] * self.members[state] + unit, dim=0)
+            self.members[state] += 1
         head = unit[: self._heads.shape[1]]
         self._matrix[state], self._heads[state], self._head_squares[state] = unit, head, head @ head
         return state
+
+    def restore(self, representatives: torch.Tensor, members: list[int]) -> None:
+        """Hold these states, and no others."""
+        self._matrix, self.members = normalize(representatives, dim=1), members
+        if len(representatives) != len(members):
+            raise ValueError("Each state needs one representative and one count.")
+        if members:
+            self._grow(representatives.shape[1])
 
     def _grow(self, width: int) -> None:
         more = torch.zeros(max(64, len(self)), width)

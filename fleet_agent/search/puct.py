@@ -35,13 +35,18 @@ def bound(prior: float, tally: Tally, all_visits: int) -> float:
     return tally.mean + prior * math.sqrt(all_visits) / (1 + tally.visits)
 
 
-def select(tried: Mapping[int, Tally], priors: Mapping[int, float]) -> int | None:
-    """The tried token to take again, or None when the exploration action wins."""
+def select(
+    tried: Mapping[int, Tally], priors: Mapping[int, float], task: Mapping[int, float] | None = None
+) -> int | None:
+    """The tried token to take again, or None when the exploration action wins. `task` has the task priors."""
+    task = task or {}
     visits = sum(tally.visits for tally in tried.values())
-    untried = [prior for token, prior in priors.items() if token not in tried]
+    untried = [
+        prior * task.get(token, NO_TASK_PRIOR) / NO_TASK_PRIOR for token, prior in priors.items() if token not in tried
+    ]
     winner, best = None, sum(untried) * math.sqrt(visits) / (1 + visits) if untried else -math.inf
     for token, tally in tried.items():
-        value = NO_TASK_PRIOR * score(tally, priors.get(token, 0.0), visits)
+        value = task.get(token, NO_TASK_PRIOR) * score(tally, priors.get(token, 0.0), visits)
         if token in priors and value > best:
             winner, best = token, value
     return winner

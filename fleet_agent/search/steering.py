@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fleet_agent.search import puct
 from fleet_agent.search.calibration import Calibration
 from fleet_agent.search.memory import Memory
+from fleet_agent.search.priors import Priors
 from fleet_agent.search.step import Step
 from fleet_agent.search.trigger import Trigger, target_share
 
@@ -12,7 +13,8 @@ from fleet_agent.search.trigger import Trigger, target_share
 class Steering:
     """Call `choose` for each token of an attempt, then `learn` with its reward."""
 
-    def __init__(self, calibration: Calibration) -> None:
+    def __init__(self, calibration: Calibration, priors: Priors | None = None) -> None:
+        self._priors = priors or Priors(calibration.similarity)
         self.memory = Memory(calibration.similarity)
         self.trigger = Trigger(calibration.thresholds)
         self._temperature = calibration.temperature
@@ -22,7 +24,7 @@ class Steering:
         state = self.memory.recall(step.hidden) if self.trigger.fires(step.seen) else None
         if state is None:
             return step.greedy
-        winner = puct.select(state.tried, step.priors(self._temperature))
+        winner = puct.select(state.tried, step.priors(self._temperature), self._priors.at(step.hidden))
         scores = puct.penalised(step, state.tried, winner)
         return max(scores, key=scores.__getitem__)
 

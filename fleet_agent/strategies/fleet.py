@@ -83,7 +83,7 @@ class Fleet:
         parent, start = splice.parent, splice.start
         # Past the edit, the parent's steps stand in for ones that were never computed.
         steps = [*parent.steps[:start], *splice.steps[:-1], *parent.steps[splice.end :]]
-        departure = Departure(start, parent.tokens[start : splice.end], splice.new)
+        departure = Departure(start, parent.tokens[start : splice.end], splice.new, parent.steps[start])
         return Proposal(self._frame, edit, "splice", splice.tokens, steps, departure)
 
     def _blame_lines(self, splice: Splice, verdict: Verdict) -> list[tuple[int, int]]:

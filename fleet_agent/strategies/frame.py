@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from fleet_agent.model.engine import Reply, greedy
+from fleet_agent.model.decoding import Reply, greedy
 from fleet_agent.model.loading import Model
 from fleet_agent.repair.edits import FENCE, Edit, Editor
 from fleet_agent.repair.locate import Site
 from fleet_agent.repair.prompts import compose
+from fleet_agent.search.priors import Priors
 from fleet_agent.search.step import Step
 
 _MAX_PROMPT = 3072  # tokens; more costs time, and small models make no use of it
@@ -22,9 +23,10 @@ class TooLong(Exception):
 
 
 class Frame:
-    def __init__(self, model: Model, site: Site, tested: set[str]) -> None:
+    def __init__(self, model: Model, site: Site, tested: set[str], priors: Priors | None = None) -> None:
         """`tested` is shared by every frame of a run, and holds the keys of the programs tried."""
         self.model, self.site, self._tested = model, site, tested
+        self.priors = priors or Priors(model.calibration.similarity)
         self.editor = Editor(site.span)
         span, vocabulary = site.span, model.vocabulary
         old = "" if span.blank else span.old
@@ -79,7 +81,7 @@ class Frame:
     def refreshed(self, failure: str) -> "Frame":
         """The same site, with a newer failure in the prompt."""
         site = replace(self.site, brief=replace(self.site.brief, latest_failure=failure))
-        return Frame(self.model, site, self._tested)
+        return Frame(self.model, site, self._tested, self.priors)
 
     def is_new(self, edit: Edit) -> bool:
         return edit.key != self.editor.old_key and edit.key not in self._tested

@@ -13,7 +13,7 @@ _STUCK = 4
 
 class Paper:
     def __init__(self, frame: Frame) -> None:
-        self._steering = Steering(frame.model.calibration)
+        self._steering = Steering(frame.model.calibration, frame.priors)
         self._engine = frame.model.engine
         self._frame = frame
         if frame.old:

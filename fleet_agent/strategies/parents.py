@@ -1,5 +1,6 @@
 """A reply that later attempts may fork from."""
 
+import math
 from collections.abc import Iterator
 from itertools import accumulate
 
@@ -7,6 +8,7 @@ from fleet_agent.search.experience import Trajectory
 from fleet_agent.strategies.frame import Frame
 
 _GAIN = 3.0  # nats that a parent would earn by fixing every test
+_TASK_PRIOR = 3.0
 _ALTERNATIVES, _UNLIKELY = 8, -7.0  # the likeliest tokens at a step are forks, and so is any other above this
 
 
@@ -27,6 +29,11 @@ class Parent:
             if not self.frame.in_comment(line):
                 yield position, line
             line = (line + piece).rpartition("\n")[2]
+
+    def learned(self, position: int) -> dict[int, float]:
+        """What earlier tasks add to the score of a fork to each token: in step with its task prior's log-odds."""
+        priors = self.frame.priors.at(self.steps[position].hidden)
+        return {token: _TASK_PRIOR * math.log(prior / (1 - prior)) for token, prior in priors.items()}
 
     def alternatives(self, position: int) -> Iterator[tuple[int, float]]:
         """Other tokens that the model would take there, with their log-probabilities."""

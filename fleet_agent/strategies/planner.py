@@ -9,6 +9,7 @@ from fleet_agent.errors import EnvironmentFault
 from fleet_agent.model.loading import Model
 from fleet_agent.repair.locate import Site
 from fleet_agent.reward.verdict import Verdict
+from fleet_agent.search.priors import Lesson, Priors
 from fleet_agent.search.puct import Tally, bound
 from fleet_agent.strategies.frame import Frame, TooLong
 from fleet_agent.strategies.proposal import Proposal, Proposer, Strategy
@@ -34,8 +35,11 @@ class _Arm:
 
 
 class Planner:
-    def __init__(self, model: Model, strategy: Strategy, say: Callable[[str], None]) -> None:
-        self._model, self._strategy, self._say = model, strategy, say
+    def __init__(
+        self, model: Model, strategy: Strategy, say: Callable[[str], None], priors: Priors | None = None
+    ) -> None:
+        self._model, self._strategy, self._say, self._priors = model, strategy, say, priors
+        self.lessons: list[Lesson] = []  # for later tasks, if there are priors
         self._arms: list[_Arm] = []
         self._tested: set[str] = set()
 
@@ -51,7 +55,7 @@ class Planner:
             visits = 1 + sum(arm.tally.visits for arm in self._arms)
             arm = max(self._arms, key=lambda arm: bound(arm.prior, arm.tally, visits))
             try:
-                arm.proposer = arm.proposer or self._strategy(Frame(self._model, arm.site, self._tested))
+                arm.proposer = arm.proposer or self._strategy(Frame(self._model, arm.site, self._tested, self._priors))
             except TooLong as error:
                 if len(self._arms) == 1 and not self._tested:
                     raise EnvironmentFault(
@@ -68,6 +72,8 @@ class Planner:
         arm = next(arm for arm in self._arms if arm.site.span is proposal.edit.span)
         assert arm.proposer is not None
         trajectory = arm.proposer.learn(proposal, verdict)
+        if self._priors:
+            self.lessons += [Lesson(step.hidden, token, verdict.clears) for step, token in proposal.choices]
         # Only a step beyond the site's best counts, or one easy half-fix would hold the budget for ever.
         arm.tally.add(max(0.0, verdict.gain - arm.best))
         arm.felt += verdict.changed

@@ -19,6 +19,7 @@ class Departure:
     position: int
     old: Sequence[int]
     new: Sequence[int]
+    step: Step | None = None  # for a splice: the view from which it left
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,13 @@ class Proposal:
     tokens: Sequence[int]
     steps: Sequence[Step]
     departure: Departure | None = None
+
+    @property
+    def choices(self) -> list[tuple[Step, int]]:
+        """The tokens that the search chose, as against the model or the old code."""
+        if self.departure and self.departure.step:
+            return [(self.departure.step, self.tokens[self.departure.position])]
+        return [(step, token) for step, token in zip(self.steps, self.tokens, strict=True) if token != step.greedy]
 
 
 class Proposer(Protocol):

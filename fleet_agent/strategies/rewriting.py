@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from fleet_agent.model.engine import Reply
+from fleet_agent.model.decoding import Reply
 from fleet_agent.search.experience import Experience
 from fleet_agent.search.step import Step
 from fleet_agent.search.trigger import Trigger, target_share
@@ -116,8 +116,10 @@ class Rewriter:
                 base = parent.bonus + _TAKEN * parent.logprobs[position] + _DEPTH * math.log1p(position)
                 room = max(position + _LEAST_ROOM, len(parent.tokens) * 5 // 4)
                 base += _BRANCHING * (position in branching)
+                learned = parent.learned(position)
                 self._forks += [
-                    _Fork(parent, position, token, base + p, room) for token, p in parent.alternatives(position)
+                    _Fork(parent, position, token, base + p + learned.get(token, 0.0), room)
+                    for token, p in parent.alternatives(position)
                 ]
 
     def _worth(self, fork: _Fork) -> float:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import count
 
-from fleet_agent.model.engine import Reply
+from fleet_agent.model.decoding import Reply
 from fleet_agent.reward.verdict import Verdict
 from fleet_agent.search.step import Step
 from fleet_agent.strategies.frame import Frame

@@ -8,7 +8,7 @@ import heapq
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -95,9 +95,11 @@ class Splicer:
             for start, line in parent.positions():
                 base = bonus + place[start] + _SURPRISE * parent.logprobs[start] + _DEPTH * math.log1p(start)
                 base += _IN_STRING * (line.count('"') % 2 or line.count("'") % 2)
-                self._rejoin(Splice(parent, start, (), base, steps=parent.steps[start : start + 1]))
+                learned = parent.learned(start)
+                self._rejoin(Splice(parent, start, (), base, steps=parent.steps[start : start + 1]), learned)
                 for token, logprob in parent.alternatives(start):
-                    self._branches.append(Splice(parent, start, (token,), base + _NEW * logprob))
+                    score = base + _NEW * logprob + learned.get(token, 0.0)
+                    self._branches.append(Splice(parent, start, (token,), score))
 
     def _grow(self, width: int) -> None:
         """Read the step after each of the best branches: it shows where they can rejoin, and how they go on."""
@@ -112,14 +114,15 @@ class Splicer:
         with frame.meter.timing("search"):
             for branch, steps in zip(chosen, read, strict=True):
                 branch.steps = steps[branch.start :]
-                self._rejoin(branch)
+                self._rejoin(branch, {})
                 if len(branch.new) < _MAX_NEW and "\n" not in frame.model.vocabulary.text(branch.new).lstrip():
                     for token, logprob in islice(steps[-1].choices.items(), 2):
                         if frame.is_code(token):
                             score = branch.score + _NEW * logprob
                             self._branches.append(Splice(branch.parent, branch.start, (*branch.new, token), score))
 
-    def _rejoin(self, branch: Splice) -> None:
+    def _rejoin(self, branch: Splice, learned: Mapping[int, float]) -> None:
+        """`learned` is for a deletion, whose first token is the one that it rejoins at."""
         parent, start, step = branch.parent, branch.start, branch.steps[-1]
         written = parent.frame.model.vocabulary.text(branch.new)
         for end in range(start + (not branch.new), min(len(parent.tokens), start + _MAX_OLD + 1)):
@@ -134,7 +137,7 @@ class Splicer:
                 shape = _shape(before + "".join(parent.pieces[start:end]) + after, before + written + after)
                 if shape is not None:
                     score = branch.score + shape + join * (_WORSE_JOIN if join < 0 else _BETTER_JOIN)
-                    score += _OLD * sum(parent.logprobs[start:end])
+                    score += _OLD * sum(parent.logprobs[start:end]) + learned.get(parent.tokens[end], 0.0)
                     self._splices.append(Splice(parent, start, branch.new, score, end, branch.steps))
 
     def _leaders(self, count: int) -> list[Splice]:

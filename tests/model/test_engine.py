@@ -2,7 +2,8 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from fleet_agent.model.engine import Engine, Reply
+from fleet_agent.model.decoding import Reply
+from fleet_agent.model.engine import Engine
 from fleet_agent.model.lens import Lens
 from fleet_agent.model.loading import best_passes
 from fleet_agent.model.passes import PlainPasses, TreePasses

@@ -1,0 +1,72 @@
+"""Joining a Ray cluster, or starting a private one that reaches nothing but loopback."""
+
+import logging
+import os
+import secrets
+import signal
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+from urllib.parse import urlsplit
+
+from fleet_agent.errors import EnvironmentFault, InputError
+
+# Ray reads these when it is imported, and its own processes inherit them.
+QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DISABLE_IMPORT_WARNING": "1"}
+LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_OBJECT_STORE = 2 * 2**30  # room for the largest repository that we take
+
+
+def without_api_server() -> AbstractContextManager[Any]:
+    """With the dashboard and usage statistics off, that process still asks cloud metadata addresses where it is.
+
+    Ray has no setting to leave it out, and nothing that we use needs it.
+    """
+    return mock.patch("ray._private.node.Node.start_api_server")
+
+
+@contextmanager
+def connected(address: str) -> Iterator[None]:
+    private = address == "local"
+    secret = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}  # against this machine's other users
+    if not private:
+        _knock(address)
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(os.environ, QUIET | (LOOPBACK | secret if private else {})))
+        import ray
+
+        options: dict[str, Any] = {}
+        if private:
+            stack.enter_context(without_api_server())
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True))
+            options = {"include_dashboard": False, "_temp_dir": folder, "object_store_memory": _OBJECT_STORE}
+        stack.callback(ray.shutdown)
+        ours = signal.getsignal(signal.SIGTERM)
+        try:
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
+        except Exception as error:  # Ray's errors share no base class
+            cause = str(error).strip().partition("\n")[0]
+            raise EnvironmentFault(f"Cannot use Ray at {address}: {cause}\nLeave out --ray to run here.") from error
+        finally:
+            signal.signal(signal.SIGTERM, ours)  # Ray's own would exit without a result
+        yield
+
+
+def _knock(address: str) -> None:
+    """Ray itself would go on trying a dead address for minutes."""
+    if address == "auto":
+        return
+    try:
+        parts = urlsplit(f"//{address}")
+        if "://" in address or not (parts.hostname and parts.port):
+            raise ValueError(address)
+        socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+    except ValueError as error:
+        raise InputError(f"--ray takes `local`, `auto` or a head node's HOST:PORT, and not {address!r}.") from error
+    except OSError as error:
+        raise EnvironmentFault(
+            f"No Ray cluster answers at {address}: {error.strerror or error}.\nStart it, or use --ray local."
+        ) from error

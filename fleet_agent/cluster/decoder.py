@@ -1,0 +1,81 @@
+"""The decode loop, with each pass shared out among model workers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import count
+
+import torch
+
+from fleet_agent.cluster.pool import Call, Pool
+from fleet_agent.cluster.workers import Seat, Tree
+from fleet_agent.model.decoding import Decoder, Work
+from fleet_agent.model.trie import Node
+from fleet_agent.search.step import Step, Uncertainty
+
+_SEARCHES = count()
+
+
+class RemoteDecoder(Decoder):
+    """What to compute is decided here, as in one process. Only who computes it depends on the workers."""
+
+    def __init__(self, pool: Pool, workers: Sequence[int], seat: Seat, branches: bool, device_type: str) -> None:
+        super().__init__(branches, device_type)
+        self._pool, self._workers, self._seat = pool, workers if branches else workers[:1], seat
+        self._holders: dict[Node, int] = {}  # the nodes that one worker alone has computed
+        self._capacity = 0
+
+    def forget(self) -> None:
+        super().forget()
+        self._seat, self._holders = replace(self._seat, search=next(_SEARCHES)), {}
+
+    def capacity(self) -> int:
+        return self._capacity
+
+    def make_room(self) -> None:
+        super().make_room()
+        self._seat = replace(self._seat, clock=self.trie.clock)
+        if len(self._holders) > 2 * self._capacity:
+            self._holders = {node: self._holders[node] for node in self.trie.nodes() if node in self._holders}
+
+    def under_lens(self, hidden: torch.Tensor) -> list[Uncertainty]:
+        return list(self._pool.ask(self._workers[0], "under_lens", self._seat, hidden.numpy()))
+
+    def compute(self, work: Work) -> None:
+        self.meter.check_deadline()
+        with self.meter.timing("model"):
+            shares = self._share_out(work)
+            calls = [(nodes, self._send(worker, nodes, work)) for worker, nodes in shares.items()]
+            if len(calls) == 1 and not self._holders.keys() & set(calls[0][0]):
+                # A lone stretch, such as the prompt, is what later forks hang from: idle workers take it in too.
+                for worker in self._workers[1:]:
+                    self._send(worker, calls[0][0], {})
+            for nodes, call in calls:
+                steps, passes, tokens, self._capacity = self._pool.receive(call)
+                for node, (choices, top, hidden) in zip(filter(work.get, nodes), steps, strict=True):
+                    node.step = node.step or Step(choices, top, torch.tensor(hidden))
+                self.meter.passes += passes
+                self.meter.tokens_computed += tokens
+        for node in work:
+            node.computed = True
+
+    def _share_out(self, work: Work) -> dict[int, list[Node]]:
+        """Each worker's nodes with their ancestors, parents first. A branch stays with the worker that began it."""
+        parents = {node.parent for node in work}
+        tips = [node for node in work if node not in parents]
+        shares: dict[int, dict[Node, None]] = {worker: {} for worker in self._workers}
+        load = dict.fromkeys(self._workers, 0)
+        for tip in tips:
+            path = list(tip.lineage())
+            held = next((self._holders[node] for node in path if node in self._holders), None)
+            worker = min(load, key=load.__getitem__) if held is None else held
+            fresh = [node for node in path if node in work and node not in shares[worker]]
+            load[worker] += len(fresh)
+            shares[worker] |= dict.fromkeys(reversed(path))
+            if len(self._workers) > 1 and (held is not None or len(tips) > 1):
+                self._holders[tip] = worker
+        return {worker: list(nodes) for worker, nodes in shares.items() if nodes}
+
+    def _send(self, worker: int, nodes: Sequence[Node], work: Work) -> Call:
+        index: dict[Node | None, int] = {node: n for n, node in enumerate(nodes)}
+        tree: Tree = [(index.get(node.parent, -1), node.token, work.get(node, False)) for node in nodes]
+        return self._pool.send(worker, "compute", self._seat, tree)

@@ -1,0 +1,96 @@
+"""A cluster as machines for solvers: each has its share of the model workers, and a sandbox worker."""
+
+import math
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import ray
+from ray.exceptions import RayError
+
+from fleet_agent.cluster.pool import Pool
+from fleet_agent.cluster.workers import ModelWorker, SandboxWorker, Seat
+from fleet_agent.errors import InputError
+from fleet_agent.machine import Machine
+from fleet_agent.sandbox.protocol import Job, Report, Sandbox, SandboxFault
+from fleet_agent.situation import Situation
+from fleet_agent.task import Task
+
+if TYPE_CHECKING:
+    from fleet_agent.model.loading import Model
+
+
+def machines(jobs: int, workers: int | None, sandbox_workers: int | None, stopping: threading.Event) -> list[Machine]:
+    """One for each job that can run at once. With fewer jobs than workers, a job gets several."""
+    nodes, gpus = sum(node["Alive"] for node in ray.nodes()), int(ray.cluster_resources().get("GPU", 0))
+    workers = workers or gpus or nodes
+    if 0 < gpus < workers:
+        raise InputError(f"--workers {workers} needs a GPU for each, and the cluster has {gpus}.")
+    lanes = min(jobs, workers)
+    hosts = min(sandbox_workers or lanes, lanes)
+    placed = {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
+    model = ray.remote(num_gpus=int(gpus > 0), **placed)(ModelWorker)
+    sandbox = ray.remote(max_concurrency=4 * lanes, **placed)(SandboxWorker)
+    models = Pool("model", lambda: model.remote(math.ceil(workers / nodes)), workers, stopping)
+    sandboxes = Pool("sandbox", sandbox.remote, hosts, stopping)
+    return [_Lane(models, range(lane, workers, lanes), sandboxes, lane % hosts) for lane in range(lanes)]
+
+
+class _Lane(Machine):
+    def __init__(self, models: Pool, workers: Sequence[int], sandboxes: Pool, host: int) -> None:
+        self._models, self._workers, self._sandboxes, self._host = models, workers, sandboxes, host
+
+    def load(self, task: Task, say: Callable[[str], None], before_download: Callable[[], None]) -> "Model":
+        before_download()
+        wish = (task.model, task.device, task.precision)
+        # `auto` is settled once, so that unlike workers do not choose unlike models.
+        first = self._workers[:1] if task.model == "auto" else self._workers
+        calls = [self._models.send(worker, "load", wish) for worker in first]
+
+        import torch
+
+        from fleet_agent.cluster.decoder import RemoteDecoder
+
+        torch.set_num_threads(1)  # the search's small sums would only take cores from the workers
+        (model, branches, device_type, said), *_ = map(self._models.receive, calls)
+        for line in said:
+            say(line)
+        seat = Seat((model.identity.model, *wish[1:]), model.calibration.layer, self._workers[0], -1, 0)
+        return replace(model, engine=RemoteDecoder(self._models, self._workers, seat, branches, device_type))
+
+    def sandboxes(self, situation: Situation, say: Callable[[str], None]) -> Callable[[], Sandbox]:
+        stored = [ray.put((situation.task, situation.project, situation.needs))]
+        told: set[str] = set()
+
+        def fresh() -> Sandbox:
+            sandbox = _RemoteSandbox(self._sandboxes, self._host, stored)
+            for line in sandbox.said:
+                if line not in told:
+                    told.add(line)
+                    say(line)
+            return sandbox
+
+        return fresh
+
+
+class _RemoteSandbox:
+    def __init__(self, pool: Pool, host: int, stored: list[Any]) -> None:
+        self._pool, self._host, self._stored = pool, host, stored
+        self._name, self._closed = uuid.uuid4().hex, False
+        self.description, self.said = pool.ask(host, "open", self._name, stored)
+
+    def run(self, job: Job) -> Report:
+        if self._closed:
+            raise SandboxFault("The sandbox is closed.")
+        report: Report = self._pool.ask(self._host, "run", self._name, self._stored, job)
+        return report
+
+    def close(self) -> None:
+        """On every worker: after a death, it may have been opened on another."""
+        self._closed = True
+        for answer in self._pool.tell_all("close", self._name):
+            with suppress(RayError):
+                ray.get(answer, timeout=30)

@@ -1,0 +1,134 @@
+"""The actors. Each request says all that is needed to answer it, and what they keep only saves time."""
+
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import ray
+
+from fleet_agent.sandbox.choice import sandboxes
+from fleet_agent.sandbox.protocol import Job, Report, Sandbox
+
+if TYPE_CHECKING:
+    from fleet_agent.model.engine import Engine
+    from fleet_agent.model.loading import Model
+
+Wish = tuple[str, str, str]  # model, device, precision
+Tree = list[tuple[int, int, bool]]  # (the parent's index or -1, token, whether its step is wanted), parents first
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Whose trie a request is about."""
+
+    wish: Wish
+    layer: int
+    lane: int
+    search: int  # a new number starts the trie afresh
+    clock: int  # a new number is a moment at which old tokens may go
+
+
+class ModelWorker:
+    def __init__(self, workers_on_node: int) -> None:
+        import torch
+
+        torch.set_num_threads(max(1, _cores_of_node() // workers_on_node))
+        self._models: dict[Wish, Model] = {}
+        self._engines: dict[int, tuple[Seat, Engine]] = {}
+
+    def ping(self) -> None:
+        pass
+
+    def load(self, wish: Wish) -> tuple["Model", bool, str, list[str]]:
+        """The model without its tensors, what its decoder needs to know, and what the loading said."""
+        said: list[str] = []
+        model = self._model(wish, said)
+        light = replace(model, network=None, engine=None)  # type: ignore[arg-type]
+        return light, model.engine.branches, model.network.device.type, said
+
+    def compute(self, seat: Seat, tree: Tree) -> tuple[list[tuple[Any, ...]], int, int, int]:
+        """The wanted steps' fields, the passes and tokens that they took, and the trie's capacity."""
+        from fleet_agent.meter import Meter
+
+        engine = self._engine(seat)
+        engine.meter = meter = Meter()
+        nodes: list[Any] = []
+        for parent, token, _ in tree:
+            nodes += engine.trie.extend(nodes[parent] if parent >= 0 else engine.trie.root, [token])
+        asked = {node: wanted for node, (_, _, wanted) in zip(nodes, tree, strict=True)}
+        engine.compute({n: wanted for n, wanted in asked.items() if not n.computed or (wanted and n.step is None)})
+        steps = [(n.step.choices, n.step.top_logit, n.step.hidden.numpy()) for n, wanted in asked.items() if wanted]
+        return steps, meter.passes, meter.tokens_computed, engine.capacity()
+
+    def under_lens(self, seat: Seat, hidden: Any) -> Any:
+        import torch
+
+        return self._engine(seat).under_lens(torch.tensor(hidden))
+
+    def _model(self, wish: Wish, said: list[str]) -> "Model":
+        from fleet_agent.model.loading import load
+
+        if wish not in self._models:
+            self._models, self._engines = {}, {}
+            model = load(*wish, said.append)
+            self._models = {wish: model, (model.identity.model, *wish[1:]): model}
+        return self._models[wish]
+
+    def _engine(self, seat: Seat) -> "Engine":
+        from fleet_agent.model.engine import Engine
+        from fleet_agent.model.passes import PlainPasses, TreePasses
+
+        model = self._model(seat.wish, [])
+        last, engine = self._engines.get(seat.lane, (None, None))
+        if last is None or engine is None or last.search != seat.search:
+            passes = TreePasses(model.network) if model.engine.branches else PlainPasses(model.network)
+            engine = Engine(model.network, passes, seat.layer)
+        elif last.clock != seat.clock:
+            engine.make_room()
+        self._engines[seat.lane] = (seat, engine)
+        return engine
+
+
+class SandboxWorker:
+    """Serves many sandboxes at once. `stored` is a list of one reference, to (task, project, needs)."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, Sandbox] = {}
+        self._closed: set[str] = set()
+        self._lock = threading.Lock()
+
+    def ping(self) -> None:
+        pass
+
+    def open(self, name: str, stored: list[Any]) -> tuple[str, list[str]]:
+        """The sandbox's description, and what getting it ready said."""
+        said: list[str] = []
+        return self._sandbox(name, stored, said).description, said
+
+    def run(self, name: str, stored: list[Any], job: Job) -> Report:
+        return self._sandbox(name, stored, []).run(job)
+
+    def close(self, name: str) -> None:
+        with self._lock:
+            self._closed.add(name)
+            sandbox = self._open.pop(name, None)
+        if sandbox:
+            sandbox.close()
+
+    def _sandbox(self, name: str, stored: list[Any], said: list[str]) -> Sandbox:
+        with suppress(KeyError):
+            return self._open[name]
+        task, project, needs = ray.get(stored[0])
+        sandbox = sandboxes(task, project, needs, said.append)()
+        with self._lock:
+            if name in self._closed:  # the request was overtaken by its own close
+                sandbox.close()
+            else:
+                self._open[name] = sandbox
+        return sandbox
+
+
+def _cores_of_node() -> int:
+    here = ray.get_runtime_context().get_node_id()
+    return int(next(node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here))

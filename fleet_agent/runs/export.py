@@ -1,0 +1,112 @@
+"""A stored run as training data, in the shapes that TRL reads."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, pairwise
+from statistics import fmean
+from typing import Any
+
+from fleet_agent.repair.edits import FENCE
+from fleet_agent.runs.records import Attempt
+from fleet_agent.runs.store import Run
+
+Row = dict[str, Any]
+_REJECTED = 4  # for each passing attempt
+
+
+def supervised(run: Run) -> Iterator[Row]:
+    for attempt in _passing(run):
+        yield _about(run, attempt) | {"completion": _said(_reply(attempt, attempt.body))}
+
+
+def preference(run: Run) -> Iterator[Row]:
+    """Each passing attempt against the failing replies to its prompt that leave it latest."""
+    for attempt in _passing(run):
+        others = [a for a in run.attempts if _prompt(a) == _prompt(attempt)]
+        failing = [a.body for a in others if a.verdict.reward < attempt.verdict.reward and not a.verdict.clears]
+        shared = {body: _shared(body, attempt.body) for body in (*_forked_from(attempt), *failing)}
+        for body in sorted(shared, key=lambda body: -shared[body])[:_REJECTED]:
+            chosen, rejected = _reply(attempt, attempt.body), _reply(attempt, body)
+            sides = {"chosen": _said(chosen), "rejected": _said(rejected)}
+            yield _about(run, attempt) | sides | {"shared": _shared(chosen, rejected)}
+
+
+def attributions(run: Run) -> Iterator[Row]:
+    """A token's attribution is the mean reward of the replies that took it, less that of all that got so far."""
+    for _, group in groupby(sorted(run.attempts, key=_prompt), _prompt):
+        attempts = list(group)
+        nodes: dict[tuple[int, str], int] = {}  # a trie: (parent, piece) -> node, where the root is 0
+        rewards: defaultdict[int, list[float]] = defaultdict(list)
+        paths = []
+        for attempt in attempts:
+            paths.append(path := [0])
+            for piece in attempt.pieces:
+                path.append(nodes.setdefault((path[-1], piece), len(nodes) + 1))
+            for node in path:
+                rewards[node].append(attempt.verdict.reward)
+        value = {node: fmean(seen) for node, seen in rewards.items()}
+        for attempt, path in zip(attempts, paths, strict=True):
+            yield _about(run, attempt) | {
+                "completion": _said(attempt.head + "".join(attempt.pieces)),
+                "tokens": attempt.pieces,
+                "attributions": [round(value[b] - value[a], 6) for a, b in pairwise(path)],
+                "uncertainty": attempt.uncertainty,
+                "reward": attempt.verdict.reward,
+            }
+
+
+KINDS: dict[str, Callable[[Run], Iterator[Row]]] = {
+    "supervised": supervised,
+    "preference": preference,
+    "attributions": attributions,
+}
+
+
+def _passing(run: Run) -> list[Attempt]:
+    """The attempts that a fresh sandbox confirmed. After one that it refused, the same tests were still open."""
+    result = run.result
+    if result is None or not result.verified:
+        return []
+    kept, open_later = [], set(result.failing)
+    for attempt in reversed(run.attempts):
+        if attempt.verdict.clears and open_later.isdisjoint(attempt.verdict.fixed):
+            kept.append(attempt)
+        open_later.update(attempt.verdict.fixed)
+    return kept[::-1]
+
+
+def _forked_from(attempt: Attempt) -> Sequence[str]:
+    """The failing code that a splice changed, which may be the user's own and so no attempt."""
+    fork, pieces, body = attempt.fork, attempt.pieces, attempt.body
+    if attempt.how != "splice" or fork is None:
+        return ()
+    start = _lead(attempt) + len("".join(pieces[: fork.position]))
+    old = (body[:start] + fork.old + body[start + len(fork.new) :]).rstrip()
+    return (old,) if old != body and body[start:].startswith(fork.new) else ()
+
+
+def _lead(attempt: Attempt) -> int:
+    """How much of the body the head holds too, since one token spanned the seam."""
+    text, body = "".join(attempt.pieces), attempt.body
+    return next((n for n in range(len(body)) if attempt.head.endswith(body[:n]) and text.startswith(body[n:])), 0)
+
+
+def _reply(attempt: Attempt, body: str) -> str:
+    head = attempt.head[: len(attempt.head) - _lead(attempt)]
+    return head + body + FENCE * head.startswith("```")
+
+
+def _shared(one: str, other: str) -> int:
+    return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+
+
+def _prompt(attempt: Attempt) -> tuple[str, str]:
+    return attempt.request, attempt.head
+
+
+def _about(run: Run, attempt: Attempt) -> Row:
+    return {"run": run.folder.name, "attempt": attempt.number, "prompt": _said(attempt.request, "user")}
+
+
+def _said(text: str, role: str = "assistant") -> list[dict[str, str]]:
+    return [{"role": role, "content": text.encode(errors="replace").decode()}]

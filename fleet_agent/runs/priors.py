@@ -1,0 +1,88 @@
+"""The priors file: safetensors, with its format, model and layer in the metadata."""
+
+import fcntl
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from fleet_agent.errors import EnvironmentFault, InputError
+from fleet_agent.folders import write_whole
+from fleet_agent.model.loading import Model
+from fleet_agent.runs.store import Run
+from fleet_agent.search.priors import Lesson, Priors
+from fleet_agent.search.puct import Tally
+
+FORMAT = 1
+_IN_RUN = "priors.safetensors"
+
+
+def read(path: Path, model: Model) -> Priors:
+    """A file that is not there yet holds nothing."""
+    priors = Priors(model.calibration.similarity)
+    if not path.exists():
+        return priors
+    try:
+        with safe_open(path, "pt") as file:
+            said = file.metadata() or {}
+            if int(said["format"]) > FORMAT:
+                raise InputError(f"{path} was written by a newer fleet-agent, in format {said['format']}. Upgrade.")
+            if any(said[key] != value for key, value in _ties(model).items()):
+                raise InputError(
+                    f"The priors in {path} are for {said['model']} at revision {said['revision'][:12]}, layer "
+                    f"{said['layer']}, and this model is not that. Name another file with --priors."
+                )
+            priors.dsu.restore(file.get_tensor("states").float(), file.get_tensor("members").tolist())
+            priors.actions = [{} for _ in range(len(priors.dsu))]
+            for state, token, runs, wins in file.get_tensor("actions").tolist():
+                priors.actions[state][token] = Tally(runs, wins)
+    except (SafetensorError, OSError, KeyError, ValueError, IndexError, TypeError) as error:
+        raise InputError(f"{path} is not a priors file, or is damaged. Name another with --priors.") from error
+    return priors
+
+
+def for_run(path: Path, model: Model, run: Run, first_seen: dict[Path, bytes]) -> Priors:
+    """The file as the command first saw it, so that the order of its tasks decides nothing.
+
+    The run keeps a copy, and so replays alike after the file has learned more.
+    """
+    if not (run.folder / _IN_RUN).exists():
+        run.write(_IN_RUN, first_seen.setdefault(path, first_seen.get(path) or _dump(read(path, model), model)))
+    return read(run.folder / _IN_RUN, model)
+
+
+def teach(path: Path, model: Model, lessons: Sequence[Lesson]) -> None:
+    """Writers take turns by a lock on the folder, and a reader finds the old file or the new one."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            priors = read(path, model)
+            priors.absorb(lessons)
+            write_whole(path, _dump(priors, model), 0o600)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        raise EnvironmentFault(f"Cannot write to {path}: {error.strerror}.") from error
+
+
+def _ties(model: Model) -> dict[str, str]:
+    return {"revision": model.identity.revision, "layer": str(model.calibration.layer)}
+
+
+def _dump(priors: Priors, model: Model) -> bytes:
+    rows = [
+        (state, token, tally.visits, int(tally.total))
+        for state, known in enumerate(priors.actions)
+        for token, tally in known.items()
+    ]
+    tensors = {
+        "states": priors.dsu.representatives.half(),
+        "members": torch.tensor(priors.dsu.members, dtype=torch.int64),
+        "actions": torch.tensor(rows, dtype=torch.int64).reshape(-1, 4),
+    }
+    return save(tensors, {"format": str(FORMAT), "model": model.identity.model, **_ties(model)})
