@@ -3,7 +3,6 @@
 Usage: python benchmarks/parts.py dsu | sandbox | setup | growth
 """
 
-import json
 import statistics
 import subprocess
 import sys
@@ -13,15 +12,30 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+import psutil
+
 from fleet_agent import api
+from fleet_agent.bench.memory import peak_memory
+from fleet_agent.handover import Handover
 from fleet_agent.meter import Meter
 from fleet_agent.reward.tests import TestJudge
+from fleet_agent.runs.records import Attempt
 from fleet_agent.sandbox import engine
 from fleet_agent.sandbox.container import DockerSandbox
 from fleet_agent.sandbox.images import DEFAULT_IMAGE
 from fleet_agent.sandbox.protocol import File, Job, Project
+from fleet_agent.solver import Observer, Solver
 
-MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SAMPLE = """def merge(ranges):
+    merged = []
+    for start, end in sorted(ranges):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
+        else:
+            merged.append((start, end))
+    return merged
+"""
 
 
 def median_ms(work: Callable[[], object], times: int) -> float:
@@ -80,12 +94,27 @@ def setup(folder: Path) -> None:
 
 
 def growth(folder: Path) -> None:
-    task = Path(__file__).parent.parent / "tasks" / "ranges"
-    for attempts in ("16", "160"):
-        flags = ["--strategy", "fleet", "--keep-going", "--attempts", attempts, "--model", MODEL, "--sandbox", "local"]
-        printed = subprocess.check_output([sys.executable, "-m", "fleet_agent", "bench", task, *flags, "--json"])
-        found = json.loads(printed)["strategies"]["fleet"]
-        print(f"{found['attempts']} attempts: {found['seconds']} s, {found['peak_memory'] / 1e9:.2f} GB")
+    """One search of 1,000 attempts in Docker, for a test that nothing passes."""
+    (folder / "ranges.py").write_text(SAMPLE)
+    (folder / "test_it.py").write_text(
+        "from ranges import merge\ndef test_it(): assert merge([(1, 2), (2, 3)]) == 'no'"
+    )
+    client, me = engine.connect(), psutil.Process()
+
+    def containers() -> int:
+        return len(client.containers.list(all=True, filters={"label": engine.LABEL}))
+
+    class Watcher(Observer):
+        def attempt(self, attempt: Attempt, budget: int) -> None:
+            if attempt.number in (10, 30, 100, 300, 600, 1000):
+                held = f"{me.memory_info().rss / 1e9:.2f} GB, peak {peak_memory() / 1e9:.2f} GB"
+                print(
+                    f"{attempt.number}: {attempt.seconds:.0f} s, {held}, {me.num_fds()} files, {containers()} containers"
+                )
+
+    settings = {"model": MODEL, "attempts": 1000, "sandbox": "docker", "files": "ranges.py::merge"}
+    result = Solver(Watcher()).solve(api.repo_situation(folder, [], settings), Handover(folder / "runs"))
+    print(f"{result.status} after {result.attempts}: {me.num_fds()} files, {containers()} containers")
 
 
 if __name__ == "__main__":

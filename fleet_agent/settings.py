@@ -44,7 +44,8 @@ def read_pyproject(repo: Path) -> dict[str, Any]:
 
 
 def _from_pyproject(repo: Path) -> Task:
-    table = read_pyproject(repo).get("tool", {}).get("fleet-agent", {})
+    tools = read_pyproject(repo).get("tool", {})
+    table = tools.get("fleet-agent", {}) if isinstance(tools, dict) else None
     origin = Origin(f"{repo / 'pyproject.toml'} [tool.fleet-agent]")
     if not isinstance(table, dict):
         raise origin.error((), "should be a table")

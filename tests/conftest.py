@@ -8,6 +8,7 @@ from hypothesis import settings
 from tests.support import SMALL, Scripted, lacking, lay_out, save_tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.register_profile("fuzz", derandomize=False, deadline=None, max_examples=5000, database=None)
 settings.load_profile("seeded")
 os.environ.setdefault("HF_HOME", str(platformdirs.user_cache_path("huggingface")))
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

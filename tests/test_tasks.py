@@ -73,7 +73,7 @@ def test_a_bad_task_names_its_file_line_and_cause(repo, text, line, cause):
     assert f"{path}:{line}: " in done.stderr and cause in done.stderr
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=300)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=max(300, settings().max_examples))
 @given(st.lists(st.sampled_from([*Task.model_fields, *"[]{}:,-&*!|>'\"\n\t\0 ~1a", ": ", "\n  "])).map("".join))
 def test_any_text_is_a_task_or_an_input_error(tmp_path, text):
     (tmp_path / "task.yaml").write_text(text)

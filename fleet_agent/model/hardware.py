@@ -38,6 +38,18 @@ def misfit(entry: catalogue.Entry, device: torch.device, share: float = 1.0) -> 
     return catalogue.misfit(entry, device.type, int(share * free_memory(device)), torch.get_num_threads())
 
 
+def check_room(name: str, folder: Path, stored: torch.dtype, device: torch.device, precision: str) -> None:
+    """Refuse weights that cannot fit: the kernel would end the process without a word."""
+    width = 4 if precision == "float32" else 2
+    files = [path for path in folder.glob("model*.safetensors") if path.is_file()]
+    needed, free = sum(path.stat().st_size for path in files) * width / stored.itemsize, free_memory(device)
+    if needed > free:
+        raise EnvironmentFault(
+            f"{name} needs {needed / catalogue.GIB:.0f} GiB on {device}, which has {free / catalogue.GIB:.0f}.\n"
+            "Choose a smaller --model."
+        )
+
+
 def free_memory(device: torch.device) -> int:
     """Bytes that a model may take. For the CPU it is the total, so that the choice does not vary with load."""
     if device.type == "cuda":

@@ -101,6 +101,8 @@ def _load(
     transformers.logging.disable_progress_bar()
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        stored = AutoConfig.from_pretrained(folder, trust_remote_code=False).dtype or torch.float32
+        hardware.check_room(name, folder, stored, device, precision)
         network = load_network(folder, device, precision)
         try:
             passes = best_passes(network)
@@ -108,6 +110,8 @@ def _load(
             precision = "float32"
             network = load_network(folder, device, precision)
             passes = best_passes(network)
+    except EnvironmentFault:
+        raise
     except Exception as error:  # transformers, safetensors and torch share no base class for a bad checkpoint
         advice = "Choose another with --model."
         if "trust_remote_code" in str(error):

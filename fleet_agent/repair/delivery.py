@@ -4,6 +4,7 @@ import os
 import re
 import stat
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from fleet_agent.errors import EnvironmentFault, InputError
@@ -38,12 +39,39 @@ def apply(workspace: Workspace, changes: Changes) -> None:
         full = workspace.repo / path
         if workspace.inside(path) != path or (full.read_bytes() if full.exists() else None) != workspace.original(path):
             raise EnvironmentFault(f"{path} changed during the search, so nothing was applied. The patch is kept.")
-    for path, content in changes.items():
-        full = workspace.repo / path
-        if full.exists():
-            full.write_bytes(content)  # in place, so that its owner, mode and links stay
-        else:
-            write_whole(full, content)
+    begun = []
+    try:
+        for path, content in changes.items():
+            begun.append(path)
+            _overwrite(workspace.repo / path, content)
+        for path, content in changes.items():
+            os.truncate(workspace.repo / path, len(content))
+    except BaseException as error:
+        for path in begun:
+            with suppress(OSError):  # the file that failed may never have been touched
+                _put_back(workspace.repo / path, workspace.original(path))
+        if not isinstance(error, OSError):
+            raise
+        raise EnvironmentFault(
+            f"Cannot write {begun[-1]}: {error.strerror}. Nothing was applied, and the patch is kept."
+        ) from error
+
+
+def _overwrite(path: Path, content: bytes) -> None:
+    """In place, so that its owner, mode and links stay, and giving up no space that putting it back would need."""
+    if path.exists():
+        with path.open("r+b") as file:
+            file.write(content)
+    else:
+        write_whole(path, content)
+
+
+def _put_back(path: Path, original: bytes | None) -> None:
+    if original is None:
+        path.unlink(missing_ok=True)
+    else:
+        _overwrite(path, original)
+        os.truncate(path, len(original))
 
 
 def check_branch(repo: Path, name: str) -> None:

@@ -22,10 +22,12 @@ _BUILT = re.compile(r"\.(so|pyd|dylib)$|(^|/)_*version_*\.py$|\.egg-info/[^/]+$"
 
 def snapshot(repo: Path) -> tuple[dict[str, File], list[str]]:
     """The files by path, and a note for each one that had to be left out."""
-    files, notes, total = {}, [], 0
+    files, notes = {}, []
     paths = sorted(set(_listed(repo)))
     if len(paths) > MAX_FILES:
         raise InputError(f"{repo} has over {MAX_FILES} files. Name a smaller folder, or add to .gitignore.")
+    if sum(_size(repo / path) for path in paths) > MAX_TOTAL_BYTES:
+        raise InputError(f"{repo} holds over 1 GiB. Name a smaller folder, or add its data to .gitignore.")
     for path in paths:
         full = repo / path
         try:
@@ -38,14 +40,20 @@ def snapshot(repo: Path) -> tuple[dict[str, File], list[str]]:
                 notes.append(f"left out {path}: it is over {MAX_FILE_BYTES >> 20} MiB")
             elif stat.S_ISREG(status.st_mode):
                 files[path] = File(status.st_mode, full.read_bytes())
-                total += status.st_size
         except (FileNotFoundError, NotADirectoryError):
             continue  # deleted, but not yet committed
         except (OSError, RuntimeError) as error:
             notes.append(f"left out {path}: {getattr(error, 'strerror', error)}")
-        if total > MAX_TOTAL_BYTES:
-            raise InputError(f"{repo} holds over 1 GiB. Name a smaller folder, or add its data to .gitignore.")
     return files, notes
+
+
+def _size(path: Path) -> int:
+    """The bytes that it would add to the copy."""
+    try:
+        size = path.lstat().st_size
+    except OSError:
+        return 0
+    return size if size <= MAX_FILE_BYTES else 0
 
 
 def _listed(repo: Path) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from fleet_agent.errors import InputError
 from fleet_agent.sandbox.protocol import File
 
 _TEST_NAMES = ("test", "tests", "testing")
@@ -27,6 +28,15 @@ class Declared:
 
 
 def declared(files: Mapping[str, File], pyproject: dict[str, Any]) -> Declared:
+    try:
+        return _declared(files, pyproject)
+    except (AttributeError, TypeError, KeyError) as error:
+        raise InputError(
+            f"pyproject.toml: the project's name, dependencies or groups are not of the types that pip takes ({error})."
+        ) from error
+
+
+def _declared(files: Mapping[str, File], pyproject: dict[str, Any]) -> Declared:
     def text(path: str) -> str:
         return files[path].content.decode(errors="replace") if path in files else ""
 
@@ -51,7 +61,7 @@ def declared(files: Mapping[str, File], pyproject: dict[str, Any]) -> Declared:
         files=tuple(chosen),
         installable=installable,
         extras=tuple(_for_tests(optional)) if project else _TEST_NAMES,
-        python=f"=={pinned[1]}.*" if pinned else project.get("requires-python", ""),
+        python=f"=={pinned[1]}.*" if pinned else project.get("requires-python", "").strip(),
         names=frozenset(re.findall(r"\w+", manifests.lower().replace("-", "_"))),
     )
 

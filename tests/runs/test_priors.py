@@ -25,7 +25,12 @@ BUGGY = '''def total(prices, count):
         result += price
     return result
 '''
-TEST = "from m import total\ndef test_it():\n    assert total([1, 2, 4, 8], 2) == 15\n    assert total([1, 2, 4, 8], 0) == 3\n"
+TEST = """
+from m import total
+def test_it():
+    assert total([1, 2, 4, 8], 2) == 15
+    assert total([1, 2, 4, 8], 0) == 3
+"""
 
 
 def test_a_task_that_was_solved_is_solved_sooner_after_an_edit_and_a_resumed_run_keeps_its_priors(tmp_path):
