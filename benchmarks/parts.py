@@ -109,7 +109,7 @@ def growth(folder: Path) -> None:
             if attempt.number in (10, 30, 100, 300, 600, 1000):
                 held = f"{me.memory_info().rss / 1e9:.2f} GB, peak {peak_memory() / 1e9:.2f} GB"
                 print(
-                    f"{attempt.number}: {attempt.seconds:.0f} s, {held}, {me.num_fds()} files, {containers()} containers"
+                    f"{attempt.number}: {attempt.seconds:.0f} s, {held}, {me.num_fds()} open, {containers()} containers"
                 )
 
     settings = {"model": MODEL, "attempts": 1000, "sandbox": "docker", "files": "ranges.py::merge"}

@@ -1,10 +1,11 @@
 """Feedback, with a real model."""
 
 from fleet_agent.repair.locate import Site
-from fleet_agent.repair.prompts import Brief
+from fleet_agent.repair.prompts import Brief, Evidence
 from fleet_agent.repair.source import Source
 from fleet_agent.repair.spans import spans_of
 from fleet_agent.reward.verdict import Verdict
+from fleet_agent.strategies.beams import likeliest
 from fleet_agent.strategies.fleet import Fleet
 from fleet_agent.strategies.frame import Frame
 
@@ -43,3 +44,34 @@ def test_with_rewards_withheld_they_change_nothing(small):
         return Fleet(frame, rewards=False)
 
     assert bodies(small, deaf, CODE, [NOTHING] * 3) == bodies(small, deaf, CODE, [NEARER] * 3)
+
+
+STUB = '''def last(items):
+    """The last item.{}"""
+    raise NotImplementedError
+'''
+EVIDENCE = (Evidence("assert last([1, 7]) == 7", "NotImplementedError"),)
+
+
+def stub_frame(model, examples):
+    (span,) = spans_of(Source("m.py", STUB.format(examples).encode()))
+    return Frame(model, Site(span, Brief(evidence=EVIDENCE)), set())
+
+
+def test_some_prompt_always_shows_the_tests_and_the_first_only_where_there_are_no_examples(small):
+    def shows(frame):
+        return [EVIDENCE[0].code in small.vocabulary.text(prompt) for prompt, _ in frame.views]
+
+    assert shows(stub_frame(small, "")) == [True, False]
+    assert shows(frame := stub_frame(small, "\n    last([2]) == 2")) == [False, False, True]
+    assert shows(frame.refreshed("IndexError"))[0]
+
+
+def test_the_beams_give_different_programs_with_the_steps_that_led_to_them(small):
+    frame = stub_frame(small, "")
+    frame.views = [(prompt, 3) for prompt, _ in frame.views]
+    replies = likeliest(frame, 32)
+    assert 3 < len(replies) == len({frame.edit(reply.tokens).key for reply in replies})
+    assert "return items[-1]" in [frame.body(reply.tokens).strip() for reply in replies]
+    for reply in replies:
+        assert small.engine.read(reply.prompt, [reply.tokens]) == [reply.steps]

@@ -35,6 +35,10 @@ class Vocabulary:
         prompt = [*self._before, *self.encode(request), *self._after, *reply[:seam]]
         return prompt, reply[seam:], body[: max(0, len(body) - len(self.text(reply[seam:])))]
 
+    def plain(self, text: str) -> list[int]:
+        """Tokens of a text to go on with, outside any chat."""
+        return [*self._tokenizer.encode("")[:1], *self.encode(text)]
+
     def piece(self, token: int) -> str:
         if token not in self._pieces:
             self._pieces[token] = "" if token in self.stop_tokens else self._decode([token])

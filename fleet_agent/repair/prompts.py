@@ -35,7 +35,7 @@ class Brief:
     latest_failure: str = ""  # of an attempt: shown in place of the first one once the search stalls
 
 
-def compose(span: Span, brief: Brief, scale: float = 1.0) -> tuple[str, str]:
+def compose(span: Span, brief: Brief, scale: float = 1.0, tests: bool = True) -> tuple[str, str]:
     """The request, and the start of the reply. `scale` shrinks every optional part.
 
     What is the same for all spans comes first, so that they share its computation.
@@ -48,15 +48,29 @@ def compose(span: Span, brief: Brief, scale: float = 1.0) -> tuple[str, str]:
             parts.append(f"{source.path}:\n```\n{text}\n```")
     if span.is_prose:
         return "\n\n".join(parts), ""
-    shown = _evidence(brief.evidence, int(scale * _TESTS))
+    around = _definitions(span, brief, int(scale * _DEFINITIONS)) if span.kind == "function" else ""
+    head = f"```{language}\n{around}{span.head}".removesuffix("\n")
+    if is_described(span):
+        parts.append(f"Complete the following Python function:\n{head}\n```")
+    shown = _evidence(brief.evidence if tests else (), int(scale * _TESTS))
     if code := "\n".join(dict.fromkeys(item.code for item in shown if item.code)):
         parts.append(f"These tests must pass:\n```{language}\n{code}\n```")
     first = shown[0].failure if shown and not span.blank else ""
     if failure := clip(brief.latest_failure, int(scale * _TESTS / 3)) or first:
         parts.append(f"The last version failed with: {failure}")
-    parts.append(f"Write a correct `{span.name if span.kind == 'function' else span.source.path}`.")
-    around = _definitions(span, brief, int(scale * _DEFINITIONS)) if span.kind == "function" else ""
-    return "\n\n".join(filter(None, parts)), f"```{language}\n{around}{span.head}".removesuffix("\n")
+    if not is_described(span):
+        parts.append(f"Write a correct `{span.name if span.kind == 'function' else span.source.path}`.")
+    return "\n\n".join(filter(None, parts)), head
+
+
+def is_described(span: Span) -> bool:
+    """An unwritten function with a docstring."""
+    return span.blank and isinstance(span.node, syntax.Function) and bool(ast.get_docstring(span.node))
+
+
+def has_examples(span: Span) -> bool:
+    """Then the tests add little, and a small model writes better without them."""
+    return is_described(span) and bool(re.search(r"(?i)>>>|example|\b(\w+)\(.*\n(?s:.*)\b\1\(", span.head))
 
 
 def clip(text: str, size: int) -> str:

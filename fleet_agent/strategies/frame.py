@@ -8,12 +8,13 @@ from fleet_agent.model.decoding import Reply, greedy
 from fleet_agent.model.loading import Model
 from fleet_agent.repair.edits import FENCE, Edit, Editor
 from fleet_agent.repair.locate import Site
-from fleet_agent.repair.prompts import compose
+from fleet_agent.repair.prompts import compose, has_examples, is_described
 from fleet_agent.search.priors import Priors
 from fleet_agent.search.step import Step
 
 _MAX_PROMPT = 3072  # tokens; more costs time, and small models make no use of it
 _LEAST_ROOM, _ROOM_FOR_FILE = 192, 512  # tokens for a reply
+_MAIN_VIEW, _PLAIN_VIEW, _TESTS_VIEW = 12, 6, 2  # the request; the bare code, as no chat; the request with tests
 _STRING = re.compile(r"""(["']).*?(\1|$)""")
 _LOOP = 24  # a reply that ends in one stretch, repeated over this many tokens and three times, is looping
 
@@ -30,9 +31,10 @@ class Frame:
         self.editor = Editor(site.span)
         span, vocabulary = site.span, model.vocabulary
         old = "" if span.blank else span.old
+        shows_tests = bool(site.brief.latest_failure) or not has_examples(span)
         for scale in (1.0, 0.5, 0.2, 0.0):
             # The line break that ends the old code is part of it: a fix may go on where it stopped.
-            self.request, self.head = compose(span, site.brief, scale)
+            self.request, self.head = compose(span, site.brief, scale, shows_tests)
             self.prompt, self.old, self._lead = vocabulary.frame(self.request, self.head, old and old + FENCE)
             self.room = max(_ROOM_FOR_FILE if span.kind == "file" else _LEAST_ROOM, len(self.old) * 3 // 2)
             if len(self.prompt) <= min(_MAX_PROMPT, model.context - self.room):
@@ -41,6 +43,12 @@ class Frame:
         if self.room < max(32, len(self.old)):
             size = len(self.prompt) + len(self.old)
             raise TooLong(f"{span.label} and its prompt take {size} tokens, and the model reads {model.context}")
+        self.views = [(self.prompt, _MAIN_VIEW)]  # prompts for the same reply, each with its share of a batch
+        if is_described(span):
+            self.views.append((vocabulary.plain(self.head.partition("\n")[2]), _PLAIN_VIEW))
+        if not shows_tests and site.brief.evidence:
+            prompt = vocabulary.frame(*compose(span, site.brief, scale), "")[0]
+            self.views += [(prompt, _TESTS_VIEW)] * (len(prompt) + self.room < model.context)
         self.meter = model.engine.meter
         self._comment = "" if span.is_prose else "#" if span.source.is_python else "//"
         model.engine.expect([*self.prompt, *self.old])

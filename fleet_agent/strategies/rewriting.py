@@ -1,7 +1,7 @@
-"""Whole new replies: greedy first, then one fork each from an earlier reply, finished greedily."""
+"""Whole new replies: greedy first, then the likeliest others, then forks from earlier replies."""
 
 import math
-from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -9,13 +9,15 @@ from fleet_agent.model.decoding import Reply
 from fleet_agent.search.experience import Experience
 from fleet_agent.search.step import Step
 from fleet_agent.search.trigger import Trigger, target_share
+from fleet_agent.strategies.beams import likeliest
 from fleet_agent.strategies.frame import Frame
 from fleet_agent.strategies.parents import Parent
-from fleet_agent.strategies.proposal import MAX_DUDS, Departure, Proposal
+from fleet_agent.strategies.proposal import MAX_DUDS, Departure, Proposal, first_departure
 
 _TAKEN, _DEPTH, _BRANCHING = -0.5, -0.6, 0.5  # a fork's score, beside its own log-probability
 _FEEDBACK, _OVERLONG = 1.5, -1.0
-_LEAST_ROOM = 64
+_FEEDBACK_IN_ORDER = 0.03  # against a mean log-probability
+_LEAST_ROOM, _BEAM_ROOM = 64, 96
 _SURE = math.log(0.9)  # a step with a token this likely is not worth the lens
 
 
@@ -28,6 +30,15 @@ class _Fork:
     room: int  # tokens after which its reply waits for the next batch, so that one long reply holds up no others
 
 
+@dataclass(frozen=True, eq=False)
+class _Draft:
+    """A finished reply that waits for its attempt."""
+
+    reply: Reply
+    fork: _Fork | None = None
+    states: Sequence[int] = ()  # of a beam's reply, which waits long enough for feedback to matter
+
+
 class Rewriter:
     def __init__(self, frame: Frame, experience: Experience, batch: int, lens: bool) -> None:
         self._experience, self._batch, self._lens = experience, batch, lens
@@ -38,10 +49,11 @@ class Rewriter:
     def restart(self, frame: Frame) -> None:
         self._frame = frame
         self._forks: list[_Fork] = []
-        self._ready: deque[tuple[Reply, _Fork | None]] = deque()
+        self._ready: list[_Draft] = []
         self._unopened: list[tuple[Parent, int]] = []
-        self._last: _Fork | None = None
-        self._started = False
+        self._last = _Draft(frame.reply())
+        self._started, self._wants_beams = False, not frame.old and not frame.site.span.is_prose
+        self._room = _BEAM_ROOM
 
     def take(self) -> Proposal | None:
         frame = self._frame
@@ -49,22 +61,29 @@ class Rewriter:
             while not self._ready:
                 if not self._decode():
                     return None
-            reply, self._last = self._ready.popleft()
+            with frame.meter.timing("search"):
+                self._last = draft = min(self._ready, key=self._doubt)
+            self._ready.remove(draft)
+            reply, fork = draft.reply, draft.fork
             if edit := frame.admit(frame.edit(reply.tokens)):
-                fork = self._last
-                left = Departure(fork.position, [fork.parent.tokens[fork.position]], [fork.token]) if fork else None
-                return Proposal(frame, edit, "rewrite" if fork else "greedy", reply.tokens, reply.steps, left)
-            if self._last is None:  # the greedy reply is no use itself, but forks from it may be
-                trajectory = self._experience.trajectory(frame.prompt, reply.tokens, reply.steps)
-                self.add(Parent(frame, trajectory, 0.0))
+                left = first_departure(reply.tokens, reply.steps)
+                if fork:
+                    left = Departure(fork.position, [fork.parent.tokens[fork.position]], [fork.token])
+                how = "rewrite" if left or reply.prompt is not frame.prompt else "greedy"
+                return Proposal(frame, edit, how, reply.tokens, reply.steps, left)
+            if fork is None:  # it is no use itself, but forks from it may be
+                self.offer_last(0.0)
         return None
 
-    def add(self, parent: Parent) -> None:
+    def offer_last(self, gain: float) -> Parent:
         """Offer the reply last taken for forking, past the point where it forked itself."""
-        fork = self._last
+        reply, fork = self._last.reply, self._last.fork
+        with self._frame.meter.timing("search"):
+            parent = Parent(self._frame, self._experience.trajectory(reply.prompt, reply.tokens, reply.steps), gain)
         if fork:
             parent.bonus += fork.parent.steps[fork.position].logprob(fork.token)
         self._unopened.append((parent, fork.position + 1 if fork else 0))
+        return parent
 
     def branching_points(self, parent: Parent) -> list[int]:
         unsure = [n for n, step in enumerate(parent.steps) if step.choices[step.greedy] < _SURE]
@@ -74,17 +93,25 @@ class Rewriter:
         return [n for n in unsure if self._trigger.fires(parent.steps[n].seen)]
 
     def _decode(self) -> bool:
-        """Finish the best forks in one batch. The replies that the model finds most natural go first."""
+        """The greedy reply; then, where there is no old code, the beams; then the best forks, a batch at a time."""
         frame = self._frame
+        if self._started and self._wants_beams:
+            self._wants_beams = False
+            for reply in likeliest(frame, self._room):
+                states = self._experience.trajectory(reply.prompt, reply.tokens, reply.steps).states
+                self._ready.append(_Draft(reply, states=states))
+            return True
         forks: list[_Fork | None] = [*self._best_forks()] if self._started else [None]
         self._started = True
         rows = [(self._reply(fork), fork) for fork in forks]
         frame.model.engine.decode([reply for reply, _ in rows])
-        for reply, fork in sorted(rows, key=lambda row: -fmean(map(Step.logprob, row[0].steps, row[0].tokens))):
+        for reply, fork in rows:
+            if fork is None and frame.body(reply.tokens) is not None:
+                self._room = max(self._room, len(reply.tokens) * 5 // 4)
             if fork and not frame.finished(reply.tokens):
                 self._forks.append(replace(fork, score=fork.score + _OVERLONG, room=2 * fork.room))
             else:
-                self._ready.append((reply, fork))
+                self._ready.append(_Draft(reply, fork))
         return bool(rows)
 
     def _reply(self, fork: _Fork | None) -> Reply:
@@ -126,3 +153,9 @@ class Rewriter:
         state = fork.parent.states[fork.position]
         advantage = self._experience.advantage
         return fork.score + _FEEDBACK * (advantage(state) / 2 + advantage(state, fork.token))
+
+    def _doubt(self, draft: _Draft) -> float:
+        """Replies that the model finds natural go first, unless they make the choices of ones that failed alike."""
+        reply = draft.reply
+        feedback = sum(map(self._experience.advantage, draft.states, reply.tokens))
+        return -fmean(map(Step.logprob, reply.steps, reply.tokens)) - _FEEDBACK_IN_ORDER * feedback

@@ -3,7 +3,7 @@
 import random
 from collections import deque
 from collections.abc import Callable, Sequence
-from itertools import count
+from itertools import count, cycle, islice
 
 from fleet_agent.model.decoding import Reply
 from fleet_agent.reward.verdict import Verdict
@@ -11,7 +11,7 @@ from fleet_agent.search.step import Step
 from fleet_agent.strategies.frame import Frame
 from fleet_agent.strategies.proposal import MAX_DUDS, Proposal, first_departure
 
-TEMPERATURE = 0.8
+TEMPERATURE = 0.6
 _TOP_P = 0.95
 _BATCH = 17  # a batch lasts as long as its longest reply, so one wide batch is cheaper than several narrow ones
 
@@ -27,8 +27,7 @@ class Sampling:
         frame = self._frame
         for _ in range(MAX_DUDS):
             if not self._ready:
-                rows = [frame.reply(choose=self._sampler()) for _ in range(0 if self._greedy_is_next else _BATCH)]
-                self._ready.extend(rows or [frame.reply()])
+                self._ready.extend([frame.reply()] if self._greedy_is_next else self._batch())
                 self._greedy_is_next = False
                 frame.model.engine.decode(self._ready)
             reply = self._ready.popleft()
@@ -42,6 +41,13 @@ class Sampling:
 
     def reframe(self, frame: Frame) -> None:
         self._frame, self._ready, self._greedy_is_next = frame, deque(), True
+
+    def _batch(self) -> list[Reply]:
+        """Spread over the frame's prompts, by their shares."""
+        frame = self._frame
+        turns = sorted(((n + 0.5) / share, prompt) for prompt, share in frame.views for n in range(share))
+        prompts = islice(cycle(prompt for _, prompt in turns), _BATCH)
+        return [Reply(prompt, frame.finished, choose=self._sampler()) for prompt in prompts]
 
     def _sampler(self) -> Callable[[Step], int]:
         dice = random.Random(next(self._seeds))
