@@ -11,7 +11,7 @@ from fleet_agent.strategies.proposal import Departure, Proposal
 from fleet_agent.strategies.rewriting import Rewriter
 from fleet_agent.strategies.splicing import Splice, Splicer
 
-_REWRITES_IN_REPAIR, _REWRITES_IN_WRITING = 0.16, 0.8  # pUCT's prior; splices have the rest
+_REWRITES_IN_REPAIR, _REWRITES_IN_WRITING = 0.16, 0.9  # pUCT's prior; splices have the rest
 _SHORT = 80  # tokens; past this, a rewrite costs more and is right less often, so its prior falls
 _BATCH_IN_REPAIR, _BATCH_IN_WRITING = 4, 8
 _SAME_OUTCOMES, _OTHER_OUTCOMES, _NEARER = 0.0, 0.45, 0.85  # a splice's reward, for the states of its line

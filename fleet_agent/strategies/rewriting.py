@@ -1,8 +1,9 @@
-"""Whole new replies: greedy first, then the likeliest others, then forks from earlier replies."""
+"""Whole new replies: greedy first, then the likeliest others and some samples, then forks from earlier replies."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from statistics import fmean
 
 from fleet_agent.model.decoding import Reply
@@ -13,11 +14,12 @@ from fleet_agent.strategies.beams import likeliest
 from fleet_agent.strategies.frame import Frame
 from fleet_agent.strategies.parents import Parent
 from fleet_agent.strategies.proposal import MAX_DUDS, Departure, Proposal, first_departure
+from fleet_agent.strategies.sampling import samples
 
 _TAKEN, _DEPTH, _BRANCHING = -0.5, -0.6, 0.5  # a fork's score, beside its own log-probability
 _FEEDBACK, _OVERLONG = 1.5, -1.0
 _FEEDBACK_IN_ORDER = 0.03  # against a mean log-probability
-_LEAST_ROOM, _BEAM_ROOM = 64, 96
+_LEAST_ROOM, _BEAM_ROOM, _FROM_BEAMS = 64, 96, 4
 _SURE = math.log(0.9)  # a step with a token this likely is not worth the lens
 
 
@@ -36,14 +38,14 @@ class _Draft:
 
     reply: Reply
     fork: _Fork | None = None
-    states: Sequence[int] = ()  # of a beam's reply, which waits long enough for feedback to matter
+    states: Sequence[int] = ()  # of a beam's reply or a sample, which waits long enough for feedback to matter
 
 
 class Rewriter:
     def __init__(self, frame: Frame, experience: Experience, batch: int, lens: bool) -> None:
         self._experience, self._batch, self._lens = experience, batch, lens
         self._trigger = Trigger(frame.model.calibration.thresholds)
-        self._attempts = 0
+        self._attempts, self._seeds = 0, count()
         self.restart(frame)
 
     def restart(self, frame: Frame) -> None:
@@ -52,7 +54,10 @@ class Rewriter:
         self._ready: list[_Draft] = []
         self._unopened: list[tuple[Parent, int]] = []
         self._last = _Draft(frame.reply())
-        self._started, self._wants_beams = False, not frame.old and not frame.site.span.is_prose
+        self._started = False
+        self._sources: list[Callable[[], list[Reply]]] = []
+        if not frame.old and not frame.site.span.is_prose:
+            self._sources = [self._likeliest, lambda: samples(frame, self._seeds)]
         self._room = _BEAM_ROOM
 
     def take(self) -> Proposal | None:
@@ -93,11 +98,10 @@ class Rewriter:
         return [n for n in unsure if self._trigger.fires(parent.steps[n].seen)]
 
     def _decode(self) -> bool:
-        """The greedy reply; then, where there is no old code, the beams; then the best forks, a batch at a time."""
+        """The greedy reply; with no old code, the beams and then samples; then the best forks, a batch at a time."""
         frame = self._frame
-        if self._started and self._wants_beams:
-            self._wants_beams = False
-            for reply in likeliest(frame, self._room):
+        if self._started and self._sources:
+            for reply in self._sources.pop(0)():
                 states = self._experience.trajectory(reply.prompt, reply.tokens, reply.steps).states
                 self._ready.append(_Draft(reply, states=states))
             return True
@@ -113,6 +117,10 @@ class Rewriter:
             else:
                 self._ready.append(_Draft(reply, fork))
         return bool(rows)
+
+    def _likeliest(self) -> list[Reply]:
+        """Past the first few, a beam's programs are variations on one idea, and samples do better."""
+        return sorted(likeliest(self._frame, self._room), key=lambda reply: self._doubt(_Draft(reply)))[:_FROM_BEAMS]
 
     def _reply(self, fork: _Fork | None) -> Reply:
         frame = self._frame

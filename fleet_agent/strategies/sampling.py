@@ -2,7 +2,7 @@
 
 import random
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count, cycle, islice
 
 from fleet_agent.model.decoding import Reply
@@ -26,10 +26,11 @@ class Sampling:
     def propose(self) -> Proposal | None:
         frame = self._frame
         for _ in range(MAX_DUDS):
-            if not self._ready:
-                self._ready.extend([frame.reply()] if self._greedy_is_next else self._batch())
-                self._greedy_is_next = False
+            if self._greedy_is_next:
+                self._ready, self._greedy_is_next = deque([frame.reply()]), False
                 frame.model.engine.decode(self._ready)
+            elif not self._ready:
+                self._ready.extend(samples(frame, self._seeds, self._temperature))
             reply = self._ready.popleft()
             if edit := frame.admit(frame.edit(reply.tokens)):
                 departure = first_departure(reply.tokens, reply.steps)
@@ -42,22 +43,25 @@ class Sampling:
     def reframe(self, frame: Frame) -> None:
         self._frame, self._ready, self._greedy_is_next = frame, deque(), True
 
-    def _batch(self) -> list[Reply]:
-        """Spread over the frame's prompts, by their shares."""
-        frame = self._frame
-        turns = sorted(((n + 0.5) / share, prompt) for prompt, share in frame.views for n in range(share))
-        prompts = islice(cycle(prompt for _, prompt in turns), _BATCH)
-        return [Reply(prompt, frame.finished, choose=self._sampler()) for prompt in prompts]
 
-    def _sampler(self) -> Callable[[Step], int]:
-        dice = random.Random(next(self._seeds))
+def samples(frame: Frame, seeds: Iterator[int], temperature: float = TEMPERATURE) -> list[Reply]:
+    """One decoded batch, spread over the frame's prompts by their shares."""
+    turns = sorted(((n + 0.5) / share, prompt) for prompt, share in frame.views for n in range(share))
+    prompts = islice(cycle(prompt for _, prompt in turns), _BATCH)
+    replies = [Reply(prompt, frame.finished, choose=_sampler(next(seeds), temperature)) for prompt in prompts]
+    frame.model.engine.decode(replies)
+    return replies
 
-        def choose(step: Step) -> int:
-            left = dice.random() * _TOP_P
-            for token, share in step.priors(self._temperature).items():
-                left -= share
-                if left <= 0:
-                    return token
-            return step.greedy
 
-        return choose
+def _sampler(seed: int, temperature: float) -> Callable[[Step], int]:
+    dice = random.Random(seed)
+
+    def choose(step: Step) -> int:
+        left = dice.random() * _TOP_P
+        for token, share in step.priors(temperature).items():
+            left -= share
+            if left <= 0:
+                return token
+        return step.greedy
+
+    return choose
