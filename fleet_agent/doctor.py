@@ -87,7 +87,7 @@ def _model(task: Task) -> Finding:
             device = hardware.pick_device(task.device)
         except FleetError:
             return Finding("model", "warning", "not checked, for want of a device")
-        names = [entry.name for entry in catalogue.RANKED if not hardware.misfit(entry, device)]
+        names = [entry.name for entry in catalogue.RANKED if not hardware.misfit(entry, device, task.precision)]
     if not names:
         return Finding("model", "failed", "No model on the `auto` list fits this hardware. Name one with --model.")
     here = [name for name in names if Path(name).expanduser().is_dir() or weights.cached(name)]

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 StrategyName = Literal["fleet", "fleet-logits", "paper", "sampling"]
 SandboxKind = Literal["auto", "docker", "local"]
-Precision = Literal["auto", "packed", "float32", "bfloat16", "float16"]
+Precision = Literal["auto", "packed", "float32", "bfloat16", "float16", "4bit"]
 
 
 def _listed(value: Any) -> Any:

@@ -21,9 +21,11 @@ RANKED = (
 REWARD_MODELS = tuple(Entry(f"Skywork/Skywork-Reward-V2-Qwen3-{size:g}B", size) for size in (8, 4, 1.7, 0.6))
 
 
-def misfit(entry: Entry, device: str, free_bytes: int, cores: int) -> str | None:
+def misfit(entry: Entry, device: str, precision: str, free_bytes: int, cores: int) -> str | None:
     """Why this hardware should not run the model, or None if it can."""
-    needed = entry.billions * 1e9 * (5 if device == "cpu" else 2.3) + GIB
+    # Bytes for each parameter. At 4 bits, the embeddings and the head stay at 16.
+    width = 5 if device == "cpu" else 0.8 if precision == "4bit" else 4.3 if precision == "float32" else 2.3
+    needed = entry.billions * 1e9 * width + GIB
     if needed > free_bytes:
         return f"needs {needed / GIB:.0f} GiB of memory and {free_bytes / GIB:.0f} is free"
     if device == "cpu" and entry.billions > min(2.0, max(0.6, cores / 4)):

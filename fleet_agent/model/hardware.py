@@ -1,6 +1,7 @@
 """The device, and the number format that suits it."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -26,6 +27,8 @@ def pick_precision(asked: str, device: torch.device) -> str:
     can_pack = device.type == "cpu" and packing.available()
     if asked == "packed" and not can_pack:
         raise EnvironmentFault("--precision packed needs an x86 CPU with AVX2. Use --precision auto.")
+    if asked == "4bit" and not (find_spec("bitsandbytes") and find_spec("accelerate")):
+        raise EnvironmentFault("--precision 4bit needs the 4bit extra: pip install '.[4bit]' in the clone.")
     if asked != "auto":
         return asked
     if device.type == "cpu":
@@ -33,14 +36,22 @@ def pick_precision(asked: str, device: torch.device) -> str:
     return "bfloat16" if device.type == "cuda" and torch.cuda.is_bf16_supported() else "float16"
 
 
-def misfit(entry: catalogue.Entry, device: torch.device, share: float = 1.0) -> str | None:
+def arithmetic(precision: str, device: torch.device) -> torch.dtype:
+    """The format of the activations, and of the weights that are not narrowed."""
+    if precision in ("packed", "4bit"):
+        precision = "float32" if device.type == "cpu" else pick_precision("auto", device)
+    return getattr(torch, precision)
+
+
+def misfit(entry: catalogue.Entry, device: torch.device, precision: str = "auto", share: float = 1.0) -> str | None:
     """Why the model should not run here on this share of the memory, or None if it can."""
-    return catalogue.misfit(entry, device.type, int(share * free_memory(device)), torch.get_num_threads())
+    free = int(share * free_memory(device))
+    return catalogue.misfit(entry, device.type, precision, free, torch.get_num_threads())
 
 
 def check_room(name: str, folder: Path, stored: torch.dtype, device: torch.device, precision: str) -> None:
     """Refuse weights that cannot fit: the kernel would end the process without a word."""
-    width = 4 if precision == "float32" else 2
+    width = {"float32": 4, "4bit": 0.5}.get(precision, 2)
     files = [path for path in folder.glob("model*.safetensors") if path.is_file()]
     needed, free = sum(path.stat().st_size for path in files) * width / stored.itemsize, free_memory(device)
     if needed > free:

@@ -31,7 +31,7 @@ def load_scorer(name: str, model: Model, say: Callable[[str], None]) -> Scorer:
         return Classifier(name, device, say)
     for entry in catalogue.REWARD_MODELS if name == "auto" else ():
         # The free memory of a CPU is its total, of which the writing model has its part.
-        reason = hardware.misfit(entry, device, 0.5 if device.type == "cpu" else 1.0)
+        reason = hardware.misfit(entry, device, share=0.5 if device.type == "cpu" else 1.0)
         if reason is None:
             try:
                 return Classifier(entry.name, device, say)

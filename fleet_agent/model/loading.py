@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.model import catalogue, hardware, packing, profiles
@@ -45,7 +45,7 @@ def load(
     if name != "auto":
         return _load(name, where, precision, say, before_download, sample)
     for entry in catalogue.RANKED:
-        reason = hardware.misfit(entry, where)
+        reason = hardware.misfit(entry, where, precision)
         if reason is None:
             try:
                 model = _load(entry.name, where, precision, say, before_download, sample)
@@ -59,14 +59,19 @@ def load(
 
 
 def load_network(folder: Path, device: torch.device, precision: str) -> Any:
-    packed = precision == "packed"
+    packed, dtype = precision == "packed", hardware.arithmetic(precision, device)
+    narrowing = {}
+    if precision == "4bit":  # layer by layer as they are read, so the whole never has to fit
+        nf4 = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype)
+        narrowing = {"quantization_config": nf4, "device_map": {"": device}}
     # SDPA cannot soft-cap attention scores, which Gemma 2 does.
     capped = getattr(AutoConfig.from_pretrained(folder, trust_remote_code=False), "attn_logit_softcapping", None)
     network = AutoModelForCausalLM.from_pretrained(
         folder,
-        dtype="auto" if packed else getattr(torch, precision),
+        dtype="auto" if packed else dtype,
         attn_implementation="eager" if capped else None,
         trust_remote_code=False,
+        **narrowing,
     )
     if packed:
         packing.pack(network)
@@ -107,6 +112,8 @@ def _load(
         try:
             passes = best_passes(network)
         except AttributeError:  # an architecture that reads its layers' weights, which packing hides
+            if precision != "packed":
+                raise
             precision = "float32"
             network = load_network(folder, device, precision)
             passes = best_passes(network)

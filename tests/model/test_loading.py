@@ -2,10 +2,12 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
 import fleet_agent
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.model import catalogue
+from fleet_agent.model.decoding import Reply
 from fleet_agent.model.loading import load
 from tests.support import CALC, save_tiny
 
@@ -29,6 +31,20 @@ def test_auto_takes_the_first_that_fits_and_loads_and_says_why(monkeypatch, tiny
     said = []
     assert load("auto", say=said.append).identity.model == tiny
     assert "GiB of memory" in said[0] and "Cannot load" in said[1] and f"auto chose {tiny}" in said[-1]
+
+
+def test_four_bits_narrow_the_weights_and_keep_the_fast_path(tiny):
+    narrow, wide = (load(tiny, "cpu", precision) for precision in ("4bit", "float32"))
+    sizes = [sum(p.nbytes for p in model.network.get_decoder().layers.parameters()) for model in (narrow, wide)]
+    assert sizes[0] < sizes[1] / 6 and narrow.identity.precision == "4bit" and narrow.engine.branches
+    narrow.engine.decode([row := Reply([5, 9, 44], lambda tokens: len(tokens) >= 12)])
+    plain = narrow.network.generate(torch.tensor([row.prompt]), max_new_tokens=12, eos_token_id=None)
+    assert row.tokens == plain[0, 3:].tolist()
+
+
+def test_auto_puts_a_7b_model_on_an_8_gb_card_only_at_four_bits():
+    fits = [not catalogue.misfit(catalogue.RANKED[0], "cuda", p, 7 * catalogue.GIB, 8) for p in ("4bit", "bfloat16")]
+    assert fits == [True, False]
 
 
 def test_a_model_without_a_chat_template_is_searched_with(tmp_path, repo):
