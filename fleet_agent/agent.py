@@ -26,6 +26,7 @@ def search(planner: Planner, goal: Goal, run: Run, budget: int, show: Callable[[
         if not stored:
             show(run.add(transcribe(proposal, verdict, trajectory)))
         moved = goal.advance(proposal.edit, verdict)
+        planner.note(proposal, won=moved and verdict.clears)
         if goal.reached:
             return
         if moved:

@@ -167,7 +167,7 @@ class _Job:
 
             model, planner = self._taught
             try:
-                priors.teach(path, model, planner.lessons)
+                priors.teach_once(path, model, planner.lessons, self._run)
             except FleetError as error:
                 self._say(f"the priors were not updated: {error}")
 

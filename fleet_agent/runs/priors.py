@@ -17,7 +17,7 @@ from fleet_agent.search.priors import Lesson, Priors
 from fleet_agent.search.puct import Tally
 
 FORMAT = 1
-_IN_RUN = "priors.safetensors"
+_IN_RUN, _TAUGHT = "priors.safetensors", "taught"
 
 
 def read(path: Path, model: Model) -> Priors:
@@ -52,6 +52,14 @@ def for_run(path: Path, model: Model, run: Run, first_seen: dict[Path, bytes]) -
     if not (run.folder / _IN_RUN).exists():
         run.write(_IN_RUN, first_seen.setdefault(path, first_seen.get(path) or _dump(read(path, model), model)))
     return read(run.folder / _IN_RUN, model)
+
+
+def teach_once(path: Path, model: Model, lessons: Sequence[Lesson], run: Run) -> None:
+    """A resumed run replays its lessons, and the file may have had the first of them already."""
+    mark = run.folder / _TAUGHT
+    if new := lessons[int(mark.read_bytes()) if mark.exists() else 0 :]:
+        teach(path, model, new)
+        run.write(_TAUGHT, b"%d" % len(lessons))
 
 
 def teach(path: Path, model: Model, lessons: Sequence[Lesson]) -> None:

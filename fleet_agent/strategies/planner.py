@@ -72,8 +72,6 @@ class Planner:
         arm = next(arm for arm in self._arms if arm.site.span is proposal.edit.span)
         assert arm.proposer is not None
         trajectory = arm.proposer.learn(proposal, verdict)
-        if self._priors:
-            self.lessons += [Lesson(step.hidden, token, verdict.clears) for step, token in proposal.choices]
         # Only a step beyond the site's best counts, or one easy half-fix would hold the budget for ever.
         arm.tally.add(max(0.0, verdict.gain - arm.best))
         arm.felt += verdict.changed
@@ -87,3 +85,8 @@ class Planner:
                 arm.proposer.reframe(proposal.frame.refreshed(arm.nearest.failure))
             arm.stalled, arm.nearest = 0, None
         return trajectory
+
+    def note(self, proposal: Proposal, won: bool) -> None:
+        """For the priors. An attempt has won only once it is verified: `holdout` may refuse one that passes."""
+        if self._priors:
+            self.lessons += [Lesson(step.hidden, token, won) for step, token in proposal.choices]

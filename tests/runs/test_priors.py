@@ -16,6 +16,7 @@ from fleet_agent.search import priors as search_priors
 from fleet_agent.search import puct
 from fleet_agent.search.priors import Lesson, Priors
 from fleet_agent.solver import Solver
+from fleet_agent.strategies.planner import Planner
 from tests.support import CALC, FIX, SMALL, lay_out
 
 BUGGY = '''def total(prices, count):
@@ -45,6 +46,9 @@ def test_a_task_that_was_solved_is_solved_sooner_after_an_edit_and_a_resumed_run
     run = Run(cut_short.run_dir)
     resumed = solver.solve(run_situation(run, {"attempts": 32}), Handover(), run)
     assert (first.status, resumed.status, resumed.attempts) == ("solved", "solved", first.attempts)
+    learned = task["priors"].read_bytes()
+    assert solver.solve(run_situation(run, {}), Handover(), Run(run.folder)).status == "solved"
+    assert task["priors"].read_bytes() == learned, "a run teaches once"
     lay_out(repo, {"m.py": BUGGY.replace("result", "amount")})
     again = solve()
     assert again.status == "solved" and again.attempts < first.attempts
@@ -86,3 +90,12 @@ def test_a_file_that_holds_something_else_is_left_alone(repo, script):
     result = fleet_agent.fix(folder, priors=folder / "notes.txt")
     assert result.exit_code == 2 and "not a priors file" in result.error
     assert (folder / "notes.txt").read_text() == "mine"
+
+
+def test_a_pass_that_the_holdout_refuses_is_no_win(repo, script, monkeypatch):
+    wins = []
+    monkeypatch.setattr(Planner, "note", lambda self, proposal, won: wins.append(won))
+    script({"add": ["return 5 if b else a", "return a + b"]})
+    folder = repo(CALC | {"test_held.py": "import calc\ndef test_held():\n    assert calc.add(777, 1) == 778\n"})
+    assert fleet_agent.fix(folder, holdout=["test_held.py"]).status == "solved"
+    assert wins == [False, True]
