@@ -14,6 +14,14 @@ from fleet_agent.cli.searching import fix, resume, solve
 from fleet_agent.cli.stored import export, report, runs
 
 
+class _Interrupted(KeyboardInterrupt):
+    """Python ends by SIGINT, whatever our exit code, once a plain KeyboardInterrupt has passed through `exec`."""
+
+
+def _interrupt(number: int, frame: object) -> None:
+    raise _Interrupted
+
+
 @click.group(
     cls=Commands,
     commands=[solve, fix, ci, resume, report, export, runs, init, calibrate, bench, doctor],
@@ -22,6 +30,6 @@ from fleet_agent.cli.stored import export, report, runs
 @click.version_option(package_name="fleet-agent")
 def main() -> None:
     """Search for a patch with a local model until the tests pass."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is signal.SIG_DFL:  # nohup ignores a hang-up, and that stands
-            signal.signal(number, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):  # what is ignored stays so
+            signal.signal(number, _interrupt)

@@ -2,6 +2,7 @@ import json
 import random
 import signal
 import subprocess
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from fleet_agent.handover import Handover
 from fleet_agent.reward.passing import Passing
 from fleet_agent.runs.store import Run, stored_runs
 from fleet_agent.solver import Solver
-from tests.support import CALC, COMMAND, ROOT, SMALL, invoke, result_of
+from tests.support import CALC, COMMAND, ROOT, SMALL, invoke, lay_out, result_of
 
 WRONG_THEN_RIGHT = {"add": ["return 1", "return 2", "return 3", "return a + b"]}
 
@@ -69,6 +70,19 @@ def test_a_signal_leaves_no_container_and_a_run_that_can_go_on(tmp_path, engine,
         assert time.monotonic() < deadline
         time.sleep(0.1)
     assert run_situation(Run(stored_runs(tmp_path)[0]), {}).task.attempts == 12
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_in_the_middle_of_an_import_is_exit_130(tmp_path, number):
+    program = f"""
+        import signal
+        from fleet_agent.cli import main
+        signal.signal({number:d}, signal.SIG_DFL)
+        main.command("work")(lambda: exec("signal.raise_signal({number:d})"))  # as a dataclass is made
+        main(["work"])
+        """
+    lay_out(tmp_path, {"program.py": program})
+    assert subprocess.run([sys.executable, "-m", "program"], cwd=tmp_path).returncode == 130
 
 
 def test_a_spent_budget_goes_on_and_tests_nothing_twice(repo, script, monkeypatch):
