@@ -41,8 +41,9 @@ def test_the_first_example_needs_a_search_and_gives_one_patch_in_both_sandboxes(
 
 @pytest.mark.parametrize("strategy", ["fleet", "fleet-logits", "paper", "sampling"])
 def test_contradictory_tests_end_unsolved_with_no_program_tried_twice(repo, strategy):
-    tests = "from calc import add\ndef test_it():\n    assert add(1, 1) == 2\n    assert add(1, 1) == 3\n"
-    result = fleet_agent.fix(repo(CALC | {"test_calc.py": tests}), model=SMALL, strategy=strategy, attempts=3)
+    code = "def score(a, b):\n    pass\n"  # open enough that sampling has more than one answer
+    tests = "from calc import score\ndef test_it():\n    assert score(4, 7) == 2\n    assert score(4, 7) == 3\n"
+    result = fleet_agent.fix(repo({"calc.py": code, "test_calc.py": tests}), model=SMALL, strategy=strategy, attempts=3)
     lines = (result.run_dir / "attempts.jsonl").read_text().splitlines()
     assert (result.status, result.exit_code) == ("unsolved", 1)
     assert len({json.loads(line)["body"] for line in lines}) == result.attempts > 1

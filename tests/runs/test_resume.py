@@ -1,9 +1,12 @@
 import json
+import multiprocessing
+import os
 import random
 import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +14,7 @@ import pytest
 
 import fleet_agent
 from fleet_agent.api import run_situation
+from fleet_agent.cli import main
 from fleet_agent.handover import Handover
 from fleet_agent.reward.passing import Passing
 from fleet_agent.runs.store import Run, stored_runs
@@ -35,24 +39,43 @@ def story(folder):
     return [(attempt.key, attempt.verdict.reward) for attempt in Run(Path(folder)).attempts]
 
 
-def test_runs_killed_at_ten_random_moments_resume_to_the_same_patch(tmp_path):
-    with start(tmp_path / "unbroken") as process:
-        wait_for(process, "loaded")
+def speak_to(pipe, arguments):
+    os.dup2(pipe.fileno(), 2)
+    main(arguments)
+
+
+@contextmanager
+def forked(word, *arguments):
+    """The command's process, once it has said the word. It is forked from one that has imported torch, to save time."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "fleet_agent.model.loading", "transformers.models.llama.modeling_llama"])
+    ours, theirs = context.Pipe(duplex=False)
+    process = context.Process(target=speak_to, args=(theirs, list(map(str, arguments))))
+    process.start()
+    theirs.close()
+    with ours, open(ours.fileno(), closefd=False) as said:
+        assert any(word in line for line in said), f"it ended without saying {word!r}"
+        yield process
+        process.join()
+
+
+def test_runs_killed_at_ten_random_moments_resume_to_the_same_patch(tmp_path, repo):
+    fix = ["fix", repo(CALC | {"calc.py": CALC["calc.py"].replace("2 * a", "3 * a")}), "--model", SMALL, "--out"]
+    with forked("loaded", *fix, tmp_path / "unbroken"):
         began = time.monotonic()
-        unbroken = json.loads(process.communicate()[0])
-        searching = time.monotonic() - began
-    dice, solver, cut_short = random.Random(0), Solver(), 0
+    unbroken, searching = Run(stored_runs(tmp_path / "unbroken")[0]).result, time.monotonic() - began
+    assert unbroken.status == "solved"
+    dice, solver, kept = random.Random(0), Solver(), []
     for number in range(10):
-        with start(tmp_path / str(number)) as process:
-            wait_for(process, "loaded" if number else "sandbox")
+        with forked("loaded" if number else "sandbox", *fix, tmp_path / str(number)) as process:
             time.sleep(dice.uniform(0, 0.8 * searching))
             process.kill()
         run = Run(stored_runs(tmp_path / str(number))[0])
-        cut_short += run.result is None
+        kept += [] if run.result else [len(run.attempts)]
         resumed = solver.solve(run_situation(run, {}), Handover(), run)
-        assert resumed.patch.read_bytes() == Path(unbroken["patch"]).read_bytes()
-        assert story(resumed.run_dir) == story(unbroken["run_dir"])
-    assert cut_short
+        assert resumed.patch.read_bytes() == unbroken.patch.read_bytes()
+        assert story(resumed.run_dir) == story(unbroken.run_dir)
+    assert any(kept), "no run was cut short with an attempt stored"
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
