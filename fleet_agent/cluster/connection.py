@@ -28,6 +28,16 @@ def without_api_server() -> AbstractContextManager[Any]:
     return mock.patch("ray._private.node.Node.start_api_server")
 
 
+def _off_stdout() -> AbstractContextManager[Any]:
+    """Ray tells of a dead node on stdout, which holds our patch or JSON, and has no setting for that either."""
+    from ray._private.worker import print_to_stdstream
+
+    def to_stderr(data: dict[str, Any], *more: Any, **named: Any) -> None:
+        print_to_stdstream(data | {"is_err": True}, *more, **named)
+
+    return mock.patch("ray._private.worker.print_to_stdstream", to_stderr)
+
+
 @contextmanager
 def connected(address: str) -> Iterator[None]:
     private = address == "local"
@@ -38,6 +48,7 @@ def connected(address: str) -> Iterator[None]:
         stack.enter_context(mock.patch.dict(os.environ, QUIET | (LOOPBACK | secret if private else {})))
         import ray
 
+        stack.enter_context(_off_stdout())
         options: dict[str, Any] = {}
         if private:
             stack.enter_context(without_api_server())

@@ -6,14 +6,16 @@ import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import ray
 from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fleet_agent.cluster.pool import Pool
 from fleet_agent.cluster.workers import ModelWorker, SandboxWorker, Seat
-from fleet_agent.errors import InputError
+from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.machine import Machine
 from fleet_agent.sandbox.protocol import Job, Report, Sandbox, SandboxFault
 from fleet_agent.situation import Situation
@@ -22,20 +24,33 @@ from fleet_agent.task import Task
 if TYPE_CHECKING:
     from fleet_agent.model.loading import Model
 
+_CPUS = 0.01  # Ray puts an actor that asks for nothing on a random node, whatever its strategy
+
 
 def machines(jobs: int, workers: int | None, sandbox_workers: int | None, stopping: threading.Event) -> list[Machine]:
     """One for each job that can run at once. With fewer jobs than workers, a job gets several."""
-    nodes, gpus = sum(node["Alive"] for node in ray.nodes()), int(ray.cluster_resources().get("GPU", 0))
-    workers = workers or gpus or nodes
+    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    if not nodes:
+        raise EnvironmentFault("No node of the Ray cluster offers a CPU. Start a worker node.")
+    gpus = int(ray.cluster_resources().get("GPU", 0))
+    workers = workers or gpus or len(nodes)
     if 0 < gpus < workers:
         raise InputError(f"--workers {workers} needs a GPU for each, and the cluster has {gpus}.")
     lanes = min(jobs, workers)
     hosts = min(sandbox_workers or lanes, lanes)
-    placed = {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
-    model = ray.remote(num_gpus=int(gpus > 0), **placed)(ModelWorker)
-    sandbox = ray.remote(max_concurrency=4 * lanes, **placed)(SandboxWorker)
-    models = Pool("model", lambda: model.remote(math.ceil(workers / nodes)), workers, stopping)
-    sandboxes = Pool("sandbox", sandbox.remote, hosts, stopping)
+    # Each node in turn. A soft place gives way if its node has died.
+    places = [NodeAffinitySchedulingStrategy(node, soft=True) for node in nodes]
+    model_places, sandbox_places = cycle(["SPREAD"] if gpus else places), cycle(places)
+
+    def model() -> Any:
+        worker = ray.remote(num_cpus=_CPUS, num_gpus=int(gpus > 0), scheduling_strategy=next(model_places))(ModelWorker)
+        return worker.remote(math.ceil(workers / len(nodes)))
+
+    def sandbox() -> Any:
+        worker = ray.remote(num_cpus=_CPUS, max_concurrency=4 * lanes, scheduling_strategy=next(sandbox_places))
+        return worker(SandboxWorker).remote()
+
+    models, sandboxes = Pool("model", model, workers, stopping), Pool("sandbox", sandbox, hosts, stopping)
     return [_Lane(models, range(lane, workers, lanes), sandboxes, lane % hosts) for lane in range(lanes)]
 
 
