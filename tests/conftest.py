@@ -15,6 +15,14 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 _ENGINE = os.environ.get("DOCKER_HOST")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests count the engine's containers, so those that use it take turns even when others run side by side."""
+    for item in items:
+        if "engine" in item.fixturenames or "docker" in item.name:
+            item.add_marker(pytest.mark.xdist_group("engine"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_machine(tmp_path_factory):
     """No test reads the user's settings, writes to their folders, or finds a Docker engine by chance."""
