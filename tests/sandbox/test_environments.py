@@ -27,7 +27,7 @@ def environment(folder, *paths):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / ".venv"], check=True)
     packages = next((folder / ".venv").glob("lib/*/site-packages"))
     ours = Path(pytest.__file__).parent.parent
-    borrowed = ("pytest*", "_pytest", "pluggy*", "iniconfig", "packaging", "pygments", "py.py")
+    borrowed = ("pytest", "pytest-*", "_pytest", "pluggy*", "iniconfig", "packaging", "pygments", "py.py")
     subprocess.run(["cp", "-r", *(path for name in borrowed for path in ours.glob(name)), packages], check=True)
     (packages / "project.pth").write_text("".join(f"{path}\n" for path in paths))
     return packages
