@@ -24,11 +24,12 @@ class Meter:
 
     @contextmanager
     def timing(self, part: str) -> Iterator[None]:
-        began = time.perf_counter()
+        """Time inside another part's `timing` counts for that part alone."""
+        began = time.perf_counter() - sum(self.seconds.values())
         try:
             yield
         finally:
-            self.seconds[part] += time.perf_counter() - began
+            self.seconds[part] += time.perf_counter() - sum(self.seconds.values()) - began
 
     def check_deadline(self) -> None:
         if time.monotonic() >= self.deadline:

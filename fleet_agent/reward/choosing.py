@@ -20,6 +20,7 @@ class _Candidate:
     key: str
     changes: Changes
     verdict: Verdict
+    head_start: float
 
     @property
     def checked(self) -> float:
@@ -73,7 +74,9 @@ class Choosing:
         )
 
     def advance(self, edit: Edit, verdict: Verdict) -> bool:
-        self._pool.append(_Candidate(edit.key, self._with(edit), verdict))
+        # Changes to old code agree wherever they all keep its fault, so there the search's own order counts as well.
+        head_start = 0.0 if edit.span.blank else 1 / (len(self._pool) + 1)
+        self._pool.append(_Candidate(edit.key, self._with(edit), verdict, head_start))
         best = self._ranked()[0]
         self._steady = self._steady + 1 if best.conduct == self._leader and best.checked == 1 else 0
         self._leader = best.conduct
@@ -109,7 +112,8 @@ class Choosing:
 
         def merit(candidate: _Candidate) -> tuple[float, bool, float]:
             opinion = rank(candidate.verdict.score or 0.0, scores)
-            return candidate.checked, candidate.verdict.changed, self._agreement(candidate) + opinion / 4
+            support = self._agreement(candidate) + opinion / 4 + candidate.head_start
+            return candidate.checked, candidate.verdict.changed, support
 
         return sorted(self._pool, key=merit, reverse=True)
 

@@ -1,12 +1,14 @@
 """Tasks without tests."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import fleet_agent
 from fleet_agent.errors import InputError
+from fleet_agent.meter import Meter
 from fleet_agent.model.judges import Classifier, SelfJudge
 from fleet_agent.reward.examples import examples_in, generated_calls
 from fleet_agent.runs.store import Run
@@ -42,6 +44,20 @@ def test_a_failed_hard_check_never_outranks_a_pass(solve):
 def test_agreement_on_generated_inputs_beats_a_lone_favourite(solve):
     result = solve(["return 2 + 0", "return abs(n)", "return max(n, -n)"])
     assert [candidate.attempt for candidate in result.candidates] == [2, 1]
+
+
+def test_among_changes_to_old_code_the_judge_alone_does_not_displace_the_likeliest(solve):
+    bodies = ["return abs(n)", "return max(n, -n) + 0"]
+    assert solve(bodies).candidates[0].attempt == 2
+    assert solve(bodies, {"m.py": STUB + "    return n\n"}).candidates[0].attempt == 1
+
+
+def test_time_inside_another_part_counts_once(monkeypatch):
+    clock, meter = iter([0, 1, 8, 10]), Meter()
+    monkeypatch.setattr("fleet_agent.meter.time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    with meter.timing("judge"), meter.timing("model"):
+        pass
+    assert meter.seconds == {"judge": 3, "model": 7}
 
 
 def test_the_existing_tests_must_still_pass(solve):
