@@ -97,7 +97,7 @@ def growth(folder: Path) -> None:
     """One search of 1,000 attempts in Docker, for a test that nothing passes."""
     (folder / "ranges.py").write_text(SAMPLE)
     (folder / "test_it.py").write_text(
-        "from ranges import merge\ndef test_it(): assert merge([(1, 2), (2, 3)]) == 'no'"
+        "from ranges import merge\ndef test_it(): assert merge([(1, 2), (2, 3)]) == 'no' == 'yes'"
     )
     client, me = engine.connect(), psutil.Process()
 

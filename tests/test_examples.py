@@ -19,7 +19,7 @@ def solver():
     return Solver()
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if name != "pages"])  # which has the next test
 def test_every_example_is_solved(solver, name):
     result = solver.solve(task_situation(ROOT / "tasks" / name / "task.yaml", {"model": MEDIUM}), Handover())
     assert result.status == ("unverified" if name == "no-tests" else "solved"), result
