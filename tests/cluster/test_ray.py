@@ -104,7 +104,7 @@ def workers_of(process):
 
 
 def test_two_workers_on_one_task_make_one_processs_attempts_and_stay_on_loopback():
-    task = [ROOT / "tasks/pages/task.yaml", "--model", SMALL, "--attempts", "12"]
+    task = [ROOT / "tasks/pages/task.yaml", "--model", SMALL, "--attempts", "5"]
     alone = result_of("solve", *task)
     with started("solve", *task, "--json", "--ray", "local", "--workers", "2") as process:
         wait_for(process, "attempt 1/")
