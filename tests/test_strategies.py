@@ -1,4 +1,6 @@
-"""Feedback, with a real model."""
+"""The strategies, with a real model."""
+
+from functools import partial
 
 from fleet_agent.repair.locate import Site
 from fleet_agent.repair.prompts import Brief, Evidence
@@ -8,6 +10,7 @@ from fleet_agent.reward.verdict import Verdict
 from fleet_agent.strategies.beams import likeliest
 from fleet_agent.strategies.fleet import Fleet
 from fleet_agent.strategies.frame import Frame
+from fleet_agent.strategies.sampling import Sampling
 
 CODE = b'''def longest(words):
     """The longest word, or None if there is none."""
@@ -75,3 +78,9 @@ def test_the_beams_give_different_programs_with_the_steps_that_led_to_them(small
     assert "return items[-1]" in [frame.body(reply.tokens).strip() for reply in replies]
     for reply in replies:
         assert small.engine.read(reply.prompt, [reply.tokens]) == [reply.steps]
+
+
+def test_sampling_goes_on_where_the_model_is_sure_of_one_answer(small):
+    code = b'def add(a, b):\n    """The sum of a and b."""\n    return a - b\n'
+    cold = partial(Sampling, temperature=0.2)
+    assert len(set(bodies(small, cold, code, [NOTHING] * 3))) == 3

@@ -12,7 +12,7 @@ from fleet_agent.strategies.frame import Frame
 from fleet_agent.strategies.proposal import MAX_DUDS, Proposal, first_departure
 
 TEMPERATURE = 0.6
-_TOP_P = 0.95
+_TOP_P, _WARMING, _HOTTEST = 0.95, 1.5, 2.0
 _BATCH = 17  # a batch lasts as long as its longest reply, so one wide batch is cheaper than several narrow ones
 
 
@@ -24,6 +24,24 @@ class Sampling:
         self._greedy_is_next = True
 
     def propose(self) -> Proposal | None:
+        """When the samples are mostly programs already tested, it goes on at a higher temperature."""
+        meter = self._frame.meter
+        while True:
+            repeats = meter.repeats
+            if proposal := self._draw():
+                return proposal
+            if 2 * (meter.repeats - repeats) < MAX_DUDS or self._temperature >= _HOTTEST:
+                return None
+            self._temperature *= _WARMING
+            self._ready.clear()
+
+    def learn(self, proposal: Proposal, verdict: Verdict) -> Sequence[tuple[int, int]]:
+        return ()
+
+    def reframe(self, frame: Frame) -> None:
+        self._frame, self._ready, self._greedy_is_next = frame, deque(), True
+
+    def _draw(self) -> Proposal | None:
         frame = self._frame
         for _ in range(MAX_DUDS):
             if self._greedy_is_next:
@@ -36,12 +54,6 @@ class Sampling:
                 departure = first_departure(reply.tokens, reply.steps)
                 return Proposal(frame, edit, "sample" if departure else "greedy", reply.tokens, reply.steps, departure)
         return None
-
-    def learn(self, proposal: Proposal, verdict: Verdict) -> Sequence[tuple[int, int]]:
-        return ()
-
-    def reframe(self, frame: Frame) -> None:
-        self._frame, self._ready, self._greedy_is_next = frame, deque(), True
 
 
 def samples(frame: Frame, seeds: Iterator[int], temperature: float = TEMPERATURE) -> list[Reply]:
