@@ -1,5 +1,6 @@
 """Where a solver's model and sandboxes run. By default that is this process and this machine."""
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -11,8 +12,18 @@ if TYPE_CHECKING:
     from fleet_agent.model.loading import Model
 
 
+def share_cores() -> None:
+    """Make torch's idle threads sleep sooner. It takes effect only before torch is imported.
+
+    By default they spin for milliseconds, and so starve the one that has work whenever another program wants a core.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+
+
 class Machine:
     def load(self, task: Task, say: Callable[[str], None], before_download: Callable[[], None]) -> "Model":
+        share_cores()
         from fleet_agent.model.loading import load
 
         return load(task.model, task.device, task.precision, say, before_download)

@@ -12,6 +12,7 @@ from fleet_agent.cli.init import init
 from fleet_agent.cli.options import Commands
 from fleet_agent.cli.searching import fix, resume, solve
 from fleet_agent.cli.stored import export, report, runs
+from fleet_agent.machine import share_cores
 
 
 class _Interrupted(KeyboardInterrupt):
@@ -30,6 +31,7 @@ def _interrupt(number: int, frame: object) -> None:
 @click.version_option(package_name="fleet-agent")
 def main() -> None:
     """Search for a patch with a local model until the tests pass."""
+    share_cores()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):  # what is ignored stays so
             signal.signal(number, _interrupt)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import ray
 
+from fleet_agent.machine import share_cores
 from fleet_agent.sandbox.choice import sandboxes
 from fleet_agent.sandbox.protocol import Job, Report, Sandbox
 
@@ -31,6 +32,7 @@ class Seat:
 
 class ModelWorker:
     def __init__(self, workers_on_node: int) -> None:
+        share_cores()
         import torch
 
         torch.set_num_threads(max(1, _cores_of_node() // workers_on_node))

@@ -1,4 +1,6 @@
 import json
+import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.model import catalogue
 from fleet_agent.model.decoding import Reply
 from fleet_agent.model.loading import load
-from tests.support import CALC, save_tiny
+from tests.support import CALC, COMMAND, save_tiny
 
 
 def test_foreign_text_cannot_become_a_control_token(small):
@@ -81,3 +83,16 @@ def test_a_prompt_that_cannot_fit_is_an_environment_fault(tmp_path, repo):
 def test_a_bad_name_is_bad_input(name, device, cause):
     with pytest.raises(InputError, match=cause):
         load(name, device)
+
+
+@pytest.mark.parametrize(
+    ("given", "spins"), [({}, 5000), ({"GOMP_SPINCOUNT": "7"}, 7), ({"OMP_WAIT_POLICY": "passive"}, 0)]
+)
+def test_idle_threads_soon_give_up_their_cores_unless_the_user_says_otherwise(given, spins):
+    clean = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    env = clean | given | {"OMP_DISPLAY_ENV": "verbose"}  # OpenMP then prints its settings as torch loads it
+    command = [*COMMAND, "calibrate", "--device", "nonsense"]
+    with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process:
+        setting = next(line for line in process.stderr if "GOMP_SPINCOUNT" in line)
+        process.kill()
+    assert setting.strip() == f"GOMP_SPINCOUNT = '{spins}'"
