@@ -42,13 +42,14 @@ def machines(jobs: int, workers: int | None, sandbox_workers: int | None, stoppi
     places = [NodeAffinitySchedulingStrategy(node, soft=True) for node in nodes]
     model_places, sandbox_places = cycle(["SPREAD"] if gpus else places), cycle(places)
 
+    model_worker = ray.remote(num_cpus=_CPUS, num_gpus=int(gpus > 0))(ModelWorker)
+    sandbox_worker = ray.remote(num_cpus=_CPUS, max_concurrency=4 * lanes)(SandboxWorker)
+
     def model() -> Any:
-        worker = ray.remote(num_cpus=_CPUS, num_gpus=int(gpus > 0), scheduling_strategy=next(model_places))(ModelWorker)
-        return worker.remote(math.ceil(workers / len(nodes)))
+        return model_worker.options(scheduling_strategy=next(model_places)).remote(math.ceil(workers / len(nodes)))
 
     def sandbox() -> Any:
-        worker = ray.remote(num_cpus=_CPUS, max_concurrency=4 * lanes, scheduling_strategy=next(sandbox_places))
-        return worker(SandboxWorker).remote()
+        return sandbox_worker.options(scheduling_strategy=next(sandbox_places)).remote()
 
     models, sandboxes = Pool("model", model, workers, stopping), Pool("sandbox", sandbox, hosts, stopping)
     return [_Lane(models, range(lane, workers, lanes), sandboxes, lane % hosts) for lane in range(lanes)]
