@@ -15,10 +15,8 @@ import pytest
 import fleet_agent
 from fleet_agent.api import run_situation
 from fleet_agent.cli import main
-from fleet_agent.handover import Handover
 from fleet_agent.reward.passing import Passing
 from fleet_agent.runs.store import Run, stored_runs
-from fleet_agent.solver import Solver
 from tests.support import CALC, COMMAND, ROOT, SMALL, invoke, lay_out, result_of
 
 WRONG_THEN_RIGHT = {"add": ["return 1", "return 2", "return 3", "return a + b"]}
@@ -59,23 +57,26 @@ def forked(word, *arguments):
         process.join()
 
 
-def test_runs_killed_at_ten_random_moments_resume_to_the_same_patch(tmp_path, repo):
+def test_a_run_killed_ten_times_resumes_to_the_same_patch(tmp_path, repo):
     fix = ["fix", repo(CALC | {"calc.py": CALC["calc.py"].replace("2 * a", "3 * a")}), "--model", SMALL, "--out"]
     with forked("loaded", *fix, tmp_path / "unbroken"):
         began = time.monotonic()
     unbroken, searching = Run(stored_runs(tmp_path / "unbroken")[0]).result, time.monotonic() - began
     assert unbroken.status == "solved"
-    dice, solver, kept = random.Random(0), Solver(), []
-    for number in range(10):
-        with forked("loaded" if number else "sandbox", *fix, tmp_path / str(number)) as process:
-            time.sleep(dice.uniform(0, 0.8 * searching))
+    with forked("sandbox", *fix, tmp_path / "broken") as process:
+        process.kill()
+    (folder,) = stored_runs(tmp_path / "broken")
+    with forked("attempt 1/", "resume", folder) as process:
+        process.kill()
+    assert Run(folder).attempts and not Run(folder).result
+    dice = random.Random(0)
+    for delay in sorted(dice.uniform(0, 0.7 * searching) for _ in range(8)):
+        with forked("loaded", "resume", folder) as process:
+            time.sleep(delay)
             process.kill()
-        run = Run(stored_runs(tmp_path / str(number))[0])
-        kept += [] if run.result else [len(run.attempts)]
-        resumed = solver.solve(run_situation(run, {}), Handover(), run)
-        assert resumed.patch.read_bytes() == unbroken.patch.read_bytes()
-        assert story(resumed.run_dir) == story(unbroken.run_dir)
-    assert any(kept), "no run was cut short with an attempt stored"
+    resumed = fleet_agent.resume(folder)
+    assert resumed.patch.read_bytes() == unbroken.patch.read_bytes()
+    assert story(folder) == story(unbroken.run_dir)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
