@@ -29,7 +29,8 @@ def main(name: str = "HuggingFaceTB/SmolLM2-360M-Instruct") -> None:
     settings = calibrate(sample.logits[0], {layer: sample.hidden_states[layer][0] for layer in late}, lens)
 
     steering = Steering(settings)
-    for attempt in range(1, 9):
+    seen: set[str] = set()
+    for attempt in range(1, 17):
         fed, cache, steps, tokens = prompt, None, [], []
         while len(tokens) < 80 and tokenizer.eos_token_id not in tokens:
             output = model(fed, cache=cache, output_hidden_states=True, logits_to_keep=1)
@@ -42,6 +43,9 @@ def main(name: str = "HuggingFaceTB/SmolLM2-360M-Instruct") -> None:
         print(f"attempt {attempt}, reward {reward}: {text!r}")
         if reward:
             break
+        if text in seen:  # short replies have too few branching points to leave by, so admit more
+            steering.trigger.relax(attempt / 16)
+        seen.add(text)
         steering.learn(steps, tokens, reward)
 
 
