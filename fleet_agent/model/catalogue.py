@@ -29,5 +29,5 @@ def misfit(entry: Entry, device: str, precision: str, free_bytes: int, cores: in
     if needed > free_bytes:
         return f"needs {needed / GIB:.0f} GiB of memory and {free_bytes / GIB:.0f} is free"
     if device == "cpu" and entry.billions > min(2.0, max(0.6, cores / 4)):
-        return f"too slow on {cores} CPU cores"
+        return f"too slow on a {cores}-core CPU"
     return None
