@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from fleet_agent.errors import EnvironmentFault
-from fleet_agent.model import catalogue, hardware, packing, profiles
+from fleet_agent.model import catalogue, hardware, narrowing, packing, profiles
 from fleet_agent.model.decoding import Decoder
 from fleet_agent.model.engine import Engine
 from fleet_agent.model.passes import Passes, PlainPasses, TreePasses
@@ -60,19 +60,13 @@ def load(
 
 def load_network(folder: Path, device: torch.device, precision: str) -> Any:
     packed, dtype = precision == "packed", hardware.arithmetic(precision, device)
-    narrowing = {}
-    if precision == "4bit":  # layer by layer as they are read, so the whole never has to fit
-        nf4 = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype)
-        narrowing = {"quantization_config": nf4, "device_map": {"": device}}
     # SDPA cannot soft-cap attention scores, which Gemma 2 does.
     capped = getattr(AutoConfig.from_pretrained(folder, trust_remote_code=False), "attn_logit_softcapping", None)
-    network = AutoModelForCausalLM.from_pretrained(
-        folder,
-        dtype="auto" if packed else dtype,
-        attn_implementation="eager" if capped else None,
-        trust_remote_code=False,
-        **narrowing,
-    )
+    options = {"attn_implementation": "eager" if capped else None, "trust_remote_code": False}
+    if precision == "4bit":
+        network = narrowing.load(folder, device, dtype, **options)
+    else:
+        network = AutoModelForCausalLM.from_pretrained(folder, dtype="auto" if packed else dtype, **options)
     if packed:
         packing.pack(network)
     return network.to(device).eval().requires_grad_(False)

@@ -1,6 +1,8 @@
 import json
 import os
 import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -35,13 +37,34 @@ def test_auto_takes_the_first_that_fits_and_loads_and_says_why(monkeypatch, tiny
     assert "GiB of memory" in said[0] and "Cannot load" in said[1] and f"auto chose {tiny}" in said[-1]
 
 
-def test_four_bits_narrow_the_weights_and_keep_the_fast_path(tiny):
+@pytest.mark.parametrize("width", [32, 128])  # with AVX-512, only the wider one fills the kernel's tiles
+def test_four_bits_narrow_the_weights_and_keep_the_fast_path(tmp_path, width):
+    tiny = save_tiny(tmp_path / "model", hidden_size=width, head_dim=width // 4)
     narrow, wide = (load(tiny, "cpu", precision) for precision in ("4bit", "float32"))
     sizes = [sum(p.nbytes for p in model.network.get_decoder().layers.parameters()) for model in (narrow, wide)]
     assert sizes[0] < sizes[1] / 6 and narrow.identity.precision == "4bit" and narrow.engine.branches
     narrow.engine.decode([row := Reply([5, 9, 44], lambda tokens: len(tokens) >= 12)])
     plain = narrow.network.generate(torch.tensor([row.prompt]), max_new_tokens=12, eos_token_id=None)
     assert row.tokens == plain[0, 3:].tolist()
+
+
+def test_four_bits_ask_the_hub_for_nothing(tiny, tmp_path):
+    asked = []
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_error(404)
+
+        do_HEAD = do_GET
+
+    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        own = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path), "no_proxy": "*"}
+        command = [*COMMAND, "calibrate", "--model", tiny, "--device", "cpu", "--precision", "4bit"]
+        done = subprocess.run(command, env=os.environ | own | {"HF_HUB_OFFLINE": "0"}, capture_output=True, text=True)
+        hub.shutdown()
+    assert (done.returncode, asked) == (0, []) and "trust_remote_code" not in done.stderr
 
 
 def test_auto_puts_a_7b_model_on_an_8_gb_card_only_at_four_bits():
