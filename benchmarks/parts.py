@@ -16,9 +16,9 @@ import psutil
 
 from fleet_agent import api
 from fleet_agent.bench.memory import peak_memory
-from fleet_agent.handover import Handover
+from fleet_agent.delivery.deliver import Delivery
+from fleet_agent.evaluate.score import TestJudge
 from fleet_agent.meter import Meter
-from fleet_agent.reward.tests import TestJudge
 from fleet_agent.runs.records import Attempt
 from fleet_agent.sandbox import engine
 from fleet_agent.sandbox.container import DockerSandbox
@@ -82,13 +82,13 @@ def setup(folder: Path) -> None:
     print(f"plain pytest: {median_ms(lambda: subprocess.run(plain, cwd=folder, capture_output=True), 1)} ms")
 
     def locate() -> None:
-        situation = api.repo_situation(folder, [], {"sandbox": "local"})
-        fresh = situation.sandboxes(print)
+        context = api.repo_context(folder, [], {"sandbox": "local"})
+        fresh = context.sandboxes(print)
         with closing(fresh()) as first:
-            judge = TestJudge(situation.task, situation.workspace, first, fresh, Meter())
+            judge = TestJudge(context.task, context.workspace, first, fresh, Meter())
             judge.begin()
         standing = judge.standing
-        print(situation.locator.sites([*standing.failing.values()], [*standing.passing.values()])[0].span.label)
+        print(context.locator.sites([*standing.failing.values()], [*standing.passing.values()])[0].span.label)
 
     print(f"set-up and locating: {median_ms(locate, 1)} ms")
 
@@ -113,7 +113,7 @@ def growth(folder: Path) -> None:
                 )
 
     settings = {"model": MODEL, "attempts": 1000, "sandbox": "docker", "files": "ranges.py::merge"}
-    result = Solver(Watcher()).solve(api.repo_situation(folder, [], settings), Handover(folder / "runs"))
+    result = Solver(Watcher()).solve(api.repo_context(folder, [], settings), Delivery(folder / "runs"))
     print(f"{result.status} after {result.attempts}: {me.num_fds()} files, {containers()} containers")
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fleet_agent.context import RepairContext
+from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.errors import FleetError, InputError
-from fleet_agent.handover import Handover
 from fleet_agent.runs.records import Result, failure
 from fleet_agent.runs.store import Run, find_run
 from fleet_agent.settings import settle
-from fleet_agent.situation import Situation
 from fleet_agent.solver import Solver
 from fleet_agent.task import Task
 from fleet_agent.taskfile import Origin, read_task
@@ -29,7 +29,7 @@ def solve(
     **settings: Any,
 ) -> Result:
     """Search for a patch for a task file, or for a task's keys. `settings` are task keys, and overrule it."""
-    return _answer(lambda: Solver().solve(task_situation(task, settings), _handover(out, apply, branch)))
+    return _answer(lambda: Solver().solve(task_context(task, settings), _delivery(out, apply, branch)))
 
 
 def fix(
@@ -42,7 +42,7 @@ def fix(
     **settings: Any,
 ) -> Result:
     """Search for a patch for a repository's failing tests."""
-    return _answer(lambda: Solver().solve(repo_situation(repo, pytest_args, settings), _handover(out, apply, branch)))
+    return _answer(lambda: Solver().solve(repo_context(repo, pytest_args, settings), _delivery(out, apply, branch)))
 
 
 def resume(run: PathLike, *, apply: bool = False, branch: str | None = None, **settings: Any) -> Result:
@@ -50,30 +50,30 @@ def resume(run: PathLike, *, apply: bool = False, branch: str | None = None, **s
 
     def go() -> Result:
         stored = find_run(str(run))
-        return Solver().solve(run_situation(stored, settings), _handover(None, apply, branch), stored)
+        return Solver().solve(run_context(stored, settings), _delivery(None, apply, branch), stored)
 
     return _answer(go)
 
 
-def task_situation(source: PathLike | Task | Mapping[str, Any], settings: Mapping[str, Any]) -> Situation:
+def task_context(source: PathLike | Task | Mapping[str, Any], settings: Mapping[str, Any]) -> RepairContext:
     if isinstance(source, str | Path):
         task, origin = read_task(Path(source).expanduser())
     else:
         origin = Origin()
         task = source if isinstance(source, Task) else origin.validate(source)
     task = settle(task, origin, settings)
-    return Situation(task.model_copy(update={"attempts": task.attempts or SOLVE_ATTEMPTS}), origin)
+    return RepairContext(task.model_copy(update={"attempts": task.attempts or SOLVE_ATTEMPTS}), origin)
 
 
-def repo_situation(repo: PathLike, pytest_args: Sequence[str], settings: Mapping[str, Any]) -> Situation:
+def repo_context(repo: PathLike, pytest_args: Sequence[str], settings: Mapping[str, Any]) -> RepairContext:
     origin = Origin(str(repo))
     tests = {"tests": pytest_args if isinstance(pytest_args, str) else list(pytest_args)} if pytest_args else {}
     task = settle(Task(), origin, {**settings, **tests, "repo": repo})
     update = {"attempts": task.attempts or FIX_ATTEMPTS, **({} if task.has_tests else {"tests": []})}
-    return Situation(task.model_copy(update=update), origin)
+    return RepairContext(task.model_copy(update=update), origin)
 
 
-def run_situation(run: Run, settings: Mapping[str, Any]) -> Situation:
+def run_context(run: Run, settings: Mapping[str, Any]) -> RepairContext:
     given = {key: value for key, value in settings.items() if value is not None}
     if fixed := sorted(given.keys() - {"attempts", "time_limit"}):
         raise InputError(f"A resumed run keeps its `{fixed[0]}`. Only `attempts` and `time_limit` may change.")
@@ -83,12 +83,12 @@ def run_situation(run: Run, settings: Mapping[str, Any]) -> Situation:
         raise InputError(f"The run's repository, {task.repo}, is gone.")
     if (task.attempts or 0) < len(run.attempts):
         raise InputError(f"The run has made {len(run.attempts)} attempts already. Give a larger --attempts.")
-    return Situation(task, origin)
+    return RepairContext(task, origin)
 
 
-def _handover(out: PathLike | None, apply: bool, branch: str | None) -> Handover:
+def _delivery(out: PathLike | None, apply: bool, branch: str | None) -> Delivery:
     out = out or os.environ.get("FLEET_AGENT_OUT")
-    return Handover(Path(out) if out else None, apply, branch)
+    return Delivery(Path(out) if out else None, apply, branch)
 
 
 def _answer(work: Callable[[], Result]) -> Result:

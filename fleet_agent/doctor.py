@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from fleet_agent.code.git import git
 from fleet_agent.errors import EnvironmentFault, FleetError
 from fleet_agent.folders import runs_folder
-from fleet_agent.repair.gitcmd import git
 from fleet_agent.sandbox.choice import sandboxes
 from fleet_agent.sandbox.protocol import File, Job, Project
 from fleet_agent.sandbox.requirements import declared
@@ -71,7 +71,7 @@ def _sandbox(task: Task, kind: SandboxKind, say: Callable[[str], None]) -> str:
 def _device(task: Task) -> str:
     import torch
 
-    from fleet_agent.model import hardware
+    from fleet_agent.inference import hardware
 
     device = hardware.pick_device(task.device)
     precision = hardware.pick_precision(task.precision, device)
@@ -79,7 +79,7 @@ def _device(task: Task) -> str:
 
 
 def _model(task: Task) -> Finding:
-    from fleet_agent.model import catalogue, hardware, weights
+    from fleet_agent.inference import catalogue, hardware, weights
 
     names = [task.model]
     if task.model == "auto":

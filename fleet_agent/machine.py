@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from fleet_agent.context import RepairContext
 from fleet_agent.sandbox.protocol import Sandbox
-from fleet_agent.situation import Situation
 from fleet_agent.task import Task
 
 if TYPE_CHECKING:
-    from fleet_agent.model.loading import Model
+    from fleet_agent.inference.loading import Model
 
 
 def share_cores() -> None:
@@ -24,9 +24,9 @@ def share_cores() -> None:
 class Machine:
     def load(self, task: Task, say: Callable[[str], None], before_download: Callable[[], None]) -> "Model":
         share_cores()
-        from fleet_agent.model.loading import load
+        from fleet_agent.inference.loading import load
 
         return load(task.model, task.device, task.precision, say, before_download)
 
-    def sandboxes(self, situation: Situation, say: Callable[[str], None]) -> Callable[[], Sandbox]:
-        return situation.sandboxes(say)
+    def sandboxes(self, context: RepairContext, say: Callable[[str], None]) -> Callable[[], Sandbox]:
+        return context.sandboxes(say)

@@ -10,25 +10,25 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fleet_agent.context import RepairContext
+from fleet_agent.delivery.deliver import Delivery, write_up
 from fleet_agent.errors import FleetError, InputError
-from fleet_agent.handover import Handover, write_up
+from fleet_agent.evaluate.checks import Checks
+from fleet_agent.evaluate.choosing import Choosing
+from fleet_agent.evaluate.goal import Conclusion, Goal
+from fleet_agent.evaluate.passing import Passing
+from fleet_agent.evaluate.reward_model import RewardScorer
+from fleet_agent.evaluate.score import TestJudge
 from fleet_agent.machine import Machine
 from fleet_agent.meter import Meter, OutOfTime
-from fleet_agent.reward.checks import Checks
-from fleet_agent.reward.choosing import Choosing
-from fleet_agent.reward.goal import Conclusion, Goal
-from fleet_agent.reward.opinion import Opinion
-from fleet_agent.reward.passing import Passing
-from fleet_agent.reward.tests import TestJudge
 from fleet_agent.runs.records import EXIT_CODES, Attempt, Header, Result, failure
 from fleet_agent.runs.store import Run, dump
-from fleet_agent.situation import Situation
 from fleet_agent.task import Task
 
 if TYPE_CHECKING:
-    from fleet_agent.model.loading import Model
-    from fleet_agent.strategies.planner import Planner
-    from fleet_agent.strategies.proposal import Strategy
+    from fleet_agent.generators.llm.planner import Planner
+    from fleet_agent.generators.llm.proposal import Strategy
+    from fleet_agent.inference.loading import Model
 
 _QUICK_SUITE = 1.5  # seconds; a suite that takes longer runs while the model loads
 
@@ -69,16 +69,16 @@ class Solver:
         self._overlap = overlap
         self._loaded: dict[tuple[str, str, str], Model] = {}
 
-    def solve(self, situation: Situation, handover: Handover, run: Run | None = None) -> Result:
+    def solve(self, context: RepairContext, delivery: Delivery, run: Run | None = None) -> Result:
         """Raises FleetError only before a run is made. After that, an error is in the result."""
-        began, task = time.monotonic(), situation.task
+        began, task = time.monotonic(), context.task
         self.meter = Meter(began + task.time_limit) if task.time_limit else Meter()
-        handover.check(task.repo)
-        run = _reopen(run, situation) if run else Run.create(_header(situation), handover.out)
+        delivery.check(task.repo)
+        run = _reopen(run, context) if run else Run.create(_header(context), delivery.out)
         with run.locked():
             run.amend(task=task)
             (run.folder / "result.json").unlink(missing_ok=True)
-            result = _Job(self, situation, run, began).perform(handover)
+            result = _Job(self, context, run, began).perform(delivery)
             try:
                 run.write("result.json", dump(result))
             except FleetError as error:
@@ -102,7 +102,7 @@ class Solver:
         model.engine.forget()
 
     def strategy(self, task: Task) -> "Strategy":
-        from fleet_agent.strategies.catalogue import STRATEGIES
+        from fleet_agent.generators.llm.catalogue import STRATEGIES
 
         return STRATEGIES[task.strategy]
 
@@ -115,19 +115,19 @@ class Solver:
 
 
 class _Job:
-    def __init__(self, solver: Solver, situation: Situation, run: Run, began: float) -> None:
-        self._solver, self._situation, self._run, self._began = solver, situation, run, began
+    def __init__(self, solver: Solver, context: RepairContext, run: Run, began: float) -> None:
+        self._solver, self._context, self._run, self._began = solver, context, run, began
         self._say = solver.observer.say
         self._goal: Goal | None = None
         self._taught: tuple[Model, Planner] | None = None
         self._sandbox = self._judge = ""
 
-    def perform(self, handover: Handover) -> Result:
-        workspace = self._situation.workspace
+    def perform(self, delivery: Delivery) -> Result:
+        workspace = self._context.workspace
         try:
             with ExitStack() as resources:
                 conclusion = self._search(resources)
-            return handover.deliver(workspace, conclusion, self._write_up(conclusion))
+            return delivery.deliver(workspace, conclusion, self._write_up(conclusion))
         except KeyboardInterrupt:
             return self._salvage().model_copy(update={"status": "interrupted", "exit_code": EXIT_CODES["interrupted"]})
         except (FleetError, OSError) as error:
@@ -148,11 +148,11 @@ class _Job:
         return conclusion
 
     def _loop(self, model: "Model", goal: Goal) -> None:
-        from fleet_agent.agent import search
+        from fleet_agent.generators.llm.planner import Planner
+        from fleet_agent.loop import search
         from fleet_agent.runs import priors
-        from fleet_agent.strategies.planner import Planner
 
-        task, solver, run = self._situation.task, self._solver, self._run
+        task, solver, run = self._context.task, self._solver, self._run
         self._note(model)
         known = priors.for_run(task.priors, model, run, solver.priors_seen) if task.priors else None
         planner, budget = Planner(model, solver.strategy(task), self._say, known), task.attempts or 1
@@ -161,7 +161,7 @@ class _Job:
 
     def _teach(self, conclusion: Conclusion) -> None:
         """Only a verified patch says which choices were right. Priors that cannot be kept cost no patch."""
-        path = self._situation.task.priors
+        path = self._context.task.priors
         if path and self._taught and conclusion.verified:
             from fleet_agent.runs import priors
 
@@ -173,18 +173,18 @@ class _Job:
 
     def _prepare(self, resources: ExitStack) -> "Model | None":
         """Set the goal, and load the model unless that is reached already."""
-        situation, solver, task = self._situation, self._solver, self._situation.task
-        fresh = solver.machine.sandboxes(situation, self._say)
+        context, solver, task = self._context, self._solver, self._context.task
+        fresh = solver.machine.sandboxes(context, self._say)
         background = resources.enter_context(ThreadPoolExecutor(1))
         sandbox = resources.enter_context(closing(fresh()))  # closed first, which ends the background's job
         self._sandbox = sandbox.description
         self._say(f"sandbox: {self._sandbox}")
-        judge = TestJudge(task, situation.workspace, sandbox, fresh, solver.meter)
+        judge = TestJudge(task, context.workspace, sandbox, fresh, solver.meter)
         if not task.has_tests:
-            checks = Checks(situation.workspace, situation.modules, sandbox, judge, self._say)
+            checks = Checks(context.workspace, context.modules, sandbox, judge, self._say)
             writer = solver.model(task)
             opinion = self._opinion(writer)
-            self._goal = Choosing(situation.workspace, situation.locator, checks, opinion, task.attempts or 1)
+            self._goal = Choosing(context.workspace, context.locator, checks, opinion, task.attempts or 1)
             return writer
         self._judge = "tests"
         self._say("running the tests")
@@ -195,22 +195,22 @@ class _Job:
             self._judge = f"tests, with ties broken by {self._judge}"
         return model
 
-    def _opinion(self, model: "Model") -> Opinion:
-        from fleet_agent.model.judges import load_scorer
+    def _opinion(self, model: "Model") -> RewardScorer:
+        from fleet_agent.inference.judges import load_scorer
 
-        task = self._situation.task
+        task = self._context.task
         scorer = load_scorer(task.reward_model, model, self._say)
         self._judge = scorer.name
         self._say(f"judge: {scorer.name}")
-        return Opinion(scorer, task.prompt, self._solver.meter)
+        return RewardScorer(scorer, task.prompt, self._solver.meter)
 
     def _first_run(self, judge: TestJudge) -> bool:
         """Whether any test fails."""
-        situation = self._situation
+        context = self._context
         with self._solver.meter.timing("first run"):
             judge.begin()
-        situation.check_dependencies(judge.standing)
-        self._goal = Passing(situation.workspace, situation.locator, judge, self._say)
+        context.check_dependencies(judge.standing)
+        self._goal = Passing(context.workspace, context.locator, judge, self._say)
         return not self._goal.reached
 
     def _model_beside(self, first: Future[bool]) -> "Model | None":
@@ -218,7 +218,7 @@ class _Job:
             if not first.result():
                 raise _NotNeeded
 
-        task = self._situation.task
+        task = self._context.task
         try:
             if wait([first], _QUICK_SUITE if self._solver.may_overlap(task) else None).done:
                 insist()
@@ -246,12 +246,12 @@ class _Job:
             "attempts": len(run.attempts),
             "seconds": round(time.monotonic() - self._began, 2),
             "run_dir": run.folder,
-            "task": self._situation.origin.name,
+            "task": self._context.origin.name,
             "model": run.header.model,
             "sandbox": self._sandbox,
             "judge": self._judge,
         }
-        return write_up(run, self._situation.workspace, conclusion).model_copy(update=facts)
+        return write_up(run, self._context.workspace, conclusion).model_copy(update=facts)
 
     def _salvage(self) -> Result:
         """What can be kept of a search that was cut off."""
@@ -261,26 +261,26 @@ class _Job:
         return self._write_up(Conclusion("unsolved"))
 
 
-def _header(situation: Situation) -> Header:
+def _header(context: RepairContext) -> Header:
     return Header(
         version=version("fleet-agent"),
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        origin=situation.origin.name,
-        task=situation.task,
-        files=_digests(situation),
+        origin=context.origin.name,
+        task=context.task,
+        files=_digests(context),
     )
 
 
-def _reopen(run: Run, situation: Situation) -> Run:
-    then, now = run.header.files, _digests(situation)
+def _reopen(run: Run, context: RepairContext) -> Run:
+    then, now = run.header.files, _digests(context)
     if changed := sorted(path for path in then.keys() | now.keys() if then.get(path) != now.get(path)):
         more = f" and {len(changed) - 3} more" if len(changed) > 3 else ""
         raise InputError(f"{', '.join(changed[:3])}{more} changed since the run began. Undo that, or start a new run.")
     return run
 
 
-def _digests(situation: Situation) -> dict[str, str]:
-    workspace, priors = situation.workspace, situation.task.priors
+def _digests(context: RepairContext) -> dict[str, str]:
+    workspace, priors = context.workspace, context.task.priors
     return {path: _digest(file.content) for path, file in workspace.files.items() if workspace.repo / path != priors}
 
 

@@ -70,7 +70,7 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def small():
-    from fleet_agent.model.loading import load
+    from fleet_agent.inference.loading import load
 
     return load(SMALL, "cpu")
 

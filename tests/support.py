@@ -87,7 +87,7 @@ class Scripted:
         seen.append(frame)
 
     def propose(self):
-        from fleet_agent.strategies.proposal import Proposal
+        from fleet_agent.generators.llm.proposal import Proposal
 
         span = self.frame.site.span
         for body in self.bodies:

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 import fleet_agent
-from fleet_agent.api import task_situation
-from fleet_agent.handover import Handover
+from fleet_agent.api import task_context
+from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.solver import Solver
 from tests.support import CALC, COMMAND, MEDIUM, ROOT, SMALL, invoke
 
@@ -22,7 +22,7 @@ def solver():
 @pytest.mark.parametrize("name", [name for name in EXAMPLES if name != "pages"])  # which has the next test
 def test_every_example_is_solved(solver, name):
     settings = {"model": MEDIUM} | ({"attempts": 1} if name == "no-tests" else {})  # it has no pass to wait for
-    result = solver.solve(task_situation(ROOT / "tasks" / name / "task.yaml", settings), Handover())
+    result = solver.solve(task_context(ROOT / "tasks" / name / "task.yaml", settings), Delivery())
     assert result.status == ("unverified" if name == "no-tests" else "solved"), result
 
 

@@ -16,9 +16,9 @@ from pathlib import Path
 import pytest
 
 import fleet_agent
+from fleet_agent.code.workspace import Workspace
+from fleet_agent.delivery import patches
 from fleet_agent.errors import EnvironmentFault
-from fleet_agent.repair import delivery
-from fleet_agent.repair.workspace import Workspace
 from fleet_agent.runs.store import Run
 from tests.support import CALC, COMMAND, committed, contents, save_tiny
 
@@ -105,7 +105,7 @@ def test_a_disk_that_fills_while_applying_leaves_the_tree_as_it_was(repo):
     workspace, before = Workspace(folder), contents(folder)
     with files_limited_to(100) as fill, pytest.raises(EnvironmentFault, match="Nothing was applied"):
         fill()
-        delivery.apply(workspace, {"a.py": b"a = 2\n", "new.py": b"c = 3\n", "b.py": b"b = 2\n" * 99})
+        patches.apply(workspace, {"a.py": b"a = 2\n", "new.py": b"c = 3\n", "b.py": b"b = 2\n" * 99})
     assert contents(folder) == before
 
 
@@ -143,7 +143,7 @@ class Hub(BaseHTTPRequestHandler):
 
 def test_each_way_that_a_download_fails_is_named_and_a_broken_one_is_finished_later(tiny, tmp_path):
     locate = (
-        "import sys\nfrom fleet_agent.errors import EnvironmentFault\nfrom fleet_agent.model.weights import locate\n"
+        "import sys\nfrom fleet_agent.errors import EnvironmentFault\nfrom fleet_agent.inference.weights import locate\n"
         "try: print(locate(sys.argv[1], len, list)[0])\nexcept EnvironmentFault as error: print(error)"
     )
     with serving(ThreadingHTTPServer(("127.0.0.1", 0), Hub)) as hub:

@@ -6,11 +6,11 @@ from contextlib import suppress
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fleet_agent.code.spans import spans_of
+from fleet_agent.core.source import Source
 from fleet_agent.errors import InputError
-from fleet_agent.repair.edits import Editor
-from fleet_agent.repair.source import Source
-from fleet_agent.repair.spans import spans_of
-from fleet_agent.reward.examples import examples_in, generated_calls
+from fleet_agent.evaluate.examples import examples_in, generated_calls
+from fleet_agent.generators.llm.editor import Editor
 from fleet_agent.sandbox.requirements import declared
 
 

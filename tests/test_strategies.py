@@ -2,15 +2,15 @@
 
 from functools import partial
 
-from fleet_agent.repair.locate import Site
-from fleet_agent.repair.prompts import Brief, Evidence
-from fleet_agent.repair.source import Source
-from fleet_agent.repair.spans import spans_of
-from fleet_agent.reward.verdict import Verdict
-from fleet_agent.strategies.beams import likeliest
-from fleet_agent.strategies.fleet import Fleet
-from fleet_agent.strategies.frame import Frame
-from fleet_agent.strategies.sampling import Sampling
+from fleet_agent.code.spans import spans_of
+from fleet_agent.core.evaluation import Evaluation
+from fleet_agent.core.source import Source
+from fleet_agent.generators.llm.beams import likeliest
+from fleet_agent.generators.llm.fleet import Fleet
+from fleet_agent.generators.llm.prompts import Evidence, PromptContext
+from fleet_agent.generators.llm.sampling import Sampling
+from fleet_agent.generators.llm.site_prompt import SitePrompt
+from fleet_agent.localize.locate import Site
 
 CODE = b'''def longest(words):
     """The longest word, or None if there is none."""
@@ -20,13 +20,13 @@ CODE = b'''def longest(words):
             best = words
     return word
 '''
-NOTHING = Verdict(reward=0.0, changed=False)
-NEARER = Verdict(reward=0.9, gain=0.9, passed=9, total=10)
+NOTHING = Evaluation(reward=0.0, changed=False)
+NEARER = Evaluation(reward=0.9, gain=0.9, passed=9, total=10)
 
 
 def bodies(model, strategy, code, verdicts):
     (span,) = spans_of(Source("m.py", code))
-    proposer, found = strategy(Frame(model, Site(span, Brief()), set())), []
+    proposer, found = strategy(SitePrompt(model, Site(span, PromptContext()), set())), []
     for verdict in verdicts:
         proposal = proposer.propose()
         found.append(proposal.edit.body)
@@ -35,7 +35,7 @@ def bodies(model, strategy, code, verdicts):
 
 
 def test_a_different_reward_for_the_same_attempt_changes_the_next(small):
-    neutral = Verdict(reward=0.0)
+    neutral = Evaluation(reward=0.0)
     after_nothing = bodies(small, Fleet, CODE, [neutral, NOTHING, neutral])
     after_progress = bodies(small, Fleet, CODE, [neutral, NEARER, neutral])
     assert after_nothing[:2] == after_progress[:2]
@@ -58,7 +58,7 @@ EVIDENCE = (Evidence("assert last([1, 7]) == 7", "NotImplementedError"),)
 
 def stub_frame(model, examples):
     (span,) = spans_of(Source("m.py", STUB.format(examples).encode()))
-    return Frame(model, Site(span, Brief(evidence=EVIDENCE)), set())
+    return SitePrompt(model, Site(span, PromptContext(evidence=EVIDENCE)), set())
 
 
 def test_some_prompt_always_shows_the_tests_and_the_first_only_where_there_are_no_examples(small):
@@ -77,7 +77,7 @@ def test_the_beams_give_different_programs_with_the_steps_that_led_to_them(small
     assert 3 < len(replies) == len({frame.edit(reply.tokens).key for reply in replies})
     assert "return items[-1]" in [frame.body(reply.tokens).strip() for reply in replies]
     for reply in replies:
-        assert small.engine.read(reply.prompt, [reply.tokens]) == [reply.steps]
+        assert small.engine.score(reply.prompt, [reply.tokens]) == [reply.steps]
 
 
 def test_sampling_goes_on_where_the_model_is_sure_of_one_answer(small):

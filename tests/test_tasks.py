@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fleet_agent.api import task_situation
+from fleet_agent.api import task_context
 from fleet_agent.errors import InputError
 from fleet_agent.task import Task
 from fleet_agent.taskfile import read_task, schema
@@ -88,7 +88,7 @@ def test_precedence(repo, monkeypatch):
     folder = repo(CALC | {"pyproject.toml": table, "task.yaml": "tests: []\nattempts: 2\nmodel: b\ndevice: b"})
     monkeypatch.setenv("FLEET_AGENT_ATTEMPTS", "3")
     monkeypatch.setenv("FLEET_AGENT_MODEL", "c")
-    task = task_situation(folder / "task.yaml", {"attempts": "4", "sandbox": "local", "model": None}).task
+    task = task_context(folder / "task.yaml", {"attempts": "4", "sandbox": "local", "model": None}).task
     assert (task.attempts, task.model, task.device, task.time_limit, task.strategy) == (4, "c", "b", 5, "fleet")
     assert (task.sandbox.kind, task.sandbox.timeout) == ("local", 7)
 
@@ -106,7 +106,7 @@ def test_the_starter_task_is_valid_with_every_comment_taken_up(repo):
     folder = repo(CALC)
     assert invoke("init", folder / "task.yaml").exit_code == 0
     assert invoke("init", folder / "task.yaml").exit_code == 2
-    assert task_situation(folder / "task.yaml", {}).task.tests == []
+    assert task_context(folder / "task.yaml", {}).task.tests == []
     head, _, tail = (folder / "task.yaml").read_text().partition("# files:")
     repo({"task.yaml": head + "files:" + tail.replace("\n# ", "\n")})
     assert read_task(folder / "task.yaml")[0].sandbox.memory == 2 * 2**30

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from fleet_agent.repair.edits import Edit
-from fleet_agent.reward.verdict import Verdict
+from fleet_agent.core.evaluation import Evaluation
+from fleet_agent.generators.llm.editor import SpanEdit
 from fleet_agent.runs.records import Result
 from fleet_agent.sandbox.protocol import Job, Sandbox
 from fleet_agent.task import Task
 
 if TYPE_CHECKING:
-    from fleet_agent.strategies.frame import Frame
-    from fleet_agent.strategies.proposal import Proposal, Proposer, Strategy
+    from fleet_agent.generators.llm.proposal import Proposal, Proposer, Strategy
+    from fleet_agent.generators.llm.site_prompt import SitePrompt
 
 
 class Picks(BaseModel, frozen=True):
@@ -30,7 +30,7 @@ class Picks(BaseModel, frozen=True):
 
 @dataclass
 class Pool:
-    attempts: list[tuple[Edit, Verdict]] = field(default_factory=list)
+    attempts: list[tuple[SpanEdit, Evaluation]] = field(default_factory=list)
 
     def watching(self, strategy: "Strategy") -> "Strategy":
         return lambda frame: _Watched(strategy(frame), self)
@@ -43,11 +43,11 @@ class _Watched:
     def propose(self) -> "Proposal | None":
         return self._proposer.propose()
 
-    def learn(self, proposal: "Proposal", verdict: Verdict) -> Sequence[tuple[int, int]]:
+    def learn(self, proposal: "Proposal", verdict: Evaluation) -> Sequence[tuple[int, int]]:
         self._pool.attempts.append((proposal.edit, verdict))
         return self._proposer.learn(proposal, verdict)
 
-    def reframe(self, frame: "Frame") -> None:
+    def reframe(self, frame: "SitePrompt") -> None:
         self._proposer.reframe(frame)
 
 

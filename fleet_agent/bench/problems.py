@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
+from fleet_agent.core.source import parse
 from fleet_agent.errors import InputError
-from fleet_agent.repair.source import parse
 
 Mode = Literal["write", "repair"]
 Record = Mapping[str, Any]

@@ -10,17 +10,17 @@ from typing import Any
 
 import torch
 
-from fleet_agent.model.lens import Lens
-from fleet_agent.repair.edits import Edit
-from fleet_agent.reward.verdict import Verdict
+from fleet_agent.core.evaluation import Evaluation
+from fleet_agent.generators.llm.editor import SpanEdit
+from fleet_agent.generators.llm.proposal import Proposal, first_fork
+from fleet_agent.generators.llm.site_prompt import SitePrompt
+from fleet_agent.inference.lens import Lens
 from fleet_agent.search.step import TOP_K, Step, Uncertainty
 from fleet_agent.search.trigger import Trigger, target_share
-from fleet_agent.strategies.frame import Frame
-from fleet_agent.strategies.proposal import Proposal, first_departure
 
 
 class Reference:
-    def __init__(self, frame: Frame, network: Any) -> None:
+    def __init__(self, frame: SitePrompt, network: Any) -> None:
         from fleet import FleetWorker, VectorDSU
 
         self._frame, self._network, self._lens = frame, network, Lens(network)
@@ -61,10 +61,10 @@ class Reference:
         meter.tokens_emitted += len(tokens)
         found = frame.edit(tokens)
         frame.admit(found)  # only to count the repeats and the replies that are no programs
-        edit = found or Edit(frame.site.span, "\n?", "unusable")
-        return Proposal(frame, edit, "reference", tokens, steps, first_departure(tokens, steps))
+        edit = found or SpanEdit(frame.site.span, "\n?", "unusable")
+        return Proposal(frame, edit, "reference", tokens, steps, first_fork(tokens, steps))
 
-    def learn(self, proposal: Proposal, verdict: Verdict) -> Sequence[tuple[int, int]]:
+    def learn(self, proposal: Proposal, verdict: Evaluation) -> Sequence[tuple[int, int]]:
         """The package leaves the cube-root schedule to its caller."""
         worker = self._worker
         with self._frame.meter.timing("search"):
@@ -76,5 +76,5 @@ class Reference:
             worker.threshold = tuple(trigger.thresholds)
         return ()
 
-    def reframe(self, frame: Frame) -> None:
+    def reframe(self, frame: SitePrompt) -> None:
         self._frame = frame

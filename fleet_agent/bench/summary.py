@@ -21,7 +21,7 @@ class Difference(BaseModel):
     interval: tuple[int, int]
 
 
-class Standing(BaseModel):
+class StrategySummary(BaseModel):
     problems: int
     solved_at: dict[str, int]
     solved_at_interval: dict[str, tuple[float, float]]  # Wilson's, 95%, as shares
@@ -41,7 +41,7 @@ class Standing(BaseModel):
 
 
 class Summary(BaseModel):
-    strategies: dict[str, Standing]
+    strategies: dict[str, StrategySummary]
 
 
 def summarise(trials: Sequence[Trial], strategies: Sequence[str], budget: int) -> Summary:
@@ -55,7 +55,7 @@ def landmarks(budget: int) -> list[int]:
     return sorted({n for n in (1, 3, 5, *(2**power for power in range(3, 20))) if n < budget} | {budget})
 
 
-def _standing(trials: Sequence[Trial], first: Sequence[Trial], budget: int) -> Standing:
+def _standing(trials: Sequence[Trial], first: Sequence[Trial], budget: int) -> StrategySummary:
     solved = {str(n): sum(_solved(trial, n) for trial in trials) for n in range(1, budget + 1)}
     totals = {
         key: sum(getattr(t, key) for t in trials)
@@ -66,7 +66,7 @@ def _standing(trials: Sequence[Trial], first: Sequence[Trial], budget: int) -> S
     for trial in trials:
         time.update(trial.time)
     picks = [trial.picks for trial in trials if trial.picks]
-    return Standing(
+    return StrategySummary(
         problems=len(trials),
         solved_at=solved,
         solved_at_interval={n: _wilson(count, len(trials)) for n, count in solved.items()},

@@ -15,18 +15,18 @@ from fleet_agent import api
 from fleet_agent.bench.memory import peak_memory, reset_peak_memory
 from fleet_agent.bench.picks import Picks, Pool, judge_picks
 from fleet_agent.bench.problems import Problem
+from fleet_agent.core.evaluation import Evaluation
+from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.errors import EnvironmentFault, InputError
-from fleet_agent.handover import Handover
+from fleet_agent.evaluate.goal import Goal
+from fleet_agent.generators.llm.editor import SpanEdit
 from fleet_agent.machine import Machine
-from fleet_agent.repair.edits import Edit
-from fleet_agent.reward.goal import Goal
-from fleet_agent.reward.verdict import Verdict
 from fleet_agent.solver import Observer, Solver
 from fleet_agent.task import StrategyName, Task
 
 if TYPE_CHECKING:
-    from fleet_agent.model.loading import Model
-    from fleet_agent.strategies.proposal import Strategy
+    from fleet_agent.generators.llm.proposal import Strategy
+    from fleet_agent.inference.loading import Model
 
 NAMES = (*get_args(StrategyName), "reference", "fleet-no-reward", "fleet-prefixes")
 _TEST_SECONDS = 1.0
@@ -74,11 +74,11 @@ class _Endless:
     def __init__(self, goal: Goal) -> None:
         self.sites, self.score, self.conclude = goal.sites, goal.score, goal.conclude
 
-    def advance(self, edit: Edit, verdict: Verdict) -> bool:
+    def advance(self, edit: SpanEdit, verdict: Evaluation) -> bool:
         return False
 
 
-class Contestant(Solver):
+class BenchSolver(Solver):
     """A solver that takes the bench's own strategies too."""
 
     def __init__(
@@ -95,15 +95,13 @@ class Contestant(Solver):
         self._keep_work = self._rules.share_work and self._problem == name
         self._name, self._problem, self._pool = strategy, name, Pool()
         with tempfile.TemporaryDirectory(prefix="fleet-agent-bench-") as folder:
-            tested = api.task_situation(self._lay_out(problem, Path(folder, "tested")), self._settings)
-            situation = tested
+            tested = api.task_context(self._lay_out(problem, Path(folder, "tested")), self._settings)
+            context = tested
             if self._rules.orm:
-                situation = api.task_situation(
-                    self._lay_out(problem, Path(folder, "untested"), hide=True), self._settings
-                )
-            self._warm_up(situation.task)
+                context = api.task_context(self._lay_out(problem, Path(folder, "untested"), hide=True), self._settings)
+            self._warm_up(context.task)
             reset_peak_memory()
-            result = self.solve(situation, Handover(Path(folder, "runs")))
+            result = self.solve(context, Delivery(Path(folder, "runs")))
             if result.error:
                 raise (InputError if result.exit_code == InputError.exit_code else EnvironmentFault)(
                     f"{name}: {result.error}"
@@ -138,9 +136,9 @@ class Contestant(Solver):
 
     def strategy(self, task: Task) -> "Strategy":
         from fleet_agent.bench.reference import Reference
-        from fleet_agent.strategies.catalogue import STRATEGIES
-        from fleet_agent.strategies.fleet import Fleet
-        from fleet_agent.strategies.sampling import TEMPERATURE, Sampling
+        from fleet_agent.generators.llm.catalogue import STRATEGIES
+        from fleet_agent.generators.llm.fleet import Fleet
+        from fleet_agent.generators.llm.sampling import TEMPERATURE, Sampling
 
         known: dict[str, Strategy] = STRATEGIES | {
             "reference": partial(Reference, network=self._plain),
@@ -152,7 +150,7 @@ class Contestant(Solver):
 
     def _warm_up(self, task: Task) -> None:
         """Loading is no part of a trial's time."""
-        from fleet_agent.model.loading import load_network
+        from fleet_agent.inference.loading import load_network
 
         self.observer = self._progress  # which hears of the loading, and not of each attempt
         model, self.observer = self.model(task), Observer()

@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from fleet_agent.ci.job import CiJob
+from fleet_agent.code.git import GitError, git, toplevel
+from fleet_agent.code.workspace import Changes, Workspace
+from fleet_agent.delivery import patches
 from fleet_agent.errors import EnvironmentFault
-from fleet_agent.repair import delivery
-from fleet_agent.repair.gitcmd import GitError, git, toplevel
-from fleet_agent.repair.workspace import Changes, Workspace
 
 _DENIED = re.compile(r"error: 40[13]|permission|not allowed|denied|authentication failed|could not read username", re.I)
 _TRANSIENT = re.compile(r"error: (5\d\d|429)|timed out|connection reset|early eof|hung up|could not resolve", re.I)
@@ -29,7 +29,7 @@ def current_branch(repo: Path) -> str:
 def push(job: CiJob, workspace: Workspace, changes: Changes, message: str) -> None:
     """Put one commit on the fix branch, in place of an earlier one of ours and of nothing else."""
     repo, ref = toplevel(workspace.repo) or workspace.repo, f"refs/heads/{job.branch}"
-    parent, parents = "HEAD", delivery.ancestry(repo, "HEAD")[1]
+    parent, parents = "HEAD", patches.ancestry(repo, "HEAD")[1]
     if job.on_merge_commit and len(parents) == 2:
         parent = parents[1]
         _fetch(job, repo, parent)
@@ -41,13 +41,13 @@ def push(job: CiJob, workspace: Workspace, changes: Changes, message: str) -> No
             committed = None
         if committed != workspace.original(path):
             raise Withheld(f"{path} on {job.base} is not the file that was tested")
-    new = delivery.commit(workspace, changes, message, parent)
+    new = patches.commit(workspace, changes, message, parent)
     listed = dict(line.split()[::-1] for line in _remote(job, repo, "ls-remote", "origin", ref).splitlines())
     if old := listed.get(ref, ""):
         _fetch(job, repo, old, ref)
-        if not delivery.is_ours(repo, old):
+        if not patches.is_ours(repo, old):
             raise Withheld(f"someone has committed to {job.branch}. Merge or delete that branch to get new fixes")
-        if delivery.ancestry(repo, old)[:2] == delivery.ancestry(repo, new)[:2]:
+        if patches.ancestry(repo, old)[:2] == patches.ancestry(repo, new)[:2]:
             return
     # The lease refuses the push if anyone has moved the branch since we looked.
     _remote(job, repo, "push", "--no-verify", f"--force-with-lease={ref}:{old}", "origin", f"{new}:{ref}")

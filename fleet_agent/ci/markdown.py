@@ -2,8 +2,8 @@
 
 import re
 
+from fleet_agent.runs.messages import headline
 from fleet_agent.runs.records import Result
-from fleet_agent.runs.wording import headline
 
 PULL_REQUEST_BYTES = 60_000  # GitHub takes 65,536 characters
 SUMMARY_BYTES = 900_000  # and 1 MiB

@@ -1,20 +1,20 @@
-"""A handover that pushes a verified patch and proposes it."""
+"""A delivery that pushes a verified patch and proposes it."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fleet_agent.ci import branch, forge, markdown
 from fleet_agent.ci.job import CiJob
+from fleet_agent.code.git import GitError, git
+from fleet_agent.code.workspace import Workspace
+from fleet_agent.delivery.deliver import Delivery, commit_message
 from fleet_agent.errors import FleetError, InputError
-from fleet_agent.handover import Handover, commit_message
-from fleet_agent.repair.gitcmd import GitError, git
-from fleet_agent.repair.workspace import Workspace
-from fleet_agent.reward.goal import Conclusion
+from fleet_agent.evaluate.goal import Conclusion
 from fleet_agent.runs.records import Result, failure
 
 
 @dataclass(frozen=True)
-class Proposing(Handover):
+class PullRequestDelivery(Delivery):
     job: CiJob = field(default_factory=CiJob)
     push: bool = False
     pull_request: bool = False

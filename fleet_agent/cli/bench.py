@@ -14,7 +14,7 @@ from fleet_agent import drawing
 from fleet_agent.bench.journal import Journal
 from fleet_agent.bench.problems import Mode, read_problems
 from fleet_agent.bench.summary import Summary, landmarks, summarise
-from fleet_agent.bench.trials import NAMES, Contestant, Rules, check_strategy
+from fleet_agent.bench.trials import NAMES, BenchSolver, Rules, check_strategy
 from fleet_agent.cli import options
 from fleet_agent.cli.progress import Progress
 from fleet_agent.cli.terminal import write_raw
@@ -87,7 +87,7 @@ def bench(
     names = list(dict.fromkeys(name for given in strategies for name in given.split(","))) or ["fleet", "sampling"]
     for name in names:
         check_strategy(name)
-    spread = options.take_spread(settings)
+    spread = options.take_executor(settings)
     if spread.address and "reference" in names:
         raise click.UsageError("`reference` runs in one process: it cannot go with --ray.")
     if keep_going and reward == "orm":
@@ -110,13 +110,13 @@ def bench(
     done = journal.read()
     priors_seen: dict[Path, bytes] = {}
 
-    def hire(machine: Machine, alone: bool) -> Contestant:
+    def hire(machine: Machine, alone: bool) -> BenchSolver:
         observer = progress if alone else Progress(alone)
-        contestant = Contestant(observer, settings, Rules(reward == "orm", keep_going, share_work), machine)
+        contestant = BenchSolver(observer, settings, Rules(reward == "orm", keep_going, share_work), machine)
         contestant.priors_seen = priors_seen
         return contestant
 
-    def contest(contestant: Contestant, problem: str) -> None:
+    def contest(contestant: BenchSolver, problem: str) -> None:
         for name in (name for name in names if (problem, name) not in done):
             trial = done[problem, name] = contestant.trial(problem, problems[problem], name)
             journal.add(trial)

@@ -14,10 +14,10 @@ from fleet_agent import api, drawing
 from fleet_agent.cli import options
 from fleet_agent.cli.progress import Progress
 from fleet_agent.cli.terminal import write, write_raw
+from fleet_agent.code.spans import spans_of
+from fleet_agent.context import RepairContext
 from fleet_agent.errors import InputError
-from fleet_agent.repair.spans import spans_of
 from fleet_agent.settings import settle
-from fleet_agent.situation import Situation
 from fleet_agent.task import Task
 from fleet_agent.taskfile import Origin
 
@@ -31,15 +31,15 @@ def calibrate(tasks: Sequence[Path], plot: Path | None, as_json: bool, **setting
     """Derive a model's search settings, from built-in code or from your tasks' own."""
     if plot:
         drawing.check_drawable(plot)
-    situations = [api.task_situation(path, settings) for path in tasks]
+    situations = [api.task_context(path, settings) for path in tasks]
     task = situations[0].task if situations else settle(Task(), Origin(), settings)
-    texts = [text for situation in situations for text in _functions(situation)]
+    texts = [text for context in situations for text in _functions(context)]
     if tasks and not texts:
         raise InputError(
             "These tasks hold no written Python function to calibrate on. Leave them out to use built-in code."
         )
 
-    from fleet_agent.model import loading, profiles
+    from fleet_agent.inference import loading, profiles
 
     sample = profiles.Sample(texts)
     with Progress() as progress:
@@ -57,8 +57,8 @@ def calibrate(tasks: Sequence[Path], plot: Path | None, as_json: bool, **setting
         drawing.draw_calibration(found, sample.diagnostics, plot)
 
 
-def _functions(situation: Situation) -> list[str]:
-    workspace = situation.workspace
-    paths = [path for path, _ in situation.scope.entries] or filter(workspace.is_editable, situation.modules.values())
+def _functions(context: RepairContext) -> list[str]:
+    workspace = context.workspace
+    paths = [path for path, _ in context.scope.entries] or filter(workspace.is_editable, context.modules.values())
     spans = [span for path in dict.fromkeys(paths) for span in spans_of(workspace.source(path))]
     return [textwrap.dedent(span.head + span.old) for span in spans if span.kind == "function" and not span.blank]

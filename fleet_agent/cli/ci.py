@@ -40,20 +40,20 @@ def ci(
     **settings: Any,
 ) -> None:
     """`fix` for a CI job: artifacts, a summary, a fix branch."""
-    from fleet_agent.ci.proposing import Proposing
+    from fleet_agent.ci.proposing import PullRequestDelivery
 
     progress, job = Progress(), detect(os.environ)
 
     def work() -> Result:
-        situation = api.repo_situation(repo, pytest_args, settings)
-        branches = [base or "", job.base, current_branch(situation.task.repo)]
+        context = api.repo_context(repo, pytest_args, settings)
+        branches = [base or "", job.base, current_branch(context.task.repo)]
         if own := next((name for name in branches if name.startswith(PREFIX)), None):
             return Result(
                 status="nothing_to_fix", exit_code=0, warnings=[f"{own} is a fix branch, so nothing was run."]
             )
         known = replace(job, base=next(filter(None, branches), ""))
-        handover = Proposing(out, apply, job=known, push=push or pull_request, pull_request=pull_request)
-        return Solver(progress, overlap=False).solve(situation, handover)
+        delivery = PullRequestDelivery(out, apply, job=known, push=push or pull_request, pull_request=pull_request)
+        return Solver(progress, overlap=False).solve(context, delivery)
 
     result = attend(progress, work, str(repo))
     try:

@@ -7,7 +7,7 @@ from typing import Any, get_args
 import click
 
 from fleet_agent.cli.terminal import complain
-from fleet_agent.cluster.spreading import Spread
+from fleet_agent.cluster.executor import Executor
 from fleet_agent.errors import FleetError
 from fleet_agent.runs.records import EXIT_CODES
 from fleet_agent.task import Precision, SandboxKind, StrategyName
@@ -42,9 +42,9 @@ class WithPytestArguments(click.Command):
         return [*super().collect_usage_pieces(ctx), "[-- PYTEST_ARGS]"]
 
 
-def take_spread(settings: dict[str, Any]) -> Spread:
+def take_executor(settings: dict[str, Any]) -> Executor:
     """Takes the `cluster` flags out of the settings."""
-    return Spread(settings.pop("ray"), settings.pop("workers"), settings.pop("sandbox_workers"))
+    return Executor(settings.pop("ray"), settings.pop("workers"), settings.pop("sandbox_workers"))
 
 
 def together(*decorators: Decorator) -> Decorator:

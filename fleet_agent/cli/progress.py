@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.text import Text
 
 from fleet_agent.cli.terminal import printable, write
+from fleet_agent.runs.messages import describe
 from fleet_agent.runs.records import Attempt
-from fleet_agent.runs.wording import describe
 from fleet_agent.solver import Observer
 
 

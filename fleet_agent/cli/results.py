@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 
 from fleet_agent.cli.terminal import complain, write, write_raw
+from fleet_agent.runs.messages import headline
 from fleet_agent.runs.records import Result
 from fleet_agent.runs.store import dump
-from fleet_agent.runs.wording import headline
 
 _LISTED = 10
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}

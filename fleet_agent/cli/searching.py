@@ -11,13 +11,13 @@ from fleet_agent import api
 from fleet_agent.cli import options
 from fleet_agent.cli.progress import Progress
 from fleet_agent.cli.results import show
-from fleet_agent.cluster.spreading import Spread
+from fleet_agent.cluster.executor import Executor
+from fleet_agent.context import RepairContext
+from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.errors import FleetError
-from fleet_agent.handover import Handover
 from fleet_agent.machine import Machine
 from fleet_agent.runs.records import Result, failure
 from fleet_agent.runs.store import find_run
-from fleet_agent.situation import Situation
 from fleet_agent.solver import Interrupted, Solver
 
 _WORST_FIRST = (130, 3, 2, 1, 4, 0)
@@ -35,8 +35,8 @@ def solve(
     """Search for a patch for each task."""
     if branch and len(tasks) > 1:
         raise click.UsageError("--branch takes one task.")
-    spread, handover = options.take_spread(settings), Handover(out, apply, branch)
-    _search_each(tasks, lambda path: api.task_situation(path, settings), spread, handover, as_json)
+    executor, delivery = options.take_executor(settings), Delivery(out, apply, branch)
+    _search_each(tasks, lambda path: api.task_context(path, settings), executor, delivery, as_json)
 
 
 @click.command(cls=options.WithPytestArguments)
@@ -54,8 +54,8 @@ def fix(
     **settings: Any,
 ) -> None:
     """Find a repository's failing tests, and search for a patch."""
-    spread, handover = options.take_spread(settings), Handover(out, apply, branch)
-    _search_each([repo], lambda path: api.repo_situation(path, pytest_args, settings), spread, handover, as_json)
+    executor, delivery = options.take_executor(settings), Delivery(out, apply, branch)
+    _search_each([repo], lambda path: api.repo_context(path, pytest_args, settings), executor, delivery, as_json)
 
 
 @click.command()
@@ -70,15 +70,15 @@ def resume(run: str | None, out: Path | None, as_json: bool, apply: bool, branch
 
     def work() -> Result:
         stored = find_run(run, out)
-        situation = api.run_situation(stored, settings)
+        context = api.run_context(stored, settings)
         progress.say(f"resuming {stored.folder} after {len(stored.attempts)} attempts, which are not tested again")
-        return Solver(progress).solve(situation, Handover(None, apply, branch), stored)
+        return Solver(progress).solve(context, Delivery(None, apply, branch), stored)
 
     finish(attend(progress, work, run or ""), as_json)
 
 
 def _search_each(
-    paths: Sequence[Path], read: Callable[[Path], Situation], spread: Spread, handover: Handover, as_json: bool
+    paths: Sequence[Path], read: Callable[[Path], RepairContext], executor: Executor, delivery: Delivery, as_json: bool
 ) -> None:
     hired: list[Progress] = []
     priors_seen: dict[Path, bytes] = {}
@@ -93,11 +93,11 @@ def _search_each(
         solver, progress = hand
         if len(paths) > 1:
             progress.begin(str(path))
-        return attend(progress, lambda: solver.solve(read(path), handover), str(path))
+        return attend(progress, lambda: solver.solve(read(path), delivery), str(path))
 
     codes = []
     try:
-        with closing(spread.each(paths, hire, search)) as results:
+        with closing(executor.each(paths, hire, search)) as results:
             for result in results:
                 show(result, as_json)
                 codes.append(result.exit_code)

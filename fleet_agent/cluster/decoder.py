@@ -7,9 +7,9 @@ from itertools import count
 import torch
 
 from fleet_agent.cluster.pool import Call, Pool
-from fleet_agent.cluster.workers import Seat, Tree
-from fleet_agent.model.decoding import Decoder, Work
-from fleet_agent.model.trie import Node
+from fleet_agent.cluster.workers import CacheKey, Tree
+from fleet_agent.inference.decoding import Decoder, Work
+from fleet_agent.inference.trie import Node
 from fleet_agent.search.step import Step, Uncertainty
 
 _SEARCHES = count()
@@ -18,27 +18,27 @@ _SEARCHES = count()
 class RemoteDecoder(Decoder):
     """What to compute is decided here, as in one process. Only who computes it depends on the workers."""
 
-    def __init__(self, pool: Pool, workers: Sequence[int], seat: Seat, branches: bool, device_type: str) -> None:
+    def __init__(self, pool: Pool, workers: Sequence[int], key: CacheKey, branches: bool, device_type: str) -> None:
         super().__init__(branches, device_type)
-        self._pool, self._workers, self._seat = pool, workers if branches else workers[:1], seat
+        self._pool, self._workers, self._key = pool, workers if branches else workers[:1], key
         self._holders: dict[Node, int] = {}  # the nodes that one worker alone has computed
         self._capacity = 0
 
     def forget(self) -> None:
         super().forget()
-        self._seat, self._holders = replace(self._seat, search=next(_SEARCHES)), {}
+        self._key, self._holders = replace(self._key, search=next(_SEARCHES)), {}
 
     def capacity(self) -> int:
         return self._capacity
 
     def make_room(self) -> None:
         super().make_room()
-        self._seat = replace(self._seat, clock=self.trie.clock)
+        self._key = replace(self._key, clock=self.trie.clock)
         if len(self._holders) > 2 * self._capacity:
             self._holders = {node: self._holders[node] for node in self.trie.nodes() if node in self._holders}
 
     def under_lens(self, hidden: torch.Tensor) -> list[Uncertainty]:
-        return list(self._pool.ask(self._workers[0], "under_lens", self._seat, hidden.numpy()))
+        return list(self._pool.ask(self._workers[0], "under_lens", self._key, hidden.numpy()))
 
     def compute(self, work: Work) -> None:
         self.meter.check_deadline()
@@ -78,4 +78,4 @@ class RemoteDecoder(Decoder):
     def _send(self, worker: int, nodes: Sequence[Node], work: Work) -> Call:
         index: dict[Node | None, int] = {node: n for n, node in enumerate(nodes)}
         tree: Tree = [(index.get(node.parent, -1), node.token, work.get(node, False)) for node in nodes]
-        return self._pool.send(worker, "compute", self._seat, tree)
+        return self._pool.send(worker, "compute", self._key, tree)

@@ -14,15 +14,15 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fleet_agent.cluster.pool import Pool
-from fleet_agent.cluster.workers import ModelWorker, SandboxWorker, Seat
+from fleet_agent.cluster.workers import CacheKey, ModelWorker, SandboxWorker
+from fleet_agent.context import RepairContext
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.machine import Machine
 from fleet_agent.sandbox.protocol import Job, Report, Sandbox, SandboxFault
-from fleet_agent.situation import Situation
 from fleet_agent.task import Task
 
 if TYPE_CHECKING:
-    from fleet_agent.model.loading import Model
+    from fleet_agent.inference.loading import Model
 
 _CPUS = 0.01  # Ray puts an actor that asks for nothing on a random node, whatever its strategy
 
@@ -61,10 +61,10 @@ class _Lane(Machine):
 
     def load(self, task: Task, say: Callable[[str], None], before_download: Callable[[], None]) -> "Model":
         before_download()
-        wish = (task.model, task.device, task.precision)
+        spec = (task.model, task.device, task.precision)
         # `auto` is settled once, so that unlike workers do not choose unlike models.
         first = self._workers[:1] if task.model == "auto" else self._workers
-        calls = [self._models.send(worker, "load", wish) for worker in first]
+        calls = [self._models.send(worker, "load", spec) for worker in first]
 
         import torch
 
@@ -74,11 +74,11 @@ class _Lane(Machine):
         (model, branches, device_type, said), *_ = map(self._models.receive, calls)
         for line in said:
             say(line)
-        seat = Seat((model.identity.model, *wish[1:]), model.calibration.layer, self._workers[0], -1, 0)
-        return replace(model, engine=RemoteDecoder(self._models, self._workers, seat, branches, device_type))
+        key = CacheKey((model.identity.model, *spec[1:]), model.calibration.layer, self._workers[0], -1, 0)
+        return replace(model, engine=RemoteDecoder(self._models, self._workers, key, branches, device_type))
 
-    def sandboxes(self, situation: Situation, say: Callable[[str], None]) -> Callable[[], Sandbox]:
-        stored = [ray.put((situation.task, situation.project, situation.needs))]
+    def sandboxes(self, context: RepairContext, say: Callable[[str], None]) -> Callable[[], Sandbox]:
+        stored = [ray.put((context.task, context.project, context.needs))]
         told: set[str] = set()
 
         def fresh() -> Sandbox:

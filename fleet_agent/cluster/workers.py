@@ -12,18 +12,18 @@ from fleet_agent.sandbox.choice import sandboxes
 from fleet_agent.sandbox.protocol import Job, Report, Sandbox
 
 if TYPE_CHECKING:
-    from fleet_agent.model.engine import Engine
-    from fleet_agent.model.loading import Model
+    from fleet_agent.inference.engine import Engine
+    from fleet_agent.inference.loading import Model
 
-Wish = tuple[str, str, str]  # model, device, precision
+ModelSpec = tuple[str, str, str]  # model, device, precision
 Tree = list[tuple[int, int, bool]]  # (the parent's index or -1, token, whether its step is wanted), parents first
 
 
 @dataclass(frozen=True)
-class Seat:
+class CacheKey:
     """Whose trie a request is about."""
 
-    wish: Wish
+    spec: ModelSpec
     layer: int
     lane: int
     search: int  # a new number starts the trie afresh
@@ -36,24 +36,24 @@ class ModelWorker:
         import torch
 
         torch.set_num_threads(max(1, _cores_of_node() // workers_on_node))
-        self._models: dict[Wish, Model] = {}
-        self._engines: dict[int, tuple[Seat, Engine]] = {}
+        self._models: dict[ModelSpec, Model] = {}
+        self._engines: dict[int, tuple[CacheKey, Engine]] = {}
 
     def ping(self) -> None:
         pass
 
-    def load(self, wish: Wish) -> tuple["Model", bool, str, list[str]]:
+    def load(self, spec: ModelSpec) -> tuple["Model", bool, str, list[str]]:
         """The model without its tensors, what its decoder needs to know, and what the loading said."""
         said: list[str] = []
-        model = self._model(wish, said)
+        model = self._model(spec, said)
         light = replace(model, network=None, engine=None)  # type: ignore[arg-type]
         return light, model.engine.branches, model.network.device.type, said
 
-    def compute(self, seat: Seat, tree: Tree) -> tuple[list[tuple[Any, ...]], int, int, int]:
+    def compute(self, key: CacheKey, tree: Tree) -> tuple[list[tuple[Any, ...]], int, int, int]:
         """The wanted steps' fields, the passes and tokens that they took, and the trie's capacity."""
         from fleet_agent.meter import Meter
 
-        engine = self._engine(seat)
+        engine = self._engine(key)
         engine.meter = meter = Meter()
         nodes: list[Any] = []
         for parent, token, _ in tree:
@@ -63,32 +63,32 @@ class ModelWorker:
         steps = [(n.step.choices, n.step.top_logit, n.step.hidden.numpy()) for n, wanted in asked.items() if wanted]
         return steps, meter.passes, meter.tokens_computed, engine.capacity()
 
-    def under_lens(self, seat: Seat, hidden: Any) -> Any:
+    def under_lens(self, key: CacheKey, hidden: Any) -> Any:
         import torch
 
-        return self._engine(seat).under_lens(torch.tensor(hidden))
+        return self._engine(key).under_lens(torch.tensor(hidden))
 
-    def _model(self, wish: Wish, said: list[str]) -> "Model":
-        from fleet_agent.model.loading import load
+    def _model(self, spec: ModelSpec, said: list[str]) -> "Model":
+        from fleet_agent.inference.loading import load
 
-        if wish not in self._models:
+        if spec not in self._models:
             self._models, self._engines = {}, {}
-            model = load(*wish, said.append)
-            self._models = {wish: model, (model.identity.model, *wish[1:]): model}
-        return self._models[wish]
+            model = load(*spec, said.append)
+            self._models = {spec: model, (model.identity.model, *spec[1:]): model}
+        return self._models[spec]
 
-    def _engine(self, seat: Seat) -> "Engine":
-        from fleet_agent.model.engine import Engine
-        from fleet_agent.model.passes import PlainPasses, TreePasses
+    def _engine(self, key: CacheKey) -> "Engine":
+        from fleet_agent.inference.engine import Engine
+        from fleet_agent.inference.passes import PlainPasses, TreePasses
 
-        model = self._model(seat.wish, [])
-        last, engine = self._engines.get(seat.lane, (None, None))
-        if last is None or engine is None or last.search != seat.search:
+        model = self._model(key.spec, [])
+        last, engine = self._engines.get(key.lane, (None, None))
+        if last is None or engine is None or last.search != key.search:
             passes = TreePasses(model.network) if model.engine.branches else PlainPasses(model.network)
-            engine = Engine(model.network, passes, seat.layer)
-        elif last.clock != seat.clock:
+            engine = Engine(model.network, passes, key.layer)
+        elif last.clock != key.clock:
             engine.make_room()
-        self._engines[seat.lane] = (seat, engine)
+        self._engines[key.lane] = (key, engine)
         return engine
 
 

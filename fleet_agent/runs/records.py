@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.errors import EnvironmentFault, FleetError
-from fleet_agent.reward.verdict import Verdict
 from fleet_agent.task import Task
 
 FORMAT = 1
@@ -50,7 +50,7 @@ class Attempt(BaseModel, frozen=True):
     uncertainty: list[float]  # for each piece, 1 less the probability of the model's likeliest token there
     fork: Fork | None = None
     trajectory: list[tuple[int, int]] = []  # (position, state). States are numbered within a site
-    verdict: Verdict
+    verdict: Evaluation
 
 
 class Candidate(BaseModel, frozen=True):

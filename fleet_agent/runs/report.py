@@ -8,9 +8,9 @@ from pathlib import Path
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.folders import write_whole
 from fleet_agent.runs.graph import graphs
+from fleet_agent.runs.messages import describe, headline
 from fleet_agent.runs.records import Attempt
 from fleet_agent.runs.store import Run
-from fleet_agent.runs.wording import describe, headline
 
 _OPENING = 16  # lines
 _SHADES = (0.15, 0.4, 0.65)

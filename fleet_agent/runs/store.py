@@ -13,9 +13,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.folders import runs_folder, write_whole
-from fleet_agent.reward.verdict import Verdict
 from fleet_agent.runs.records import FORMAT, Attempt, Header, Result
 
 
@@ -36,7 +36,7 @@ class Run:
             raise InputError(f"{folder} is not a run: {error.strerror}. `fleet-agent runs` lists them.") from error
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"The run in {folder} is damaged: {str(error).splitlines()[0]}") from error
-        self._unreplayed: defaultdict[str, deque[Verdict]] = defaultdict(deque)
+        self._unreplayed: defaultdict[str, deque[Evaluation]] = defaultdict(deque)
         for attempt in self.attempts:
             self._unreplayed[attempt.key].append(attempt.verdict)
         self._began = time.monotonic() - (self.attempts[-1].seconds if self.attempts else 0.0)
@@ -70,7 +70,7 @@ class Run:
                 raise InputError(f"The run in {self.folder} is still going on.") from error
             yield
 
-    def recall(self, key: str) -> Verdict | None:
+    def recall(self, key: str) -> Evaluation | None:
         """The stored verdict on a program, once for each time that it was tried."""
         return self._unreplayed[key].popleft() if self._unreplayed.get(key) else None
 

@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from fleet_agent.reward.verdict import Verdict
+from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.runs.records import Attempt, Fork
 
 if TYPE_CHECKING:
-    from fleet_agent.strategies.proposal import Proposal
+    from fleet_agent.generators.llm.proposal import Proposal
 
 
-def transcribe(proposal: "Proposal", verdict: Verdict, trajectory: Sequence[tuple[int, int]]) -> Attempt:
+def transcribe(proposal: "Proposal", verdict: Evaluation, trajectory: Sequence[tuple[int, int]]) -> Attempt:
     frame, tokens = proposal.frame, proposal.tokens
     vocabulary, span = frame.model.vocabulary, frame.site.span
     fork = None

@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 from fleet_agent.bench.summary import summarise
-from fleet_agent.bench.trials import Contestant, Trial
+from fleet_agent.bench.trials import BenchSolver, Trial
 from tests.support import CALC, SMALL, Scripted, invoke
 
 HUMANEVAL = {
@@ -47,7 +47,7 @@ def bench(tmp_path, tiny, monkeypatch):
         return invoke("bench", tmp_path / "data", "--strategy", "fleet", "--attempts", "3", "--model", tiny, *more)
 
     go.frames = frames = []
-    monkeypatch.setattr(Contestant, "strategy", strategy)
+    monkeypatch.setattr(BenchSolver, "strategy", strategy)
     return go
 
 

@@ -7,16 +7,16 @@ import pytest
 import torch
 
 import fleet_agent
-from fleet_agent.api import run_situation, task_situation
+from fleet_agent.api import run_context, task_context
+from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.errors import InputError
-from fleet_agent.handover import Handover
+from fleet_agent.generators.llm.planner import Planner
 from fleet_agent.runs import priors
 from fleet_agent.runs.store import Run
 from fleet_agent.search import priors as search_priors
 from fleet_agent.search import puct
 from fleet_agent.search.priors import Lesson, Priors
 from fleet_agent.solver import Solver
-from fleet_agent.strategies.planner import Planner
 from tests.support import CALC, FIX, SMALL, lay_out
 
 BUGGY = '''def total(prices, count):
@@ -40,14 +40,14 @@ def test_a_task_that_was_solved_is_solved_sooner_after_an_edit_and_a_resumed_run
 
     def solve(**more):
         solver.priors_seen.clear()
-        return solver.solve(task_situation(task, more), Handover())
+        return solver.solve(task_context(task, more), Delivery())
 
     cut_short, first = solve(attempts=1), solve()
     run = Run(cut_short.run_dir)
-    resumed = solver.solve(run_situation(run, {"attempts": 32}), Handover(), run)
+    resumed = solver.solve(run_context(run, {"attempts": 32}), Delivery(), run)
     assert (first.status, resumed.status, resumed.attempts) == ("solved", "solved", first.attempts)
     learned = task["priors"].read_bytes()
-    assert solver.solve(run_situation(run, {}), Handover(), Run(run.folder)).status == "solved"
+    assert solver.solve(run_context(run, {}), Delivery(), Run(run.folder)).status == "solved"
     assert task["priors"].read_bytes() == learned, "a run teaches once"
     lay_out(repo, {"m.py": BUGGY.replace("result", "amount")})
     again = solve()

@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 import fleet_agent
-from fleet_agent.api import run_situation
+from fleet_agent.api import run_context
 from fleet_agent.cli import main
-from fleet_agent.reward.passing import Passing
+from fleet_agent.evaluate.passing import Passing
 from fleet_agent.runs.store import Run, stored_runs
 from tests.support import CALC, COMMAND, ROOT, SMALL, invoke, lay_out, result_of
 
@@ -46,7 +46,9 @@ def speak_to(pipe, arguments):
 def forked(word, *arguments):
     """The command's process, once it has said the word. It is forked from one that has imported torch, to save time."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "fleet_agent.model.loading", "transformers.models.llama.modeling_llama"])
+    context.set_forkserver_preload(
+        [__name__, "fleet_agent.inference.loading", "transformers.models.llama.modeling_llama"]
+    )
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=speak_to, args=(theirs, list(map(str, arguments))))
     process.start()
@@ -93,7 +95,7 @@ def test_a_signal_leaves_no_container_and_a_run_that_can_go_on(tmp_path, engine,
     while container in engine.containers.list(all=True, ignore_removed=True):
         assert time.monotonic() < deadline
         time.sleep(0.1)
-    assert run_situation(Run(stored_runs(tmp_path)[0]), {}).task.attempts == 12
+    assert run_context(Run(stored_runs(tmp_path)[0]), {}).task.attempts == 12
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

@@ -1,0 +1,151 @@
+"""Real bugs and slips: reading their records, and rebuilding each as a repository with an environment."""
+
+import fcntl
+import hashlib
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field, ValidationError
+
+from fleet_agent.code.git import git
+from fleet_agent.errors import EnvironmentFault, InputError
+from fleet_agent.folders import cache_folder
+
+_HISTORY = 20  # commits that a rebuilt repository has
+Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{7,64}$")]
+
+
+class _Case(BaseModel, frozen=True):
+    id: Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+    repo: Annotated[str, Field(pattern=r"^\w[\w.-]*/\w[\w.-]*$")]
+    pytest_args: list[str] = []
+    pythonpath: str = "."
+    requirements: list[Annotated[str, Field(pattern=r"^\w")]] = []
+
+
+class RealBug(_Case, frozen=True):
+    """The commit before a maintainer's fix, with the tests of that fix."""
+
+    fix_commit: Commit
+    parent_commit: Commit
+    test_files: list[str]
+    source_file: str  # this and the rest are for scoring, and never reach `fix`
+    function: str
+    hidden_test: str
+
+
+class Slip(_Case, frozen=True):
+    """A real commit, left uncommitted and spoilt in one place."""
+
+    commit: Commit
+    spoil: list[tuple[str, int, int, str | tuple[int, int]]]  # path, start, end, and text or a range of the parent's
+
+
+Case = RealBug | Slip
+
+
+def read_cases(data: Path) -> list[Case] | None:
+    """Return the cases in the file, or None if it holds another kind of data set."""
+    try:
+        records = json.loads(data.read_bytes())
+    except (OSError, ValueError):
+        return None
+    if not (isinstance(records, list) and records and isinstance(records[0], dict)):
+        return None
+    if not records[0].keys() & {"fix_commit", "spoil"}:
+        return None
+    kind = Slip if "spoil" in records[0] else RealBug
+    cases: list[Case] = []
+    for number, record in enumerate(records, 1):
+        try:
+            cases.append(kind.model_validate(record))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            place = ".".join(map(str, problem["loc"]))
+            raise InputError(f"{data}: record {number} is malformed: `{place}`: {problem['msg']}") from error
+    return cases
+
+
+def find_clone(case: Case, clones: Path | None) -> Path:
+    """Return a repository that has the case's commits: one under `clones`, or else a cached clone from GitHub."""
+    if clones:
+        for folder in (clones / case.repo, clones / case.repo.partition("/")[2]):
+            if folder.is_dir():
+                return folder.resolve()
+        raise InputError(f"{clones} has no clone of {case.repo}. Put one at {clones / case.repo}.")
+    folder = cache_folder() / "clones" / case.repo
+    with _locked(folder):
+        if not folder.exists():
+            git(folder.parent, "clone", "--quiet", "--bare", f"https://github.com/{case.repo}", folder.name)
+    return folder
+
+
+def rebuild(case: Case, clone: Path, folder: Path) -> None:
+    """Make `folder` the repository as its user had it, with no history after that."""
+    parent = case.parent_commit if isinstance(case, RealBug) else f"{case.commit}^"
+    parent = git(clone, "rev-parse", parent).decode().strip()
+    folder.mkdir(parents=True)
+    git(folder, "init", "--quiet", "--initial-branch=main")
+    git(folder, "fetch", "--quiet", "--no-tags", f"--depth={_HISTORY}", clone.as_uri(), parent)
+    git(folder, "reset", "--quiet", "--hard", parent)
+    if isinstance(case, RealBug):
+        files: dict[str, bytes | None] = {path: file_at(clone, case.fix_commit, path) for path in case.test_files}
+    else:
+        files = commit_files(case, clone)
+        for path, start, end, new in sorted(case.spoil, key=lambda spoil: -spoil[1]):
+            text = new.encode() if isinstance(new, str) else file_at(clone, parent, path)[new[0] : new[1]]
+            content = files.get(path) or b""
+            files[path] = content[:start] + text + content[end:]
+    for path, laid in files.items():
+        if not (folder / path).resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"{case.id}: {path} is outside the repository.")
+        if laid is None:
+            (folder / path).unlink()
+        else:
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_bytes(laid)
+
+
+def commit_files(slip: Slip, clone: Path) -> dict[str, bytes | None]:
+    """Return each file that the slip's commit changed, as it left it. A deleted one is None."""
+    listed = git(clone, "diff", "--name-status", "--no-renames", "-z", f"{slip.commit}^", slip.commit)
+    words = listed.decode().split("\0")[:-1]
+    return {
+        path: None if status == "D" else file_at(clone, slip.commit, path)
+        for status, path in zip(words[::2], words[1::2], strict=True)
+    }
+
+
+def file_at(clone: Path, commit: str, path: str) -> bytes:
+    return git(clone, "cat-file", "blob", f"{commit}:{path}")
+
+
+def environment(case: Case) -> Path:
+    """Return a cached virtual environment with pytest and the case's requirements."""
+    wanted = ["pytest", *sorted(case.requirements)]
+    folder = cache_folder() / "environments" / hashlib.sha256(repr((sys.version, wanted)).encode()).hexdigest()[:12]
+    with _locked(folder):
+        if not (folder / "ready").exists():
+            for command in (
+                [sys.executable, "-m", "venv", "--clear", folder],
+                [folder / "bin/pip", "install", *wanted],
+            ):
+                done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+                if done.returncode:
+                    raise EnvironmentFault(f"Cannot make the environment of {case.id}:\n{done.stderr[-600:]}")
+            (folder / "ready").touch()
+    return folder
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Hold a lock on making `folder`, since each part of a bench may be a process of its own."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_name(f"{folder.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

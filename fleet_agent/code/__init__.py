@@ -1,0 +1,1 @@
+"""Reading the repository: its files, syntax and history."""

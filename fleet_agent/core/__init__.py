@@ -1,0 +1,1 @@
+"""The types that every other part speaks in. No torch, and no I/O."""

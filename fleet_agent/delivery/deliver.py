@@ -1,0 +1,76 @@
+"""From a search's conclusion to a result, with the patch put where the user asked."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fleet_agent.code.git import toplevel
+from fleet_agent.code.workspace import Workspace
+from fleet_agent.delivery import patches
+from fleet_agent.errors import FleetError
+from fleet_agent.evaluate.goal import Conclusion
+from fleet_agent.runs.records import EXIT_CODES, Candidate, Result, failure
+from fleet_agent.runs.store import Run
+
+
+@dataclass(frozen=True)
+class Delivery:
+    out: Path | None = None  # the folder that holds runs
+    apply: bool = False
+    branch: str | None = None
+
+    def check(self, repo: Path) -> None:
+        if self.branch is not None:
+            patches.check_branch(repo, self.branch)
+
+    def deliver(self, workspace: Workspace, conclusion: Conclusion, result: Result) -> Result:
+        """A failing attempt is never applied. A verified partial fix may go on a branch."""
+        accepted = result.status in ("solved", "unverified")
+        try:
+            if self.branch and (accepted or result.verified):
+                patches.make_branch(workspace, conclusion.changes, self.branch, commit_message(result))
+                warning = "The tests ran with your uncommitted work. The branch has it only in the patched files."
+                warnings = result.warnings + [warning] * patches.has_uncommitted_work(workspace.repo)
+                result = result.model_copy(update={"branch": self.branch, "warnings": warnings})
+            if self.apply and accepted:
+                patches.apply(workspace, conclusion.changes)
+                result = result.model_copy(update={"applied": True})
+        except (FleetError, OSError) as error:
+            return failure(error, result)
+        return result
+
+
+def write_up(run: Run, workspace: Workspace, conclusion: Conclusion) -> Result:
+    """Store the patches, and say what they do."""
+    patch = None
+    if conclusion.changes:
+        patch = run.write("patch.diff", patches.make_patch(workspace, conclusion.changes))
+    numbers = {attempt.key: attempt.number for attempt in run.attempts}
+    candidates = [
+        Candidate(
+            attempt=numbers[finalist.key],
+            patch=run.write(f"candidate-{rank}.diff", patches.make_patch(workspace, finalist.changes)),
+            evidence=list(finalist.evidence),
+        )
+        for rank, finalist in enumerate(conclusion.finalists, 1)
+    ]
+    return Result(
+        status=conclusion.status,
+        exit_code=EXIT_CODES[conclusion.status],
+        patch=patch,
+        root=toplevel(workspace.repo) or workspace.repo,
+        verified=conclusion.verified,
+        fixed=list(conclusion.fixed),
+        failing=list(conclusion.failing),
+        flaky=list(conclusion.flaky),
+        warnings=[*workspace.notes[:10], *conclusion.warnings],
+        candidates=candidates,
+    )
+
+
+def commit_message(result: Result) -> str:
+    if result.status == "unverified":
+        return "Add an unverified change by fleet-agent\n\nNo test confirms it."
+    count = len(result.fixed)
+    subject = f"Fix {count} failing tests" if count > 1 else "Fix a failing test"
+    listed = "".join(f"\n- {' '.join(name.split())[:200]}" for name in result.fixed[:20])
+    return f"{subject}\n\nFound by fleet-agent, and verified in a fresh sandbox.\n{listed}".rstrip()

@@ -1,0 +1,1 @@
+"""Judging candidates: screening, scoring, verifying and choosing."""

@@ -1,0 +1,1 @@
+"""Candidates that a model writes, under FLEET or one of its baselines."""

@@ -1,0 +1,77 @@
+"""Calibrations: measured on sample code, and kept by model revision and precision."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from pydantic import BaseModel, ValidationError
+
+from fleet_agent.folders import cache_folder, write_whole
+from fleet_agent.inference.lens import Lens
+from fleet_agent.inference.vocabulary import Vocabulary
+from fleet_agent.search.calibration import Calibration, Diagnostics, calibrate
+
+SHIPPED = Path(__file__).with_name("profiles")
+_MAX_STEPS = 1200
+
+
+class Identity(BaseModel, frozen=True):
+    model: str
+    revision: str
+    precision: str
+
+
+class Profile(BaseModel):
+    format: Literal[1] = 1
+    identity: Identity
+    calibration: Calibration
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Code to calibrate on: the built-in functions if there are no `texts`."""
+
+    texts: Sequence[str] = ()
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
+
+
+def path_of(identity: Identity) -> Path:
+    digest = hashlib.sha256(identity.model_dump_json().encode()).hexdigest()[:12]
+    return cache_folder() / "calibrations" / f"{Path(identity.model).name}-{identity.precision}-{digest}.json"
+
+
+def find(identity: Identity) -> Calibration | None:
+    """The user's own calibration of this model, or else a shipped one."""
+    for path in (path_of(identity), SHIPPED / path_of(identity).name):
+        with suppress(OSError, ValidationError):
+            return Profile.model_validate_json(path.read_bytes()).calibration
+    return None
+
+
+def store(identity: Identity, calibration: Calibration) -> None:
+    profile = Profile(identity=identity, calibration=calibration)
+    write_whole(path_of(identity), profile.model_dump_json(indent=2).encode() + b"\n")
+
+
+@torch.inference_mode()
+def measure(network: Any, vocabulary: Vocabulary, context: int, sample: Sample) -> Calibration:
+    """Feed each text as a reply, in one pass, and calibrate on the last quarter of the layers."""
+    texts = sample.texts or Path(__file__).with_name("samples.txt").read_text().split("\n\n\n")
+    depth = network.config.get_text_config().num_hidden_layers
+    layers = range(max(depth - min(max(depth // 4, 1), 6), min(depth - 1, 1)), depth)
+    logits, hidden = [], []
+    for text in texts:
+        prompt, body, _ = vocabulary.frame("Write the Python code.", "```python", "\n" + text)
+        tokens = [*prompt, *body[:_MAX_STEPS]][:context]
+        output = network(torch.tensor([tokens], device=network.device), output_hidden_states=True, use_cache=False)
+        logits.append(output.logits[0, len(prompt) :].float().cpu())
+        hidden.append([output.hidden_states[layer][0, len(prompt) :].float().cpu() for layer in layers])
+        if sum(map(len, logits)) >= _MAX_STEPS:
+            break
+    states = {layer: torch.cat(parts) for layer, *parts in zip(layers, *hidden, strict=True)}
+    lens = Lens(network)
+    return calibrate(torch.cat(logits), states, lambda batch: lens(batch).cpu(), sample.diagnostics)

@@ -1,0 +1,1 @@
+"""From failing tests to their causes and to the places worth searching."""

@@ -1,0 +1,76 @@
+"""How likely each span is to be at fault, from coverage, tracebacks and the names that the tests use."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from fleet_agent.code import syntax
+from fleet_agent.code.spans import Span
+from fleet_agent.code.workspace import Workspace
+from fleet_agent.localize import failures
+from fleet_agent.sandbox.protocol import Outcome
+
+_VOUCHED = 0.3  # the weight of a line that a failing test ran only in assertions that held
+
+
+class _Reading(NamedTuple):
+    used: set[str]  # the names in the test's code
+    title: str  # its id, squashed for matching
+    vouched: set[tuple[str, int]]
+
+
+class Suspicion:
+    def __init__(self, workspace: Workspace, passing: Iterable[Outcome], prompt: str) -> None:
+        self._workspace = workspace
+        self._prompt = set(re.findall(r"\w+", prompt))
+        self._passing: defaultdict[str, Counter[int]] = defaultdict(Counter)
+        for outcome in passing:
+            for path, lines in outcome.covered.items():
+                self._passing[path].update(lines)
+        self._readings: dict[str, _Reading] = {}
+
+    def lines(self, span: Span, tests: Sequence[Outcome]) -> dict[int, float]:
+        """Ochiai's score for each of the span's lines that the failing `tests` ran."""
+        path, lines = span.source.path, span.lines
+        hits: defaultdict[int, float] = defaultdict(float)
+        for test in tests:
+            for line in filter(lines.__contains__, test.covered.get(path, ())):
+                hits[line] += _VOUCHED if (path, line) in self._read(test).vouched else 1.0
+        return {n: hit / math.sqrt(len(tests) * (math.ceil(hit) + self._passing[path][n])) for n, hit in hits.items()}
+
+    def of(self, span: Span, tests: Sequence[Outcome]) -> float:
+        """The best line's Ochiai score, plus what the tests' tracebacks and names say about the span."""
+        ochiai = max(self.lines(span, tests).values(), default=0.0)
+        hints = sum(self._hints(span, test) for test in tests) / len(tests)
+        # The root keeps code that many passing tests share from being written off.
+        return math.sqrt(ochiai) + hints
+
+    def _hints(self, span: Span, test: Outcome) -> float:
+        used, title, vouched = self._read(test)
+        owner, _, name = span.name.rpartition(".")
+        owner, name = owner.rpartition(".")[2], name.partition(" ")[0]
+        plain = name.strip("_").lower()
+        path = span.source.path
+        ran = any(line in span.lines and (path, line) not in vouched for line in test.covered.get(path, ()))
+        frames = [(path, line) for path, line in test.frames if not self._workspace.is_protected(path)]
+        inside = [path == span.source.path and line in span.lines for path, line in frames]
+        named = name in used or (name.startswith("__") and plain in used)
+        return (
+            0.4 * any(inside[-1:])
+            + 0.1 * any(inside)
+            + (0.25 * named + 0.1 * (name == "__init__" and owner in used))
+            * (ran or (span.kind == "lines" and span.node is not None) or not test.covered)
+            + 0.3 * (len(plain) > 2 and plain.replace("_", "") in title and (ran or not test.covered))
+            + 0.3 * (name in self._prompt and len(name) > 2)
+            + 1.0 * (span.blank and any(inside))
+        )
+
+    def _read(self, test: Outcome) -> _Reading:
+        if test.id not in self._readings:
+            node = failures.node_of(self._workspace, test)
+            used = syntax.mentioned(node) if node else set(re.findall(r"\w+", f"{test.id} {test.message}"))
+            title = re.sub(r"[^a-z0-9]", "", test.id.partition("::")[2].partition("[")[0].lower())
+            self._readings[test.id] = _Reading(used, title, failures.vouched_for(self._workspace, test))
+        return self._readings[test.id]

@@ -1,1 +1,0 @@
-"""Judging an attempt."""

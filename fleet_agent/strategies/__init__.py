@@ -1,1 +1,0 @@
-"""Ways to propose the next attempt at one site."""
