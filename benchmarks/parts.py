@@ -17,14 +17,14 @@ import psutil
 from fleet_agent import api
 from fleet_agent.bench.memory import peak_memory
 from fleet_agent.delivery.deliver import Delivery
-from fleet_agent.evaluate.score import TestJudge
-from fleet_agent.meter import Meter
+from fleet_agent.diagnosing import diagnose
+from fleet_agent.observer import Observer
 from fleet_agent.runs.records import Attempt
 from fleet_agent.sandbox import engine
 from fleet_agent.sandbox.container import DockerSandbox
 from fleet_agent.sandbox.images import DEFAULT_IMAGE
 from fleet_agent.sandbox.protocol import File, Job, Project
-from fleet_agent.solver import Observer, Solver
+from fleet_agent.solver import Solver
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SAMPLE = """def merge(ranges):
@@ -82,13 +82,7 @@ def setup(folder: Path) -> None:
     print(f"plain pytest: {median_ms(lambda: subprocess.run(plain, cwd=folder, capture_output=True), 1)} ms")
 
     def locate() -> None:
-        context = api.repo_context(folder, [], {"sandbox": "local"})
-        fresh = context.sandboxes(print)
-        with closing(fresh()) as first:
-            judge = TestJudge(context.task, context.workspace, first, fresh, Meter())
-            judge.begin()
-        standing = judge.standing
-        print(context.locator.sites([*standing.failing.values()], [*standing.passing.values()])[0].span.label)
+        print(diagnose(api.repo_context(folder, [], {"sandbox": "local"}), print).diagnosis[0].suspects[0])
 
     print(f"set-up and locating: {median_ms(locate, 1)} ms")
 
@@ -105,14 +99,20 @@ def growth(folder: Path) -> None:
         return len(client.containers.list(all=True, filters={"label": engine.LABEL}))
 
     class Watcher(Observer):
-        def attempt(self, attempt: Attempt, budget: int) -> None:
+        def attempt(self, attempt: Attempt, budget: int, failing: int) -> None:
             if attempt.number in (10, 30, 100, 300, 600, 1000):
                 held = f"{me.memory_info().rss / 1e9:.2f} GB, peak {peak_memory() / 1e9:.2f} GB"
                 print(
                     f"{attempt.number}: {attempt.seconds:.0f} s, {held}, {me.num_fds()} open, {containers()} containers"
                 )
 
-    settings = {"model": MODEL, "attempts": 1000, "sandbox": "docker", "files": "ranges.py::merge"}
+    settings = {
+        "model": MODEL,
+        "generators": "model",
+        "attempts": 1000,
+        "sandbox": "docker",
+        "files": "ranges.py::merge",
+    }
     result = Solver(Watcher()).solve(api.repo_context(folder, [], settings), Delivery(folder / "runs"))
     print(f"{result.status} after {result.attempts}: {me.num_fds()} files, {containers()} containers")
 

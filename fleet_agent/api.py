@@ -65,12 +65,17 @@ def task_context(source: PathLike | Task | Mapping[str, Any], settings: Mapping[
     return RepairContext(task.model_copy(update={"attempts": task.attempts or SOLVE_ATTEMPTS}), origin)
 
 
-def repo_context(repo: PathLike, pytest_args: Sequence[str], settings: Mapping[str, Any]) -> RepairContext:
-    origin = Origin(str(repo))
+def repo_context(
+    repo: PathLike,
+    pytest_args: Sequence[str],
+    settings: Mapping[str, Any],
+    find_base: Callable[[], str | None] = lambda: None,
+) -> RepairContext:
+    origin = Origin(str(Path(repo).expanduser().resolve()))
     tests = {"tests": pytest_args if isinstance(pytest_args, str) else list(pytest_args)} if pytest_args else {}
     task = settle(Task(), origin, {**settings, **tests, "repo": repo})
     update = {"attempts": task.attempts or FIX_ATTEMPTS, **({} if task.has_tests else {"tests": []})}
-    return RepairContext(task.model_copy(update=update), origin)
+    return RepairContext(task.model_copy(update=update), origin, find_base)
 
 
 def run_context(run: Run, settings: Mapping[str, Any]) -> RepairContext:

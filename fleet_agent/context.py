@@ -1,33 +1,43 @@
 """From a task to all that a search needs but the model: the workspace, what may change, and sandboxes."""
 
+import os
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
+from fleet_agent.code import history
+from fleet_agent.code.spans import new_function, spans_of
+from fleet_agent.code.surroundings import surroundings
 from fleet_agent.code.workspace import Workspace
-from fleet_agent.errors import EnvironmentFault
-from fleet_agent.evaluate.triage import SuiteResult
-from fleet_agent.generators.llm.prompts import PromptContext
-from fleet_agent.localize import failures
-from fleet_agent.localize.locate import Locator, Scope
+from fleet_agent.errors import EnvironmentFault, InputError
+from fleet_agent.evaluate.pool import pool_size
+from fleet_agent.localize.locate import Locator
+from fleet_agent.localize.site import PromptContext, Scope, matches
+from fleet_agent.sandbox import variables
 from fleet_agent.sandbox.choice import sandboxes
 from fleet_agent.sandbox.interpreter import find_interpreter
-from fleet_agent.sandbox.protocol import Project, Sandbox
+from fleet_agent.sandbox.protocol import Project, SandboxMaker
 from fleet_agent.sandbox.requirements import declared
 from fleet_agent.settings import read_pyproject
 from fleet_agent.task import Task
 from fleet_agent.taskfile import Origin
 
+_CONFLICT = re.compile(rb"^<{7}( .*)?\r?\n(?s:.*?)^={7}\r?\n(?s:.*?)^>{7}( |\r?$)", re.M)
+
 
 class RepairContext:
     """Making one checks the task against the repository, and starts nothing."""
 
-    def __init__(self, task: Task, origin: Origin) -> None:
-        self.task, self.origin = task, origin
-        self.workspace = workspace = Workspace(task.repo)
+    def __init__(self, task: Task, origin: Origin, find_base: Callable[[], str | None] = lambda: None) -> None:
+        """`find_base` gives the last good commit where the task does not. It is called only if a test fails."""
+        self.task, self.origin, self._find_base = task, origin, find_base
+        self.workspace = workspace = Workspace(task.repo, task.sandbox.include)
         self.scope = _scope(task, origin, workspace)
-        context = [_existing(workspace, origin, ("context", n), path) for n, path in enumerate(task.context)]
-        workspace.protect(context)
+        _check_conflicts(workspace, self.scope)
+        shown = [_existing(workspace, origin, ("context", n), path) for n, path in enumerate(task.context)]
+        workspace.protect(shown)
         for index, (path, _) in enumerate(self.scope.entries):
             if workspace.is_protected(path):
                 cause = f"{path} is a test, configuration or `context`, and a patch may not change those"
@@ -39,34 +49,71 @@ class RepairContext:
             raise origin.error((), "a task without `tests` or `command` needs a `prompt`")
         for key, arguments in (("tests", task.tests or []), ("holdout", task.holdout)):
             _check_test_paths(workspace, origin, key, arguments)
-        known: list[str] = []
+        if task.base:
+            history.check_base(task.repo, task.base)
+        self._variables = variables.requested(task.sandbox.env)
+        known = _roots_on_pythonpath(task.repo)
         with suppress(EnvironmentFault):  # if that environment is needed, the sandbox reports it
-            known = find_interpreter(task.repo).roots_in(task.repo)
-        self._roots = workspace.import_roots(known)
-        self.modules = workspace.modules(self._roots, [path for path, _ in self.scope.entries])
+            known += find_interpreter(task.repo).roots_in(task.repo)
+        roots = workspace.import_roots(known)
+        self._late_roots = [root for root in roots if root not in (*known, ".") and workspace.would_shadow(root)]
+        self._roots = [root for root in roots if root not in self._late_roots]
+        self.modules = workspace.modules([*self._roots, *self._late_roots], [path for path, _ in self.scope.entries])
         self.needs = declared(workspace.files, read_pyproject(task.repo))
-        context = PromptContext(task.prompt, context=tuple(map(workspace.source, context)))
-        self.locator = Locator(workspace, self.scope, context, self.modules)
+        prompt = PromptContext(task.prompt, context=tuple(map(workspace.baseline.source, shown)))
+        self.locator = Locator(workspace, self.scope, prompt, self.modules)
 
     @property
     def project(self) -> Project:
         workspace = self.workspace
-        tops = {name.partition(".")[0] for name, path in self.modules.items() if workspace.is_editable(path)}
-        packages = tuple(sorted(tops - sys.stdlib_module_names))
-        return Project(workspace.files, tuple(self._roots), packages, int(self.task.sandbox.memory))
+        modules = workspace.modules(self._roots, [path for path, _ in self.scope.entries])
+        tops = {name.partition(".")[0] for name, path in modules.items() if workspace.is_editable(path)}
+        folder, around = surroundings(workspace.repo, self._size)
+        return Project(
+            workspace.files,
+            tuple(self._roots),
+            tuple(sorted(tops - sys.stdlib_module_names)),
+            int(self.task.sandbox.memory),
+            tuple(self._late_roots),
+            folder,
+            around,
+            variables.harmless(),
+            self._variables,
+        )
 
-    def sandboxes(self, say: Callable[[str], None]) -> Callable[[], Sandbox]:
+    @property
+    def pool_size(self) -> int:
+        """One, where the tests share a service and could disturb each other through it."""
+        return 1 if self.task.sandbox.ports or self.task.sandbox.network else pool_size(self._size)
+
+    def sandboxes(self, say: Callable[[str], None]) -> SandboxMaker:
         return sandboxes(self.task, self.project, self.needs, say)
 
-    def check_dependencies(self, standing: SuiteResult) -> None:
-        """A test that lacks a package is no bug to patch around."""
-        for name, outcome in standing.failing.items():
-            if lacking := failures.missing_dependency(outcome, self.modules, self.needs.names):
-                raise EnvironmentFault(
-                    f"{name or 'conftest.py'} needs {lacking}, which is not installed where the tests run.\n"
-                    "Install it in the project's environment, declare it for Docker in pyproject.toml or "
-                    "`sandbox.setup`, or leave that test out with pytest's --ignore."
-                )
+    def base(self) -> str | None:
+        return self.task.base or self._find_base()
+
+    @property
+    def _size(self) -> int:
+        return sum(len(file.content) for file in self.workspace.files.values())
+
+
+def _roots_on_pythonpath(repo: Path) -> list[str]:
+    paths = [Path(entry).resolve() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    return [path.relative_to(repo).as_posix() for path in paths if path.is_relative_to(repo)]
+
+
+def _check_conflicts(workspace: Workspace, scope: Scope) -> None:
+    """Markers inside a string that parses are a test's data, and no conflict."""
+    named, places = {path for path, _ in scope.entries}, []
+    for path, file in workspace.files.items():
+        found = _CONFLICT.search(file.content) if b"<<<<<<<" in file.content else None
+        if found and (path.endswith(".py") or path in named) and workspace.baseline.source(path).tree is None:
+            places.append(f"{path}:{len(file.content[: found.start()].splitlines()) + 1}")
+    if places:
+        raise InputError(
+            f"There are conflict markers at {', '.join(places[:10])}.\n"
+            "Resolve the merge and run again: only you know which side to keep."
+        )
 
 
 def _scope(task: Task, origin: Origin, workspace: Workspace) -> Scope:
@@ -84,16 +131,27 @@ def _scope(task: Task, origin: Origin, workspace: Workspace) -> Scope:
             held = [p for p in workspace.files if p.startswith(prefix) and p.endswith(".py")]
             if not (held := list(filter(workspace.is_editable, held))):
                 raise origin.error(place, f"the folder {given} holds no Python file that may change")
+            _check_name(workspace, origin, place, held, name)
             entries += [(p, name) for p in held]
             continue
-        if (workspace.repo / path).exists() and b"\0\0" in workspace.source(
+        if (workspace.repo / path).exists() and b"\0\0" in workspace.files[
             _existing(workspace, origin, place, given)
-        ).content:
+        ].content:
             raise origin.error(place, f"{given} is not a text file")
         if any(path.startswith(other + "/") for other in workspace.files):
             raise origin.error(place, f"{given} cannot be made: part of its path is a file")
+        _check_name(workspace, origin, place, [path], name)
         entries.append((path, name))
     return Scope(tuple(entries))
+
+
+def _check_name(workspace: Workspace, origin: Origin, place: tuple[str, int], paths: list[str], name: str) -> None:
+    """A function may be new, but its class must exist."""
+    for source in map(workspace.baseline.source, paths if "." in name else ()):
+        if source.tree is None or new_function(source, name) or any(matches(s.name, name) for s in spans_of(source)):
+            return
+    if "." in name:
+        raise origin.error(place, f"{paths[0]} has no class `{name.rpartition('.')[0]}`")
 
 
 def _existing(workspace: Workspace, origin: Origin, place: tuple[str, int], given: str) -> str:

@@ -1,33 +1,56 @@
-"""The loop: propose, run, score, remember."""
+"""The loop: ask, evaluate, tell, stop."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 
+from fleet_agent.bandit import Bandit
+from fleet_agent.core.generator import Arm
 from fleet_agent.evaluate.goal import Goal
-from fleet_agent.generators.llm.planner import Planner
-from fleet_agent.runs.records import Attempt
-from fleet_agent.runs.store import Run
-from fleet_agent.runs.transcript import transcribe
+from fleet_agent.ledger import Batch, Ledger
 
 
-def search(planner: Planner, goal: Goal, run: Run, budget: int, show: Callable[[Attempt], None]) -> None:
-    """Make attempts until the goal is reached, the budget is spent or nothing is left to try.
+def search(goal: Goal, arms: Callable[[], Sequence[Arm]], ledger: Ledger) -> None:
+    """Search until the goal is reached, the budget is spent or nothing is left to try."""
+    while not goal.reached and _search_baseline(goal, Bandit(arms()), ledger):
+        pass
 
-    The search is deterministic, so a resumed run simply starts over: an attempt that is already stored
-    gets its stored verdict, and is not run again.
+
+def _search_baseline(goal: Goal, bandit: Bandit, ledger: Ledger) -> bool:
+    """Return whether the goal has moved to a new baseline.
+
+    One batch is evaluated while the next is generated. Results are told in the order of asking, so neither the clock
+    nor the size of the pool decides anything.
     """
-    planner.aim(goal.sites())
-    for _ in range(budget):
-        proposal = planner.propose()
-        if proposal is None:
-            return
-        stored = run.recall(proposal.edit.key)
-        verdict = stored or goal.score(proposal.frame.site, proposal.edit)
-        trajectory = planner.remember(proposal, verdict)
-        if not stored:
-            show(run.add(transcribe(proposal, verdict, trajectory)))
-        moved = goal.advance(proposal.edit, verdict)
-        planner.note(proposal, won=moved and verdict.clears)
-        if goal.reached:
-            return
-        if moved:
-            planner.aim(goal.sites())
+    flying: deque[Batch] = deque()
+    while not goal.reached and ledger.may_attempt:
+        arm = bandit.choose(screened=ledger.may_screen, unscreened=not goal.in_hand)
+        if flying and (len(flying) > 1 or arm is None or _must_wait(arm, flying[0].arm, bandit)):
+            _tell(flying.popleft(), goal, bandit, ledger)
+            if goal.advance(bandit.effort, exhausted=False):
+                return True
+        elif arm:
+            candidates = arm.generator.ask(goal.baseline, bandit.batch(arm))
+            batch = ledger.begin(arm, candidates, goal.baseline.suite)
+            bandit.charge(arm, len(candidates), batch.effort)
+            flying.extend([batch] if candidates else [])
+        else:
+            was_waiting = goal.in_hand
+            moved = goal.advance(bandit.effort, exhausted=True)
+            if moved or not was_waiting:
+                return moved
+    return False
+
+
+def _must_wait(arm: Arm, flying: Arm, bandit: Bandit) -> bool:
+    """A new arm waits too, since starting it may load the model for nothing."""
+    return (arm is flying and arm.sequential) or not bandit.has_started(arm)
+
+
+def _tell(batch: Batch, goal: Goal, bandit: Bandit, ledger: Ledger) -> None:
+    for candidate, evaluation in batch.results():
+        if evaluation.screened and ledger.may_attempt and goal.wants(candidate, evaluation):
+            evaluation = ledger.score(candidate, goal.baseline.suite)
+        trajectory = batch.arm.generator.tell(candidate, evaluation)
+        bandit.reward(batch.arm, evaluation)
+        if not evaluation.screened and ledger.record(candidate, evaluation, trajectory):
+            goal.consider(candidate, evaluation, bandit.effort)

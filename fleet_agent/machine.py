@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from fleet_agent.context import RepairContext
-from fleet_agent.sandbox.protocol import Sandbox
+from fleet_agent.sandbox.protocol import SandboxMaker
 from fleet_agent.task import Task
 
 if TYPE_CHECKING:
@@ -22,11 +22,11 @@ def share_cores() -> None:
 
 
 class Machine:
-    def load(self, task: Task, say: Callable[[str], None], before_download: Callable[[], None]) -> "Model":
+    def load(self, task: Task, say: Callable[[str], None]) -> "Model":
         share_cores()
         from fleet_agent.inference.loading import load
 
-        return load(task.model, task.device, task.precision, say, before_download)
+        return load(task.model, task.device, task.precision, say)
 
-    def sandboxes(self, context: RepairContext, say: Callable[[str], None]) -> Callable[[], Sandbox]:
+    def sandboxes(self, context: RepairContext, say: Callable[[str], None]) -> SandboxMaker:
         return context.sandboxes(say)

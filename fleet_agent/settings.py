@@ -12,13 +12,13 @@ from fleet_agent.taskfile import Origin
 
 _FROM_ENVIRONMENT = (
     *("model", "reward_model", "device", "precision"),
-    *("attempts", "time_limit", "sandbox", "strategy", "priors"),
+    *("attempts", "time_limit", "sandbox", "strategy", "generators", "priors"),
 )
 
 
 def settle(task: Task, origin: Origin, flags: Mapping[str, Any]) -> Task:
     """The task with every source of settings applied."""
-    given = Origin("options").validate({key: value for key, value in flags.items() if value is not None})
+    given = Origin("options").validate(_nested({key: value for key, value in flags.items() if value is not None}))
     repo = (given if "repo" in given.model_fields_set else task).repo.expanduser().resolve()
     if not repo.is_dir():
         raise origin.error(("repo",), f"the repository {repo} is not a folder")
@@ -33,6 +33,15 @@ def settle(task: Task, origin: Origin, flags: Mapping[str, Any]) -> Task:
         values |= update | {"sandbox": values.get("sandbox", {}) | update.get("sandbox", {})}
     priors = values.get("priors") and values["priors"].expanduser().resolve()
     return origin.validate(values | {"repo": repo, "priors": priors})
+
+
+def _nested(flags: dict[str, Any]) -> dict[str, Any]:
+    """Move the flags that belong under `sandbox` there."""
+    inner = {key: flags.pop(key) for key in ("env", "include", "ports", "network") if key in flags}
+    if inner:
+        outer = flags.get("sandbox", {})
+        flags["sandbox"] = ({"kind": outer} if isinstance(outer, str) else dict(outer)) | inner
+    return flags
 
 
 def read_pyproject(repo: Path) -> dict[str, Any]:

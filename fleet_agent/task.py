@@ -4,18 +4,19 @@ import difflib
 import re
 import shlex
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
 from pydantic_core import ErrorDetails
 
 StrategyName = Literal["fleet", "fleet-logits", "paper", "sampling"]
 SandboxKind = Literal["auto", "docker", "local"]
+GeneratorName = Literal["names", "history", "templates", "model"]
 Precision = Literal["auto", "packed", "float32", "bfloat16", "float16", "4bit"]
 
 
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | int) else value
 
 
 def _arguments(value: Any) -> Any:
@@ -32,6 +33,26 @@ def _no_nul(text: str) -> str:
     if "\0" in text:
         raise ValueError("holds a NUL character")
     return text
+
+
+def _assignments(value: Any) -> Any:
+    return [f"{name}={text}" for name, text in value.items()] if isinstance(value, dict) else _listed(value)
+
+
+def _variable(entry: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", entry.partition("=")[0]):
+        raise ValueError("should be NAME or NAME=VALUE")
+    return entry
+
+
+def _relative(pattern: str) -> str:
+    if pattern.startswith("/") or ".." in pattern.split("/") or not pattern.strip("./"):
+        raise ValueError("should be a path or a glob inside the repository")
+    return pattern
+
+
+def _words(value: Any) -> Any:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
 def _binary_units(value: Any) -> Any:
@@ -57,6 +78,10 @@ class SandboxSettings(Strict):
     setup: Annotated[list[Name], BeforeValidator(_listed)] = []
     timeout: Seconds | None = None
     memory: Annotated[ByteSize, BeforeValidator(_binary_units), Field(ge=64 * 2**20, le=2**50)] = ByteSize(2 * 2**30)
+    env: Annotated[list[Annotated[Text, AfterValidator(_variable)]], BeforeValidator(_assignments)] = []
+    include: Annotated[list[Annotated[PathText, AfterValidator(_relative)]], BeforeValidator(_listed)] = []
+    ports: Annotated[list[Annotated[int, Field(ge=1, le=65535)]], BeforeValidator(_listed)] = []
+    network: Name | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -77,6 +102,12 @@ class Task(Strict):
     device: Name = "auto"
     precision: Precision = "auto"
     strategy: StrategyName = "fleet"
+    generators: Annotated[list[GeneratorName], BeforeValidator(_words), Field(min_length=1)] = list(
+        get_args(GeneratorName)
+    )
+    base: Name | None = None
+    min_confidence: Literal["low", "high"] = "low"
+    update_tests: bool = False
     priors: Path | None = None
     attempts: Annotated[int, Field(ge=1, le=10**6)] | None = None
     time_limit: Seconds | None = None
@@ -85,6 +116,11 @@ class Task(Strict):
     @property
     def has_tests(self) -> bool:
         return self.tests is not None or self.command is not None
+
+    def without_values(self) -> "Task":
+        """Return the task as it may be stored: with only the names of `sandbox.env`."""
+        names = [entry.partition("=")[0] for entry in self.sandbox.env]
+        return self.model_copy(update={"sandbox": self.sandbox.model_copy(update={"env": names})})
 
 
 def explain(error: ErrorDetails) -> str:
@@ -97,4 +133,5 @@ def explain(error: ErrorDetails) -> str:
         hint = f"Did you mean `{close[0]}`?" if close else f"The keys are: {', '.join(known)}."
         return f"unknown key `{'.'.join(keys)}`. {hint}"
     cause = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
-    return f"`{'.'.join(keys)}`: {cause} (got {str(error['input'])[:60]!r})"
+    given = "" if "env" in keys else f" (got {str(error['input'])[:60]!r})"
+    return f"`{'.'.join(keys)}`: {cause}{given}"

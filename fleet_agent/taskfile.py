@@ -14,7 +14,8 @@ from fleet_agent.task import Task, explain
 
 _MAX_BYTES = 2**20
 _MAX_VALUES = 20_000  # after aliases are expanded
-_SHORTHANDS = ("files", "tests", "holdout", "context", "sandbox")
+_SHORTHANDS = ("files", "tests", "holdout", "context", "generators", "sandbox")
+_SANDBOX_SHORTHANDS = ("setup", "env", "include")
 Place = tuple[str | int, ...]
 
 
@@ -125,6 +126,9 @@ def schema() -> dict[str, Any]:
     """JSON Schema for editors, with the shorthands that the loader takes: a string for a list or a sandbox's kind."""
     found = Task.model_json_schema()
     sandbox = found["$defs"]["SandboxSettings"]["properties"]
-    for properties, key in [*((found["properties"], key) for key in _SHORTHANDS), (sandbox, "setup")]:
+    for properties, key in [
+        *((found["properties"], key) for key in _SHORTHANDS),
+        *((sandbox, key) for key in _SANDBOX_SHORTHANDS),
+    ]:
         properties[key] = {"anyOf": [properties[key], sandbox["kind"] if key == "sandbox" else {"type": "string"}]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **found}

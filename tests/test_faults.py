@@ -143,8 +143,9 @@ class Hub(BaseHTTPRequestHandler):
 
 def test_each_way_that_a_download_fails_is_named_and_a_broken_one_is_finished_later(tiny, tmp_path):
     locate = (
-        "import sys\nfrom fleet_agent.errors import EnvironmentFault\nfrom fleet_agent.inference.weights import locate\n"
-        "try: print(locate(sys.argv[1], len, list)[0])\nexcept EnvironmentFault as error: print(error)"
+        "import sys\nfrom fleet_agent.errors import EnvironmentFault\n"
+        "from fleet_agent.inference.weights import locate\n"
+        "try: print(locate(sys.argv[1], len)[0])\nexcept EnvironmentFault as error: print(error)"
     )
     with serving(ThreadingHTTPServer(("127.0.0.1", 0), Hub)) as hub:
         hub.folder, hub.broken = Path(tiny), True

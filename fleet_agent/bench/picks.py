@@ -1,6 +1,6 @@
 """For a search that never saw the tests: which of its attempts pass them, and whether it chose one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.generators.llm.editor import SpanEdit
 from fleet_agent.runs.records import Result
-from fleet_agent.sandbox.protocol import Job, Sandbox
+from fleet_agent.sandbox.protocol import Job, SandboxMaker
 from fleet_agent.task import Task
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class _Watched:
         self._proposer.reframe(frame)
 
 
-def judge_picks(task: Task, fresh: Callable[[], Sandbox], pool: Pool, result: Result) -> tuple[int | None, Picks]:
+def judge_picks(task: Task, fresh: SandboxMaker, pool: Pool, result: Result) -> tuple[int | None, Picks]:
     """The number of the first attempt that passes the hidden tests, and how each way of picking did."""
     if not result.candidates:
         return None, Picks()

@@ -15,13 +15,14 @@ from fleet_agent import api
 from fleet_agent.bench.memory import peak_memory, reset_peak_memory
 from fleet_agent.bench.picks import Picks, Pool, judge_picks
 from fleet_agent.bench.problems import Problem
+from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.evaluate.goal import Goal
-from fleet_agent.generators.llm.editor import SpanEdit
 from fleet_agent.machine import Machine
-from fleet_agent.solver import Observer, Solver
+from fleet_agent.observer import Observer
+from fleet_agent.solver import Solver
 from fleet_agent.task import StrategyName, Task
 
 if TYPE_CHECKING:
@@ -69,12 +70,15 @@ class Rules:
 class _Endless:
     """A goal that no attempt reaches, so that every strategy makes the same number."""
 
-    reached = False
+    reached = in_hand = False
 
     def __init__(self, goal: Goal) -> None:
-        self.sites, self.score, self.conclude = goal.sites, goal.score, goal.conclude
+        self.baseline, self.sites, self.wants, self.conclude = goal.baseline, goal.sites, goal.wants, goal.conclude
 
-    def advance(self, edit: SpanEdit, verdict: Evaluation) -> bool:
+    def consider(self, candidate: Candidate, evaluation: Evaluation, effort: float) -> None:
+        pass
+
+    def advance(self, effort: float, exhausted: bool) -> bool:
         return False
 
 
@@ -84,8 +88,8 @@ class BenchSolver(Solver):
     def __init__(
         self, observer: Observer, settings: Mapping[str, Any], rules: Rules, machine: Machine | None = None
     ) -> None:
-        super().__init__(overlap=False, machine=machine)
-        self._settings, self._rules, self._progress = settings, rules, observer
+        super().__init__(machine=machine)
+        self._settings, self._rules, self._progress = {"generators": "model", **settings}, rules, observer
         self._name, self._problem = "", ""
         self._keep_work = False
         self._plain: Any = None
@@ -107,7 +111,7 @@ class BenchSolver(Solver):
                     f"{name}: {result.error}"
                 )
             peak, picks = peak_memory(), None
-            solved_at = result.attempts if result.exit_code == 0 else None
+            solved_at = max(result.kept, default=result.attempts) if result.exit_code == 0 else None
             if self._rules.orm:
                 solved_at, picks = judge_picks(
                     tested.task, self.machine.sandboxes(tested, lambda _: None), self._pool, result

@@ -26,6 +26,7 @@ def write_files(result: Result) -> None:
 def tell_github(result: Result, env: Mapping[str, str]) -> None:
     outputs = {"status": result.status, "patch": result.patch, "run-dir": result.run_dir, "branch": result.branch}
     outputs |= {"pull-request": result.pull_request, "verified": str(result.verified).lower()}
+    outputs["confidence"] = result.confidence
     end = secrets.token_hex(16)
     texts = {name: str(value or "") for name, value in outputs.items()}
     lines = [f"{k}<<{end}\n{v}\n{end}\n" if re.search("[\r\n]", v) else f"{k}={v}\n" for k, v in texts.items()]

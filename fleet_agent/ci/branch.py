@@ -7,13 +7,15 @@ from pathlib import Path
 
 from fleet_agent.ci.job import CiJob
 from fleet_agent.code.git import GitError, git, toplevel
-from fleet_agent.code.workspace import Changes, Workspace
+from fleet_agent.code.workspace import Workspace
+from fleet_agent.core.baseline import Changes
 from fleet_agent.delivery import patches
 from fleet_agent.errors import EnvironmentFault
 
 _DENIED = re.compile(r"error: 40[13]|permission|not allowed|denied|authentication failed|could not read username", re.I)
 _TRANSIENT = re.compile(r"error: (5\d\d|429)|timed out|connection reset|early eof|hung up|could not resolve", re.I)
 _TRIES = 3
+_DEEPEN = 50  # commits
 
 
 class Withheld(Exception):
@@ -24,6 +26,22 @@ def current_branch(repo: Path) -> str:
     with suppress(GitError):
         return os.fsdecode(git(repo, "symbolic-ref", "--quiet", "--short", "HEAD")).strip()
     return ""
+
+
+def last_good(job: CiJob, repo: Path) -> str | None:
+    """Return the commit that the job's event started from, fetching what a shallow clone lacks. None if it cannot."""
+    if not job.forge:
+        return None
+    with suppress(GitError, EnvironmentFault, Withheld):
+        if git(repo, "rev-parse", "--is-shallow-repository").strip() == b"true":
+            head = git(repo, "rev-parse", "HEAD").decode().strip()
+            _remote(job, repo, "fetch", "--no-tags", f"--deepen={_DEEPEN}", "origin", head)
+        if job.before:
+            _fetch(job, repo, job.before)
+            with suppress(GitError):  # the base may have moved on since the branch left it
+                return git(repo, "merge-base", "HEAD", job.before).decode().strip()
+            return job.before
+    return None
 
 
 def push(job: CiJob, workspace: Workspace, changes: Changes, message: str) -> None:

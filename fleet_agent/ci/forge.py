@@ -20,16 +20,18 @@ class _MayExist(Exception):
     """A request to create failed in a way that leaves open whether the thing now exists."""
 
 
-def propose(job: CiJob, title: str, body: str) -> str:
-    """The pull request's URL."""
+def propose(job: CiJob, title: str, body: str, draft: bool) -> str:
+    """Return the pull request's URL. GitHub's REST API can make a draft only of a new one."""
     if job.forge == "github":
         url, update = f"{job.api.rstrip('/')}/repos/{job.project}/pulls", "PATCH"
         query = {"state": "open", "head": f"{job.project.partition('/')[0]}:{job.branch}", "base": job.base}
         text, ends = {"title": title, "body": body}, {"head": job.branch, "base": job.base}
+        opening: dict[str, object] = {"draft": True} if draft else {}
     else:
         url, update = f"{job.api.rstrip('/')}/projects/{quote(job.project, safe='')}/merge_requests", "PUT"
         ends = {"source_branch": job.branch, "target_branch": job.base}
-        text, query = {"title": title, "description": body}, {"state": "opened", **ends}
+        text, query = {"title": f"Draft: {title}" if draft else title, "description": body}, {"state": "opened", **ends}
+        opening = {}
     problem = ""
     try:
         for attempt in range(_TRIES):
@@ -38,7 +40,7 @@ def propose(job: CiJob, title: str, body: str) -> str:
                 if existing:
                     answer = _call(job, update, f"{url}/{existing.get('iid') or existing['number']}", json=text)
                 else:
-                    answer = _call(job, "POST", url, json=text | ends)
+                    answer = _call(job, "POST", url, json=text | ends | opening)
                 made = answer.json()
                 return str(made.get("html_url") or made["web_url"])
             except _MayExist as error:

@@ -22,6 +22,7 @@ class CiJob:
     token: str = field(default="", repr=False)
     from_fork: bool = False
     on_merge_commit: bool = False  # HEAD is the forge's trial merge, and its second parent is the branch's own tip
+    before: str = ""  # the commit that the push or the pull request started from
 
     @property
     def branch(self) -> str:
@@ -54,6 +55,7 @@ def detect(env: Mapping[str, str]) -> CiJob:
             token=first("FLEET_AGENT_TOKEN", "GITLAB_TOKEN"),
             from_fork=source != target,
             on_merge_commit=first("CI_MERGE_REQUEST_EVENT_TYPE") in ("merged_result", "merge_train"),
+            before=_commit(first("CI_MERGE_REQUEST_DIFF_BASE_SHA", "CI_COMMIT_BEFORE_SHA")),
         )
     if first("GITHUB_ACTIONS", "GITHUB_REPOSITORY"):
         ref, project = first("GITHUB_REF"), first("GITHUB_REPOSITORY")
@@ -67,8 +69,21 @@ def detect(env: Mapping[str, str]) -> CiJob:
             token=first("FLEET_AGENT_TOKEN", "GITHUB_TOKEN", "GH_TOKEN"),
             from_fork=_head_repository(first("GITHUB_EVENT_PATH")) not in (None, project),
             on_merge_commit=bool(re.fullmatch(r"refs/pull/\d+/merge", ref)),
+            before=_commit(_event_base(first("GITHUB_EVENT_PATH"))),
         )
     return CiJob()
+
+
+def _commit(name: str) -> str:
+    """Return the name if it is a commit's. A new branch has zeros there."""
+    return name if re.fullmatch(r"[0-9a-f]{40,64}", name) and name.strip("0") else ""
+
+
+def _event_base(event: str) -> str:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        found = json.loads(Path(event).read_bytes())
+        return str(found["pull_request"]["base"]["sha"] if "pull_request" in found else found["before"])
+    return ""
 
 
 def _head_repository(event: str) -> str | None:

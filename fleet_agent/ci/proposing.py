@@ -40,7 +40,7 @@ class PullRequestDelivery(Delivery):
 
     def deliver(self, workspace: Workspace, conclusion: Conclusion, result: Result) -> Result:
         result = super().deliver(workspace, conclusion, result)
-        if not (self.push and result.verified) or result.error:
+        if not (self.push and result.verified) or result.error or conclusion.withheld:
             return result
         job, message = self.job, commit_message(result)
         try:
@@ -50,7 +50,7 @@ class PullRequestDelivery(Delivery):
             result = result.model_copy(update={"branch": job.branch})
             if self.pull_request:
                 body = markdown.describe(result, markdown.PULL_REQUEST_BYTES)
-                url = forge.propose(job, message.partition("\n")[0], body)
+                url = forge.propose(job, message.partition("\n")[0], body, draft=result.confidence == "low")
                 result = result.model_copy(update={"pull_request": url})
         except branch.Withheld as reason:
             return result.model_copy(

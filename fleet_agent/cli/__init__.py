@@ -7,6 +7,7 @@ import click
 from fleet_agent.cli.bench import bench
 from fleet_agent.cli.calibrate import calibrate
 from fleet_agent.cli.ci import ci
+from fleet_agent.cli.diagnose import diagnose
 from fleet_agent.cli.doctor import doctor
 from fleet_agent.cli.init import init
 from fleet_agent.cli.options import Commands
@@ -25,7 +26,7 @@ def _interrupt(number: int, frame: object) -> None:
 
 @click.group(
     cls=Commands,
-    commands=[solve, fix, ci, resume, report, export, runs, init, calibrate, bench, doctor],
+    commands=[solve, fix, diagnose, ci, resume, report, export, runs, init, calibrate, bench, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="fleet-agent")

@@ -4,23 +4,29 @@ import re
 import sys
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 from rich.console import Console
 from rich.table import Table
 
 from fleet_agent import drawing
+from fleet_agent.bench.case_trials import CaseTrial
+from fleet_agent.bench.cases import read_cases
 from fleet_agent.bench.journal import Journal
 from fleet_agent.bench.problems import Mode, read_problems
 from fleet_agent.bench.summary import Summary, landmarks, summarise
-from fleet_agent.bench.trials import NAMES, BenchSolver, Rules, check_strategy
+from fleet_agent.bench.trials import NAMES, BenchSolver, Rules, Trial, check_strategy
 from fleet_agent.cli import options
+from fleet_agent.cli.bench_cases import run_cases
 from fleet_agent.cli.progress import Progress
 from fleet_agent.cli.terminal import write_raw
 from fleet_agent.folders import runs_folder
 from fleet_agent.machine import Machine
 from fleet_agent.settings import from_environment
+from fleet_agent.task import StrategyName
+
+_ATTEMPTS = 16
 
 
 class _SeveralStrategies(click.Command):
@@ -45,7 +51,21 @@ def _part(ctx: click.Context, parameter: click.Parameter, text: str) -> slice:
 @click.argument("data", type=click.Path(path_type=Path))
 @click.option("--mode", type=click.Choice(["write", "repair"]), default="write", show_default=True)
 @click.option("--strategy", "strategies", multiple=True, metavar="NAME...", help=f"{', '.join(NAMES)} or sampling:T.")
-@click.option("--attempts", type=click.IntRange(1, 10**6), default=16, show_default=True, envvar="FLEET_AGENT_ATTEMPTS")
+@click.option(
+    "--attempts",
+    type=click.IntRange(1, 10**6),
+    envvar="FLEET_AGENT_ATTEMPTS",
+    help="Default: 16, and for real bugs and slips that of `fix`.",
+)
+@click.option("--generators", metavar="NAMES", help="Default: model alone, and for real bugs and slips all of them.")
+@click.option(
+    "--clones", type=click.Path(exists=True, file_okay=False, path_type=Path), help="Local clones, as OWNER/NAME."
+)
+@click.option(
+    "--program",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Another release's fleet-agent, to run on real bugs or slips.",
+)
 @click.option("--time-limit", metavar="SECONDS", help="For each problem.")
 @click.option("--limit", type=click.IntRange(1), help="Take only the first N problems.")
 @click.option("--part", default="1/1", metavar="I/N", callback=_part, help="Take every Nth problem, from the Ith.")
@@ -77,18 +97,39 @@ def bench(
     keep_going: bool,
     plot: Path | None,
     out: Path | None,
+    clones: Path | None,
+    program: Path | None,
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Compare strategies on HumanEval, MBPP, GSM8K, LiveCodeBench or a folder of task files.
+    """Run `fix` on real bugs or slips, or compare strategies on a data set or a folder of task files.
 
     Run the same command again to go on after a kill.
     """
-    names = list(dict.fromkeys(name for given in strategies for name in given.split(","))) or ["fleet", "sampling"]
+    names = list(dict.fromkeys(name for given in strategies for name in given.split(",")))
     for name in names:
         check_strategy(name)
-    spread = options.take_executor(settings)
-    if spread.address and "reference" in names:
+    executor = options.take_executor(settings)
+    if cases := read_cases(data):
+        if (
+            executor.address
+            or plot
+            or keep_going
+            or share_work
+            or reward == "orm"
+            or not set(names) <= set(get_args(StrategyName))
+        ):
+            raise click.UsageError("Real bugs and slips run through `fix`, and take only its own strategies and flags.")
+        terms = (version("fleet-agent"), cases, sorted(settings.items()), _from_variables(), program)
+        kept = Journal(out or runs_folder().with_name("benches"), terms, CaseTrial)
+        run_cases(cases[:limit][part], names or ["fleet"], settings, kept, clones, program, as_json)
+        if not out:
+            kept.path.unlink(missing_ok=True)
+        return
+    names, settings["attempts"] = names or ["fleet", "sampling"], settings["attempts"] or _ATTEMPTS
+    if settings["generators"] is None:  # which keeps the name of a journal from before there was such a flag
+        del settings["generators"]
+    if executor.address and "reference" in names:
         raise click.UsageError("`reference` runs in one process: it cannot go with --ray.")
     if keep_going and reward == "orm":
         raise click.UsageError("--keep-going needs the tests: it cannot go with --reward orm.")
@@ -104,28 +145,30 @@ def bench(
         everything,
         reward + "+" * keep_going,
         sorted(settings.items()),
-        from_environment(),
+        _from_variables(),
     )
-    journal = Journal(out or runs_folder().with_name("benches"), conditions if out else (conditions, names, chosen))
+    journal = Journal(
+        out or runs_folder().with_name("benches"), conditions if out else (conditions, names, chosen), Trial
+    )
     done = journal.read()
     priors_seen: dict[Path, bytes] = {}
 
     def hire(machine: Machine, alone: bool) -> BenchSolver:
         observer = progress if alone else Progress(alone)
-        contestant = BenchSolver(observer, settings, Rules(reward == "orm", keep_going, share_work), machine)
-        contestant.priors_seen = priors_seen
-        return contestant
+        solver = BenchSolver(observer, settings, Rules(reward == "orm", keep_going, share_work), machine)
+        solver.priors_seen = priors_seen
+        return solver
 
-    def contest(contestant: BenchSolver, problem: str) -> None:
+    def contest(solver: BenchSolver, problem: str) -> None:
         for name in (name for name in names if (problem, name) not in done):
-            trial = done[problem, name] = contestant.trial(problem, problems[problem], name)
+            trial = done[problem, name] = solver.trial(problem, problems[problem], name)
             journal.add(trial)
             outcome = f"unsolved after {trial.attempts}" if trial.solved_at is None else f"solved at {trial.solved_at}"
             place = f"{chosen.index(problem) + 1}/{len(chosen)}"
             progress.say(f"{place}  {problem.partition(' ')[2]}  {name}: {outcome}, {trial.seconds:.1f} s")
 
-    with Progress(alone=spread.address is None) as progress:
-        list(spread.each([p for p in chosen if any((p, name) not in done for name in names)], hire, contest))
+    with Progress(alone=executor.address is None) as progress:
+        list(executor.each([p for p in chosen if any((p, name) not in done for name in names)], hire, contest))
     summary = summarise([done[problem, name] for problem in chosen for name in names], names, settings["attempts"])
     if as_json:
         write_raw(summary.model_dump_json(exclude_none=True), sys.stdout)
@@ -135,6 +178,11 @@ def bench(
         drawing.draw_bench(summary, plot)
     if not out:
         journal.path.unlink(missing_ok=True)
+
+
+def _from_variables() -> list[Any]:
+    """Return the settings that variables give, for naming a journal."""
+    return [layer.model_dump(exclude_unset=True) for layer in from_environment()]
 
 
 def _table(summary: Summary, budget: int) -> Table:

@@ -60,5 +60,5 @@ def calibrate(tasks: Sequence[Path], plot: Path | None, as_json: bool, **setting
 def _functions(context: RepairContext) -> list[str]:
     workspace = context.workspace
     paths = [path for path, _ in context.scope.entries] or filter(workspace.is_editable, context.modules.values())
-    spans = [span for path in dict.fromkeys(paths) for span in spans_of(workspace.source(path))]
+    spans = [span for path in dict.fromkeys(paths) for span in spans_of(workspace.baseline.source(path))]
     return [textwrap.dedent(span.head + span.old) for span in spans if span.kind == "function" and not span.blank]

@@ -10,7 +10,7 @@ import click
 
 from fleet_agent import api
 from fleet_agent.ci import artifacts
-from fleet_agent.ci.branch import current_branch
+from fleet_agent.ci.branch import current_branch, last_good
 from fleet_agent.ci.job import PREFIX, detect
 from fleet_agent.cli import options
 from fleet_agent.cli.progress import Progress
@@ -45,7 +45,7 @@ def ci(
     progress, job = Progress(), detect(os.environ)
 
     def work() -> Result:
-        context = api.repo_context(repo, pytest_args, settings)
+        context = api.repo_context(repo, pytest_args, settings, lambda: last_good(job, context.task.repo))
         branches = [base or "", job.base, current_branch(context.task.repo)]
         if own := next((name for name in branches if name.startswith(PREFIX)), None):
             return Result(
@@ -53,7 +53,7 @@ def ci(
             )
         known = replace(job, base=next(filter(None, branches), ""))
         delivery = PullRequestDelivery(out, apply, job=known, push=push or pull_request, pull_request=pull_request)
-        return Solver(progress, overlap=False).solve(context, delivery)
+        return Solver(progress).solve(context, delivery)
 
     result = attend(progress, work, str(repo))
     try:

@@ -66,6 +66,20 @@ budget = together(
     click.option("--time-limit", metavar="SECONDS", help="Stop then, keeping what has been found."),
 )
 sandbox = click.option("--sandbox", type=click.Choice(get_args(SandboxKind)), help="auto is Docker where it answers.")
+
+
+def _repeatable(*names: str, metavar: str, help: str) -> Decorator:
+    """Return an option that may be given several times, and is None if it is not given."""
+    return click.option(*names, multiple=True, metavar=metavar, callback=lambda _, __, v: list(v) or None, help=help)
+
+
+sandbox_access = together(
+    _repeatable("--env", metavar="NAME[=VALUE]", help="A variable for the tests. Its value is never stored or shown."),
+    _repeatable("--include", metavar="GLOB", help="Ignored files that the tests need. They are never edited."),
+    _repeatable("--port", "ports", metavar="N", help="Let the tests reach this loopback port. Uses the local sandbox."),
+    click.option("--network", metavar="NAME", help="Let the tests reach this Docker network."),
+)
+base = click.option("--base", metavar="REV", help="The last code known to be good. Default: found from git.")
 out = click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
@@ -82,7 +96,15 @@ search = together(
     model,
     budget,
     sandbox,
+    sandbox_access,
     click.option("--strategy", type=click.Choice(get_args(StrategyName)), help="The default is fleet."),
+    click.option("--generators", metavar="NAMES", help="Some of names,history,templates,model. Default: all."),
+    click.option(
+        "--min-confidence", type=click.Choice(["low", "high"]), help="With high, a doubtful patch is kept but not used."
+    ),
+    click.option(
+        "--update-tests", is_flag=True, default=None, help="Update a stale test in place of changing the source."
+    ),
     priors,
     out,
     as_json,
@@ -95,14 +117,7 @@ cluster = together(
 repository = together(
     click.argument("repo", default=".", type=click.Path(path_type=Path)),
     click.option("--command", metavar="TEXT", help="A test command to use in place of pytest. Needs --file."),
-    click.option(
-        "--file",
-        "files",
-        multiple=True,
-        metavar="PATH[::NAME]",
-        callback=lambda _, __, v: list(v) or None,
-        help="What may change.",
-    ),
+    _repeatable("--file", "files", metavar="PATH[::NAME]", help="What may change."),
     click.option("--prompt", metavar="TEXT", help="What you know about the fault."),
     click.option("--holdout", metavar="TESTS", help="Tests that are never shown or used as reward, only to accept."),
 )

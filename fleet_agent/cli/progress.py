@@ -1,15 +1,17 @@
 """Live progress on stderr: a status line on a terminal, and plain lines anywhere else."""
 
 import sys
+from collections.abc import Sequence
 from types import TracebackType
 
 from rich.console import Console
 from rich.text import Text
 
 from fleet_agent.cli.terminal import printable, write
-from fleet_agent.runs.messages import describe
+from fleet_agent.localize.diagnosis import Cause
+from fleet_agent.observer import Observer
+from fleet_agent.runs.messages import describe, diagnosis
 from fleet_agent.runs.records import Attempt
-from fleet_agent.solver import Observer
 
 
 class Progress(Observer):
@@ -18,13 +20,11 @@ class Progress(Observer):
         self._alone, self._prefix = alone, ""
         self._console = Console(stderr=True, soft_wrap=True)
         self._status = self._console.status("") if alone and sys.stderr and sys.stderr.isatty() else None
-        self._best: Attempt | None = None
 
     def __enter__(self) -> "Progress":
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        self._best = None
         if self._status:
             self._status.stop()
 
@@ -41,16 +41,22 @@ class Progress(Observer):
         else:
             self._working("working")
 
-    def attempt(self, attempt: Attempt, budget: int) -> None:
+    def diagnosed(self, causes: Sequence[Cause]) -> None:
+        if causes:
+            self._print(diagnosis(causes), "")
+
+    def attempt(self, attempt: Attempt, budget: int, failing: int) -> None:
         verdict = attempt.verdict
-        if self._best is None or verdict.reward > self._best.verdict.reward:
-            self._best = attempt
-        best = self._best.verdict
-        score = f"{verdict.passed}/{verdict.total} passed" if verdict.total else f"reward {verdict.reward:.2f}"
-        so_far = f"best {best.passed}/{best.total}" if verdict.total else f"best {best.reward:.2f}"
-        line = f"attempt {attempt.number}/{budget}  {score}  {so_far}  {attempt.site}  {describe(attempt)}"
-        self._print(line, "green" if verdict.clears else "")
-        self._working(f"attempt {attempt.number + 1} of {budget}, {so_far}")
+        score = f"{verdict.passed}/{verdict.total} checks" if verdict.total else f"reward {verdict.reward:.2f}"
+        if failing:
+            score = f"fixes {len(verdict.fixed)} of {failing}" + (
+                f", breaks {len(verdict.broken)}" if verdict.broken else ""
+            )
+        self._print(
+            f"attempt {attempt.number}/{budget}  {score}  {attempt.site}  {describe(attempt)}",
+            "green" if verdict.clears else "",
+        )
+        self._working(f"searching, after {attempt.number} of {budget} attempts")
 
     def _print(self, text: str, style: str) -> None:
         if self._status:

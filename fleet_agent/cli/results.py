@@ -3,9 +3,10 @@
 import shlex
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from fleet_agent.cli.terminal import complain, write, write_raw
-from fleet_agent.runs.messages import headline
+from fleet_agent.runs.messages import counted, diagnosis, headline, ruled_out
 from fleet_agent.runs.records import Result
 from fleet_agent.runs.store import dump
 
@@ -23,19 +24,43 @@ def show(result: Result, as_json: bool) -> None:
         _for_people(result)
 
 
+def show_diagnosis(result: Result, as_json: bool) -> None:
+    if as_json or result.status not in ("unsolved", "nothing_to_fix"):
+        show(result, as_json)
+        return
+    if result.diagnosis:
+        write(diagnosis(result.diagnosis) + "\n")
+        write(
+            f"{counted(len(result.failing), 'failing test')}, {counted(len(result.diagnosis), 'cause')}.", "bold yellow"
+        )
+    else:
+        write(headline(result), "bold green")
+    _list("Flaky, and set aside", result.flaky)
+    for warning in result.warnings:
+        write(f"Warning: {warning}", "yellow")
+
+
 def _for_people(result: Result) -> None:
+    if result.failing and result.diagnosis:
+        write(diagnosis(result.diagnosis) + "\n")
     if result.patch:
         for line in result.patch.read_bytes().decode(errors="replace").rstrip("\n").split("\n"):
             write(line.removesuffix("\r"), _DIFF_STYLES.get(line[:1], ""))
         write("")
-    write(headline(result), "bold green" if result.exit_code == 0 else "bold yellow")
+    write(headline(result), "bold green" if result.exit_code == 0 and result.confidence != "low" else "bold yellow")
     _list("Fixed", result.fixed)
     _list("Still failing", result.failing)
+    _list("Ruled out", ruled_out(result))
     _list("Flaky, and set aside", result.flaky)
     for rank, candidate in enumerate(result.candidates, 1):
-        _list(f"Candidate {rank}, {candidate.patch}", candidate.evidence)
+        if rank == 1 and result.verified:
+            _list("Evidence", candidate.evidence)
+        else:
+            _list(f"Candidate {rank}, {candidate.patch}", candidate.evidence)
     for warning in result.warnings:
         write(f"Warning: {warning}", "yellow")
+    if result.test_patch:
+        write(f"To update the tests instead: {_applying(result, result.test_patch)}")
     if result.branch:
         write(f"Committed to the branch {result.branch}.")
     if result.pull_request:
@@ -43,12 +68,31 @@ def _for_people(result: Result) -> None:
     if result.applied:
         write(f"Applied to {result.root}.")
     elif result.patch and (result.verified or result.status == "unverified"):
-        write(f"To apply it: {shlex.join(['git', '-C', str(result.root), 'apply', str(result.patch)])}")
+        write(f"To apply it: {_applying(result, result.patch)}")
     elif result.patch:
         write(f"The failing patch: {result.patch}")
-    if result.status in ("unsolved", "interrupted", "error") and result.attempts:
-        more = f" --attempts {2 * result.attempts}" if result.status == "unsolved" else ""
-        write(f"To go on: fleet-agent resume {shlex.quote(str(result.run_dir))}{more}")
+    if (
+        result.status in ("unsolved", "interrupted", "error")
+        and result.run_dir
+        and not (result.verified and not result.failing)
+    ):
+        write(_way_on(result))
+
+
+def _applying(result: Result, patch: Path) -> str:
+    return shlex.join(["git", "-C", str(result.root), "apply", str(patch)])
+
+
+def _way_on(result: Result) -> str:
+    """Return advice that raises whichever limit ended the run, if one did."""
+    resume = f"To go on: fleet-agent resume {shlex.quote(str(result.run_dir))}"
+    if result.status != "unsolved":
+        return resume
+    if result.limit == "time":
+        return f"{resume} --time-limit {max(60, 2 * round(result.seconds))}"
+    if result.limit == "attempts":
+        return f"{resume} --attempts {2 * result.attempts}"
+    return "Nothing is left to try at these places. Say where the fault may be with --file, or use a larger --model."
 
 
 def _list(title: str, names: Sequence[str]) -> None:

@@ -26,6 +26,7 @@ _WORST_FIRST = (130, 3, 2, 1, 4, 0)
 @click.command()
 @click.argument("tasks", metavar="TASK.yaml...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @options.search
+@options.base
 @click.option("--reward-model", metavar="NAME", help="The judge of a task without tests: a name, self or auto.")
 @options.delivery
 @options.cluster
@@ -42,6 +43,7 @@ def solve(
 @click.command(cls=options.WithPytestArguments)
 @options.repository
 @options.search
+@options.base
 @options.delivery
 @options.cluster
 def fix(

@@ -18,7 +18,7 @@ from fleet_agent.cluster.workers import CacheKey, ModelWorker, SandboxWorker
 from fleet_agent.context import RepairContext
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.machine import Machine
-from fleet_agent.sandbox.protocol import Job, Report, Sandbox, SandboxFault
+from fleet_agent.sandbox.protocol import Job, Report, Sandbox, SandboxFault, SandboxMaker
 from fleet_agent.task import Task
 
 if TYPE_CHECKING:
@@ -59,8 +59,7 @@ class _Lane(Machine):
     def __init__(self, models: Pool, workers: Sequence[int], sandboxes: Pool, host: int) -> None:
         self._models, self._workers, self._sandboxes, self._host = models, workers, sandboxes, host
 
-    def load(self, task: Task, say: Callable[[str], None], before_download: Callable[[], None]) -> "Model":
-        before_download()
+    def load(self, task: Task, say: Callable[[str], None]) -> "Model":
         spec = (task.model, task.device, task.precision)
         # `auto` is settled once, so that unlike workers do not choose unlike models.
         first = self._workers[:1] if task.model == "auto" else self._workers
@@ -77,12 +76,12 @@ class _Lane(Machine):
         key = CacheKey((model.identity.model, *spec[1:]), model.calibration.layer, self._workers[0], -1, 0)
         return replace(model, engine=RemoteDecoder(self._models, self._workers, key, branches, device_type))
 
-    def sandboxes(self, context: RepairContext, say: Callable[[str], None]) -> Callable[[], Sandbox]:
+    def sandboxes(self, context: RepairContext, say: Callable[[str], None]) -> SandboxMaker:
         stored = [ray.put((context.task, context.project, context.needs))]
         told: set[str] = set()
 
-        def fresh() -> Sandbox:
-            sandbox = _RemoteSandbox(self._sandboxes, self._host, stored)
+        def fresh(seed: int = 0) -> Sandbox:
+            sandbox = _RemoteSandbox(self._sandboxes, self._host, [*stored, seed])
             for line in sandbox.said:
                 if line not in told:
                     told.add(line)

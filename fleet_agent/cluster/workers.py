@@ -93,7 +93,7 @@ class ModelWorker:
 
 
 class SandboxWorker:
-    """Serves many sandboxes at once. `stored` is a list of one reference, to (task, project, needs)."""
+    """Serves many sandboxes at once. `stored` is a reference to (task, project, needs), and the hash seed."""
 
     def __init__(self) -> None:
         self._open: dict[str, Sandbox] = {}
@@ -122,7 +122,7 @@ class SandboxWorker:
         with suppress(KeyError):
             return self._open[name]
         task, project, needs = ray.get(stored[0])
-        sandbox = sandboxes(task, project, needs, said.append)()
+        sandbox = sandboxes(task, project, needs, said.append)(stored[1])
         with self._lock:
             if name in self._closed:  # the request was overtaken by its own close
                 sandbox.close()

@@ -1,7 +1,9 @@
 """Running git, with bytes in and out: text mode would rewrite line endings and drop the last one."""
 
 import os
+import tempfile
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 
 from fleet_agent.errors import EnvironmentFault
@@ -15,16 +17,22 @@ class GitError(EnvironmentFault):
     pass
 
 
-def git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> bytes:
+def git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, given: bytes = b"") -> bytes:
+    """Return the command's output. `given` is its standard input."""
     try:
-        code, output, errors = Git(folder).execute(
-            ["git", *arguments],
-            with_extended_output=True,
-            with_exceptions=False,
-            stdout_as_string=False,
-            strip_newline_in_stdout=False,
-            env=dict(env or {}),
-        )
+        with tempfile.TemporaryFile() if given else nullcontext() as stdin:
+            if stdin:
+                stdin.write(given)
+                stdin.seek(0)
+            code, output, errors = Git(folder).execute(
+                ["git", *arguments],
+                istream=stdin,
+                with_extended_output=True,
+                with_exceptions=False,
+                stdout_as_string=False,
+                strip_newline_in_stdout=False,
+                env=dict(env or {}),
+            )
     except GitCommandNotFound as error:
         raise EnvironmentFault("git is not installed. Install it, and run again.") from error
     if code:

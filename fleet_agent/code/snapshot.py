@@ -4,7 +4,7 @@ import os
 import re
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fleet_agent.code.git import git, toplevel
@@ -14,16 +14,17 @@ from fleet_agent.sandbox.protocol import File
 MAX_FILE_BYTES = 64 * 2**20
 MAX_TOTAL_BYTES = 1024 * 2**20
 MAX_FILES = 200_000
+_MOST_FOLDERS = 20_000
 _CLUTTER = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".tox", ".nox", "node_modules", ".hypothesis")
 _SECRET = re.compile(r"(^|/)(\.env(\.(?!example|sample|template)[^/]*)?|\.envrc|\.netrc|\.pypirc|\.npmrc)$")
 # Ignored, yet needed to import the project: compiled extensions, generated versions, package metadata.
 _BUILT = re.compile(r"\.(so|pyd|dylib)$|(^|/)_*version_*\.py$|\.egg-info/[^/]+$")
 
 
-def snapshot(repo: Path) -> tuple[dict[str, File], list[str]]:
-    """The files by path, and a note for each one that had to be left out."""
+def snapshot(repo: Path, include: Sequence[str] = ()) -> tuple[dict[str, File], list[str]]:
+    """Return the files by path, and a note for each one that had to be left out. `include` adds to what git lists."""
     files, notes = {}, []
-    paths = sorted(set(_listed(repo)))
+    paths = sorted({*_listed(repo), *include})
     if len(paths) > MAX_FILES:
         raise InputError(f"{repo} has over {MAX_FILES} files. Name a smaller folder, or add to .gitignore.")
     if sum(_size(repo / path) for path in paths) > MAX_TOTAL_BYTES:
@@ -45,6 +46,28 @@ def snapshot(repo: Path) -> tuple[dict[str, File], list[str]]:
         except (OSError, RuntimeError) as error:
             notes.append(f"left out {path}: {getattr(error, 'strerror', error)}")
     return files, notes
+
+
+def matching(repo: Path, pattern: str) -> list[str]:
+    """Return the files that a glob names, with all that is in the folders that it names."""
+    found = [path for match in repo.glob(pattern.rstrip("/")) for path in (match, *match.rglob("*"))]
+    paths = [path.relative_to(repo) for path in found if not path.is_dir()]
+    return [path.as_posix() for path in paths if ".git" not in path.parts]
+
+
+def is_clutter(path: str) -> bool:
+    """Return whether the path is a cache or an environment, which no test should need."""
+    return any(part in (*_CLUTTER, ".git", ".venv", "venv") for part in path.split("/"))
+
+
+def empty_folders(repo: Path) -> Iterator[str]:
+    """Yield the folders with nothing in them, which git does not list."""
+    for count, (folder, inner, names) in enumerate(os.walk(repo)):
+        if not inner and not names and folder != str(repo):
+            yield os.path.relpath(folder, repo)
+        inner[:] = [name for name in inner if not is_clutter(name) and "pyvenv.cfg" not in names]
+        if count > _MOST_FOLDERS:
+            return
 
 
 def _size(path: Path) -> int:

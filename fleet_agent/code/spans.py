@@ -3,9 +3,9 @@
 import ast
 import re
 import textwrap
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from fleet_agent.code import syntax
@@ -79,6 +79,7 @@ class Span:
         return text[: self.start] + body + (text[self.end :] or "\n")
 
 
+@lru_cache(maxsize=256)
 def spans_of(source: Source) -> list[Span]:
     """Functions and methods, and the statements around them."""
     if not source.text.strip():
@@ -94,7 +95,18 @@ def spans_of(source: Source) -> list[Span]:
         elif not isinstance(node, ast.ClassDef | ast.Pass) and not syntax.is_docstring(node):
             name = syntax.qualified(owner, min(syntax.defined(node), default=f"line {node.lineno}"))
             spans.append(lines_span(source, node.lineno, syntax.last_line(node), name, node))
-    return spans
+    return _told_apart(spans)
+
+
+def _told_apart(spans: list[Span]) -> list[Span]:
+    """Add the line to a name that is taken already, as a setter's is by its getter."""
+    first = {span.name: span for span in reversed(spans)}
+    return [s if first[s.name] is s else replace(s, name=f"{s.name} (line {s.first_line})") for s in spans]
+
+
+def label_at(source: Source, offset: int) -> str:
+    """Return the label of the span that holds the offset, or else the file's path."""
+    return next((span.label for span in spans_of(source) if span.start <= offset <= span.end + 1), source.path)
 
 
 def lines_span(source: Source, first: int, last: int, name: str = "", node: ast.stmt | None = None) -> Span:
@@ -104,8 +116,8 @@ def lines_span(source: Source, first: int, last: int, name: str = "", node: ast.
     return Span(source, name, "lines", source.offset(first), source.offset(last + 1) - 1, head, node)
 
 
-def new_function(source: Source, name: str) -> Span | None:
-    """A place for a function that does not exist yet: the end of its class, or of the file."""
+def new_function(source: Source, name: str, parameters: Sequence[str] | None = None) -> Span | None:
+    """Return a place for a function that does not exist yet: the end of its class, or of the file."""
     owner, _, short = name.rpartition(".")
     if source.tree is None or not short.isidentifier():
         return None
@@ -119,7 +131,7 @@ def new_function(source: Source, name: str) -> Span | None:
         if not classes:
             return None
         at, indent = (source.offset(syntax.last_line(classes[-1]) + 1) - 1, " " * classes[-1].body[-1].col_offset)
-    head = f"{indent}def {short}"
+    head = f"{indent}def {short}" + ("" if parameters is None else f"({', '.join(parameters)}):")
     gap = "\n\n" if owner else "\n\n\n" if at else ""
     return Span(source, name, "function", at, at, head, blank=True, opening=gap + head)
 

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from functools import lru_cache
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _BLOCKS = (ast.If, ast.Try, ast.With, ast.ExceptHandler)
@@ -29,6 +30,59 @@ def first_line(node: ast.stmt) -> int:
 
 def last_line(node: ast.stmt) -> int:
     return node.end_lineno or node.lineno
+
+
+def lines_of(node: ast.stmt) -> range:
+    return range(first_line(node), last_line(node) + 1)
+
+
+def function_at(tree: ast.AST, line: int) -> tuple[str, Function] | None:
+    """Return the outermost function that holds the line, with the dotted name of its class."""
+    found = ((owner, node) for owner, node in _functions(tree) if line in lines_of(node))
+    return next(found, None)
+
+
+@lru_cache(maxsize=256)
+def _functions(tree: ast.AST) -> list[tuple[str, Function]]:
+    return [(owner, node) for owner, node in statements(tree) if isinstance(node, Function)]
+
+
+@lru_cache(maxsize=64)
+def functions_by_shape(tree: ast.AST) -> dict[str, Function]:
+    """Return the functions and methods, under keys that are equal for equal code wherever it stands."""
+    return {owner + ast.dump(node): node for owner, node in _functions(tree)}
+
+
+def own_lines(function: Function, line: int) -> set[int]:
+    """Return the lines of the body of the innermost function at the line, less the bodies of those inside it."""
+    bodies = _bodies(function)
+    inner = min((body for body in bodies if line in body), key=len, default=bodies[0])
+    return set(inner).difference(*(body for body in bodies if len(body) < len(inner)))
+
+
+@lru_cache(maxsize=256)
+def _bodies(function: Function) -> list[range]:
+    nested = [node for node in ast.walk(function) if isinstance(node, Function)]
+    return [range(first_line(node.body[0]), last_line(node) + 1) for node in nested]
+
+
+def parameters(function: Function | ast.Lambda) -> list[str]:
+    given = function.args
+    return [arg.arg for arg in (*given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs, given.kwarg) if arg]
+
+
+def variables(function: Function) -> list[str]:
+    """Return the names that the function assigns to, in the order of their first assignment."""
+    stored = [node for node in ast.walk(function) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+    return list(dict.fromkeys(node.id for node in sorted(stored, key=lambda node: (node.lineno, node.col_offset))))
+
+
+def unread(function: Function) -> set[str]:
+    """Return the parameters and variables that the function never reads."""
+    names = [node for node in ast.walk(function) if isinstance(node, ast.Name)]
+    bound = {*parameters(function), *(node.id for node in names if isinstance(node.ctx, ast.Store))}
+    read = {node.id for node in names if not isinstance(node.ctx, ast.Store)}
+    return {name for name in bound - read - {"self", "cls"} if not name.startswith("_")}
 
 
 def is_docstring(node: ast.AST) -> bool:

@@ -1,16 +1,15 @@
-"""The repository as it was when the run began, and the changes kept so far. Never writes to the user's tree."""
+"""The repository as it was when the run began. Never writes to the user's tree."""
 
 import os
 import re
 import stat
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
-from fleet_agent.code.snapshot import snapshot
-from fleet_agent.core.source import Source
+from fleet_agent.code.snapshot import matching, snapshot
+from fleet_agent.core.baseline import Baseline
 from fleet_agent.sandbox.protocol import File
-
-Changes = Mapping[str, bytes]
 
 _PROTECTED = re.compile(
     r"(^|/)(tests?|__tests__|\.git|\.github|\.ci)/"
@@ -22,23 +21,18 @@ _NOT_SOURCE = re.compile(r"(^|/)(docs?|examples?|build|dist|benchmarks?|testing|
 
 
 class Workspace:
-    def __init__(self, repo: Path) -> None:
+    def __init__(self, repo: Path, include: Sequence[str] = ()) -> None:
+        """`include` has globs for ignored files to copy too. Those are never edited."""
         self.repo = repo
+        included = {pattern: matching(repo, pattern) for pattern in include}
         self.files: dict[str, File]
-        self.files, self.notes = snapshot(repo)
-        self.kept: dict[str, bytes] = {}
-        self._guarded: set[str] = set()
-        self._sources: dict[str, Source] = {}
+        self.files, self.notes = snapshot(repo, [path for paths in included.values() for path in paths])
+        self.notes += [f"--include {pattern} matches no file" for pattern, paths in included.items() if not paths]
+        self.baseline = Baseline({path: file.content for path, file in self.files.items()})
+        self._guarded = {path for paths in included.values() for path in paths}
 
     def original(self, path: str) -> bytes | None:
         return self.files[path].content if path in self.files else None
-
-    def source(self, path: str) -> Source:
-        """The file with the kept changes. One that does not exist is empty."""
-        content = self.kept.get(path, self.original(path) or b"")
-        if path not in self._sources or self._sources[path].content != content:
-            self._sources[path] = Source(path, content)
-        return self._sources[path]
 
     def protect(self, paths: Iterable[str]) -> None:
         self._guarded.update(paths)
@@ -70,6 +64,14 @@ class Workspace:
         if "src/__init__.py" in self.files:
             roots.discard("src")
         return sorted(roots, key=lambda root: (root == ".", root))
+
+    def would_shadow(self, root: str) -> bool:
+        """Return whether a guessed root hides a standard module, or is itself imported as a package."""
+        inside = [path.removeprefix(root + "/") for path in self.files if path.startswith(root + "/")]
+        tops = {path.removesuffix("/__init__.py").removesuffix(".py") for path in inside if path.endswith(".py")}
+        as_package = re.compile(rb"^\s*(from|import) " + re.escape(root.replace("/", ".").encode()) + rb"\b", re.M)
+        sources = (file.content for path, file in self.files.items() if path.endswith(".py"))
+        return bool(tops & sys.stdlib_module_names) or any(map(as_package.search, sources))
 
     def modules(self, roots: Iterable[str], extra: Iterable[str] = ()) -> dict[str, str]:
         """Dotted module name -> path, for the Python files under `roots`."""

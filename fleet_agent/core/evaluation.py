@@ -1,16 +1,16 @@
-"""What a judge says about an attempt."""
+"""What an evaluator says about a candidate."""
 
 from pydantic import BaseModel
 
 
 class Evaluation(BaseModel, frozen=True):
     reward: float  # in [0, 1]: the share of the tests in play that passed
-    gain: float = 0.0  # in [-1, 1]: against the code as it was, and finer than the reward
+    gain: float = 0.0  # in [-1, 1]: against the baseline, and finer than the reward
     passed: int = 0
     total: int = 0
     fixed: tuple[str, ...] = ()
     broken: tuple[str, ...] = ()
-    clears: bool = False  # every failing test that the site was meant for passes, and none broke
+    clears: bool = False  # every failing test that it was meant for passes, and none broke
     on_track: bool = False  # a test passes, gets past an assertion that stopped it, or past unwritten code
     changed: bool = True  # whether any test came out differently
     failure: str = ""
@@ -18,3 +18,4 @@ class Evaluation(BaseModel, frozen=True):
     output: str = ""  # that test's whole message
     score: float | None = None  # a reward model's own number
     behaviour: tuple[str, ...] = ()  # without tests: what the code gave for each generated input
+    screened: bool = False  # it comes from a screen, which can only reject

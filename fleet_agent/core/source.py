@@ -7,10 +7,13 @@ import io
 import re
 import tokenize
 import warnings
+from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
+
+from fleet_agent.core.newer_syntax import downgraded
 
 # Not str.splitlines, which also splits at form feeds and other characters that end no line of code.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
@@ -21,14 +24,21 @@ def split_lines(text: str) -> list[str]:
     return _LINE.findall(text)
 
 
-def parse(text: str) -> ast.Module | None:
-    """The syntax tree, or None if the text is not Python."""
+def parse(text: str, newer: bool = False) -> ast.Module | None:
+    """Return the syntax tree, or None if the text is not Python: of our own version or, if `newer`, of any."""
+    if newer:
+        return parse(readable(text))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
             return ast.parse(text)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return None
+
+
+def readable(text: str) -> str:
+    """Return the text as it is or, if its syntax is newer than our own Python's, with that masked."""
+    return text if parse(text) else downgraded(text, lambda part: parse(part) is not None) or text
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +64,34 @@ class Source:
 
     @cached_property
     def tree(self) -> ast.Module | None:
-        return parse(self.text) if self.is_python else None
+        return self._native_tree or (parse(self.text, newer=True) if self.is_python else None)
+
+    @property
+    def is_newer(self) -> bool:
+        """Whether it has syntax that our own Python lacks."""
+        return self.tree is not self._native_tree
+
+    @property
+    def encoding(self) -> str:
+        return self._encoding[1]
+
+    def line_at(self, offset: int) -> int:
+        """Return the 1-based line that holds `text[offset]`."""
+        return bisect_right(self._offsets, offset)
+
+    def start(self, node: ast.AST) -> int:
+        """Return where a node of `tree` starts in `text`."""
+        return self._position(node.lineno, node.col_offset)  # type: ignore[attr-defined]
+
+    def end(self, node: ast.AST) -> int:
+        return self._position(node.end_lineno, node.end_col_offset)  # type: ignore[attr-defined]
+
+    def code(self, node: ast.AST) -> str:
+        return self.text[self.start(node) : self.end(node)]
+
+    def indented(self, text: str) -> str:
+        """Return lines of `text` with the file's own indentation."""
+        return "".join(map(self._indent, split_lines(text))) if self._tabbed else text
 
     def offset(self, line: int) -> int:
         """Where the 1-based `line` starts in `text`."""
@@ -81,6 +118,17 @@ class Source:
 
     def _indent(self, line: str) -> str:
         return re.sub(r"^(?:    )+", lambda spaces: "\t" * (len(spaces[0]) // 4), line) if self._tabbed else line
+
+    def _position(self, line: int, column: int) -> int:
+        """`ast` counts columns in bytes."""
+        text = self.lines[line - 1]
+        return self._offsets[line - 1] + (
+            column if text.isascii() else len(text.encode()[:column].decode(errors="ignore"))
+        )
+
+    @cached_property
+    def _native_tree(self) -> ast.Module | None:
+        return parse(self.text) if self.is_python else None
 
     @cached_property
     def _offsets(self) -> list[int]:

@@ -1,14 +1,16 @@
 """From a search's conclusion to a result, with the patch put where the user asked."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from fleet_agent.code.git import toplevel
 from fleet_agent.code.workspace import Workspace
+from fleet_agent.core.baseline import Changes
 from fleet_agent.delivery import patches
 from fleet_agent.errors import FleetError
 from fleet_agent.evaluate.goal import Conclusion
-from fleet_agent.runs.records import EXIT_CODES, Candidate, Result, failure
+from fleet_agent.runs.records import EXIT_CODES, Alternative, Attempt, Result, Screening, failure
 from fleet_agent.runs.store import Run
 
 
@@ -26,10 +28,13 @@ class Delivery:
         """A failing attempt is never applied. A verified partial fix may go on a branch."""
         accepted = result.status in ("solved", "unverified")
         try:
-            if self.branch and (accepted or result.verified):
+            if self.branch and (accepted or result.verified) and not conclusion.withheld:
                 patches.make_branch(workspace, conclusion.changes, self.branch, commit_message(result))
-                warning = "The tests ran with your uncommitted work. The branch has it only in the patched files."
-                warnings = result.warnings + [warning] * patches.has_uncommitted_work(workspace.repo)
+                warnings = list(result.warnings)
+                if patches.has_uncommitted_work(workspace.repo):
+                    warnings.append(
+                        "The tests ran with your uncommitted work. The branch has it only in the patched files."
+                    )
                 result = result.model_copy(update={"branch": self.branch, "warnings": warnings})
             if self.apply and accepted:
                 patches.apply(workspace, conclusion.changes)
@@ -41,29 +46,37 @@ class Delivery:
 
 def write_up(run: Run, workspace: Workspace, conclusion: Conclusion) -> Result:
     """Store the patches, and say what they do."""
-    patch = None
-    if conclusion.changes:
-        patch = run.write("patch.diff", patches.make_patch(workspace, conclusion.changes))
-    numbers = {attempt.key: attempt.number for attempt in run.attempts}
+
+    def stored(name: str, changes: Changes) -> Path | None:
+        if not changes:
+            (run.folder / name).unlink(missing_ok=True)  # an earlier part of the run may have left one
+            return None
+        return run.write(name, patches.make_patch(workspace, changes))
+
     candidates = [
-        Candidate(
-            attempt=numbers[finalist.key],
-            patch=run.write(f"candidate-{rank}.diff", patches.make_patch(workspace, finalist.changes)),
-            evidence=list(finalist.evidence),
-        )
+        Alternative(attempt=run.numbers[finalist.key], patch=patch, evidence=list(finalist.evidence))
         for rank, finalist in enumerate(conclusion.finalists, 1)
+        if (patch := stored(f"candidate-{rank}.diff", finalist.changes))
     ]
+    kept = [run.numbers[key] for key in conclusion.kept]
+    records: list[Attempt | Screening] = [*run.screened, *run.attempts]
+    tried = {record.key: record for record in records}
     return Result(
         status=conclusion.status,
         exit_code=EXIT_CODES[conclusion.status],
-        patch=patch,
+        patch=stored("patch.diff", conclusion.changes),
+        test_patch=stored("test-patch.diff", conclusion.test_changes),
         root=toplevel(workspace.repo) or workspace.repo,
         verified=conclusion.verified,
+        confidence=("low" if conclusion.doubts else "high") if conclusion.verified else None,
         fixed=list(conclusion.fixed),
         failing=list(conclusion.failing),
         flaky=list(conclusion.flaky),
-        warnings=[*workspace.notes[:10], *conclusion.warnings],
+        warnings=[*workspace.notes[:10], *conclusion.doubts, *conclusion.warnings],
         candidates=candidates,
+        kept=kept,
+        generators=list(dict.fromkeys(run.attempts[number - 1].generator for number in kept)),
+        ruled_out=dict(Counter(record.site for record in tried.values() if not record.verdict.clears).most_common()),
     )
 
 

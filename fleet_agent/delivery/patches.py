@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from fleet_agent.code.git import GitError, git, toplevel
-from fleet_agent.code.workspace import Changes, Workspace
+from fleet_agent.code.workspace import Workspace
+from fleet_agent.core.baseline import Changes
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.folders import write_whole
 

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from fleet_agent.code.workspace import Changes, Workspace
+from fleet_agent.code.workspace import Workspace
+from fleet_agent.core.baseline import Changes
 from fleet_agent.errors import FleetError
 from fleet_agent.evaluate.examples import examples_in, generated_calls
-from fleet_agent.evaluate.score import TestJudge
+from fleet_agent.evaluate.pool import Pool
+from fleet_agent.evaluate.suite import Suite
 from fleet_agent.localize import failures
-from fleet_agent.localize.locate import Site
-from fleet_agent.sandbox.protocol import Job, Sandbox
+from fleet_agent.localize.site import Site
+from fleet_agent.sandbox.protocol import Job
+from fleet_agent.task import Task
 
 CRASH = "!"  # starts an entry of a behaviour where the call gave no value
 _FILE = "test_fleet_agent_checks.py"
@@ -56,27 +59,26 @@ class Observed:
 
 class Checks:
     def __init__(
-        self,
-        workspace: Workspace,
-        modules: Mapping[str, str],
-        sandbox: Sandbox,
-        tests: TestJudge,
-        say: Callable[[str], None],
+        self, task: Task, workspace: Workspace, modules: Mapping[str, str], pool: Pool, say: Callable[[str], None]
     ) -> None:
-        self._workspace, self._sandbox, self._tests = workspace, sandbox, tests
+        self._pool = pool
         self._names = {path: name for name, path in reversed(list(modules.items()))}
+        self._intact: Callable[[Changes], bool] | None = None  # whether the existing tests still pass
         if any(re.search(r"(^|/)(test_[^/]*|[^/]*_test)\.py$", path) for path in workspace.files):
             say("running the repository's existing tests")
             try:
-                tests.begin()
+                suite = Suite(task, workspace, modules, pool)
             except FleetError as error:
                 say(f"the existing tests cannot be used: {str(error).splitlines()[0]}")
+            else:
+                green = replace(suite.first, failing={})
+                self._intact = suite.sufficiency(green, green) if green.passing else None
 
     def observe(self, site: Site, changes: Changes) -> Observed:
         importable = site.span.source.path in self._names
         passed, total, failure, behaviour = self._probe(site, changes) if importable else (0, 0, "", ())
-        if self._tests.standing.passing:
-            intact = self._tests.suffices(changes, self._tests.standing)
+        if self._intact:
+            intact = self._intact(changes)
             passed, total = passed + intact, total + 1
             failure = failure or ("" if intact else "an existing test no longer passes")
         return Observed(passed, total, failure, behaviour)
@@ -98,7 +100,7 @@ class Checks:
             timeout=_SECONDS,
             limits={hard[0]: _IMPORT_SECONDS},
         )
-        outcomes = self._sandbox.run(job).outcomes
+        outcomes = self._pool.run(lambda sandbox: sandbox.run(job)).outcomes
         failed = [name for name in hard if not (name in outcomes and outcomes[name].passed)]
         failure = failures.summary(outcomes[failed[0]]).partition("\n")[0] if failed and failed[0] in outcomes else ""
         seen = [outcomes.get(name) for name in soft]
@@ -106,4 +108,6 @@ class Checks:
             failures.summary(o).removeprefix("Gave: ") if o and o.error == "Gave" else CRASH + (o.error if o else "")
             for o in seen
         )
-        return len(hard) - len(failed), len(hard), failure or "it did not run" * bool(failed), behaviour
+        if failed and not failure:
+            failure = "it did not run"
+        return len(hard) - len(failed), len(hard), failure, behaviour

@@ -1,18 +1,19 @@
-"""What a search aims at: tests that pass or, where there are none, the best score."""
+"""What a search aims at, tests that pass or the best score, and what judges its candidates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from fleet_agent.code.workspace import Changes
+from fleet_agent.core.baseline import Baseline, Changes
+from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.evaluation import Evaluation
-from fleet_agent.generators.llm.editor import SpanEdit
-from fleet_agent.localize.locate import Site
+from fleet_agent.core.outcome import SuiteResult
+from fleet_agent.localize.site import Site
 
 
 @dataclass(frozen=True)
 class Finalist:
-    """One of the best behaviourally different attempts of a search without tests."""
+    """One of the best candidates that behave differently."""
 
     key: str
     changes: Changes
@@ -28,21 +29,44 @@ class Conclusion:
     failing: tuple[str, ...] = ()
     flaky: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()  # warnings that make the confidence low
     finalists: tuple[Finalist, ...] = ()
+    kept: tuple[str, ...] = ()  # the keys of the candidates that make up `changes`
+    test_changes: Changes = field(default_factory=dict)  # the other reading: that the tests are stale
+    withheld: bool = False  # the patch is below --min-confidence, so it goes nowhere
+
+
+class Evaluator(Protocol):
+    def start(
+        self, candidates: Sequence[Candidate], suite: SuiteResult, screened: bool
+    ) -> Callable[[], list[Evaluation]]:
+        """Begin to screen or to score, and return a way to wait for the results. A fault of ours raises there."""
+
+    def effort(self, candidate: Candidate, suite: SuiteResult, screened: bool) -> float:
+        """Return the nominal seconds that evaluating the candidate takes."""
 
 
 class Goal(Protocol):
+    baseline: Baseline
+
     @property
     def reached(self) -> bool: ...
 
+    @property
+    def in_hand(self) -> bool:
+        """Whether a candidate good enough to end on is waiting, so that only cheap rivals are worth looking for."""
+
     def sites(self) -> Sequence[Site]:
-        """Where to search, given what has been kept."""
+        """Return where to search in the baseline."""
 
-    def score(self, site: Site, edit: SpanEdit) -> Evaluation:
-        """Raises EnvironmentFault, and gives no verdict, when the fault is ours."""
+    def wants(self, candidate: Candidate, screening: Evaluation) -> bool:
+        """Return whether a screened candidate is worth an attempt."""
 
-    def advance(self, edit: SpanEdit, verdict: Evaluation) -> bool:
-        """Take note of an attempt. True if the code was changed for good, so that the sites are stale."""
+    def consider(self, candidate: Candidate, evaluation: Evaluation, effort: float) -> None:
+        """Take note of an attempt, made after this much effort on the baseline."""
+
+    def advance(self, effort: float, exhausted: bool) -> bool:
+        """Accept a candidate if it is time to. Return whether there is a new baseline."""
 
     def conclude(self, *, in_haste: bool = False) -> Conclusion:
-        """The best that there is. In haste, no more code is run."""
+        """Return the best that there is. In haste, no more code is run."""

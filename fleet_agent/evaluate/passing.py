@@ -1,128 +1,209 @@
-"""The goal of a task with tests. Keeps each change that a fresh sandbox confirms, and goes on from it."""
+"""The goal of a task with tests. It accepts each change that a fresh sandbox confirms, and goes on from there."""
 
+import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from fleet_agent.code import cheats
+from fleet_agent.code.change import Change
 from fleet_agent.code.shrink import shrink
-from fleet_agent.code.workspace import Changes, Workspace
+from fleet_agent.core.baseline import Baseline, Changes
+from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.evaluation import Evaluation
-from fleet_agent.core.source import Source
-from fleet_agent.evaluate.goal import Conclusion
-from fleet_agent.evaluate.score import TestJudge
-from fleet_agent.generators.llm.editor import SpanEdit
-from fleet_agent.localize import failures
-from fleet_agent.localize.locate import Locator, Site
-from fleet_agent.sandbox.reports import COMMAND_ID
+from fleet_agent.evaluate import select
+from fleet_agent.evaluate.concluding import Step, conclusion
+from fleet_agent.evaluate.goal import Conclusion, Finalist
+from fleet_agent.evaluate.suite import Suite
+from fleet_agent.localize.locate import Locator
+from fleet_agent.localize.site import Site
+from fleet_agent.meter import OutOfTime
 
-_TIES = 16
-# Attempts for which a half-fix waits for a whole one, before other sites build on it: a sure step, or a doubtful one.
-_PATIENCE, _LONG_PATIENCE = 12, 120
+_FINALISTS, _SHOWN, _TIES, _LAST_CHECKS = 12, 3, 16, 3
+_HOPELESS = 5.0  # a candidate that costs this much more than the best that passes could not be chosen
+_LONG_SHOT = 10.0  # the cost above which a passing candidate is not good enough to pause the model for
+# Effort for which a candidate waits for a better one: if it passes, if it passes but is a long shot, if it is a sure
+# step nearer, and if it is a doubtful one.
+_PATIENCE, _PATIENCE_FOR_LONG_SHOT, _PATIENCE_FOR_STEP, _PATIENCE_FOR_DOUBTFUL_STEP = 14.0, 70.0, 40.0, 400.0
 
 
 @dataclass(frozen=True)
 class _Tried:
-    changes: Changes
-    verdict: Evaluation
-    edit: SpanEdit
+    candidate: Candidate
+    evaluation: Evaluation
+    effort: float
 
 
 class Passing:
-    def __init__(self, workspace: Workspace, locator: Locator, judge: TestJudge, say: Callable[[str], None]) -> None:
-        self._workspace, self._locator, self._judge, self._say = workspace, locator, judge, say
-        self.tie_breaker: Callable[[Sequence[SpanEdit]], list[float]] | None = None
-        self._best: list[_Tried] = []  # the attempts that share the highest gain
+    def __init__(
+        self, baseline: Baseline, change: Change, locator: Locator, suite: Suite, say: Callable[[str], None]
+    ) -> None:
+        self.baseline = self._first = baseline
+        self._change, self._locator, self._suite, self._say = change, locator, suite, say
+        self.tie_breaker: Callable[[Sequence[Candidate]], list[float]] | None = None
+        self.reader: select.Reader | None = None
+        self._steps: list[Step] = []
+        self._passing: list[_Tried] = []
+        self._nearest: list[_Tried] = []  # the attempts that share the highest gain
         self._half_fix: _Tried | None = None  # the best attempt that came nearer and broke nothing
-        self._waited, self._several_sites = 0, False
+        self._several_sites = False
         self._refusals: dict[str, None] = {}
 
     @property
     def reached(self) -> bool:
-        return not self._judge.standing.failing
+        return not self.baseline.suite.failing
+
+    @property
+    def in_hand(self) -> bool:
+        return self._least_cost < _LONG_SHOT
 
     def sites(self) -> Sequence[Site]:
-        standing = self._judge.standing
-        sites = self._locator.sites(list(standing.failing.values()), list(standing.passing.values()))
+        sites = self._locator.sites(self.baseline, self._change)
         self._several_sites = len(sites) > 1 or not self._locator.is_confined
         if sites:
-            self._say(f"{len(standing.failing)} failing; looking in {', '.join(s.span.label for s in sites[:3])}")
+            places = ", ".join(site.span.label for site in sites[:3])
+            self._say(f"{len(self.baseline.suite.failing)} failing; looking in {places}")
         return sites
 
-    def score(self, site: Site, edit: SpanEdit) -> Evaluation:
-        return self._judge.score(site, self._with(edit))
+    def wants(self, candidate: Candidate, screening: Evaluation) -> bool:
+        cost = candidate.origin.cost
+        if screening.clears:
+            costs = sorted(tried.candidate.origin.cost for tried in self._passing)
+            return cost < self._least_cost + _HOPELESS and (len(costs) < _FINALISTS or cost < costs[_FINALISTS // 2])
+        if self._passing or screening.broken:
+            return False
+        if candidate.origin.certain and screening.changed:
+            return not (self._half_fix and self._half_fix.candidate.origin.certain) or screening.on_track
+        best = self._half_fix
+        return screening.on_track and (best is None or screening.gain > best.evaluation.gain + 1e-9)
 
-    def advance(self, edit: SpanEdit, verdict: Evaluation) -> bool:
-        tried = _Tried(self._with(edit), verdict, edit)
-        if not self._best or verdict.gain > self._best[0].verdict.gain:
-            self._best = [tried]
-        elif verdict.gain == self._best[0].verdict.gain and len(self._best) < _TIES:
-            self._best.append(tried)
-        if verdict.clears:
-            return self._keep(tried)
-        self._waited += 1
-        if not verdict.broken and verdict.gain > (self._half_fix.verdict.gain if self._half_fix else 0):
-            self._half_fix, self._waited = tried, 0
-        patience = _PATIENCE if self._half_fix and self._half_fix.verdict.on_track else _LONG_PATIENCE
-        if self._half_fix and self._several_sites and self._waited >= patience:
-            tried, self._half_fix = self._half_fix, None
-            return self._keep(tried)
+    def consider(self, candidate: Candidate, evaluation: Evaluation, effort: float) -> None:
+        tried = _Tried(candidate, evaluation, effort)
+        if not self._nearest or evaluation.gain > self._nearest[0].evaluation.gain:
+            self._nearest = [tried]
+        elif evaluation.gain == self._nearest[0].evaluation.gain and len(self._nearest) < _TIES:
+            self._nearest.append(tried)
+        if evaluation.clears:
+            self._passing.append(tried)
+        elif evaluation.broken:
+            if evaluation.fixed:
+                self._add_sentinel(evaluation.broken[0])
+        elif _worth(tried) > (_worth(self._half_fix) if self._half_fix else 0):
+            self._half_fix = tried
+
+    def advance(self, effort: float, exhausted: bool) -> bool:
+        if self._passing:
+            origins = [tried.candidate.origin for tried in self._passing]
+            # The model's rivals are slow to come, and what the error spells out has none.
+            at_once = any(origin.certain or origin.generator == "model" for origin in origins)
+            patience = _PATIENCE if self.in_hand else _PATIENCE_FOR_LONG_SHOT
+            return (exhausted or at_once or effort >= self._passing[0].effort + patience) and self._choose(self.reader)
+        step = self._half_fix
+        if step is None:
+            return False
+        patience = _PATIENCE_FOR_STEP if step.evaluation.on_track else _PATIENCE_FOR_DOUBTFUL_STEP
+        if step.candidate.trace is None:  # among thousands of edits, some get a little further by chance
+            patience *= 2
+        waited = effort >= step.effort + patience or (exhausted and step.evaluation.on_track)
+        if step.candidate.origin.certain or (waited and self._several_sites):
+            self._half_fix = None
+            return self._accept(step.candidate, step.evaluation)
         return False
+
+    def take_test_update(self) -> None:
+        """Accept the edit of the stale tests, where there is one."""
+        changes = self._suite.stale_tests(self.baseline, self._change)
+        if changes:
+            self._say("verifying the updated tests in a fresh sandbox")
+            checked = self._suite.verifier.verify(self.baseline, changes, self._change.regressed)
+            if not checked.objection:
+                self.baseline = Baseline(self.baseline.originals, changes, checked.suite)
+                self._steps.append(Step("", certain=True, updates_tests=True))
 
     def conclude(self, *, in_haste: bool = False) -> Conclusion:
-        if self._half_fix and self._half_fix.verdict.fixed and not in_haste:
-            self._keep(self._half_fix, final=True)
-        first, now = self._judge.first, self._judge.standing
-        fixed = tuple(name for name in first.failing if name not in now.failing and name != COMMAND_ID)
-        failing = tuple(now.failing)
-        changes: Changes = self._workspace.kept
-        found = Conclusion("unsolved", changes, bool(fixed), fixed, failing, tuple(sorted(now.flaky)))
-        if not first.failing:
-            return replace(found, status="nothing_to_fix")
-        if self.reached:
-            return replace(found, status="solved", verified=True, warnings=self._special_cases(changes))
-        warnings = tuple(f"An attempt passed its tests, and was refused: {why}." for why in self._refusals)[:3]
-        if not fixed and self._best:
-            ties = [tried.edit for tried in self._best]
-            scores = self.tie_breaker(ties) if self.tie_breaker and not in_haste else [0.0]
-            changes = self._best[scores.index(max(scores))].changes
-        elif not changes:
-            warnings += ("No attempt could be made. Say where the fault may be with `files` or --file.",) * (
-                not in_haste
-            )
-        return replace(found, changes=changes, warnings=warnings + self._special_cases(changes))
+        best = self._nearest
+        if not in_haste:
+            if self._passing:
+                self._choose(None, _LAST_CHECKS)
+            step = self._half_fix
+            if step and (step.evaluation.fixed or self._collects_more(step)):
+                self._accept(step.candidate, step.evaluation)
+            if self.tie_breaker and len(best) > 1 and best[0].evaluation.gain > 0:
+                scores = self.tie_breaker([tried.candidate for tried in best])
+                best = [best[scores.index(max(scores))]]
+        # A patch that a fresh sandbox has refused gains nothing, whatever it did in the warm one.
+        gains = best and best[0].evaluation.gain > 0 and not (best[0].evaluation.clears and self._refusals)
+        nearest = best[0].candidate.changes if gains and self._nearest else {}
+        stale = (dict) if in_haste else lambda: self._suite.stale_tests(self._first, self._change)
+        return conclusion(self._first, self.baseline, self._steps, self._change, nearest, list(self._refusals), stale)
 
-    def _with(self, edit: SpanEdit) -> Changes:
-        return {**self._workspace.kept, edit.span.source.path: edit.content}
+    @property
+    def _least_cost(self) -> float:
+        return min((tried.candidate.origin.cost for tried in self._passing), default=math.inf)
 
-    def _keep(self, tried: _Tried, final: bool = False) -> bool:
-        judge, fixed = self._judge, tried.verdict.fixed
-        left = {name: outcome for name, outcome in judge.standing.failing.items() if name not in fixed}
-        versions = [tried.changes]
-        if final or not left:
-            aim = replace(judge.standing, failing=left)
-            small = shrink(self._workspace, tried.changes, lambda changes: judge.suffices(changes, aim))
-            versions = [small, *versions] if small != tried.changes else versions
-        for changes in versions:
-            self._say("verifying in a fresh sandbox")
-            checked = judge.verify(changes)
-            undone = [name for name in fixed if name in checked.standing.failing]
-            objection = checked.objection or (f"{undone[0]} fails in a fresh sandbox" if undone else "")
-            if not objection:
-                judge.standing, self._workspace.kept = checked.standing, dict(changes)
-                self._best, self._half_fix = [], None
+    def _choose(self, reader: select.Reader | None, most: int = _FINALISTS) -> bool:
+        """Accept the best of the passing candidates that a fresh sandbox confirms."""
+        tried = sorted(self._passing, key=lambda tried: tried.candidate.origin.cost)[:_FINALISTS]
+        # Those for another group of tests are found again from the next baseline.
+        passing = [
+            (t.candidate, t.evaluation) for t in tried if set(t.evaluation.fixed) & set(tried[0].evaluation.fixed)
+        ]
+        behaviours = self._suite.observe([candidate for candidate, _ in passing], self.baseline.suite)
+        ranked = select.rank(passing, behaviours, reader)
+        for index, entry in enumerate(ranked[:most]):
+            if set(entry.evaluation.fixed) <= self.baseline.suite.flaky:
                 return True
-        self._say(f"refused: {objection}")
-        self._refusals[objection] = None
+            if self._accept(entry.candidate, entry.evaluation, ranked[index:]):
+                return True
+            self._passing = [other for other in self._passing if other.candidate is not entry.candidate]
         return False
 
-    def _special_cases(self, changes: Changes) -> tuple[str, ...]:
-        workspace = self._workspace
-        tests = [node for o in self._judge.first.failing.values() if (node := failures.node_of(workspace, o))]
-        warnings = []
-        for path, content in changes.items():
-            new, old = Source(path, content).tree, Source(path, workspace.original(path) or b"").tree
-            if new and (literals := cheats.special_cases(new, old, tests)):
-                warnings.append(
-                    f"{path} may special-case the tests: it now uses their {', '.join(literals[:3])[:120]}."
-                )
-        return tuple(warnings)
+    def _accept(self, candidate: Candidate, evaluation: Evaluation, ranked: Sequence[select.Ranked] = ()) -> bool:
+        """Verify the candidate, and return whether there is a new baseline."""
+        before = self.baseline.suite
+        for changes in self._versions(candidate, evaluation):
+            self._say("verifying in a fresh sandbox")
+            checked = self._suite.verifier.verify(self.baseline, changes, evaluation.fixed)
+            if not checked.objection:
+                self.baseline = Baseline(self.baseline.originals, changes, checked.suite)
+                doubts = select.doubts(ranked, self._suite.has_holdout) if ranked else []
+                rivals = [Finalist(r.candidate.key, r.candidate.changes, r.evidence) for r in select.distinct(ranked)]
+                finalists = [replace(rivals[0], changes=changes), *rivals[1:_SHOWN]] if rivals else []
+                self._steps.append(Step(candidate.key, candidate.origin.certain, doubts, finalists, bool(ranked)))
+                break
+            self.baseline = replace(self.baseline, suite=checked.suite)
+        else:
+            self._say(f"refused: {checked.objection}")
+            self._refusals[checked.objection] = None
+            if checked.suite.failing.keys() == before.failing.keys():
+                return False
+        self._passing, self._nearest, self._half_fix = [], [], None
+        return True
+
+    def _versions(self, candidate: Candidate, evaluation: Evaluation) -> list[Changes]:
+        """Return the last patch cut down to the hunks that the tests need, and then as it is."""
+        is_last = len(evaluation.fixed) == len(self.baseline.suite.failing)
+        # What a rename does to untested callers is needed, though no test says so.
+        certain = candidate.origin.certain or any(step.certain for step in self._steps)
+        if is_last and not certain and (candidate.trace or self._steps):
+            with suppress(OutOfTime):
+                suffices = self._suite.sufficiency(self._first.suite, self.baseline.suite)
+                small = shrink(self.baseline.originals, candidate.changes, suffices)
+                return [small, candidate.changes] if small != candidate.changes else [small]
+        return [candidate.changes]
+
+    def _add_sentinel(self, name: str) -> None:
+        suite = self.baseline.suite
+        if name not in suite.sentinels:
+            self.baseline = replace(self.baseline, suite=replace(suite, sentinels=(*suite.sentinels, name)))
+
+    def _collects_more(self, step: _Tried) -> bool:
+        broken = any(self.baseline.suite.failing[name].outcome == "broken" for name in step.candidate.origin.targets)
+        return broken and step.evaluation.on_track and step.evaluation.passed > len(self.baseline.suite.passing)
+
+
+def _worth(tried: _Tried) -> float:
+    """An edit that the error spells out is a step forward once that error is gone, even if another follows."""
+    evaluation = tried.evaluation
+    return evaluation.gain + (
+        1.0 if tried.candidate.origin.certain and evaluation.changed and evaluation.gain >= 0 else 0.0
+    )

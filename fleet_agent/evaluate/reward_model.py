@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from fleet_agent.generators.llm.editor import SpanEdit
+from fleet_agent.code.spans import spans_of
+from fleet_agent.core.baseline import source_of
+from fleet_agent.core.candidate import Candidate
 from fleet_agent.meter import Meter
 
 if TYPE_CHECKING:
     from fleet_agent.inference.judges import Scorer
+
+_AROUND = 600  # characters
 
 
 @dataclass(frozen=True)
@@ -18,12 +22,21 @@ class RewardScorer:
     prompt: str
     meter: Meter
 
-    def __call__(self, edits: Sequence[SpanEdit]) -> list[float]:
+    def __call__(self, candidates: Sequence[Candidate]) -> list[float]:
         """Raw scores, which mean something only beside one another."""
         request = self.prompt.strip() or "Write correct code."
-        answers = [f"```\n{textwrap.dedent(edit.span.head + edit.body)}\n```" for edit in edits]
+        answers = [f"```\n{textwrap.dedent(_code(candidate))}\n```" for candidate in candidates]
         with self.meter.timing("judge"):
             return self.scorer.scores(request, answers)
+
+
+def _code(candidate: Candidate) -> str:
+    """Return the edited span as the candidate has it."""
+    edit = max(candidate.edits, key=lambda edit: edit.start)
+    text = candidate.text(edit.path)
+    spans = spans_of(source_of(edit.path, candidate.changes[edit.path]))
+    span = next((span for span in spans if span.label == candidate.origin.site), None)
+    return span.head + span.old if span else text[max(0, edit.start - _AROUND) : edit.start + len(edit.text) + _AROUND]
 
 
 def rank(score: float, among: Sequence[float]) -> float:

@@ -1,81 +1,116 @@
 """The first run of the suite: what fails, what is flaky, and what is wrong with the set-up instead."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
+from fleet_agent.core.outcome import RUN_ONCE, Outcome, SuiteResult
 from fleet_agent.errors import EnvironmentFault, InputError
-from fleet_agent.sandbox.protocol import RUN_ONCE, Job, Outcome, Report, Sandbox
+from fleet_agent.evaluate.jobs import Jobs, run_whole
+from fleet_agent.localize.failures import summary
+from fleet_agent.sandbox.protocol import Job, Report, Sandbox
 
 TRACE = 20_000  # events of each test for which lines are recorded
-_DEEP_TRACE = 2_000_000  # for a failing test, whose lines matter most
-_MAX_RESTARTS = 8
+_DEEP_TRACE = 1_000_000  # for a failing test, whose lines matter most
+_DEEP_TRACES = 4  # tests that get all of that: more share it
 _RERUNS = 50  # failing tests that are run again; of more, it is safe to say that they are not flukes
 
 
-@dataclass(frozen=True)
-class SuiteResult:
-    """Where the suite stands."""
-
-    failing: Mapping[str, Outcome]
-    passing: Mapping[str, Outcome]
-    flaky: frozenset[str] = frozenset()
-    ordered: bool = False  # some test fails only after others, so the suite is always run whole
-    touched: frozenset[str] = field(default_factory=frozenset)  # files that the suite changes by itself
-
-
-def run_whole(sandbox: Sandbox, job: Job) -> Report:
-    """Run every test. After one that takes the process down with it, carry on with the rest."""
-    report = last = sandbox.run(job)
-    for _ in range(_MAX_RESTARTS):
-        remaining = tuple(name for name in report.collected if name not in report.outcomes)
-        if not remaining or not last.outcomes:
-            break
-        last = sandbox.run(replace(job, only=remaining))
-        report = replace(report, outcomes={**report.outcomes, **last.outcomes}, touched=report.touched + last.touched)
-    return report
-
-
-def triage(sandbox: Sandbox, job: Job) -> SuiteResult:
-    report = run_whole(sandbox, replace(job, trace=TRACE, keep_bytecode=True))
-    check_usable(report, job)
-    failing = {name: outcome for name, outcome in report.outcomes.items() if outcome.failing}
-    passing = {name: outcome for name, outcome in report.outcomes.items() if outcome.passed}
-    doubtful = tuple(name for name, outcome in failing.items() if outcome.outcome == "failed")[:_RERUNS]
-    flaky: set[str] = set()
-    # Once with a deep trace, for locating, and once with none, in case tracing itself fails the test.
-    for trace in (_DEEP_TRACE, 0) if doubtful else ():
-        again = run_whole(sandbox, replace(job, only=doubtful, files=files_of(failing, doubtful), trace=trace))
-        for name in set(doubtful) & again.outcomes.keys():
-            if again.outcomes[name].passed:
-                flaky.add(name)
-            elif trace and again.outcomes[name].outcome == "failed":
-                failing[name] = _deepened(failing[name], again.outcomes[name])
-    ordered: set[str] = set()
-    if flaky and not job.command:
-        ordered = set(flaky)
-        for _ in range(2):
-            if ordered:
-                ordered -= {name for name, outcome in run_whole(sandbox, job).outcomes.items() if outcome.passed}
-    flaky -= ordered
-    steady = {name: outcome for name, outcome in failing.items() if name not in flaky}
-    return SuiteResult(steady, passing, frozenset(flaky), bool(ordered), frozenset(report.touched))
+def triage(sandbox: Sandbox, jobs: Jobs) -> SuiteResult:
+    """Run the suite, and then its failures twice more: once watched closely, and once not at all."""
+    report = run_whole(sandbox, replace(jobs.plain, trace=TRACE, keep_bytecode=True))
+    check_usable(report, jobs.plain)
+    suite = suite_of(report)
+    if jobs.plain.command:
+        again = sandbox.run(jobs.plain).outcomes if suite.failing else {}
+        return without_flaky(suite, {name for name in suite.failing if name in again and again[name].passed})
+    watched = watch(sandbox, jobs, suite, {})
+    doubtful = _doubtful(suite)
+    alone = _rerun(sandbox, jobs, suite, doubtful)
+    # A test that twice comes out alike alone, and otherwise in the suite, depends on the tests before it.
+    moved = [name for name in doubtful if _way(alone.get(name)) != _way(suite.failing[name])]
+    if steady := [name for name in moved if _way(alone.get(name)) == _way(watched.outcomes.get(name))]:
+        for earlier in _companies(suite, steady):
+            trial = replace(suite, earlier=earlier)
+            again = _rerun(sandbox, jobs, trial, doubtful)
+            if all(_way(again.get(name)) == _way(suite.failing[name]) for name in steady):
+                suite, alone, watched = trial, again, watch(sandbox, jobs, trial, {})
+                break
+    flaky = {name for name in doubtful for seen in (alone, watched.outcomes) if name in seen and seen[name].passed}
+    return without_flaky(deepened(suite, watched), flaky)
 
 
-def _deepened(first: Outcome, alone: Outcome) -> Outcome:
-    """The first outcome, with the lines of a rerun that was traced further.
+def suite_of(report: Report) -> SuiteResult:
+    outcomes = report.outcomes.items()
+    return SuiteResult(
+        failing={name: outcome for name, outcome in outcomes if outcome.failing},
+        passing={name: outcome for name, outcome in outcomes if outcome.passed},
+        skipped={name: outcome for name, outcome in outcomes if outcome.outcome == "skipped"},
+        order=report.collected,
+        touched=frozenset(report.touched),
+    )
 
-    Run alone, a test also pays for set-up that happens once in a process, which no passing test can vouch for.
-    """
+
+def without_flaky(suite: SuiteResult, flaky: set[str]) -> SuiteResult:
+    return replace(
+        suite,
+        failing={name: outcome for name, outcome in suite.failing.items() if name not in flaky},
+        passing={name: outcome for name, outcome in suite.passing.items() if name not in flaky},
+        flaky=suite.flaky | flaky,
+    )
+
+
+def watch(sandbox: Sandbox, jobs: Jobs, suite: SuiteResult, changes: Mapping[str, bytes]) -> Report:
+    """Run the failing and the skipped tests with a deep trace, recording what they reach for."""
+    failing = [name for name, outcome in suite.failing.items() if outcome.outcome != "timeout"]
+    skipped = [name for name, outcome in suite.skipped.items() if outcome.message != "expected to fail"]
+    if not failing and not skipped:
+        return Report({})
+    trace = max(TRACE, _DEEP_TRACE * _DEEP_TRACES // max(_DEEP_TRACES, len(failing)))
+    job = jobs.some(suite, changes, [*failing, *skipped])
+    return run_whole(sandbox, replace(job, trace=trace, watch=True, limits={}, timeout=jobs.plain.timeout))
+
+
+def deepened(suite: SuiteResult, watched: Report) -> SuiteResult:
+    """Return the suite, with what a watched run has added to its failing and skipped tests."""
+
+    def merged(outcomes: Mapping[str, Outcome]) -> dict[str, Outcome]:
+        return {name: _deepened(first, watched.outcomes.get(name)) for name, first in outcomes.items()}
+
+    return replace(suite, failing=merged(suite.failing), skipped=merged(suite.skipped), missed=watched.missed)
+
+
+def _deepened(first: Outcome, alone: Outcome | None) -> Outcome:
+    """Run alone, a test also pays for set-up that happens once in a process, which no passing test can vouch for."""
+    if alone is None or alone.outcome != first.outcome:
+        return first
+    update = {key: getattr(alone, key) for key in ("covered", "by_step", "missed", "values", "names", "homes")}
     if first.trace_is_whole:
         once = {path: sorted({*lines} - {*first.covered.get(path, ())}) for path, lines in alone.covered.items()}
-        return first.model_copy(update={"covered": alone.covered, "by_step": {**first.by_step, RUN_ONCE: once}})
-    return first.model_copy(update={"covered": alone.covered, "by_step": alone.by_step})
+        # Other processes are followed only in a watched run, so a file that is new there is no set-up.
+        once = {path: lines for path, lines in once.items() if path in first.covered}
+        update["by_step"] = {**first.by_step, RUN_ONCE: once}
+    return first.model_copy(update=update)
 
 
-def files_of(outcomes: Mapping[str, Outcome], names: tuple[str, ...]) -> tuple[str, ...]:
-    """The files to collect to reach these tests, or none if that takes the whole suite."""
-    files = tuple(dict.fromkeys(outcomes[name].file for name in names))
-    return files if all(path.endswith(".py") and not path.startswith("..") for path in files) else ()
+def _doubtful(suite: SuiteResult) -> list[str]:
+    return [name for name, outcome in suite.failing.items() if outcome.outcome == "failed"][:_RERUNS]
+
+
+def _rerun(sandbox: Sandbox, jobs: Jobs, suite: SuiteResult, names: list[str]) -> Mapping[str, Outcome]:
+    return run_whole(sandbox, jobs.some(suite, {}, names)).outcomes if names else {}
+
+
+def _way(outcome: Outcome | None) -> object:
+    """Return something that is equal for runs of a test that came out the same way."""
+    return outcome and (outcome.outcome, summary(outcome), outcome.frames[-1:])
+
+
+def _companies(suite: SuiteResult, names: list[str]) -> list[tuple[str, ...]]:
+    """Return the tests before these in their own files, and then all the tests before them."""
+    last = max(suite.order.index(name) for name in names)
+    before = tuple(name for name in suite.order[:last] if name in suite.passing or name in suite.failing)
+    near = tuple(name for name in before if name.partition("::")[0] in {other.partition("::")[0] for other in names})
+    return [company for company in dict.fromkeys((near, before)) if company]
 
 
 def check_usable(report: Report, job: Job) -> None:

@@ -1,11 +1,11 @@
 """The decode loop. Replies advance together, through known tokens for free and through drafts in bulk."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 
 import torch
 
+from fleet_agent.core.backend import Reply
 from fleet_agent.inference.drafts import Drafts
 from fleet_agent.inference.trie import Node, Trie
 from fleet_agent.meter import Meter
@@ -15,23 +15,8 @@ _MAX_DRAFT = 24
 Work = dict[Node, bool]  # the nodes to compute, each with whether its step is wanted
 
 
-def greedy(step: Step) -> int:
-    return step.greedy
-
-
-@dataclass(eq=False)
-class Reply:
-    """One reply being decoded. `tokens` may start non-empty: those are fed, not chosen."""
-
-    prompt: Sequence[int]
-    finished: Callable[[list[int]], bool]
-    tokens: list[int] = field(default_factory=list)
-    choose: Callable[[Step], int] = greedy
-    steps: list[Step] = field(default_factory=list)  # steps[i] is the view from which tokens[i] was taken
-
-
 class Decoder(ABC):
-    """Decides what to compute. A subclass computes it, in this process or in others."""
+    """A `Backend` that decides what to compute. A subclass computes it, in this process or in others."""
 
     def __init__(self, branches: bool, device_type: str) -> None:
         self.meter = Meter()

@@ -65,7 +65,7 @@ class Classifier:
 
     def __init__(self, name: str, device: torch.device, say: Callable[[str], None]) -> None:
         self.name = name
-        folder, _ = locate(name, say, lambda: None)
+        folder, _ = locate(name, say)
         try:
             config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
             heads = config.architectures or ["unknown head"]

@@ -9,9 +9,9 @@ import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+from fleet_agent.core.backend import Backend
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.inference import catalogue, hardware, packing, profiles, quantize
-from fleet_agent.inference.decoding import Decoder
 from fleet_agent.inference.engine import Engine
 from fleet_agent.inference.passes import Passes, PlainPasses, TreePasses
 from fleet_agent.inference.vocabulary import Vocabulary
@@ -25,7 +25,7 @@ class Model:
     folder: Path
     network: Any  # None where it runs in other processes
     vocabulary: Vocabulary
-    engine: Decoder
+    engine: Backend
     calibration: Calibration
     context: int  # the most tokens in a prompt and its reply
 
@@ -35,7 +35,6 @@ def load(
     device: str = "auto",
     precision: str = "auto",
     say: Callable[[str], None] = lambda _: None,
-    before_download: Callable[[], None] = lambda: None,
     sample: profiles.Sample | None = None,
 ) -> Model:
     """Load a model, calibrating it on first use or if given a `sample`. `auto` is the best that fits and loads."""
@@ -43,12 +42,12 @@ def load(
     where = hardware.pick_device(device)
     precision = hardware.pick_precision(precision, where)
     if name != "auto":
-        return _load(name, where, precision, say, before_download, sample)
+        return _load(name, where, precision, say, sample)
     for entry in catalogue.RANKED:
         reason = hardware.misfit(entry, where, precision)
         if reason is None:
             try:
-                model = _load(entry.name, where, precision, say, before_download, sample)
+                model = _load(entry.name, where, precision, say, sample)
             except EnvironmentFault as error:
                 reason = str(error).splitlines()[0]
             else:
@@ -93,10 +92,9 @@ def _load(
     device: torch.device,
     precision: str,
     say: Callable[[str], None],
-    before_download: Callable[[], None],
     sample: profiles.Sample | None,
 ) -> Model:
-    folder, revision = locate(name, say, before_download)
+    folder, revision = locate(name, say)
     transformers.logging.disable_progress_bar()
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)

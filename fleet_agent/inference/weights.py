@@ -17,14 +17,13 @@ _WANTED = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
 _UNWANTED = ["*/*"]
 
 
-def locate(name: str, say: Callable[[str], None], before_download: Callable[[], None]) -> tuple[Path, str]:
+def locate(name: str, say: Callable[[str], None]) -> tuple[Path, str]:
     """The model's folder and revision. A complete cached copy is used without asking the network."""
     folder = Path(name).expanduser()
     if folder.is_dir():
         return folder, _stamp(folder)
     found = cached(name)
     if found is None:
-        before_download()
         found = _download(name, say)
     return found, found.name
 

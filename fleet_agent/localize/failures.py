@@ -5,12 +5,12 @@ import difflib
 import re
 import sys
 import textwrap
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from fleet_agent.code import syntax
-from fleet_agent.code.workspace import Workspace
-from fleet_agent.generators.llm.prompts import Evidence
-from fleet_agent.sandbox.protocol import RUN_ONCE, Outcome
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.outcome import RUN_ONCE, Outcome
+from fleet_agent.localize.site import Evidence
 
 _SHORT_TEST = 12  # lines; of a longer test, only those that lead up to the failure are shown
 _MISSING = (
@@ -20,9 +20,9 @@ _MISSING = (
 )
 
 
-def node_of(workspace: Workspace, outcome: Outcome) -> ast.AST | None:
+def node_of(baseline: Baseline, outcome: Outcome) -> ast.AST | None:
     """The test's function, or its whole module if that could not be collected."""
-    tree = workspace.source(outcome.file).tree if outcome.file else None
+    tree = baseline.source(outcome.file).tree if outcome.file else None
     if tree is None or outcome.outcome == "broken":
         return tree
     for _, node in syntax.statements(tree):
@@ -31,8 +31,8 @@ def node_of(workspace: Workspace, outcome: Outcome) -> ast.AST | None:
     return None
 
 
-def evidence(workspace: Workspace, outcome: Outcome) -> Evidence:
-    node, source = node_of(workspace, outcome), workspace.source(outcome.file)
+def evidence(baseline: Baseline, outcome: Outcome) -> Evidence:
+    node, source = node_of(baseline, outcome), baseline.source(outcome.file)
     code = ""
     if isinstance(node, syntax.Function):
         first, last = node.lineno, syntax.last_line(node)
@@ -49,9 +49,9 @@ def evidence(workspace: Workspace, outcome: Outcome) -> Evidence:
     return Evidence(code, summary(outcome))
 
 
-def vouched_for(workspace: Workspace, outcome: Outcome) -> set[tuple[str, int]]:
+def vouched_for(baseline: Baseline, outcome: Outcome) -> set[tuple[str, int]]:
     """(file, line) of what a failing test ran only inside assertions that held, or as one-time set-up."""
-    node = node_of(workspace, outcome)
+    node = node_of(baseline, outcome)
     if not isinstance(node, syntax.Function):
         return set()
     own = range(node.lineno, syntax.last_line(node) + 1)
@@ -94,13 +94,21 @@ def missing_module(outcome: Outcome) -> str | None:
     return match[1] if match else None
 
 
-def missing_dependency(outcome: Outcome, modules: Mapping[str, str], declared: Collection[str]) -> str | None:
+def missing_import(outcome: Outcome) -> str | None:
+    """Return the dotted name of the module, or of the name in a package, that could not be imported."""
+    missing = missing_definition(outcome) if outcome.error == "ImportError" else None
+    return f"{missing[0]}.{missing[2]}" if missing else missing_module(outcome)
+
+
+def missing_dependency(outcome: Outcome, modules: Collection[str], declared: Collection[str]) -> str | None:
     """What the test lacks, if that is something to install and not a slip in the project's code."""
     if outcome.error == "FixtureLookupError":
         return "the pytest plugin that provides a fixture"
     if "async def functions are not natively supported" in outcome.message:
         return "a pytest plugin for async tests"
-    top = (missing_module(outcome) or "").partition(".")[0]
+    top = missing_module(outcome) or ""
+    if "." in top:  # the package is there, and a part of it has moved
+        return None
     own = {part for name in modules for part in name.split(".")}
     if not top or top in own or top in sys.stdlib_module_names:
         return None

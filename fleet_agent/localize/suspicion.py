@@ -3,16 +3,19 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from fleet_agent.code import syntax
+from fleet_agent.code.change import Change
 from fleet_agent.code.spans import Span
 from fleet_agent.code.workspace import Workspace
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.outcome import Outcome
 from fleet_agent.localize import failures
-from fleet_agent.sandbox.protocol import Outcome
 
 _VOUCHED = 0.3  # the weight of a line that a failing test ran only in assertions that held
+_CULPRIT, _CHANGED = 0.8, 0.45  # for a line of a hunk that is known to break the tests, and for any other new line
 
 
 class _Reading(NamedTuple):
@@ -22,11 +25,15 @@ class _Reading(NamedTuple):
 
 
 class Suspicion:
-    def __init__(self, workspace: Workspace, passing: Iterable[Outcome], prompt: str) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: Workspace, baseline: Baseline, change: Change, prompt: str) -> None:
+        self._workspace, self._baseline = workspace, baseline
+        self._recent: defaultdict[str, dict[int, float]] = defaultdict(dict)
+        for hunk in change.hunks(baseline):
+            weight = _CULPRIT if change.is_culprit(hunk) else _CHANGED
+            self._recent[hunk.path] |= dict.fromkeys(hunk.around, weight)
         self._prompt = set(re.findall(r"\w+", prompt))
         self._passing: defaultdict[str, Counter[int]] = defaultdict(Counter)
-        for outcome in passing:
+        for outcome in baseline.suite.passing.values():
             for path, lines in outcome.covered.items():
                 self._passing[path].update(lines)
         self._readings: dict[str, _Reading] = {}
@@ -40,17 +47,30 @@ class Suspicion:
                 hits[line] += _VOUCHED if (path, line) in self._read(test).vouched else 1.0
         return {n: hit / math.sqrt(len(tests) * (math.ceil(hit) + self._passing[path][n])) for n, hit in hits.items()}
 
+    def recency(self, path: str, line: int) -> float:
+        """Return what a line's being part of the user's recent change adds to its suspicion."""
+        return self._recent[path].get(line, 0.0)
+
+    def recent_files(self) -> list[str]:
+        return [path for path, lines in self._recent.items() if _CULPRIT in lines.values()]
+
     def of(self, span: Span, tests: Sequence[Outcome]) -> float:
         """The best line's Ochiai score, plus what the tests' tracebacks and names say about the span."""
-        ochiai = max(self.lines(span, tests).values(), default=0.0)
+        ran = self.lines(span, tests)
+        ochiai = max(ran.values(), default=0.0)
+        recent = {line: self.recency(span.source.path, line) for line in span.lines}
+        # A new line counts if the tests ran it, if it runs at import, or if undoing it is known to mend them.
+        counted = [
+            w for line, w in recent.items() if line in ran or w == _CULPRIT or (span.node and span.kind == "lines")
+        ]
         hints = sum(self._hints(span, test) for test in tests) / len(tests)
         # The root keeps code that many passing tests share from being written off.
-        return math.sqrt(ochiai) + hints
+        return math.sqrt(ochiai) + hints + max(counted, default=0.0)
 
     def _hints(self, span: Span, test: Outcome) -> float:
         used, title, vouched = self._read(test)
-        owner, _, name = span.name.rpartition(".")
-        owner, name = owner.rpartition(".")[2], name.partition(" ")[0]
+        owner, _, name = span.name.partition(" (")[0].rpartition(".")
+        owner = owner.rpartition(".")[2]
         plain = name.strip("_").lower()
         path = span.source.path
         ran = any(line in span.lines and (path, line) not in vouched for line in test.covered.get(path, ()))
@@ -69,8 +89,8 @@ class Suspicion:
 
     def _read(self, test: Outcome) -> _Reading:
         if test.id not in self._readings:
-            node = failures.node_of(self._workspace, test)
+            node = failures.node_of(self._baseline, test)
             used = syntax.mentioned(node) if node else set(re.findall(r"\w+", f"{test.id} {test.message}"))
             title = re.sub(r"[^a-z0-9]", "", test.id.partition("::")[2].partition("[")[0].lower())
-            self._readings[test.id] = _Reading(used, title, failures.vouched_for(self._workspace, test))
+            self._readings[test.id] = _Reading(used, title, failures.vouched_for(self._baseline, test))
         return self._readings[test.id]

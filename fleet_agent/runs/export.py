@@ -1,4 +1,4 @@
-"""A stored run as training data, in the shapes that TRL reads."""
+"""The model's attempts in a stored run as training data, in the shapes that TRL reads."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -33,7 +33,7 @@ def preference(run: Run) -> Iterator[Row]:
 
 def attributions(run: Run) -> Iterator[Row]:
     """A token's attribution is the mean reward of the replies that took it, less that of all that got so far."""
-    for _, group in groupby(sorted(run.attempts, key=_prompt), _prompt):
+    for _, group in groupby(sorted((a for a in run.attempts if a.request), key=_prompt), _prompt):
         attempts = list(group)
         nodes: dict[tuple[int, str], int] = {}  # a trie: (parent, piece) -> node, where the root is 0
         rewards: defaultdict[int, list[float]] = defaultdict(list)
@@ -63,10 +63,14 @@ KINDS: dict[str, Callable[[Run], Iterator[Row]]] = {
 
 
 def _passing(run: Run) -> list[Attempt]:
-    """The attempts that a fresh sandbox confirmed. After one that it refused, the same tests were still open."""
+    """The attempts that a fresh sandbox confirmed. Format 1 does not name them, but after one that was refused
+    the same tests were still open.
+    """
     result = run.result
     if result is None or not result.verified:
         return []
+    if result.kept:
+        return [a for a in run.attempts if a.number in result.kept and a.request and a.verdict.clears]
     kept, open_later = [], set(result.failing)
     for attempt in reversed(run.attempts):
         if attempt.verdict.clears and open_later.isdisjoint(attempt.verdict.fixed):

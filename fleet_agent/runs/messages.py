@@ -1,25 +1,62 @@
 """A run's records in words, for the terminal, the report and a pull request alike."""
 
+import textwrap
+from collections.abc import Sequence
+
+from fleet_agent.localize.diagnosis import Cause
 from fleet_agent.runs.records import Attempt, Result
+
+_CAUSES, _SUSPECTS, _HUNK_LINES, _PLACES = 8, 3, 12, 5
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def headline(result: Result) -> str:
-    spent = f"{result.attempts} attempt{'s' * (result.attempts != 1)} and {result.seconds:.0f} s"
+    screened = f", {counted(result.screened, 'screened edit')}" if result.screened else ""
+    spent = f"{counted(result.attempts, 'attempt')}{screened} and {result.seconds:.0f} s"
     if result.status == "nothing_to_fix":
-        return "Nothing to fix: no test fails."
+        skipped = f", and {counted(len(result.skipped), 'test')} did not run" if result.skipped else ""
+        return f"Nothing to fix: no test fails{skipped}."
     if result.status == "solved":
-        return f"Solved in {spent}. The patch passed again in a fresh sandbox."
+        confidence = {"high": " Confidence: high.", "low": " Confidence: LOW, so read the warnings.", None: ""}
+        return f"Solved in {spent}. The patch passed again in a fresh sandbox.{confidence[result.confidence]}"
     if result.status == "unverified":
         return f"Unverified: no test confirms this patch. It is the best of {spent}, judged by {result.judge}."
-    kept = "The best attempt is kept, and it FAILS." if result.patch else ""
+    kept = "The nearest attempt is kept, and it FAILS." if result.patch else ""
     if result.verified:
         kept = "The patch fixes some tests and breaks none." if result.failing else "The patch passes."
     word = {"unsolved": "Unsolved", "interrupted": "Interrupted", "error": "Stopped"}[result.status]
     return f"{word} after {spent}. {kept}".rstrip()
 
 
+def diagnosis(causes: Sequence[Cause]) -> str:
+    """Return a paragraph for each cause."""
+    paragraphs = []
+    for cause in causes[:_CAUSES]:
+        more = f" and {len(cause.tests) - 1} more" if cause.tests[1:] else ""
+        lines = [cause.error, f"in: {cause.tests[0] or 'conftest.py'}{more}"]
+        if cause.suspects:
+            lines.append(f"suspects: {', '.join(cause.suspects[:_SUSPECTS])}")
+        if cause.commit:
+            hunk = (cause.hunk or "").split("\n")
+            lines += [f"brought by: {cause.commit}", *(f"  {line}" for line in hunk[:_HUNK_LINES])]
+        place = f"{cause.file}:{cause.line}: " if cause.file else ""
+        paragraphs.append(place + textwrap.indent("\n".join(lines), "  ").lstrip())
+    if causes[_CAUSES:]:
+        paragraphs.append(f"and {counted(len(causes) - _CAUSES, 'more cause')}")
+    return "\n\n".join(paragraphs)
+
+
+def ruled_out(result: Result) -> list[str]:
+    """Return the places where most edits were tried in vain, for a run that leaves tests failing."""
+    places = list(result.ruled_out.items())[:_PLACES] if result.failing else []
+    return [f"{counted(count, 'edit')} of {site}" for site, count in places]
+
+
 def describe(attempt: Attempt) -> str:
-    """How the attempt came about, on one line."""
+    """Return how the attempt came about, on one line."""
     fork = attempt.fork
     if fork is None:
         return attempt.how

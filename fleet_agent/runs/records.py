@@ -5,11 +5,13 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from fleet_agent.core.candidate import Fork
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.errors import EnvironmentFault, FleetError
+from fleet_agent.localize.diagnosis import Cause
 from fleet_agent.task import Task
 
-FORMAT = 1
+FORMAT = 2
 Status = Literal["solved", "nothing_to_fix", "unsolved", "error", "unverified", "interrupted"]
 EXIT_CODES = {"solved": 0, "nothing_to_fix": 0, "unsolved": 1, "unverified": 4, "interrupted": 130}
 
@@ -27,23 +29,17 @@ class Header(BaseModel, frozen=True):
     model_digest: str = ""  # of its revision, precision and calibration
 
 
-class Fork(BaseModel, frozen=True):
-    position: int  # of the first token that differs
-    length: int  # tokens that are new
-    line: int
-    old: str
-    new: str
-
-
 class Attempt(BaseModel, frozen=True):
     """One line of attempts.jsonl"""
 
     number: int = 0
     seconds: float = 0.0  # since the run began
     site: str
+    generator: str = "model"
     how: str
     key: str
-    request: str
+    diff: str = ""  # against its baseline. Empty for an attempt of format 1
+    request: str  # this and the next five are empty unless the model wrote it
     head: str  # the start of the reply, which we wrote
     body: str  # the span's new text
     pieces: list[str]  # the reply, token by token
@@ -53,7 +49,18 @@ class Attempt(BaseModel, frozen=True):
     verdict: Evaluation
 
 
-class Candidate(BaseModel, frozen=True):
+class Screening(BaseModel, frozen=True):
+    """One line of screened.jsonl"""
+
+    key: str
+    site: str
+    how: str
+    verdict: Evaluation
+
+
+class Alternative(BaseModel, frozen=True):
+    """One of the result's `candidates`."""
+
     attempt: int
     patch: Path
     evidence: list[str]
@@ -82,7 +89,16 @@ class Result(BaseModel, frozen=True):
     applied: bool = False
     branch: str | None = None
     pull_request: str | None = None
-    candidates: list[Candidate] = []
+    candidates: list[Alternative] = []
+    confidence: Literal["high", "low"] | None = None
+    diagnosis: list[Cause] = []
+    test_patch: Path | None = None
+    screened: int = 0
+    skipped: list[str] = []
+    kept: list[int] = []  # the attempts that make up the patch
+    generators: list[str] = []  # and where they came from
+    ruled_out: dict[str, int] = {}  # for each site, the edits that were tried there and failed
+    limit: Literal["time", "attempts"] | None = None  # that ended the search, if one did
 
 
 def failure(error: FleetError | OSError, result: Result | None = None) -> Result:

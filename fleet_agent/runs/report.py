@@ -8,7 +8,7 @@ from pathlib import Path
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.folders import write_whole
 from fleet_agent.runs.graph import graphs
-from fleet_agent.runs.messages import describe, headline
+from fleet_agent.runs.messages import describe, diagnosis, headline, ruled_out
 from fleet_agent.runs.records import Attempt
 from fleet_agent.runs.store import Run
 
@@ -23,18 +23,21 @@ def write_report(run: Run, path: Path | None = None) -> Path:
     pages = Environment(
         loader=FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    patch, result = run.folder / "patch.diff", run.result
+    result = run.result
     rewards = [attempt.verdict.reward for attempt in run.attempts]
     chosen = {attempt.number for attempt in run.attempts if attempt.verdict.clears}
+    if result and (result.kept or result.candidates):
+        chosen = set(result.kept or [result.candidates[0].attempt])
     html = pages.get_template("report.html.j2").render(
         run=run,
         result=result,
         headline=headline(result) if result else "Unfinished: this run is still going on, or was killed.",
-        diff=patch.read_bytes().decode(errors="replace").replace("\r\n", "\n").rstrip("\n").split("\n")
-        if patch.exists()
-        else [],
+        diagnosis=diagnosis(result.diagnosis) if result else "",
+        ruled_out=ruled_out(result) if result else [],
+        diff=_lines(run.folder / "patch.diff"),
+        test_diff=_lines(run.folder / "test-patch.diff"),
         best=list(accumulate(rewards, max)),
-        chosen={result.candidates[0].attempt} if result and result.candidates else chosen,
+        chosen=chosen,
         graphs=graphs(run.attempts),
         describe=describe,
         opening=_opening,
@@ -48,6 +51,11 @@ def write_report(run: Run, path: Path | None = None) -> Path:
     except OSError as error:
         raise EnvironmentFault(f"Cannot write {path}: {error.strerror}") from error
     return path.absolute()
+
+
+def _lines(patch: Path) -> list[str]:
+    text = patch.read_bytes().decode(errors="replace") if patch.exists() else ""
+    return text.replace("\r\n", "\n").rstrip("\n").split("\n") if text else []
 
 
 def _opening(attempt: Attempt) -> str:

@@ -6,17 +6,18 @@ import os
 import shutil
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.folders import runs_folder, write_whole
-from fleet_agent.runs.records import FORMAT, Attempt, Header, Result
+from fleet_agent.runs.records import FORMAT, Attempt, Header, Result, Screening
 
 
 class Run:
@@ -28,17 +29,24 @@ class Run:
             if stored["format"] > FORMAT:
                 raise InputError(f"{folder} was written by a newer fleet-agent, in format {stored['format']}. Upgrade.")
             self.header = Header.model_validate(stored)
-            log = self._log.read_bytes() if self._log.exists() else b""
-            # What follows the last line feed was cut off by a kill.
-            self._whole_bytes = log.rfind(b"\n") + 1
-            self.attempts = [Attempt.model_validate(json.loads(line)) for line in log.split(b"\n")[:-1]]
+            self._attempts, self._screenings = _Log(folder / "attempts.jsonl"), _Log(folder / "screened.jsonl")
+            self.attempts = list(map(Attempt.model_validate, self._attempts.read()))
+            self.screened = list(map(Screening.model_validate, self._screenings.read()))
         except OSError as error:
             raise InputError(f"{folder} is not a run: {error.strerror}. `fleet-agent runs` lists them.") from error
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"The run in {folder} is damaged: {str(error).splitlines()[0]}") from error
-        self._unreplayed: defaultdict[str, deque[Evaluation]] = defaultdict(deque)
+        self.screenings = {screening.key: screening.verdict for screening in self.screened}
+        self._unreplayed: defaultdict[object, deque[Attempt]] = defaultdict(deque)
         for attempt in self.attempts:
-            self._unreplayed[attempt.key].append(attempt.verdict)
+            if attempt.diff:
+                self._unreplayed[attempt.key].append(attempt)
+        # Format 1's keys ignore the changes accepted earlier, so its verdicts hold only until there may have been one.
+        for attempt in (attempt for attempt in self.attempts if not attempt.diff):
+            self._unreplayed[attempt.site, attempt.body].append(attempt)
+            if attempt.verdict.gain > 0 and not attempt.verdict.broken:
+                break
+        self.numbers = {attempt.key: attempt.number for attempt in self.attempts}  # by the candidate's key
         self._began = time.monotonic() - (self.attempts[-1].seconds if self.attempts else 0.0)
 
     @classmethod
@@ -70,20 +78,29 @@ class Run:
                 raise InputError(f"The run in {self.folder} is still going on.") from error
             yield
 
-    def recall(self, key: str) -> Evaluation | None:
-        """The stored verdict on a program, once for each time that it was tried."""
-        return self._unreplayed[key].popleft() if self._unreplayed.get(key) else None
+    def recall(self, candidate: Candidate) -> Evaluation | None:
+        """Return the stored evaluation of a candidate, once for each time that it was tried."""
+        stored = self._unreplayed.get(candidate.key)
+        if not stored and candidate.trace and not candidate.baseline.changes:
+            stored = self._unreplayed.get((candidate.origin.site, candidate.trace.body))
+        if not stored:
+            return None
+        self.numbers[candidate.key] = stored[0].number
+        return stored.popleft().verdict
 
     def add(self, attempt: Attempt) -> Attempt:
         stamp = {"number": len(self.attempts) + 1, "seconds": round(time.monotonic() - self._began, 3)}
         attempt = attempt.model_copy(update=stamp)
-        line = dump(attempt)
-        with _disk(self.folder), self._log.open("ab") as log:
-            log.truncate(self._whole_bytes)
-            log.write(line)
-        self._whole_bytes += len(line)
+        self._attempts.append(dump(attempt))
         self.attempts.append(attempt)
+        self.numbers[attempt.key] = attempt.number
         return attempt
+
+    def add_screenings(self, found: Mapping[Candidate, Evaluation]) -> None:
+        new = [Screening(key=c.key, site=c.origin.site, how=c.origin.how, verdict=seen) for c, seen in found.items()]
+        self._screenings.append(b"".join(dump(screening, whole=False) for screening in new))
+        self.screened += new
+        self.screenings |= {screening.key: screening.verdict for screening in new}
 
     def amend(self, **fields: object) -> None:
         self.header = self.header.model_copy(update=fields)
@@ -98,14 +115,29 @@ class Run:
         with self.locked(), _disk(self.folder):
             shutil.rmtree(self.folder)
 
-    @property
-    def _log(self) -> Path:
-        return self.folder / "attempts.jsonl"
+
+class _Log:
+    """A file of JSON lines that is only added to. What follows its last line feed was cut off by a kill."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._content = path.read_bytes() if path.exists() else b""
+        self._whole_bytes = self._content.rfind(b"\n") + 1
+
+    def read(self) -> list[object]:
+        """Return the lines that it had when it was opened."""
+        return list(map(json.loads, self._content.split(b"\n")[:-1]))
+
+    def append(self, lines: bytes) -> None:
+        with _disk(self._path.parent), self._path.open("ab") as file:
+            file.truncate(self._whole_bytes)
+            file.write(lines)
+        self._whole_bytes += len(lines)
 
 
-def dump(record: BaseModel) -> bytes:
-    """One line of ASCII. Unlike pydantic's own writer, this one survives a file name that is not UTF-8."""
-    return json.dumps(record.model_dump(), default=str).encode() + b"\n"
+def dump(record: BaseModel, whole: bool = True) -> bytes:
+    """Return one line of ASCII. Unlike pydantic's own writer, this one survives a file name that is not UTF-8."""
+    return json.dumps(record.model_dump(exclude_defaults=not whole), default=str).encode() + b"\n"
 
 
 def stored_runs(parent: Path | None = None) -> list[Path]:

@@ -1,38 +1,28 @@
-"""From a proposal, which holds tokens and tensors, to the text that is stored."""
+"""From a candidate to the record that is stored."""
 
-import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
+from fleet_agent.code.change import hunks_between
+from fleet_agent.core.baseline import source_of
+from fleet_agent.core.candidate import Candidate, Trace
 from fleet_agent.core.evaluation import Evaluation
-from fleet_agent.runs.records import Attempt, Fork
-
-if TYPE_CHECKING:
-    from fleet_agent.generators.llm.proposal import Proposal
+from fleet_agent.core.generator import Trajectory
+from fleet_agent.runs.records import Attempt
 
 
-def transcribe(proposal: "Proposal", verdict: Evaluation, trajectory: Sequence[tuple[int, int]]) -> Attempt:
-    frame, tokens = proposal.frame, proposal.tokens
-    vocabulary, span = frame.model.vocabulary, frame.site.span
-    fork = None
-    if departure := proposal.departure:
-        fork = Fork(
-            position=departure.position,
-            length=len(departure.new),
-            line=frame.line(tokens, departure.position),
-            old=vocabulary.text(departure.old),
-            new=vocabulary.text(departure.new),
-        )
+def transcribe(candidate: Candidate, evaluation: Evaluation, trajectory: Trajectory) -> Attempt:
+    trace, origin = candidate.trace or Trace("", "", ""), candidate.origin
+    sources = [(candidate.baseline.source(path), source_of(path, candidate.changes[path])) for path in candidate.paths]
     return Attempt(
-        site=span.label,
-        how=proposal.how,
-        key=proposal.edit.key,
-        request=frame.request,
-        head=frame.head + frame.text([]),
-        body=proposal.edit.body,
-        pieces=vocabulary.pieces(tokens),
-        uncertainty=[round(1 - math.exp(step.choices[step.greedy]), 3) for step in proposal.steps],
-        fork=fork,
+        site=origin.site,
+        generator=origin.generator,
+        how=origin.how,
+        key=candidate.key,
+        diff="\n".join(hunk.as_diff() for old, new in sources for hunk in hunks_between(old, new)),
+        request=trace.request,
+        head=trace.head,
+        body=trace.body,
+        pieces=list(trace.pieces),
+        uncertainty=list(trace.uncertainty),
+        fork=trace.fork,
         trajectory=list(trajectory),
-        verdict=verdict,
+        verdict=evaluation,
     )

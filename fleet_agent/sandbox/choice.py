@@ -9,30 +9,34 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fleet_agent.errors import EnvironmentFault
+from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.sandbox import engine
 from fleet_agent.sandbox.container import DockerSandbox
 from fleet_agent.sandbox.images import project_image
 from fleet_agent.sandbox.interpreter import find_interpreter
 from fleet_agent.sandbox.local import LocalSandbox
-from fleet_agent.sandbox.protocol import File, Project, Sandbox, SandboxFault
+from fleet_agent.sandbox.protocol import File, Project, SandboxFault, SandboxMaker
 from fleet_agent.sandbox.requirements import Declared
 from fleet_agent.task import Task
 
 
-def sandboxes(task: Task, project: Project, needs: Declared, say: Callable[[str], None]) -> Callable[[], Sandbox]:
+def sandboxes(task: Task, project: Project, needs: Declared, say: Callable[[str], None]) -> SandboxMaker:
     """A maker of fresh sandboxes that hold the project."""
     settings = task.sandbox
-    if settings.kind != "local":
+    if settings.ports and (settings.kind == "docker" or settings.network):
+        raise InputError("--port is for the local sandbox. Under Docker, name the service's network with --network.")
+    if settings.network and settings.kind == "local":
+        raise InputError("--network is for Docker. With the local sandbox, name the service's port with --port.")
+    if settings.kind != "local" and not settings.ports:
         try:
             client = engine.connect()
         except SandboxFault:
-            if settings.kind == "docker":
+            if settings.kind == "docker" or settings.network:
                 raise
         else:
             engine.sweep(client)
             image = project_image(client, project.files, needs, settings.image, settings.setup, say)
-            return lambda: DockerSandbox(project, client, image)
+            return lambda seed=0: DockerSandbox(project, client, image, seed, settings.network)
     if settings.image or settings.setup:
         say("the local sandbox uses this machine's environment, and not `sandbox.image` or `sandbox.setup`")
     python = find_interpreter(task.repo)
@@ -46,7 +50,7 @@ def sandboxes(task: Task, project: Project, needs: Declared, say: Callable[[str]
         readable.append(str(modules))
         link = File(stat.S_IFLNK | 0o777, os.fsencode(modules))
         project = replace(project, files={**project.files, "node_modules": link})
-    return lambda: LocalSandbox(project, python, readable)
+    return lambda seed=0: LocalSandbox(project, python, readable, seed=seed, ports=settings.ports)
 
 
 def _toolchain(command: str, repo: Path) -> list[str]:

@@ -11,15 +11,15 @@ from docker.utils.socket import STDOUT, SocketError, frames_iter
 
 from fleet_agent.sandbox import engine
 from fleet_agent.sandbox.protocol import MAX_PROCESSES, Project
-from fleet_agent.sandbox.session import BOOTSTRAP, ENVIRONMENT, Layout, Link, Session
+from fleet_agent.sandbox.session import BOOTSTRAP, Layout, Link, Session
 
 _NOBODY = 65534
 
 
 class DockerSandbox(Session):
-    def __init__(self, project: Project, client: Any, image: str) -> None:
-        super().__init__(project)
-        self._client, self._image = client, image
+    def __init__(self, project: Project, client: Any, image: str, seed: int = 0, network: str | None = None) -> None:
+        super().__init__(project, seed)
+        self._client, self._image, self._network = client, image, network
         self.description = f"docker ({image})"
 
     def _launch(self) -> Link:
@@ -55,10 +55,11 @@ class DockerSandbox(Session):
         api, memory = self._client.api, self.project.memory
         scratch = f"rw,exec,nosuid,nodev,size={memory},uid={_NOBODY},gid={_NOBODY},mode=755"
         # The copy, and the runner's original of it, count against the container's memory too.
-        ceiling = memory + 4 * sum(len(file.content) for file in self.project.files.values()) + 128 * 2**20
+        files = [*self.project.files.values(), *self.project.surroundings.values()]
+        ceiling = memory + 4 * sum(len(file.content) for file in files) + 128 * 2**20
         volumes = api.inspect_image(self._image)["Config"].get("Volumes") or {}
         host = api.create_host_config(
-            network_mode="none",
+            network_mode=self._network or "none",
             read_only=True,
             cap_drop=["ALL"],
             security_opt=["no-new-privileges"],
@@ -78,7 +79,7 @@ class DockerSandbox(Session):
             user=f"{_NOBODY}:{_NOBODY}",
             working_dir="/",
             hostname="localhost",
-            environment=ENVIRONMENT,
+            environment=self.environment,
             stdin_open=True,
             labels=engine.labels(),
             healthcheck={"test": ["NONE"]},

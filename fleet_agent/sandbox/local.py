@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Literal
 
 from fleet_agent.errors import EnvironmentFault
+from fleet_agent.sandbox.forwarding import Forwarder
 from fleet_agent.sandbox.interpreter import Interpreter
 from fleet_agent.sandbox.protocol import MAX_PROCESSES, Project
-from fleet_agent.sandbox.session import BOOTSTRAP, ENVIRONMENT, Layout, Link, Session
+from fleet_agent.sandbox.session import BOOTSTRAP, Layout, Link, Session
 
 Isolation = Literal["namespaces", "landlock"]
 
@@ -35,28 +36,41 @@ _LAUNCH = (
 
 class LocalSandbox(Session):
     def __init__(
-        self, project: Project, python: Interpreter, readable: Sequence[str], isolation: Isolation | None = None
+        self,
+        project: Project,
+        python: Interpreter,
+        readable: Sequence[str],
+        isolation: Isolation | None = None,
+        seed: int = 0,
+        ports: Sequence[int] = (),
     ) -> None:
-        super().__init__(project)
-        self._python = python
+        super().__init__(project, seed)
+        self._python, self._ports = python, ports
         self._readable = _outermost([*_SYSTEM, *readable])
         self._isolation = isolation or best_isolation()
         self.description = f"local ({self._isolation})"
         folders = [os.path.dirname(python.executable), *os.environ.get("PATH", os.defpath).split(os.pathsep)]
         visible = [path for path in folders if any(Path(path).is_relative_to(top) for top in self._readable)]
-        self._environment = ENVIRONMENT | {"PATH": os.pathsep.join(visible)}
+        self.environment["PATH"] = os.pathsep.join(visible)
+        if ports and self._isolation == "landlock":
+            raise EnvironmentFault(
+                "This machine forbids user namespaces, so the local sandbox cannot forward a port.\n"
+                "Use Docker, with --network in place of --port."
+            )
         if python.is_ours:  # our own pytest plugins are no part of the project
-            self._environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+            self.environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
 
     def _launch(self) -> Link:
         command = [self._python.executable, "-c", BOOTSTRAP]
+        forwarder = Forwarder() if self._ports else None
+        courier = forwarder.courier.fileno() if forwarder else -1
         if self._isolation == "namespaces":
             layout = Layout(scratch="/fleet/tmp", shared=("/dev/shm",), processes=MAX_PROCESSES)
             writable = ["/fleet", "/dev/shm"]
             # /tmp is writable unless the environment lives there, where emptying it would meet a mount.
             if not any(Path(path).is_relative_to("/tmp") for path in self._readable):
                 layout, writable = Layout(shared=("/dev/shm",), processes=MAX_PROCESSES), [*writable, "/tmp"]
-            command = _in_namespaces(command, self._readable, writable, self.project.memory)
+            command = _in_namespaces(command, self._readable, writable, self.project.memory, self._ports, courier)
         else:
             folder = os.path.realpath(tempfile.mkdtemp(prefix="fleet-agent-"))
             limit = _threads_of_this_user() + MAX_PROCESSES
@@ -67,12 +81,15 @@ class LocalSandbox(Session):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
-            env=self._environment,
+            env=self.environment,
+            pass_fds=[courier] if forwarder else [],
             cwd="/",
             start_new_session=True,
         )
         requests, replies = process.stdin, process.stdout
         assert requests is not None and replies is not None
+        if forwarder:
+            forwarder.start(len(self._ports))
 
         def send(request: bytes) -> None:
             requests.write(request)
@@ -86,6 +103,8 @@ class LocalSandbox(Session):
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.wait()
+            if forwarder:
+                forwarder.close()
             if layout.temporary:
                 shutil.rmtree(layout.temporary, ignore_errors=True)
             with errors:
@@ -118,9 +137,17 @@ def best_isolation() -> Isolation:
     return "landlock"
 
 
-def _in_namespaces(command: list[str], readable: list[str], writable: list[str], memory: int) -> list[str]:
-    plan = json.dumps({"command": command, "readable": readable, "writable": writable, "memory": memory})
-    return [sys.executable, "-I", "-S", "-B", "-c", _LAUNCH, str(Path(__file__).parent), plan]
+def _in_namespaces(
+    command: list[str],
+    readable: list[str],
+    writable: list[str],
+    memory: int,
+    ports: Sequence[int] = (),
+    courier: int = -1,
+) -> list[str]:
+    plan = {"command": command, "readable": readable, "writable": writable, "memory": memory}
+    plan |= {"ports": ports, "courier": courier}
+    return [sys.executable, "-I", "-S", "-B", "-c", _LAUNCH, str(Path(__file__).parent), json.dumps(plan)]
 
 
 def _outermost(paths: Sequence[str]) -> list[str]:

@@ -1,15 +1,15 @@
 """What goes into a sandbox and what comes out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from pydantic import BaseModel
 
+from fleet_agent.core.outcome import Miss, Outcome
 from fleet_agent.errors import EnvironmentFault
 
 MAX_PROCESSES = 256  # threads count too
-RUN_ONCE = -1  # the step of lines that a test runs only when it is the first in its process
 
 
 class SandboxFault(EnvironmentFault):
@@ -17,7 +17,7 @@ class SandboxFault(EnvironmentFault):
 
 
 class File(NamedTuple):
-    mode: int  # with the file type: regular or link
+    mode: int  # with the file type: regular, link or folder
     content: bytes
 
 
@@ -29,6 +29,36 @@ class Project:
     roots: tuple[str, ...] = (".",)  # folders of the copy that go first on the import path
     packages: tuple[str, ...] = ()  # top-level modules that must be imported from the copy
     memory: int = 2 * 2**30
+    late_roots: tuple[str, ...] = ()  # and those that go last
+    folder: str = "."  # the repository's place below the top of the copy
+    surroundings: Mapping[str, File] = field(default_factory=dict)  # .git, empty folders, and files under `..`
+    environment: Mapping[str, str] = field(default_factory=dict)  # harmless variables
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # those whose values are never shown
+
+
+@dataclass(frozen=True)
+class Region:
+    """New text for the lines of one function. With `last` before `first`, it is imports to insert."""
+
+    path: str
+    first: int
+    last: int
+    text: str
+    encoding: str
+    owner: str = ""  # the class that holds the function
+
+
+@dataclass(frozen=True)
+class Screening:
+    """Patches to try one after another, each in a fork of a process that has collected the tests once."""
+
+    patches: Sequence[Sequence[Region]]
+    tests: tuple[str, ...]  # run up to the first that fails
+    guards: tuple[str, ...] = ()  # likewise, for a patch that gets further in `tests` than the baseline does
+    earlier: tuple[str, ...] = ()  # run first, for the state that they leave
+    lines: Mapping[str, int] = field(default_factory=dict)  # where each of `tests` fails in the baseline
+    limits: Mapping[str, float] = field(default_factory=dict)
+    probe: bool = False  # compare the patches on calls recorded from the tests, in place of testing them
 
 
 @dataclass(frozen=True)
@@ -41,36 +71,32 @@ class Job:
     only: tuple[str, ...] | None = None  # run these ids, in this order
     files: tuple[str, ...] = ()  # collect these in place of the arguments' paths
     skip: tuple[str, ...] = ()
+    known: tuple[str, ...] = ()  # the first run's ids, by which cases whose ids vary are named
     hopeful: tuple[str, ...] = ()  # stop once all of these have failed, or any test times out
     timeout: float = 30.0  # seconds for a test, or for a command
     limits: Mapping[str, float] = field(default_factory=dict)  # seconds, for particular tests
+    fixtures: float = 0.0  # further seconds for a test's set-up
     total: float = 4 * 3600.0
     trace: int = 0  # events for which to record each test's lines
+    watch: bool = False  # also record other processes' lines, kinds of value, and what each test missed
     keep_bytecode: bool = False  # only for the user's own code: it is the one thing that outlives a job
+    screening: Screening | None = None
 
 
-class Outcome(BaseModel, frozen=True):
-    """One test's result. `broken` is a file or folder of tests that could not be collected."""
+class Screened(BaseModel, frozen=True):
+    """What became of one patch of a screening."""
 
-    id: str
-    outcome: Literal["passed", "failed", "skipped", "timeout", "broken"]
-    file: str = ""
-    line: int = 0
-    seconds: float = 0.0
-    error: str = ""
-    message: str = ""
-    frames: tuple[tuple[str, int], ...] = ()  # the traceback inside the project, outermost first
-    covered: dict[str, list[int]] = {}
-    by_step: dict[int, dict[str, list[int]]] = {}  # of a failed test: `covered`, by the test's own line at the time
-    trace_is_whole: bool = False
+    swapped: bool = True  # if not, nothing was run
+    passed: int = 0  # of `tests`
+    failure: Outcome | None = None  # of the first of `tests` that failed
+    broken: str = ""  # a guard that failed
 
-    @property
-    def passed(self) -> bool:
-        return self.outcome == "passed"
 
-    @property
-    def failing(self) -> bool:
-        return self.outcome not in ("passed", "skipped")
+class Probed(BaseModel, frozen=True):
+    """The calls that a probe made, and each program's results: the baseline's twice, and then each patch's."""
+
+    inputs: list[tuple[str, bool, bool]] = []  # the call, whether a failing test made it, and whether it was varied
+    results: list[list[str]] = []
 
 
 @dataclass(frozen=True)
@@ -82,6 +108,9 @@ class Report:
     stopped: str = ""  # the limit that ended the job: time, memory, processes or output
     touched: tuple[str, ...] = ()  # files of the copy that the job changed
     strays: Mapping[str, str] = field(default_factory=dict)  # packages imported from outside the copy
+    missed: tuple[Miss, ...] = ()  # during collection
+    screened: tuple[Screened, ...] = ()
+    probed: Probed = field(default_factory=Probed)
 
 
 class Sandbox(Protocol):
@@ -92,3 +121,8 @@ class Sandbox(Protocol):
 
     def close(self) -> None:
         """Leave nothing behind. Another thread may call this to end a job."""
+
+
+class SandboxMaker(Protocol):
+    def __call__(self, seed: int = 0) -> Sandbox:
+        """Return a fresh sandbox, whose Python has this hash seed."""

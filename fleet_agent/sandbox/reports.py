@@ -2,20 +2,28 @@
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 from xml.etree import ElementTree
 
+from fleet_agent.core.outcome import COMMAND_ID, Miss, Outcome
 from fleet_agent.errors import EnvironmentFault
-from fleet_agent.sandbox.protocol import Job, Outcome, Report
+from fleet_agent.sandbox.inside.masking import mask
+from fleet_agent.sandbox.protocol import Job, Probed, Report, Screened
 
-COMMAND_ID = "(command)"
 
-
-def read_reply(reply: dict[str, Any], job: Job) -> Report:
+def read_reply(reply: dict[str, Any], job: Job, secrets: Sequence[str] = ()) -> Report:
+    reply = reply | {
+        "output": mask(reply["output"], secrets),
+        "reports": [mask(xml, secrets) for xml in reply["reports"]],
+    }
     outcomes: dict[str, Outcome] = {}
     collected: tuple[str, ...] = ()
     strays: dict[str, str] = {}
+    missed: tuple[Miss, ...] = ()
+    screened: list[Screened] = []
+    probed = Probed()
     running = None
     for line in reply["events"].split("\n"):
         with suppress(ValueError, KeyError, TypeError, RecursionError):
@@ -27,6 +35,13 @@ def read_reply(reply: dict[str, Any], job: Job) -> Report:
                 _record(outcomes, Outcome.model_validate(event))
             elif event["event"] == "collected":
                 collected, strays = tuple(map(str, event["ids"])), dict(event["strays"])
+                missed = tuple(map(Miss.model_validate, event["missed"]))
+            elif event["event"] == "screened":
+                screened.append(Screened.model_validate(event))
+            elif event["event"] == "probed":
+                inputs = [(mask(call, secrets), *rest) for call, *rest in event.get("inputs", ())]
+                results = [[mask(text, secrets) for text in event["results"]]] if "results" in event else []
+                probed = Probed.model_validate({"inputs": probed.inputs + inputs, "results": probed.results + results})
             elif event["event"] == "no_pytest" and not collected and not job.edits:
                 raise EnvironmentFault(
                     "pytest is not installed where the tests run. Install it in the project's environment, "
@@ -37,9 +52,8 @@ def read_reply(reply: dict[str, Any], job: Job) -> Report:
     if job.command:
         outcomes = _command_outcomes(reply)
         collected = tuple(outcomes)
-    return Report(
-        outcomes, collected, reply["output"], reply["code"], reply["stopped"], tuple(reply["touched"]), strays
-    )
+    ending = (reply["output"], reply["code"], reply["stopped"], tuple(reply["touched"]))
+    return Report(outcomes, collected, *ending, strays, missed, tuple(screened), probed)
 
 
 def _record(outcomes: dict[str, Outcome], outcome: Outcome) -> None:

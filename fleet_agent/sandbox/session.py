@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from fleet_agent.sandbox.inside import wire
-from fleet_agent.sandbox.protocol import Job, Project, Report, SandboxFault
+from fleet_agent.sandbox.protocol import Job, Project, Report, SandboxFault, Screening
 from fleet_agent.sandbox.reports import read_reply
 
 # Reads our modules from stdin and makes them importable, so that no image has to contain them.
@@ -30,7 +30,7 @@ class Finder:
 sys.meta_path.append(Finder())
 importlib.import_module("fleet_inside.runner").serve()
 """
-ENVIRONMENT = {"PYTHONHASHSEED": "0", "LANG": "C.UTF-8", "PYTHONNOUSERSITE": "1", "COLUMNS": "120"}
+_ENVIRONMENT = {"LANG": "C.UTF-8", "PYTHONNOUSERSITE": "1", "COLUMNS": "120"}
 _START_SECONDS = 120.0
 _IDLE_SECONDS = 3600.0  # a runner whose host has vanished without closing the stream ends by itself
 
@@ -62,8 +62,9 @@ class Session(ABC):
 
     description: str
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, seed: int) -> None:
         self.project = project
+        self.environment = {**_ENVIRONMENT, "PYTHONHASHSEED": str(seed), **project.environment}
         self._link: Link | None = None
         self._lock, self._closed = threading.Lock(), False
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -82,7 +83,13 @@ class Session(ABC):
         threading.Thread(target=_listen, args=(link.replies, self._inbox), daemon=True).start()
         project = self.project
         setup = dataclasses.asdict(link.layout) | {
-            "files": [(path, file.mode, _text(file.content)) for path, file in project.files.items()],
+            "files": [
+                (path, file.mode, _text(file.content))
+                for path, file in {**project.files, **project.surroundings}.items()
+            ],
+            "folder": project.folder,
+            "variables": project.variables,
+            "late_roots": project.late_roots,
             "roots": project.roots,
             "packages": project.packages,
             "memory": project.memory,
@@ -92,12 +99,13 @@ class Session(ABC):
         return link
 
     def run(self, job: Job) -> Report:
-        request = wire.pack(vars(job) | {"edits": {path: _text(content) for path, content in job.edits.items()}})
+        edits = {path: _text(content) for path, content in job.edits.items()}
+        request = wire.pack(vars(job) | {"edits": edits, "screening": _plain(job.screening)})
         try:
             reply = self._ask(self._start(), request, job.total + 60)
         except SandboxFault:
             reply = self._ask(self._start(), request, job.total + 60)
-        return read_reply(reply, job)
+        return read_reply(reply, job, list(self.project.variables.values()))
 
     def close(self) -> None:
         self._closed = True
@@ -131,6 +139,12 @@ def _listen(replies: IO[bytes], inbox: queue.SimpleQueue[Any]) -> None:
         while (message := wire.read(replies, wire.MAX_REPLY)) is not None:
             inbox.put(message)
     inbox.put(None)
+
+
+def _plain(screening: Screening | None) -> dict[str, Any] | None:
+    if screening is None:
+        return None
+    return vars(screening) | {"patches": [list(map(vars, patch)) for patch in screening.patches]}
 
 
 def _text(content: bytes) -> str:

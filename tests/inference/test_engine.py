@@ -2,7 +2,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from fleet_agent.inference.decoding import Reply
+from fleet_agent.core.backend import Reply
 from fleet_agent.inference.engine import Engine
 from fleet_agent.inference.lens import Lens
 from fleet_agent.inference.loading import best_passes

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import fleet_agent
+from fleet_agent.core.backend import Reply
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.inference import catalogue
-from fleet_agent.inference.decoding import Reply
 from fleet_agent.inference.loading import load
 from tests.support import CALC, COMMAND, save_tiny
 

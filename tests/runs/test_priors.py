@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from fleet_agent.generators.llm.planner import Planner
 
 import fleet_agent
 from fleet_agent.api import run_context, task_context
 from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.errors import InputError
-from fleet_agent.generators.llm.planner import Planner
 from fleet_agent.runs import priors
 from fleet_agent.runs.store import Run
 from fleet_agent.search import priors as search_priors

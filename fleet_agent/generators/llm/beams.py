@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from fleet_agent.core.backend import Reply
 from fleet_agent.generators.llm.site_prompt import SitePrompt
-from fleet_agent.inference.decoding import Reply
 
 _CHOICES, _UNLIKELY = 6, -6.0
 _NAME = re.compile(r"(?<![\w.\"'])[A-Za-z_]\w*")

@@ -3,27 +3,21 @@
 import ast
 import builtins
 import hashlib
-import importlib
 import re
 import symtable
-import sys
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
 
 from fleet_agent.code import cheats, syntax
+from fleet_agent.code.imports import STANDARD, add_import
 from fleet_agent.code.spans import Span
-from fleet_agent.core.source import parse
+from fleet_agent.core.candidate import Edit, edited, smallest_edit
+from fleet_agent.core.source import parse, readable
 
 FENCE = "\n```"
 _ELISION = re.compile(r"(#|//)\s*(\.\.\.|.*\b(rest of|unchanged|remaining code|your code|as before)\b)", re.I)
 _MODULE_NAMES = {"__file__", "__class__", "__path__", "__builtins__", "WindowsError", *dir(builtins)}
-_IMPORTABLE = {
-    name: f"from {module} import {name}"
-    for module in ("typing", "math", "functools", "itertools", "collections")
-    for name in dir(importlib.import_module(module))
-    if not name.startswith("_") and len(name) > 1
-} | {name: f"import {name}" for name in sys.stdlib_module_names - {"this", "antigravity"}}
 
 
 @dataclass(frozen=True)
@@ -34,13 +28,22 @@ class SpanEdit:
     imports: tuple[str, ...] = ()
 
     @cached_property
+    def edits(self) -> tuple[Edit, ...]:
+        source = self.span.source
+        edit = smallest_edit(source.path, source.text, self.span.filled(self.body))
+        if not self.imports:
+            return (edit,)
+        added = add_import(source, "\n".join(self.imports))
+        if added.start < min(edit.start, self.span.start + 1):
+            return (added, edit)
+        text = self.span.filled(self.body)
+        return (
+            smallest_edit(source.path, source.text, text[: self.span.start] + added.text + text[self.span.start :]),
+        )
+
+    @property
     def content(self) -> bytes:
-        text, source = self.span.filled(self.body), self.span.source
-        if self.imports:
-            at = min(source.offset(_import_line(source.tree)), self.span.start)
-            gap = "" if text[at:].startswith("\n") else "\n\n" if text[at:].startswith(("def", "class")) else ""
-            text = text[:at] + "".join(f"{line}\n" for line in self.imports) + gap + text[at:]
-        return source.encode(text)
+        return self.span.source.encode(edited(self.span.source.text, self.edits))
 
 
 class Editor:
@@ -53,6 +56,8 @@ class Editor:
         tree = span.source.tree
         self._known = _MODULE_NAMES | (syntax.defined(tree) if tree else set())
         self._old_tree = parse(self._snippet(span.old)) if span.source.is_python else None
+        if span.source.is_newer:  # its type parameters are masked
+            self._known |= set(re.findall(r"\b[A-Z]\w*", span.source.text))
         # A name that the old code used may come from somewhere that we cannot see.
         self._unexplained = self._undefined(span.old) or set()
         self._following = span.source.text[span.end :].strip("\n").partition("\n")[0]
@@ -96,9 +101,9 @@ class Editor:
             function = next(node for node in ast.walk(tree) if isinstance(node, syntax.Function))
             if syntax.is_stub(function):
                 return None
-        if missing - self._unexplained - _IMPORTABLE.keys() and span.source.tree and "*" not in self._known:
+        if missing - self._unexplained - STANDARD.keys() and span.source.tree and "*" not in self._known:
             return None
-        imports = () if "*" in self._known else tuple(sorted(_IMPORTABLE[n] for n in missing & _IMPORTABLE.keys()))
+        imports = () if "*" in self._known else tuple(sorted(STANDARD[n] for n in missing & STANDARD.keys()))
         return self._encodable(SpanEdit(span, body, self._key(body, tree) + "".join(imports), imports))
 
     def _encodable(self, edit: SpanEdit) -> SpanEdit | None:
@@ -112,8 +117,10 @@ class Editor:
     def _snippet(self, body: str) -> str:
         """Code to parse in place of the whole file, which may be long."""
         if self.span.kind != "function":
-            return self.span.filled(body)
-        return ("class _:\n" if self._indent else "") + self.span.head + body + "\n"
+            text = self.span.filled(body)
+        else:
+            text = ("class _:\n" if self._indent else "") + self.span.head + body + "\n"
+        return readable(text) if self.span.source.is_newer else text
 
     def _undefined(self, body: str) -> set[str] | None:
         """Global names that nothing defines, or None if the code does not compile."""
@@ -133,7 +140,7 @@ class Editor:
 
     def _needs_helper(self, body: str, rest: str) -> bool:
         """Whether what follows the function may turn out to define a name that it lacks."""
-        missing = set() if self._indent else (self._undefined(body) or set()) - _IMPORTABLE.keys()
+        missing = set() if self._indent else (self._undefined(body) or set()) - STANDARD.keys()
         headers = [f"def {name}(" for name in missing - self._unexplained]
         return any(rest.startswith(header) or header.startswith(rest) for header in headers)
 
@@ -164,14 +171,3 @@ class _Anonymise(ast.NodeTransformer):
         for node in names:
             node.id = numbers.get(node.id, node.id)
         return function
-
-
-def _import_line(tree: ast.Module | None) -> int:
-    """The line before which a new import goes: after the docstring and the leading imports."""
-    body = tree.body if tree else []
-    line = syntax.first_line(body[0]) if body else 1
-    for node in body:
-        if not (isinstance(node, ast.Import | ast.ImportFrom) or syntax.is_docstring(node)):
-            break
-        line = syntax.last_line(node) + 1
-    return line

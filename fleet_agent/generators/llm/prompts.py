@@ -3,36 +3,19 @@
 import ast
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from fleet_agent.code import syntax
 from fleet_agent.code.spans import Span
 from fleet_agent.core.source import Source
+from fleet_agent.localize.site import Evidence, PromptContext
 
 _DEFINITIONS = 1500  # characters of code around the span
 _SHORT_DEFINITION = 500
 _TESTS = 900
+_CHANGE = 500
 _CONTEXT = 6000
 _LANGUAGES = {".py": "python", ".js": "javascript", ".mjs": "javascript", ".ts": "typescript", ".rs": "rust"}
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """One failing test: its code, and how it failed."""
-
-    code: str
-    failure: str
-
-
-@dataclass(frozen=True)
-class PromptContext:
-    """All that is known about the job, apart from the span."""
-
-    prompt: str = ""
-    evidence: tuple[Evidence, ...] = ()
-    context: tuple[Source, ...] = ()
-    latest_failure: str = ""  # of an attempt: shown in place of the first one once the search stalls
 
 
 def compose(span: Span, context: PromptContext, scale: float = 1.0, tests: bool = True) -> tuple[str, str]:
@@ -58,8 +41,12 @@ def compose(span: Span, context: PromptContext, scale: float = 1.0, tests: bool 
     first = shown[0].failure if shown and not span.blank else ""
     if failure := clip(context.latest_failure, int(scale * _TESTS / 3)) or first:
         parts.append(f"The last version failed with: {failure}")
+    if change := clip(context.recent_change, int(scale * _CHANGE)):
+        parts.append(f"It passed before this change:\n```diff\n{change}\n```")
     if not is_described(span):
-        parts.append(f"Write a correct `{span.name if span.kind == 'function' else span.source.path}`.")
+        parts.append(
+            f"Write a correct `{span.name.partition(' (')[0] if span.kind == 'function' else span.source.path}`."
+        )
     return "\n\n".join(filter(None, parts)), head
 
 

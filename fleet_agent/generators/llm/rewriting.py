@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from itertools import count
 from statistics import fmean
 
+from fleet_agent.core.backend import Reply
 from fleet_agent.generators.llm.beams import likeliest
 from fleet_agent.generators.llm.proposal import MAX_DUDS, ForkPoint, Proposal, first_fork
 from fleet_agent.generators.llm.sampling import samples
 from fleet_agent.generators.llm.seed import Seed
 from fleet_agent.generators.llm.site_prompt import SitePrompt
-from fleet_agent.inference.decoding import Reply
 from fleet_agent.search.experience import Experience
 from fleet_agent.search.step import Step
 from fleet_agent.search.trigger import Trigger, target_share

@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count, cycle, islice
 
+from fleet_agent.core.backend import Reply
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.generators.llm.proposal import MAX_DUDS, Proposal, first_fork
 from fleet_agent.generators.llm.site_prompt import SitePrompt
-from fleet_agent.inference.decoding import Reply
 from fleet_agent.search.step import Step
 
 TEMPERATURE = 0.6

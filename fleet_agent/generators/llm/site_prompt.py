@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from fleet_agent.core.backend import Reply, greedy
 from fleet_agent.generators.llm.editor import FENCE, Editor, SpanEdit
 from fleet_agent.generators.llm.prompts import compose, has_examples, is_described
-from fleet_agent.inference.decoding import Reply, greedy
 from fleet_agent.inference.loading import Model
-from fleet_agent.localize.locate import Site
+from fleet_agent.localize.site import Site
 from fleet_agent.search.priors import Priors
 from fleet_agent.search.step import Step
 

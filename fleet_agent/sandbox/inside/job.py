@@ -9,10 +9,15 @@ import resource
 import signal
 import sys
 import tempfile
+import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from . import landlock, linux
+from . import landlock, linux, wire
+from .tree import Tree
+
+_GIT_SETTINGS = "[user]\nname = sandbox\nemail = sandbox@localhost\n"  # so that a test can commit
 
 
 def preload() -> None:
@@ -20,18 +25,21 @@ def preload() -> None:
     with suppress(ImportError):
         from _pytest.config import default_plugins
 
-        from . import plugin  # noqa: F401
+        from . import screening  # noqa: F401
 
         for name in (*(f"_pytest.{name}" for name in default_plugins), "unittest", "pdb", "faulthandler"):
             importlib.import_module(name)
 
 
-def run(job: dict[str, Any], setup: dict[str, Any], events: int) -> int:
+def run(job: dict[str, Any], setup: dict[str, Any], tree: Tree, events: int, requests: int) -> int:
     root, scratch = setup["root"], setup["scratch"]
-    roots = [os.path.normpath(os.path.join(root, path)) for path in setup["roots"]]
+    first, last = ([os.path.normpath(os.path.join(root, p)) for p in setup[key]] for key in ("roots", "late_roots"))
     os.chdir(root)
-    os.environ.update(HOME=scratch, TMPDIR=scratch, PYTHONPATH=os.pathsep.join(roots))
+    os.environ.update({"HOME": scratch, "TMPDIR": scratch, **setup["variables"], "PYTHONPATH": os.pathsep.join(first)})
+    with open(os.path.join(scratch, ".gitconfig"), "w") as file:
+        file.write(_GIT_SETTINGS)
     tempfile.tempdir = None
+    time.tzset()
     sys.dont_write_bytecode = not job["keep_bytecode"]
     if sys.dont_write_bytecode:
         os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
@@ -51,17 +59,24 @@ def run(job: dict[str, Any], setup: dict[str, Any], events: int) -> int:
         import pytest
 
         from .plugin import Recorder
+        from .screening import Screener
     except ImportError:
         emit({"event": "no_pytest"})
         return 1
-    sys.path[:0] = roots
+    sys.path[:] = [*first, *sys.path, *last]
     sys.argv[:] = ["pytest"]
+    # Some code takes a main module without a file for an interactive session.
+    sys.modules["__main__"].__file__ = os.path.join(os.path.dirname(pytest.__file__), "__main__.py")
     # The project may be one of pytest's own dependencies, which are loaded already.
     for name in [name for name in sys.modules if name.partition(".")[0] in setup["packages"]]:
         del sys.modules[name]
     importlib.invalidate_caches()
+    recorder = Recorder(job, setup, emit)
+    plugins: list[object] = [recorder]
+    if job["screening"]:
+        plugins.append(Screener(job, setup, tree, recorder, partial(wire.read, os.fdopen(requests, "rb"))))
     arguments = ["-o", f"cache_dir={scratch}/.pytest_cache", "--color=no", *job["arguments"]]
-    return int(pytest.main(arguments, plugins=[Recorder({**job, "packages": setup["packages"]}, root, emit)]))
+    return int(pytest.main(arguments, plugins=plugins))
 
 
 def _limit(setup: dict[str, Any]) -> None:
@@ -69,7 +84,8 @@ def _limit(setup: dict[str, Any]) -> None:
     linux.prctl(linux.PR_SET_DUMPABLE, 1)
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")  # when memory runs out, the kernel takes the job and not the runner
-    limits = {resource.RLIMIT_DATA: setup["memory"], resource.RLIMIT_FSIZE: setup["memory"], resource.RLIMIT_CORE: 0}
+    # Memory is watched as it is used. A limit on what is reserved would refuse a large array that is never touched.
+    limits = {resource.RLIMIT_FSIZE: setup["memory"], resource.RLIMIT_CORE: 0}
     if setup["processes"]:
         limits[resource.RLIMIT_NPROC] = setup["processes"]
     for kind, value in limits.items():
@@ -79,5 +95,5 @@ def _limit(setup: dict[str, Any]) -> None:
     if setup["readable"] is not None:
         devices = ["/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"]
         landlock.confine(
-            [*setup["readable"], "/proc/self", "/proc/cpuinfo"], [setup["root"], setup["scratch"], *devices]
+            [*setup["readable"], "/proc/self", "/proc/cpuinfo"], [setup["top"], setup["scratch"], *devices]
         )

@@ -42,6 +42,7 @@ def launch(plan: dict[str, Any]) -> None:
     # Root is exempt from the process limit, so it becomes nobody.
     _build_root(plan, *((uid, gid) if uid else (NOBODY, NOBODY)))
     _raise_loopback()
+    _hand_over_ports(plan)
     if uid == 0:
         os.setgroups([])
         os.setresgid(NOBODY, NOBODY, NOBODY)
@@ -101,6 +102,9 @@ def _build_root(plan: dict[str, Any], uid: int, gid: int) -> None:
         _bind(f"/dev/{name}")
     for name, target in (("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")):
         os.symlink(f"/proc/self/fd{target}", f"{_STAGE}/dev/{name}")
+    os.mkdir(f"{_STAGE}/dev/pts")  # terminals of its own, and none of the host's
+    _mount("devpts", f"{_STAGE}/dev/pts", "devpts", _NOSUID | _NOEXEC, "newinstance,ptmxmode=0666,max=256")
+    os.symlink("pts/ptmx", f"{_STAGE}/dev/ptmx")
     os.makedirs(f"{_STAGE}/etc", exist_ok=True)
     for name, line in (
         ("passwd", f"sandbox:x:{uid}:{gid}::/:/bin/sh"),
@@ -123,3 +127,12 @@ def _raise_loopback() -> None:
     set_flags, up = 0x8914, 0x1
     with socket.socket() as handle:
         fcntl.ioctl(handle, set_flags, struct.pack("16sH22x", b"lo", up))
+
+
+def _hand_over_ports(plan: dict[str, Any]) -> None:
+    """Listen on the forwarded ports in here, and give the sockets to the host, which relays their connections."""
+    if plan["ports"]:
+        with socket.socket(fileno=plan["courier"]) as courier:
+            for port in plan["ports"]:
+                with socket.create_server(("127.0.0.1", port)) as listener:
+                    socket.send_fds(courier, [b"x"], [listener.fileno()])

@@ -3,33 +3,43 @@
 from __future__ import annotations
 
 import os
-import signal
 import sys
-import time
-import traceback
 from collections.abc import Callable, Generator
+from time import perf_counter
 from typing import Any
 
 import pytest
 
-from .tracing import Tracer
+from . import describing, tracing
+from .limits import WALL_FACTOR, Alarm
+from .lookups import look_up
+from .masking import mask
+from .naming import steady_ids, under
+from .reaching import Reaches
 
 Hook = Generator[None, Any, None]
-_MESSAGE = 1500
-# A limit is on CPU time, which the machine's load does not stretch. A sleeping test gets this much longer.
-WALL_FACTOR = 3
-
-
-class TimeLimit(BaseException):
-    """Not an Exception, so that the code under test does not swallow it."""
+Emit = Callable[[dict[str, Any]], None]
 
 
 class Recorder:
-    def __init__(self, job: dict[str, Any], root: str, emit: Callable[[dict[str, Any]], None]) -> None:
-        self._job, self._root, self._emit = job, root, emit
+    def __init__(self, job: dict[str, Any], setup: dict[str, Any], emit: Emit) -> None:
+        self._job, self._root, self._packages = job, setup["root"], setup["packages"]
+        self._secrets = list(setup["variables"].values())
+        self.emit = emit
+        self.limits: dict[str, float] = job["limits"]
+        self.items: dict[str, Any] = {}
+        self._ids: dict[Any, str] = {}
         self._result: dict[str, Any] = {}
-        self._expired = False
         self._hopeful = set(job["hopeful"])
+        self._alarm = Alarm(self._root, setup["memory"])
+        self._reaches = Reaches(self._root, setup["scratch"])
+        self._log = ""
+        self._compared: list[str] | None = None  # the two sides of the latest `assert a == b` that failed
+        if job["trace"]:
+            tracing.hide()
+        if job["watch"]:
+            self._log = tracing.follow_subprocesses(self._root, setup["scratch"])
+            self._reaches.install()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: Any) -> Hook:
@@ -37,7 +47,8 @@ class Recorder:
             early_config.known_args_namespace.cov_source = []
         error = (yield).excinfo
         if error and not isinstance(error[1], pytest.UsageError):
-            self._emit({"event": "result", "id": "", "outcome": "broken", **self._describe(error[1])})
+            found = {"id": "", "outcome": "broken", "missed": self._reaches.take()}
+            self.emit({"event": "result", **found, **self._describe(error[1])})
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: Any) -> Hook:
@@ -47,6 +58,7 @@ class Recorder:
         for name, value in overruled.items():
             if hasattr(config.option, name):
                 setattr(config.option, name, value)
+        self._config = config
         yield
 
     @pytest.hookimpl(tryfirst=True)
@@ -56,61 +68,91 @@ class Recorder:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: Any) -> Hook:
-        self._emit({"event": "alive", "limit": self._job["timeout"] * WALL_FACTOR})
-        yield
+        self.emit({"event": "alive", "limit": self._job["timeout"] * WALL_FACTOR})
+        report = (yield).get_result()
+        if report.skipped and not under(self._id(report.nodeid), self._job["skip"]):
+            found = {"id": self._id(report.nodeid), "outcome": "skipped", "file": self._relative(collector.path)}
+            self.emit({"event": "result", **found, "message": self._reason(report)})
 
     def pytest_exception_interact(self, node: Any, call: Any, report: Any) -> None:
-        if report.when == "collect" and not _under(report.nodeid, self._job["skip"]):
-            result = {"id": report.nodeid.strip("."), "outcome": "broken", "file": self._relative(node.path)}
-            self._emit({"event": "result", **result, **self._describe(call.excinfo.value)})
+        name = self._id(report.nodeid).strip(".")
+        if report.when == "collect" and not under(name, self._job["skip"]):
+            found = {"id": name, "outcome": "broken", "file": self._relative(node.path)}
+            self.emit({"event": "result", **found, **self._describe(call.excinfo.value)})
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[Any]) -> Hook:
         yield
+        names = steady_ids([self._id(item.nodeid) for item in items], self._job["known"])
+        ids = self._ids = dict(zip(items, names))
         skip, only = set(self._job["skip"]), self._job["only"]
-        items[:] = [item for item in items if not _under(item.nodeid, skip)]
+        items[:] = [item for item in items if not under(ids[item], skip)]
         if only is not None:
             order = {name: index for index, name in enumerate(only)}
-            items[:] = [item for item in items if _under(item.nodeid, order)]
-            items.sort(key=lambda item: order.get(item.nodeid, -1))
-        self._emit({"event": "collected", "ids": [item.nodeid for item in items], "strays": self._strays()})
+            items[:] = [item for item in items if under(ids[item], order)]
+            items.sort(key=lambda item: order.get(ids[item], -1))
+        self.items = {ids[item]: item for item in items}
+        found = {"ids": [ids[item] for item in items], "strays": self._strays(), "missed": self._reaches.take()}
+        self.emit({"event": "collected", **found})
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Hook:
-        limit = self._job["limits"].get(item.nodeid, self._job["timeout"])
-        self._result = {"id": item.nodeid, "file": self._relative(item.path), "line": _line_of(item)}
-        self._emit({"event": "start", **self._result, "limit": limit * WALL_FACTOR})
-        self._expired = False
-        self._tracer = Tracer(self._root, self._job["trace"], item.name.partition("[")[0])
-        began = time.perf_counter()
-        self._alarm(limit)
-        yield
-        self._alarm(0)
-        result = {"outcome": "failed", **self._result, "seconds": time.perf_counter() - began}
-        if self._expired:
-            result.update(outcome="timeout", message=f"did not finish in {limit:.3g} s")
+        name = self._ids.get(item) or self._id(item.nodeid)
+        self._limit = self.limits.get(name, self._job["timeout"])
+        self._result = {"id": name, "file": self._relative(item.path), "line": _line_of(item)}
+        self._alarm.expired, self._call_seconds, self._compared = "", 0.0, None
+        self._tracer = tracing.Tracer(self._root, self._job["trace"], item.name.partition("[")[0], self._log)
+        self.emit({"event": "start", **self._result, "limit": (self._limit + self._job["fixtures"]) * WALL_FACTOR})
+        began = perf_counter()
+        error = (yield).excinfo
+        self._alarm.set(0)
+        seconds = {"seconds": self._call_seconds, "fixture_seconds": perf_counter() - began - self._call_seconds}
+        result = {"outcome": "failed", **self._result, **seconds, "missed": self._reaches.take()}
+        if error:  # pytest.exit, or Ctrl-C
+            result.update(outcome="failed", **self._describe(error[1]))
+        if self._alarm.expired:
+            result.update(outcome="timeout", message=self._alarm.expired)
+        whole = self._tracer.is_whole
+        result["covered"] = self._tracer.stop()
         if result["outcome"] == "failed":
-            result.update(by_step=self._tracer.by_step(), trace_is_whole=self._tracer.is_whole)
-        self._emit({"event": "result", **result, "covered": self._tracer.stop()})
+            result.update(by_step=self._tracer.by_step(), trace_is_whole=whole)
+            result["values"] = self._tracer.values.report() if self._tracer.values else {}
+        self.emit({"event": "result", **result})
         if self._hopeful and result["outcome"] != "passed":
-            self._hopeful.discard(item.nodeid)
-            if not self._hopeful or self._expired:
+            self._hopeful.discard(name)
+            if not self._hopeful or self._alarm.expired:
                 item.session.shouldstop = "no use in going on"
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
-    def pytest_runtest_setup(self) -> Hook:
-        if self._job["trace"]:
-            self._tracer.start()
-        yield
-        sys.settrace(None)
+    def pytest_runtest_setup(self, item: Any) -> Hook:
+        """Whichever test comes first pays for a shared fixture, so set-up has an allowance of its own."""
+        yield from self._phase(item, self._limit + self._job["fixtures"], self._job["trace"])
 
-    pytest_runtest_call = pytest_runtest_setup
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: Any) -> Hook:
+        began = perf_counter()
+        yield from self._phase(item, self._limit, self._job["trace"])
+        self._call_seconds = perf_counter() - began
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_teardown(self, item: Any) -> Hook:
+        yield from self._phase(item, self._limit + self._job["fixtures"], False)
+
+    def _phase(self, item: Any, seconds: float, trace: bool) -> Hook:
+        self._alarm.set(seconds, str(item.path))
+        if trace:
+            self._tracer.resume()
+        yield
+        self._tracer.pause()
+        self._alarm.set(0)
+
+    def pytest_assertrepr_compare(self, op: str, left: Any, right: Any) -> None:
+        self._compared = describing.compared(left, right) if op == "==" else None
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_makereport(self, call: Any) -> Hook:
-        sys.settrace(None)
         report = (yield).get_result()
-        if report.failed and call.excinfo and "message" not in self._result:
+        if report.failed and call.excinfo and "error" not in self._result:
             self._result.update(self._describe(call.excinfo.value))
 
     def pytest_runtest_logreport(self, report: Any) -> None:
@@ -121,38 +163,37 @@ class Recorder:
             return
         elif report.skipped:
             self._result.setdefault("outcome", "skipped")
+            self._result.setdefault("message", self._reason(report))
         elif report.when == "call":
             self._result.setdefault("outcome", "passed")
 
-    def _alarm(self, seconds: float) -> None:
-        def expire(number: int, frame: Any) -> None:
-            self._expired = True
-            raise TimeLimit
-
-        for timer, number, factor in (
-            (signal.ITIMER_PROF, signal.SIGPROF, 1),
-            (signal.ITIMER_REAL, signal.SIGALRM, WALL_FACTOR),
-        ):
-            signal.signal(number, expire)
-            signal.setitimer(timer, seconds * factor)
-
     def _describe(self, error: BaseException) -> dict[str, Any]:
-        while type(error).__name__ in ("CollectError", "ConftestImportFailure") and error.__context__:
-            error = error.__context__
-        places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-        if isinstance(error, SyntaxError) and error.filename:
-            places.append((error.filename, error.lineno or 1))
-        frames = [(self._relative(name), line) for name, line in places if line and name.startswith(self._root + "/")]
-        try:
-            message = str(error).replace(self._root + "/", "")[:_MESSAGE]
-        except Exception:
-            message = ""
-        kind = type(error).__name__
-        return {"error": kind, "message": f"{kind}: {message}".rstrip(": "), "frames": frames[:10] + frames[10:][-20:]}
+        error = describing.unwrap(error)
+        found = describing.describe(error, self._root)
+        if isinstance(error, AssertionError) and self._result and self._compared:
+            found.setdefault("compared", self._compared)
+        if "compared" in found:
+            found["compared"] = [mask(value, self._secrets) for value in found["compared"]]
+        if self._job["watch"]:
+            found.update(look_up(error, self._root))
+        return {**found, "message": mask(found["message"], self._secrets)}
+
+    def _reason(self, report: Any) -> str:
+        if hasattr(report, "wasxfail"):
+            return "expected to fail"
+        return mask(str(report.longrepr[-1]) if isinstance(report.longrepr, tuple) else "", self._secrets)[:300]
+
+    def _id(self, nodeid: str) -> str:
+        """Return the id as pytest prints it: from the folder that it was started in."""
+        rootdir = str(self._config.rootpath)
+        if self._root.startswith(rootdir + "/") and rootdir != "/":
+            nodeid = nodeid.removeprefix(os.path.relpath(self._root, rootdir)).removeprefix("/")
+        test, mark, case = nodeid.partition("[")
+        return test + mark + mask(case, self._secrets)
 
     def _strays(self) -> dict[str, str]:
-        """The project's packages that were imported from somewhere other than the copy."""
-        files = {name: getattr(sys.modules.get(name), "__file__", None) for name in self._job["packages"]}
+        """Return the project's packages that were imported from somewhere other than the copy."""
+        files = {name: getattr(sys.modules.get(name), "__file__", None) for name in self._packages}
         return {name: path for name, path in files.items() if path and not path.startswith(self._root + "/")}
 
     def _relative(self, path: Any) -> str:
@@ -164,10 +205,3 @@ def _line_of(item: Any) -> int:
         return int(item.location[1] or 0) + 1
     except Exception:  # a third party's item that has no place in a file
         return 1
-
-
-def _under(name: str, names: Any) -> bool:
-    """Whether the id is one of `names`, or lies in a class, file or folder that is."""
-    if not names or name in names:
-        return bool(names)
-    return "" in names or any(name[:cut] in names for cut, mark in enumerate(name) if mark in ":/")

@@ -22,14 +22,18 @@ FOLDER = Entry(stat.S_IFDIR | 0o755, b"")
 
 
 class Tree:
-    def __init__(self, root: str) -> None:
-        self.root = root
+    def __init__(self, root: str, folder: str = ".") -> None:
+        """`edit` and `restore` name files from `folder`, which is where the tests run."""
+        self.root, self._folder = root, folder
         self._entries: dict[str, Entry] = {}
         self._stamps: dict[str, tuple[int, ...]] = {}
         self._edited: set[str] = set()
 
     def __contains__(self, path: str) -> bool:
         return path in self._entries
+
+    def from_top(self, path: str) -> str:
+        return os.path.normpath(os.path.join(self._folder, path))
 
     def add(self, path: str, entry: Entry) -> None:
         """Make `path` part of the original."""
@@ -41,6 +45,7 @@ class Tree:
 
     def edit(self, path: str, content: bytes) -> None:
         """Change `path` until the next `restore`."""
+        path = self.from_top(path)
         os.makedirs(os.path.dirname(os.path.join(self.root, path)), exist_ok=True)
         mode = self._entries[path].mode if path in self._entries else stat.S_IFREG | 0o644
         self._write(path, Entry(mode, content), _EDITED_TIME)
@@ -70,7 +75,8 @@ class Tree:
                 touched.add(path)
             self._write(path, self._entries[path], _ORIGINAL_TIME)
         self._edited.clear()
-        return sorted(path for path in touched if "__pycache__" not in path)
+        folder = os.path.join(self.root, self._folder)
+        return sorted(os.path.relpath(os.path.join(self.root, p), folder) for p in touched if "__pycache__" not in p)
 
     def _walk(self, folder: str) -> Iterator[tuple[str, os.stat_result]]:
         for item in list(os.scandir(os.path.join(self.root, folder))):

@@ -1,0 +1,155 @@
+"""Running `fix` on a real bug or a slip, as a user would, and judging its patch."""
+
+import ast
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from fleet_agent.bench.cases import Case, RealBug, Slip, commit_files, environment, file_at, rebuild
+from fleet_agent.code.git import GitError, git
+from fleet_agent.code.snapshot import snapshot
+from fleet_agent.core.source import Source
+from fleet_agent.errors import EnvironmentFault
+from fleet_agent.localize.site import matches
+from fleet_agent.runs.records import Result
+from fleet_agent.sandbox.interpreter import inspect
+from fleet_agent.sandbox.local import LocalSandbox
+from fleet_agent.sandbox.protocol import Job, Project
+
+Verdict = Literal["right", "only passes", "unsolved"]
+_HIDDEN = "test_fleet_agent_hidden.py"
+
+
+class CaseTrial(BaseModel, frozen=True):
+    problem: str
+    strategy: str
+    verdict: Verdict
+    confidence: str | None = None
+    seconds: float
+    attempts: int
+    screened: int = 0
+    rank: int | None = None  # of the faulty function among the suspects
+    generators: list[str] = []
+    undoes: bool = False  # the patch gives back a file of the slip's parent
+    patch: str = ""
+    error: str | None = None
+
+
+def trial(case: Case, clone: Path, strategy: str, flags: Sequence[str], runs: Path, program: Path | None) -> CaseTrial:
+    """`program` is another release's `fleet-agent`, to run in place of this one."""
+    with tempfile.TemporaryDirectory(prefix="fleet-agent-bench-") as scratch:
+        repo = Path(scratch, case.id)
+        rebuild(case, clone, repo)
+        variables = {
+            "VIRTUAL_ENV": str(environment(case)),
+            "PYTHONPATH": str(repo / case.pythonpath),
+            "OMP_NUM_THREADS": "1",
+        }
+        # Only the tests are to import from PYTHONPATH: the case may be one of our own dependencies.
+        command = [str(program)] if program else [sys.executable, "-E", "-P", "-m", "fleet_agent"]
+        if program:
+            del variables["PYTHONPATH"]
+        command += [
+            "fix",
+            str(repo),
+            "--json",
+            "--sandbox",
+            "local",
+            "--strategy",
+            strategy,
+            "--out",
+            str(runs),
+            *flags,
+        ]
+        done = subprocess.run(
+            [*command, "--", *case.pytest_args], env=os.environ | variables, capture_output=True, check=False
+        )
+        try:
+            result = Result.model_validate(json.loads(done.stdout))
+        except ValueError as error:
+            raise EnvironmentFault(
+                f"{case.id}: `fix` gave no result:\n{done.stderr.decode(errors='replace')[-600:]}"
+            ) from error
+        if result.status == "interrupted":
+            raise KeyboardInterrupt
+        return judge(case, clone, repo, result, strategy)
+
+
+def judge(case: Case, clone: Path, repo: Path, result: Result, strategy: str) -> CaseTrial:
+    """Apply the result's patch to the rebuilt repository, and say whether it is right."""
+    verdict: Verdict = "unsolved"
+    undoes = False
+    if result.status == "solved" and result.patch:
+        git(repo, "apply", str(result.patch))
+        right = _passes_hidden_test(case, repo) if isinstance(case, RealBug) else _restores(case, clone, repo)
+        verdict = "right" if right else "only passes"
+        undoes = isinstance(case, Slip) and not right and _undoes(case, clone, repo)
+    return CaseTrial(
+        problem=case.id,
+        strategy=strategy,
+        verdict=verdict,
+        rank=_rank(case, result) if isinstance(case, RealBug) else None,
+        undoes=undoes,
+        patch=result.patch.read_bytes().decode(errors="replace") if result.patch and result.verified else "",
+        **result.model_dump(include={"confidence", "seconds", "attempts", "screened", "generators", "error"}),
+    )
+
+
+def _passes_hidden_test(bug: RealBug, repo: Path) -> bool:
+    python = inspect(str(environment(bug) / "bin/python"))
+    project = Project(snapshot(repo)[0], roots=(bug.pythonpath,))
+    job = Job(("-c", "/dev/null", "--rootdir", ".", "--noconftest", _HIDDEN), edits={_HIDDEN: bug.hidden_test.encode()})
+    with closing(LocalSandbox(project, python, python.readable(repo))) as sandbox:
+        return sandbox.run(job).code == 0
+
+
+def _restores(slip: Slip, clone: Path, repo: Path) -> bool:
+    """Return whether every Python file is the commit's own again, apart from layout and the order of imports."""
+    wanted = commit_files(slip, clone)
+    changed = os.fsdecode(git(repo, "diff", "--name-only", "-z", "HEAD")).split("\0")[:-1]
+    parents: Mapping[str, bytes | None] = {path: file_at(repo, "HEAD", path) for path in changed if path not in wanted}
+    files = {path: content for path, content in {**wanted, **parents}.items() if content and path.endswith(".py")}
+    return all(_shape(content) == _shape((repo / path).read_bytes()) for path, content in files.items())
+
+
+def _undoes(slip: Slip, clone: Path, repo: Path) -> bool:
+    path = slip.spoil[0][0]
+    try:
+        return _shape(file_at(clone, f"{slip.commit}^", path)) == _shape((repo / path).read_bytes())
+    except GitError:  # the commit added the file
+        return False
+
+
+def _shape(content: bytes) -> object:
+    """Return the imports as a set, wherever they stand, and the rest as a syntax tree."""
+    tree = Source("file.py", content).tree
+    if tree is None:
+        return content
+    imported = set()
+    for node in ast.walk(tree):
+        if isinstance(body := getattr(node, "body", None), list):
+            statements = [part for part in body if isinstance(part, ast.Import | ast.ImportFrom)]
+            imported |= {(getattr(part, "module", ""), a.name, a.asname) for part in statements for a in part.names}
+            body[:] = [part for part in body if part not in statements]
+    return imported, ast.dump(tree)
+
+
+def _rank(bug: RealBug, result: Result) -> int | None:
+    """Return the best place that the faulty function has among any cause's suspects. Its parts count as one."""
+    ranks = []
+    for cause in result.diagnosis:
+        suspects = [label.partition("::") for label in dict.fromkeys(s.partition(" (")[0] for s in cause.suspects)]
+        ranks += [
+            n
+            for n, (path, _, name) in enumerate(suspects, 1)
+            if path == bug.source_file and matches(name, bug.function)
+        ]
+    return min(ranks, default=None)

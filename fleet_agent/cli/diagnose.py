@@ -1,0 +1,28 @@
+"""diagnose."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fleet_agent import api
+from fleet_agent.cli import options
+from fleet_agent.cli.progress import Progress
+from fleet_agent.cli.results import show_diagnosis
+from fleet_agent.cli.searching import attend
+from fleet_agent.diagnosing import diagnose as look
+
+
+@click.command(cls=options.WithPytestArguments)
+@click.argument("repo", default=".", type=click.Path(path_type=Path))
+@options.base
+@options.sandbox
+@options.sandbox_access
+@click.option("--time-limit", metavar="SECONDS", help="Stop then.")
+@options.as_json
+def diagnose(repo: Path, pytest_args: list[str], as_json: bool, **settings: Any) -> None:
+    """Say why a repository's tests fail, without a model. Exits 1 if any does."""
+    progress = Progress()
+    result = attend(progress, lambda: look(api.repo_context(repo, pytest_args, settings), progress.say), str(repo))
+    show_diagnosis(result, as_json)
+    raise SystemExit(result.exit_code)

@@ -1,0 +1,107 @@
+"""The user's recent change, as hunks."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import SequenceMatcher
+
+from fleet_agent.core.baseline import Baseline, Changes, source_of
+from fleet_agent.core.candidate import Edit, edited
+from fleet_agent.core.source import Source, differences
+
+_TOKEN = re.compile(r"\w+|\s+|.")
+_MOST_TOKENS = 4000
+
+
+@dataclass(frozen=True)
+class Hunk:
+    """`old` became `new`, which stands on `lines`. For a deletion those are none, at the place where it was."""
+
+    path: str
+    lines: range
+    old: str
+    new: str
+
+    def undoing(self, baseline: Baseline) -> Edit:
+        start = baseline.source(self.path).offset(self.lines.start)
+        return Edit(self.path, start, start + len(self.new), self.old)
+
+    @property
+    def around(self) -> range:
+        """Its lines or, for a deletion, those on both sides."""
+        return self.lines or range(self.lines.start - 1, self.lines.start + 1)
+
+    def as_diff(self) -> str:
+        sides = (sign + line for sign, text in (("-", self.old), ("+", self.new)) for line in text.split("\n")[:-1])
+        return "\n".join([f"@@ {self.path}:{self.lines.start}", *sides])
+
+
+@dataclass(frozen=True)
+class Change:
+    """What has changed in the source since some earlier commit. With no history, it is empty."""
+
+    old: Mapping[str, bytes] = field(default_factory=dict)  # each changed file as it was
+    regressed: tuple[str, ...] = ()  # failing tests that pass with the old files
+    culprits: tuple[Hunk, ...] = ()  # the fewest hunks found whose undoing makes those pass
+    commit: str = ""  # that brought the culprits
+
+    def before(self, path: str) -> Source:
+        return source_of(path, self.old[path])
+
+    def hunks(self, baseline: Baseline) -> list[Hunk]:
+        return [hunk for path in self.old for hunk in hunks_between(self.before(path), baseline.source(path))]
+
+    def is_culprit(self, hunk: Hunk) -> bool:
+        """Compares by text, since accepted patches move lines."""
+        return any((hunk.path, hunk.old) == (other.path, other.old) for other in self.culprits)
+
+    def is_undone_by(self, baseline: Baseline, changes: Changes) -> bool:
+        """Return whether the patch takes away some of what the culprits wrote, or brings back what they removed."""
+        for path in {hunk.path for hunk in self.culprits} & changes.keys():
+            now, patched = baseline.source(path), source_of(path, changes[path])
+            if _distance(self.before(path), patched) < _distance(self.before(path), now):
+                return True
+        return False
+
+
+def hunks_between(old: Source, new: Source) -> list[Hunk]:
+    return [
+        Hunk(new.path, range(first + 1, last + 1), "".join(old.lines[start:end]), "".join(new.lines[first:last]))
+        for start, end, first, last in differences(old.lines, new.lines)
+    ]
+
+
+def undone(baseline: Baseline, hunks: Iterable[Hunk]) -> Changes:
+    """Return the baseline's changes, with the hunks undone as well."""
+    edits = [hunk.undoing(baseline) for hunk in hunks]
+    changes = dict(baseline.changes)
+    for path in {edit.path for edit in edits}:
+        source = baseline.source(path)
+        changes[path] = source.encode(edited(source.text, [edit for edit in edits if edit.path == path]))
+    return changes
+
+
+def replacements(old: str, new: str) -> list[tuple[int, int, str]]:
+    """Return (start, end, text) for each run of tokens where `new[start:end]` took the place of `text`."""
+    before, after = _TOKEN.findall(old), _TOKEN.findall(new)
+    if len(before) + len(after) > _MOST_TOKENS:
+        return [(0, len(new), old)]
+    return [
+        (_size(after[:first]), _size(after[:last]), "".join(before[start:end]))
+        for tag, start, end, first, last in SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+        if tag != "equal"
+    ]
+
+
+def _size(tokens: Sequence[str]) -> int:
+    return sum(map(len, tokens))
+
+
+def _distance(old: Source, new: Source) -> int:
+    """Return the number of tokens, other than space, that differ."""
+    texts = [
+        hunk.new[start:end] + " " + text
+        for hunk in hunks_between(old, new)
+        for start, end, text in replacements(hunk.old, hunk.new)
+    ]
+    return sum(not token.isspace() for text in texts for token in _TOKEN.findall(text))

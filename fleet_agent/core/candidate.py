@@ -1,0 +1,103 @@
+"""A program to try."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+from pydantic import BaseModel
+
+from fleet_agent.core.baseline import Baseline, Changes
+
+
+@dataclass(frozen=True, order=True)
+class Edit:
+    """`text` takes the place of `Source.text[start:end]`."""
+
+    path: str
+    start: int
+    end: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a candidate came from."""
+
+    generator: str
+    site: str
+    how: str
+    targets: tuple[str, ...] = ()  # the failing tests that it is meant to fix
+    cost: float = 0.0  # how unlikely it is to be the right fix, in nats, before any test has run
+    certain: bool = False  # the error or the user's own change spells it out
+
+
+class Fork(BaseModel, frozen=True):
+    position: int  # of the first token that differs
+    length: int  # tokens that are new
+    line: int
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
+class Trace:
+    """How a model wrote a candidate."""
+
+    request: str
+    head: str  # the start of the reply, which we wrote
+    body: str  # the span's new text
+    pieces: Sequence[str] = ()  # the reply, token by token
+    uncertainty: Sequence[float] = ()  # for each piece, 1 less the probability of the model's likeliest token there
+    fork: Fork | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    baseline: Baseline
+    edits: tuple[Edit, ...]  # at any number of places, none overlapping another
+    origin: Origin
+    trace: Trace | None = None
+
+    @property
+    def paths(self) -> list[str]:
+        return sorted({edit.path for edit in self.edits})
+
+    def text(self, path: str) -> str:
+        """Return the file's text with the edits made."""
+        return edited(self.baseline.source(path).text, [edit for edit in self.edits if edit.path == path])
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for candidates that make the same files from the same baseline, wherever they came from."""
+        digest = hashlib.sha256(self.baseline.key.encode())
+        for path in self.paths:
+            digest.update(f"\0{path}\0{self.text(path)}".encode(errors="replace"))
+        return digest.hexdigest()[:20]
+
+    @cached_property
+    def changes(self) -> Changes:
+        """The baseline's changes, and this candidate's on top."""
+        own = {path: self.baseline.source(path).encode(self.text(path)) for path in self.paths}
+        return {**self.baseline.changes, **own}
+
+
+def edited(text: str, edits: Sequence[Edit], offset: int = 0) -> str:
+    """Return the text with the edits made. `offset` is where in its file the text starts."""
+    for edit in sorted(edits, reverse=True):
+        text = text[: edit.start - offset] + edit.text + text[edit.end - offset :]
+    return text
+
+
+def overlap(edits: Sequence[Edit]) -> bool:
+    ordered = sorted(edits)
+    return any(a.path == b.path and (b.start < a.end or a == b) for a, b in pairwise(ordered))
+
+
+def smallest_edit(path: str, old: str, new: str, offset: int = 0) -> Edit:
+    """Return the edit that turns `old` into `new`, less what they share at both ends."""
+    shorter = min(len(old), len(new))
+    same = next((n for n in range(shorter) if old[n] != new[n]), shorter)
+    tail = next((n for n in range(shorter - same) if old[-1 - n] != new[-1 - n]), shorter - same)
+    return Edit(path, offset + same, offset + len(old) - tail, new[same : len(new) - tail])

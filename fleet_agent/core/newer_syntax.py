@@ -1,0 +1,53 @@
+"""Reading Python that is newer than our own.
+
+LibCST parses every version. Each construct that our `ast` refuses is overwritten with an older one of the same size, so
+that every position in the resulting tree is right for the real text.
+"""
+
+import re
+from collections.abc import Callable
+
+_LIKELY = re.compile(
+    r"""^\s*(type \w|(async +)?def \w+\[|class \w+\[|except\*? .*,)|\b(r?[ft]|[ft]r)["']""", re.M | re.I
+)
+
+
+def downgraded(text: str, parses: Callable[[str], bool]) -> str | None:
+    """Return the text in older syntax, or None if it is no version of Python."""
+    if not _LIKELY.search(text):
+        return None
+    import libcst
+    from libcst.metadata import MetadataWrapper, PositionProvider
+
+    try:
+        places = MetadataWrapper(libcst.parse_module(text), unsafe_skip_copy=True).resolve(PositionProvider)
+    except (libcst.ParserSyntaxError, libcst.CSTValidationError, RecursionError, ValueError):
+        return None
+    starts = [0, *(found.end() for found in re.finditer("\n", text))]
+
+    def extent(node: libcst.CSTNode) -> tuple[int, int]:
+        start, end = places[node].start, places[node].end
+        return starts[start.line - 1] + start.column, starts[end.line - 1] + end.column
+
+    masks: list[tuple[int, int, str]] = []
+    for node in places:
+        start, end = extent(node)
+        if isinstance(node, libcst.TypeAlias):
+            masks.append((start, text.rindex("=", start, extent(node.value)[0]), node.name.value))
+        elif isinstance(node, libcst.TypeParameters):
+            masks.append((extent(node.lbracket)[0], extent(node.rbracket)[1], ""))
+        elif isinstance(node, libcst.FormattedString | libcst.TemplatedString) and not parses(f"({text[start:end]})"):
+            masks.append((start, end, 'f""'))
+        elif isinstance(node, libcst.Tuple) and not node.lpar and re.search(r"except\*? *$", text[:start][-9:]):
+            masks.append((start, end, text[start:end].replace(",", "|")))
+    done = 0
+    for start, end, older in sorted(masks):
+        if start >= done:  # and not inside one that is masked already
+            text, done = text[:start] + _padded(older, text[start:end]) + text[end:], end
+    return text
+
+
+def _padded(older: str, newer: str) -> str:
+    """Return `older`, filled out to the size and the lines of `newer`."""
+    blank = re.sub(r" ?\n", lambda found: "\\\n"[-len(found[0]) :], re.sub(r"[^\n]", " ", newer))
+    return older + blank[len(older) :]

@@ -1,0 +1,85 @@
+"""The results of tests: of one, and of the suite."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import BaseModel
+
+RUN_ONCE = -1  # the step of lines that a test runs only when it is the first in its process
+COMMAND_ID = "(command)"  # the test that a command's exit code counts as
+Place = tuple[str, int]  # a file and a line
+
+
+class Miss(BaseModel, frozen=True):
+    """Something that the code asked for and did not get, with the line that asked."""
+
+    kind: str  # variable, file, folder, server, program, optional program or chmod
+    name: str
+    file: str
+    line: int
+
+
+class Outcome(BaseModel, frozen=True):
+    """One test's result. `broken` is a file or folder of tests that could not be collected."""
+
+    id: str
+    outcome: Literal["passed", "failed", "skipped", "timeout", "broken"]
+    file: str = ""
+    line: int = 0
+    seconds: float = 0.0
+    fixture_seconds: float = 0.0
+    error: str = ""
+    message: str = ""
+    frames: tuple[Place, ...] = ()  # the traceback inside the project, outermost first
+    cause: str = ""  # the exception that led to `error`
+    cause_frames: tuple[Place, ...] = ()
+    compared: tuple[str, str] | None = None  # the reprs of two values that should have been equal
+    covered: dict[str, list[int]] = {}
+    by_step: dict[int, dict[str, list[int]]] = {}  # of a failed test: `covered`, by the test's own line at the time
+    trace_is_whole: bool = False
+    # The rest come only from a job that watches.
+    missed: tuple[Miss, ...] = ()
+    values: dict[str, dict[int, dict[str, list[str]]]] = {}  # file -> function's line -> expression -> kinds
+    names: tuple[str, ...] = ()  # what would be accepted in place of the attribute or keyword that was refused
+    homes: tuple[str, ...] = ()  # modules that have the name which was not found
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome == "passed"
+
+    @property
+    def failing(self) -> bool:
+        return self.outcome not in ("passed", "skipped")
+
+    @property
+    def crashed(self) -> bool:
+        """Whether it ended otherwise than by one of its own checks."""
+        return self.outcome == "timeout" or self.error not in ("AssertionError", "Failed", "DocTestFailure", "")
+
+    @property
+    def own_line(self) -> int:
+        """The line of the test's own file at which it failed, or 0."""
+        return next((line for path, line in self.frames if path == self.file), 0)
+
+
+@dataclass(frozen=True)
+class SuiteResult:
+    """Where the suite stands."""
+
+    failing: Mapping[str, Outcome] = field(default_factory=dict)
+    passing: Mapping[str, Outcome] = field(default_factory=dict)
+    skipped: Mapping[str, Outcome] = field(default_factory=dict)
+    order: tuple[str, ...] = ()  # every id, as collected
+    flaky: frozenset[str] = frozenset()
+    blocked: Mapping[str, str] = field(default_factory=dict)  # tests that the sandbox keeps from running, and why
+    earlier: tuple[str, ...] = ()  # tests that must run first, since a failing one needs the state that they leave
+    touched: frozenset[str] = frozenset()  # files that the suite changes by itself
+    sentinels: tuple[str, ...] = ()  # passing tests that have caught a candidate, and so run for every later one
+    missed: tuple[Miss, ...] = ()  # while the tests were being collected
+
+    def files_of(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """Return the files to collect to reach these tests, or none if that takes the whole suite."""
+        known = {**self.skipped, **self.passing, **self.failing}
+        files = tuple(dict.fromkeys(known[name].file for name in names))
+        return files if all(path.endswith(".py") and not path.startswith("..") for path in files) else ()

@@ -1,0 +1,78 @@
+"""Tests as the evaluator: screening and scoring, spread over the pool. It keeps no state."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+from fleet_agent.code.workspace import Workspace
+from fleet_agent.core.candidate import Candidate
+from fleet_agent.core.evaluation import Evaluation
+from fleet_agent.core.outcome import SuiteResult
+from fleet_agent.evaluate import screen
+from fleet_agent.evaluate.jobs import Jobs
+from fleet_agent.evaluate.pool import Pool, Worker
+from fleet_agent.evaluate.score import score
+from fleet_agent.meter import Meter
+
+_SWAP_EFFORT, _FILES_EFFORT = 0.01, 0.5  # nominal seconds for one candidate
+_LEAST_CHUNK = 16  # fewer are not worth another worker's collecting the tests
+_SLOW_TEST = 0.25  # seconds
+
+
+class TestEvaluator:
+    __test__ = False
+
+    def __init__(self, jobs: Jobs, workspace: Workspace, pool: Pool, meter: Meter) -> None:
+        self._jobs, self._workspace, self._pool, self._meter = jobs, workspace, pool, meter
+
+    def effort(self, candidate: Candidate, suite: SuiteResult, screened: bool) -> float:
+        """A slow test counts by the power of four nearest its time, so that the clock's noise decides nothing."""
+        test = suite.failing[candidate.origin.targets[0]]
+        seconds = _SLOW_TEST if test.outcome == "timeout" else test.seconds + test.fixture_seconds
+        slowness = 4.0 ** round(math.log(seconds, 4)) if seconds >= _SLOW_TEST else 0.0
+        return slowness + (
+            _SWAP_EFFORT if screened and screen.can_swap(candidate, suite, self._jobs) else _FILES_EFFORT
+        )
+
+    def start(
+        self, candidates: Sequence[Candidate], suite: SuiteResult, screened: bool
+    ) -> Callable[[], list[Evaluation]]:
+        if screened:
+            futures = [
+                self._pool.submit(lambda worker, chunk=chunk: self._screen(chunk, suite, worker))  # type: ignore[misc]
+                for chunk in self._chunks(candidates, suite)
+            ]
+        else:
+            futures = [
+                self._pool.submit(lambda worker, one=one: [self._score(one, suite, worker)])  # type: ignore[misc]
+                for one in candidates
+            ]
+
+        def results() -> list[Evaluation]:
+            with self._meter.timing("screening" if screened else "tests"):
+                return [evaluation for future in futures for evaluation in future.result()]
+
+        return results
+
+    def _score(self, candidate: Candidate, suite: SuiteResult, worker: Worker) -> Evaluation:
+        return score(candidate, suite, self._jobs, self._workspace, worker.for_files)
+
+    def _chunks(self, candidates: Sequence[Candidate], suite: SuiteResult) -> list[list[Candidate]]:
+        """Split into runs that are screened alike. No result may depend on the split, so a run has one place."""
+
+        def manner(candidate: Candidate) -> object:
+            swaps = screen.can_swap(candidate, suite, self._jobs)
+            return (candidate.origin.targets, screen.functions_of(candidate)) if swaps else candidate
+
+        runs = [list(run) for _, run in groupby(candidates, manner)]
+        size = max(_LEAST_CHUNK, math.ceil(len(candidates) / self._pool.size))
+        return [run[start : start + size] for run in runs for start in range(0, len(run), size)]
+
+    def _screen(self, chunk: list[Candidate], suite: SuiteResult, worker: Worker) -> list[Evaluation]:
+        found: Sequence[Evaluation | None] = [None] * len(chunk)
+        if screen.can_swap(chunk[0], suite, self._jobs):
+            found = screen.by_swapping(chunk, suite, self._jobs, worker.for_screening)
+        return [
+            evaluation or screen.from_files(candidate, suite, self._jobs, worker.for_files)
+            for candidate, evaluation in zip(chunk, found, strict=True)
+        ]

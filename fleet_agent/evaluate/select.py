@@ -1,0 +1,114 @@
+"""Choosing among the candidates that pass, and saying how far to trust the choice."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from fleet_agent.core.candidate import Candidate
+from fleet_agent.core.evaluation import Evaluation
+from fleet_agent.evaluate.behaviour import Behaviour
+from fleet_agent.evaluate.smells import newly_read, smells
+
+Reader = Callable[[Sequence[Candidate]], Sequence[float]]  # nats by which each reads less naturally than the old code
+
+# What each feature adds to a candidate's cost, in nats.
+WEIGHTS = {
+    "prior": 1.0,
+    "changed_near_passing": 6.0,
+    "changed_near_failing": 1.0,
+    "new_crashes": 3.0,
+    "old_crashes": 1.5,
+    "smells": 2.5,
+    "newly_read": -2.0,
+    "more_fixed": -3.0,
+    "surprise": 0.25,
+}
+_CLOSE = 2.0  # a rival within this of the best leaves the choice open
+_WORTH_READING, _MOST_READ = 2.5, 6
+_USUAL = 8.0  # a cost above this is a long shot, for a patch that one test vouches for
+_FOR_EACH_DOUBLING, _FOR_HOLDOUT = 1.0, 4.0  # how much more is allowed when more tests do
+
+
+@dataclass(frozen=True, eq=False)
+class Ranked:
+    candidate: Candidate
+    evaluation: Evaluation
+    features: Mapping[str, float]
+    smells: Sequence[str]
+    behaviour: Behaviour | None
+
+    @property
+    def cost(self) -> float:
+        return sum(WEIGHTS[name] * value for name, value in self.features.items())
+
+    @property
+    def conduct(self) -> object:
+        """Equal for candidates that were seen to behave alike."""
+        return self.behaviour.results if self.behaviour else self.candidate.key
+
+    @property
+    def evidence(self) -> tuple[str, ...]:
+        origin = self.candidate.origin
+        lines = [f"{origin.generator}: {origin.how}, in {origin.site}", *(f"it {sign}" for sign in self.smells)]
+        if seen := self.behaviour:
+            differing = sum(call.old != new for call, new in zip(seen.calls, seen.results, strict=True))
+            lines.append(
+                f"of {len(seen.calls)} calls recorded from the tests or varied from them, it changes {differing} "
+                f"and newly crashes on {len(seen.new_crashes)}"
+            )
+        return tuple(lines)
+
+
+def rank(
+    passing: Sequence[tuple[Candidate, Evaluation]], behaviours: Mapping[Candidate, Behaviour], reader: Reader | None
+) -> list[Ranked]:
+    """Return the candidates, best first. The model is asked only if the rest leaves the choice open."""
+    fewest = min(len(evaluation.fixed) for _, evaluation in passing)
+    ranked = []
+    for candidate, evaluation in passing:
+        signs, seen = smells(candidate), behaviours.get(candidate)
+        features = {"prior": candidate.origin.cost, "smells": len(signs), "newly_read": min(1, newly_read(candidate))}
+        features["more_fixed"] = math.log(len(evaluation.fixed) / fewest)
+        if seen:
+            features |= {"changed_near_passing": seen.changed(False), "changed_near_failing": seen.changed(True)}
+            features |= {"new_crashes": bool(seen.new_crashes), "old_crashes": seen.old_crashes}
+        ranked.append(Ranked(candidate, evaluation, features, signs, seen))
+    ranked.sort(key=lambda entry: entry.cost)
+    close = [entry for entry in ranked[:_MOST_READ] if entry.cost <= ranked[0].cost + _WORTH_READING]
+    if reader and len(close) > 1 and not ranked[0].candidate.origin.certain:
+        surprises = reader([entry.candidate for entry in close])
+        read = [
+            replace(entry, features={**entry.features, "surprise": surprise - min(surprises)})
+            for entry, surprise in zip(close, surprises, strict=True)
+        ]
+        ranked[: len(close)] = sorted(read, key=lambda entry: entry.cost)
+    return ranked
+
+
+def distinct(ranked: Sequence[Ranked]) -> list[Ranked]:
+    """Return the best of each group that behaves alike."""
+    groups: dict[object, Ranked] = {}
+    for entry in ranked:
+        groups.setdefault(entry.conduct, entry)
+    return list(groups.values())
+
+
+def doubts(ranked: Sequence[Ranked], has_holdout: bool) -> list[str]:
+    """Return each reason not to trust the first of the candidates."""
+    best, *rivals = distinct(ranked)
+    found = [f"The patch {sign}." for sign in best.smells]
+    if best.behaviour and best.behaviour.new_crashes:
+        call, result = min(best.behaviour.new_crashes, key=lambda pair: len(pair[0].text))
+        ending = "does not finish in time" if result == "!slow" else f"raises {result[1:]}"
+        found.append(f"With the patch, {call.text[:200]} {ending}. It did not before.")
+    if best.candidate.origin.certain:
+        rivals = [rival for rival in rivals if rival.candidate.origin.certain]
+    if rivals and rivals[0].cost - best.cost < _CLOSE and not has_holdout:
+        example = best.behaviour.difference(rivals[0].behaviour) if best.behaviour and rivals[0].behaviour else ""
+        found.append(
+            f"Another patch passes too, and the tests cannot tell them apart{': ' if example else ''}{example}."
+        )
+    allowed = _USUAL + _FOR_EACH_DOUBLING * math.log2(len(best.evaluation.fixed)) + _FOR_HOLDOUT * has_holdout
+    if best.cost > allowed and not best.candidate.origin.certain:
+        found.append("Few tests vouch for the patch, and edits like it often pass without being right.")
+    return found

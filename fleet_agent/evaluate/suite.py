@@ -1,0 +1,81 @@
+"""A task's tests, with the pool that runs them: all that is asked of them besides judging a candidate."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from fleet_agent.code.change import Change
+from fleet_agent.code.renames import finishing_edits
+from fleet_agent.code.workspace import Workspace
+from fleet_agent.core.baseline import Baseline, Changes
+from fleet_agent.core.candidate import Candidate
+from fleet_agent.core.outcome import Outcome, SuiteResult
+from fleet_agent.evaluate import behaviour
+from fleet_agent.evaluate.jobs import Jobs, passing_among, run_whole
+from fleet_agent.evaluate.pool import Pool
+from fleet_agent.evaluate.stale import updated_tests
+from fleet_agent.evaluate.triage import check_usable, triage
+from fleet_agent.evaluate.verify import Verifier
+from fleet_agent.sandbox.protocol import Report
+from fleet_agent.task import Task
+
+
+class Suite:
+    """Making one runs the tests on the code as it is. `first` has the results."""
+
+    def __init__(self, task: Task, workspace: Workspace, modules: Mapping[str, str], pool: Pool) -> None:
+        self._workspace, self._modules, self._pool = workspace, modules, pool
+        held = self._run_holdout(Jobs(task)) if task.holdout else Report({})
+        self.jobs = Jobs(task, tuple(filter(None, held.outcomes)))
+        wanted = [name for name, outcome in held.outcomes.items() if outcome.outcome != "skipped"]
+        self.verifier, self.has_holdout = Verifier(self.jobs, workspace, pool, wanted), bool(wanted)
+        self.first = pool.run(lambda sandbox: triage(sandbox, self.jobs))
+        outcomes = [*held.outcomes.values(), *self.first.failing.values(), *self.first.passing.values()]
+        # Whatever pytest collects is a test, unless it is a doctest inside the source.
+        workspace.protect(outcome.file for outcome in outcomes if outcome.file and not _is_doctest(outcome))
+        if not task.command:
+            files = self.first.files_of(tuple(self.first.failing))
+            pool.warm_up = replace(self.jobs.plain, only=(), files=files, keep_bytecode=True)
+
+    def run(self, suite: SuiteResult, changes: Changes, names: Sequence[str]) -> Report:
+        return self._pool.run(lambda sandbox: sandbox.run(self.jobs.some(suite, changes, names)))
+
+    def passing(self, suite: SuiteResult, changes: Changes, names: Sequence[str]) -> list[str]:
+        return passing_among(names, self.run(suite, changes, names))
+
+    def sufficiency(self, first: SuiteResult, now: SuiteResult) -> Callable[[Changes], bool]:
+        """Return a check that with some changes the tests which failed pass, and so do those that run changed files."""
+        wanted = [name for name in (*first.failing, *now.failing) if name in now.passing or name in now.failing]
+
+        def suffices(changes: Changes) -> bool:
+            guards = [name for name, outcome in now.passing.items() if outcome.covered.keys() & changes.keys()]
+            names = list(dict.fromkeys([*wanted, *guards]))
+            report = self._pool.run(lambda sandbox: sandbox.run(self.jobs.some(now, changes, names, wanted[:1])))
+            return len(passing_among(names, report)) == len(names)
+
+        return suffices
+
+    def observe(self, candidates: Sequence[Candidate], suite: SuiteResult) -> dict[Candidate, behaviour.Behaviour]:
+        if len(candidates) == 1 and candidates[0].origin.certain:
+            return {}
+        return self._pool.submit(lambda w: behaviour.observe(candidates, suite, self.jobs, w.for_screening)).result()
+
+    def stale_tests(self, baseline: Baseline, change: Change) -> Changes:
+        """Return changes that bring the tests into line with the user's change, if some do."""
+        if not change.regressed or self.jobs.plain.command:
+            return {}
+        renames = finishing_edits(baseline, change, self._modules)
+        changes = updated_tests(
+            baseline, change.regressed, renames, lambda c, names: self.run(baseline.suite, c, names)
+        )
+        return changes if any(map(self._workspace.is_protected, changes)) else {}
+
+    def _run_holdout(self, jobs: Jobs) -> Report:
+        report = self._pool.run(lambda sandbox: run_whole(sandbox, jobs.held_out({})))
+        check_usable(report, jobs.held_out({}))
+        return report
+
+
+def _is_doctest(outcome: Outcome) -> bool:
+    """A doctest's id is a dotted name that starts with its package or module. A test's is not."""
+    name = outcome.id.partition("::")[2].partition("[")[0]
+    return outcome.outcome == "broken" or name.split(".")[0] in outcome.file.removesuffix(".py").split("/")

@@ -1,0 +1,93 @@
+"""The (generator, site) pairs for a baseline, each with its share of the effort."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+
+from fleet_agent.code.change import Change
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.candidate import Candidate
+from fleet_agent.core.generator import Arm, Generator
+from fleet_agent.core.outcome import Outcome
+from fleet_agent.generators import history
+from fleet_agent.generators.combinations import Combining
+from fleet_agent.generators.drafts import Draft, DraftGenerator
+from fleet_agent.generators.names.awaits import missing_awaits
+from fleet_agent.generators.names.errors import Mender
+from fleet_agent.generators.templates.generator import TemplateGenerator
+from fleet_agent.generators.templates.material import Material
+from fleet_agent.localize.failures import summary
+from fleet_agent.localize.locate import Locator
+from fleet_agent.localize.site import Site
+
+# Priors, beside the templates' 1. The first three are so large that those arms go first, in this order.
+_FINISHING, _NAMES, _UNDOING, _MODEL = 1e6, 1e4, 2.0, 0.3
+_MODEL_EFFORT, _PROMPT_EFFORT = 2.5, 6.0
+_FLATTENING = 0.6  # templates are cheap, so they are spread more evenly than the sites' priors are
+_BATCH, _MOST_ERRORS = 64, 8
+
+
+def plain_arms(
+    wanted: Collection[str],
+    baseline: Baseline,
+    sites: Sequence[Site],
+    change: Change,
+    locator: Locator,
+    modules: Mapping[str, str],
+) -> list[Arm]:
+    """Return the arms that need no model."""
+    failing, permits = baseline.suite.failing, locator.permits
+    arms = []
+
+    def add(name: str, prior: float, drafts: Callable[[], Iterable[Draft]], tests: Iterable[str]) -> None:
+        generator = DraftGenerator(name, drafts, tuple(tests), permits)
+        arms.append(Arm(name, generator, prior, _BATCH, screened=True, sequential=True))
+
+    errors = _by_error(failing.values())
+    if "history" in wanted and change.old:
+        for tests in errors:
+            add(
+                "history",
+                _FINISHING,
+                partial(history.finishing, baseline, change, modules, permits),
+                (t.id for t in tests),
+            )
+        for group in dict.fromkeys(site.group for site in sites):
+            add("history", _UNDOING, partial(history.undoing, baseline, change), group)
+    for tests in errors if "names" in wanted else ():
+        if tests[0].frames and tests[0].crashed:
+            add("names", _NAMES, Mender(baseline, tests[0], modules, permits).drafts, (test.id for test in tests))
+        add("names", _NAMES, partial(missing_awaits, baseline, tests), (test.id for test in tests))
+    if "templates" in wanted:
+        usable = [site for site in sites if site.span.source.tree and not site.span.blank]
+        materials = {site.group: Material(baseline, [failing[name] for name in site.group]) for site in usable}
+        helpful: list[tuple[float, Candidate]] = []
+        total = sum(site.prior**_FLATTENING for site in sites)
+        for site in usable:
+            generator = Combining(TemplateGenerator(site, materials[site.group]), helpful)
+            arms.append(Arm("templates", generator, site.prior**_FLATTENING / total, _BATCH, screened=True))
+    return arms
+
+
+def model_arms(sites: Sequence[Site], generators: Sequence[Generator]) -> list[Arm]:
+    """A longer span has more ways to be wrong, and unwritten code has no other generator to wait for."""
+    weights = [site.prior * math.sqrt(len(site.lines) or 1) for site in sites]
+    return [
+        Arm(
+            "model",
+            generator,
+            (1.0 if site.span.blank else _MODEL) * weight / sum(weights),
+            sequential=True,
+            effort=_MODEL_EFFORT,
+            first_effort=_PROMPT_EFFORT,
+        )
+        for site, generator, weight in zip(sites, generators, weights, strict=True)
+    ]
+
+
+def _by_error(tests: Iterable[Outcome]) -> list[list[Outcome]]:
+    """Group crashes by their message, and other failures by their file."""
+    groups: dict[str, list[Outcome]] = {}
+    for test in tests:
+        groups.setdefault(summary(test).partition("\n")[0] if test.crashed else test.file, []).append(test)
+    return sorted(groups.values(), key=len, reverse=True)[:_MOST_ERRORS]

@@ -1,0 +1,53 @@
+"""What the generators without a model share: edits with a cost, handed out cheapest first."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from fleet_agent.code.spans import label_at
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.candidate import Candidate, Edit, Origin, overlap
+from fleet_agent.core.evaluation import Evaluation
+from fleet_agent.core.generator import Trajectory
+
+Permits = Callable[[Baseline, Edit], bool]
+
+
+@dataclass(frozen=True)
+class Draft:
+    cost: float  # how unlikely it is to be the fix, in nats
+    how: str
+    edits: tuple[Edit, ...]
+    certain: bool = False
+
+
+class DraftGenerator:
+    """Makes its drafts when it is first asked, and learns nothing."""
+
+    def __init__(
+        self, name: str, drafts: Callable[[], Iterable[Draft]], targets: tuple[str, ...], permits: Permits
+    ) -> None:
+        self._name, self._make, self._targets, self._permits = name, drafts, targets, permits
+        self._drafts: list[Draft] | None = None
+
+    def ask(self, baseline: Baseline, count: int) -> list[Candidate]:
+        if self._drafts is None:
+            self._drafts = sorted((d for d in self._make() if self._usable(baseline, d)), key=lambda d: d.cost)
+        batch, self._drafts = self._drafts[:count], self._drafts[count:]
+        return [Candidate(baseline, draft.edits, self._origin(baseline, draft)) for draft in batch]
+
+    def tell(self, candidate: Candidate, evaluation: Evaluation) -> Trajectory:
+        return ()
+
+    def _usable(self, baseline: Baseline, draft: Draft) -> bool:
+        return bool(draft.edits) and not overlap(draft.edits) and all(self._permits(baseline, e) for e in draft.edits)
+
+    def _origin(self, baseline: Baseline, draft: Draft) -> Origin:
+        edit = draft.edits[-1]
+        return Origin(
+            self._name,
+            label_at(baseline.source(edit.path), edit.start),
+            draft.how,
+            self._targets,
+            draft.cost,
+            draft.certain,
+        )

@@ -1,0 +1,58 @@
+"""A missing `await`."""
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+
+from fleet_agent.code import syntax
+from fleet_agent.code.references import mentioning
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.candidate import Edit
+from fleet_agent.core.outcome import Outcome
+from fleet_agent.core.source import Source
+from fleet_agent.generators.drafts import Draft
+
+_ASYNCIO = {"asyncio.sleep", "asyncio.gather", "asyncio.wait_for", "asyncio.wait", "asyncio.to_thread"}
+_TAKES_A_COROUTINE = re.compile(r"gather|task|future|wait|run|shield|append|start_soon")
+
+
+def missing_awaits(baseline: Baseline, tests: Sequence[Outcome]) -> Iterator[Draft]:
+    """Yield an `await` for all the calls of known coroutines that the tests ran in async code, and for each alone."""
+    named = any(re.search("coroutine|Future|Task", test.message) for test in tests)
+    known: list[Edit] = []
+    for path in sorted({path for test in tests for path in test.covered if b"async " in baseline.source(path).content}):
+        source, ran = baseline.source(path), {line for test in tests for line in test.covered.get(path, ())}
+        for call, parent in _unawaited(source):
+            if call.lineno in ran:
+                text = f"await {source.code(call)}"
+                binds_tighter = isinstance(parent, ast.Attribute | ast.Subscript) and parent.value is call
+                edit = Edit(path, source.start(call), source.end(call), f"({text})" if binds_tighter else text)
+                how = f"await `{source.code(call.func)}`"
+                if _is_coroutine(baseline, source.code(call.func)):
+                    known.append(edit)
+                    yield Draft(2.5, how, (edit,), certain=True)
+                elif named:
+                    yield Draft(3.5, how, (edit,))
+    for path in dict.fromkeys(edit.path for edit in known):
+        yield Draft(0.5, "await the coroutines", tuple(edit for edit in known if edit.path == path), certain=True)
+
+
+def _unawaited(source: Source) -> Iterator[tuple[ast.Call, ast.AST]]:
+    for function in ast.walk(source.tree) if source.tree else ():
+        for parent in ast.walk(function) if isinstance(function, ast.AsyncFunctionDef) else ():
+            handed_on = isinstance(parent, ast.Call) and _TAKES_A_COROUTINE.search(source.code(parent.func))
+            if not handed_on and not isinstance(parent, ast.Await | ast.withitem | ast.AsyncFor | ast.Starred):
+                yield from ((child, parent) for child in ast.iter_child_nodes(parent) if isinstance(child, ast.Call))
+
+
+def _is_coroutine(baseline: Baseline, called: str) -> bool:
+    name = called.rpartition(".")[2]
+    if called in _ASYNCIO or not name.isidentifier():
+        return called in _ASYNCIO
+    nodes = (
+        node
+        for source in mentioning(baseline, f"def {name}")
+        if source.tree
+        for _, node in syntax.statements(source.tree)
+    )
+    return any(isinstance(node, ast.AsyncFunctionDef) and node.name == name for node in nodes)

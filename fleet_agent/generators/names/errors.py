@@ -1,0 +1,175 @@
+"""For each kind of error that names what it lacks, the edits that supply it."""
+
+import ast
+import builtins
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import SequenceMatcher
+
+from fleet_agent.code import imports, references, syntax
+from fleet_agent.code.references import Move, members, mentioning, renaming
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.candidate import Edit
+from fleet_agent.core.outcome import Outcome
+from fleet_agent.generators.drafts import Draft, Permits
+from fleet_agent.generators.names.homes import defining, import_statements
+from fleet_agent.localize import failures
+
+_NEAR, _VERY_NEAR = 0.6, 0.78  # how alike a name must be to be tried, and to be taken as the one that was meant
+_MOST = 4
+_UNDEFINED = re.compile(r"name '(\w+)' is not defined")
+_KEYWORD = re.compile(r"(\w+)(?:\.(\w+))?\(\) got an unexpected keyword argument '(\w+)'")
+
+
+class Mender:
+    """Drafts for one failure."""
+
+    def __init__(self, baseline: Baseline, test: Outcome, modules: Mapping[str, str], permits: Permits) -> None:
+        self._baseline, self._test, self._modules, self._permits = baseline, test, modules, permits
+        path, self._line = test.frames[-1]
+        self._source = baseline.source(path)
+        self._nodes = list(ast.walk(self._source.tree)) if self._source.tree else []
+        self._in_test = not permits(baseline, Edit(path, at := self._source.offset(self._line + 1) - 1, at, ""))
+
+    def drafts(self) -> Iterator[Draft]:
+        message = self._test.message
+        if found := _UNDEFINED.search(message):
+            yield from self._undefined(found[1])
+        elif found := _KEYWORD.search(message):
+            yield from self._keyword(found[1] if found[2] in (None, "__init__") else found[2], found[3])
+        elif module := failures.missing_module(self._test):
+            yield from self._module(module)
+        elif missing := failures.missing_definition(self._test):
+            module, owner, name = missing
+            yield from self._moved(module, name) if module else ()
+            yield from self._misspelt_definition(module, owner, name) if self._in_test else self._misspelt_use(name)
+
+    def _undefined(self, name: str) -> Iterator[Draft]:
+        source = self._source
+        uses = list(references.global_uses(source, name))
+        statements = import_statements(self._baseline, source, name, self._test, self._modules)
+        for rank, statement in enumerate(statements[:_MOST]):
+            yield Draft(0.5 + 2.0 * rank, f"add `{statement}`", (imports.add_import(source, statement),), certain=True)
+        holder = syntax.function_at(source.tree, self._line) if source.tree else None
+        own = [node for node in uses if holder and node.lineno in syntax.lines_of(holder[1])]
+        local = _bound_in(holder[1]) if holder else []
+        shared = [*sorted(syntax.defined(source.tree) if source.tree else ()), *dir(builtins)]
+        for likeness, other in _nearest(name, [*local, *shared]):
+            edits = tuple(renaming(source, node, name, other) for node in (own if other in local else uses))
+            yield _near_miss(likeness, name, other, edits)
+        if holder and holder[0] and (holder[0], name) in members(source):
+            edits = tuple(renaming(source, node, name, f"self.{name}") for node in own)
+            yield Draft(1.0, f"`{name}` -> `self.{name}`", edits, certain=True)
+
+    def _keyword(self, called: str, keyword: str) -> Iterator[Draft]:
+        """Try each keyword that the function takes: here alone, and at each call in the project of the same family."""
+        calls = [
+            node
+            for node in self._nodes
+            if isinstance(node, ast.Call) and node.lineno <= self._line <= (node.end_lineno or 0)
+        ]
+        call = next((call for call in calls if keyword in {given.arg for given in call.keywords}), None)
+        if call is None:
+            return
+        family = self._source.code(call.func).rpartition(".")[0] or self._source.code(call.func)
+        family = family if family in syntax.defined(self._source.tree) else self._source.code(call.func)  # type: ignore[arg-type]
+        places = [
+            (source, given)
+            for source in mentioning(self._baseline, keyword)
+            for node in (ast.walk(source.tree) if source.tree else ())
+            if isinstance(node, ast.Call) and f"{source.code(node.func)}.".startswith(f"{family}.")
+            for given in node.keywords
+            if given.arg == keyword
+        ]
+        taken = {given.arg for given in call.keywords}
+        for likeness, other in _nearest(keyword, [name for name in self._test.names if name not in taken], 0.0, 24):
+            cost, how = 3.0 - 3 * likeness, f"keyword `{keyword}` -> `{other}` of {called}"
+            every = [renaming(source, given, keyword, other) for source, given in places]
+            yield Draft(cost, how, tuple(edit for edit in every if self._permits(self._baseline, edit)), certain=True)
+            here = tuple(
+                renaming(self._source, given, keyword, other) for given in call.keywords if given.arg == keyword
+            )
+            yield Draft(cost + 2.5, how, here, certain=True)
+
+    def _module(self, module: str) -> Iterator[Draft]:
+        for likeness, other in _nearest(module, [*self._modules, *sorted(sys.stdlib_module_names)], _VERY_NEAR):
+            edits = references.following_module(self._baseline, module, other, self._modules)
+            yield _near_miss(likeness, module, other, tuple(e for e in edits if self._permits(self._baseline, e)))
+        for node in self._nodes:
+            if isinstance(node, ast.ImportFrom) and node.lineno == self._line:
+                homes = [*defining(self._baseline, node.names[0].name, self._modules), *filter(None, self._test.homes)]
+                for rank, home in enumerate(homes[:_MOST]):
+                    edit = renaming(self._source, node, module, home)
+                    yield Draft(1.0 + 2.0 * rank, f"`{module}` is now `{home}`", (edit,), certain=node.module == module)
+
+    def _moved(self, module: str, name: str) -> Iterator[Draft]:
+        """The name is in another module: follow it there or, if a test asks the package for it, export it."""
+        own = defining(self._baseline, name, self._modules)
+        homes = [home for home in dict.fromkeys([*own, *filter(None, self._test.homes)]) if home != module]
+        for rank, home in enumerate(homes[:_MOST]):
+            cost = 1.0 + 2.0 * rank
+            edits = references.following(self._baseline, Move(module, name, home, name), self._modules)
+            if not self._in_test:
+                allowed = tuple(edit for edit in edits if self._permits(self._baseline, edit))
+                yield Draft(cost, f"`{name}` is now in `{home}`", allowed, certain=True)
+            elif module in self._modules and home in own:
+                source = self._baseline.source(self._modules[module])
+                again = any(
+                    alias.asname == alias.name for node in imports.from_statements(source) for alias in node.names
+                )
+                statement = f"from {imports.spelled_for(source, home, self._modules)} import {name}"
+                statement += f" as {name}" if again else ""
+                yield Draft(
+                    cost, f"export `{name}` from `{module}`", (imports.add_import(source, statement),), certain=True
+                )
+
+    def _misspelt_use(self, name: str) -> Iterator[Draft]:
+        source = self._source
+        attributes = [node for node in self._nodes if isinstance(node, ast.Attribute) and node.attr == name]
+        here = {source.code(node.value) for node in attributes if node.lineno <= self._line <= (node.end_lineno or 0)}
+        nodes: list[ast.AST] = [node for node in attributes if source.code(node.value) in here]
+        if self._test.error == "ImportError":
+            aliases = [node for node in self._nodes if isinstance(node, ast.alias) and node.name == name]
+            nodes = [*aliases, *(references.global_uses(source, name) if not any(a.asname for a in aliases) else ())]
+        known = self._test.names or [node.attr for node in self._nodes if isinstance(node, ast.Attribute)]
+        for likeness, other in _nearest(name, known, 0.45, 8):
+            yield _near_miss(likeness, name, other, tuple(renaming(source, node, name, other) for node in nodes))
+
+    def _misspelt_definition(self, module: str, owner: str, name: str) -> Iterator[Draft]:
+        """A test asks for a name, and the project has nearly that name, which no test uses."""
+        for likeness, other in _nearest(name, self._test.names, _VERY_NEAR):
+            for source in mentioning(self._baseline, other):
+                for (holder, defined), node in members(source).items():
+                    if (
+                        defined == other
+                        and bool(holder) == bool(owner)
+                        and isinstance(node, syntax.Function | ast.ClassDef)
+                    ):
+                        home = imports.module_of(source.path, self._modules)
+                        uses = references.following(
+                            self._baseline, Move(home, other, home, name, holder), self._modules
+                        )
+                        yield _near_miss(likeness, other, name, (*uses, renaming(source, node, other, name)))
+
+
+def _near_miss(likeness: float, old: str, new: str, edits: tuple[Edit, ...]) -> Draft:
+    return Draft(12 * (1 - likeness), f"`{old}` -> `{new}`", edits, certain=likeness >= _VERY_NEAR)
+
+
+def _nearest(name: str, others: Iterable[str], least: float = _NEAR, most: int = _MOST) -> list[tuple[float, str]]:
+    scored = [(_likeness(name, other), other) for other in dict.fromkeys(others) if other != name]
+    return sorted((pair for pair in scored if pair[0] >= least), key=lambda pair: -pair[0])[:most]
+
+
+def _likeness(one: str, other: str) -> float:
+    """Return how alike two names are, in [0, 1]. Case, underscores and two swapped letters count for little."""
+    one, other = (name.lower().replace("_", "") for name in (one, other))
+    ratio = SequenceMatcher(None, one, other).ratio()
+    return min(0.98, max(ratio, 0.85) if len(one) > 2 and sorted(one) == sorted(other) else ratio)
+
+
+def _bound_in(function: syntax.Function) -> list[str]:
+    nodes = list(ast.walk(function))
+    inner = [node.name for node in nodes[1:] if isinstance(node, syntax.Function | ast.ClassDef)]
+    return [*(node.arg for node in nodes if isinstance(node, ast.arg)), *syntax.variables(function), *inner]

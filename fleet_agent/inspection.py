@@ -1,0 +1,108 @@
+"""The first look at a task with tests: what fails, what the sandbox is to blame for, and what brought the rest."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+from fleet_agent.code.change import Change
+from fleet_agent.code.support import support_files
+from fleet_agent.context import RepairContext
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.outcome import SuiteResult
+from fleet_agent.errors import EnvironmentFault
+from fleet_agent.evaluate.pool import Pool
+from fleet_agent.evaluate.suite import Suite
+from fleet_agent.localize import failures
+from fleet_agent.localize.blockers import Blockers
+from fleet_agent.localize.diagnosis import Cause, diagnose
+from fleet_agent.localize.regression import find_change
+from fleet_agent.sandbox.variables import withheld
+
+_CAUSES = 5
+
+
+@dataclass(frozen=True)
+class Inspection:
+    suite: Suite
+    baseline: Baseline
+    change: Change
+    diagnosis: list[Cause]
+
+    @property
+    def skipped(self) -> list[str]:
+        results = self.baseline.suite
+        return [*results.blocked, *(name for name, o in results.skipped.items() if o.message != "expected to fail")]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"Set aside: {line}" for line in _by_cause(self.baseline.suite.blocked)]
+
+
+def inspect(context: RepairContext, pool: Pool, sandbox: str, say: Callable[[str], None]) -> Inspection:
+    """Raises EnvironmentFault where the tests say nothing about the code, because of where they ran."""
+    task, workspace = context.task, context.workspace
+    say("running the tests")
+    suite = Suite(task, workspace, context.modules, pool)
+    results = _without_blocked(
+        suite.first, Blockers(workspace, withheld(task.sandbox.env), sandbox, bool(task.sandbox.timeout))
+    )
+    _check_something_ran(suite.first, results)
+    baseline = replace(workspace.baseline, suite=results)
+    if not results.failing:
+        return Inspection(suite, baseline, Change(), [])
+    tests = {outcome.file for outcome in (*results.failing.values(), *results.passing.values())}
+    named = {path for path, _ in context.scope.entries}
+    workspace.protect(support_files(baseline, context.modules, tests, workspace.is_protected) - named)
+    change = find_change(workspace, baseline, context.base(), partial(suite.passing, results))
+    _check_dependencies(context, results, change)
+    sites = context.locator.sites(baseline, change)
+    return Inspection(suite, baseline, change, diagnose(results, sites, change, workspace.is_editable))
+
+
+def _without_blocked(suite: SuiteResult, blockers: Blockers) -> SuiteResult:
+    causes = {name: blockers.why(test, suite.missed) for name, test in {**suite.failing, **suite.skipped}.items()}
+    blocked = {name: cause for name, cause in causes.items() if cause}
+    return replace(
+        suite,
+        failing={name: test for name, test in suite.failing.items() if name not in blocked},
+        skipped={name: test for name, test in suite.skipped.items() if name not in blocked},
+        earlier=tuple(name for name in suite.earlier if name not in blocked),
+        blocked=blocked,
+    )
+
+
+def _check_something_ran(first: SuiteResult, results: SuiteResult) -> None:
+    if results.failing:
+        return
+    if results.blocked:
+        verb = "fails or is skipped" if first.failing and first.skipped else "fails" if first.failing else "is skipped"
+        causes = "".join(f"\n  {line}" for line in _by_cause(results.blocked))
+        raise EnvironmentFault(
+            f"A test {verb} for want of something that the sandbox lacks, and that is no bug to patch:{causes}"
+        )
+    reasons = {name: test.message for name, test in results.skipped.items() if test.message != "expected to fail"}
+    if reasons and not results.passing and not results.flaky:
+        causes = "".join(f"\n  {line}" for line in _by_cause(reasons))
+        raise EnvironmentFault(f"Every test was skipped in the sandbox, so nothing is known of the code:{causes}")
+
+
+def _by_cause(causes: Mapping[str, str]) -> list[str]:
+    groups: dict[str, list[str]] = {}
+    for name, cause in causes.items():
+        groups.setdefault(cause, []).append(name or "conftest.py")
+    lines = [
+        f"{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {cause}." for cause, names in groups.items()
+    ]
+    return lines[:_CAUSES]
+
+
+def _check_dependencies(context: RepairContext, results: SuiteResult, change: Change) -> None:
+    """A test that lacks a package is no bug to patch around. One that lacks a module which the user has moved is."""
+    own = [*context.modules, *(path.removesuffix(".py").replace("/", ".") for path in change.old)]
+    for name, outcome in results.failing.items():
+        if lacking := failures.missing_dependency(outcome, own, context.needs.names):
+            raise EnvironmentFault(
+                f"{name or 'conftest.py'} needs {lacking}, which is not installed where the tests run.\n"
+                "Install it in the project's environment, declare it for Docker in pyproject.toml or "
+                "`sandbox.setup`, or leave that test out with pytest's --ignore."
+            )

@@ -1,0 +1,48 @@
+"""An exception as plain data."""
+
+from __future__ import annotations
+
+import os
+import reprlib
+import traceback
+from typing import Any
+
+_MESSAGE, _VALUE = 1500, 4000
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = _VALUE
+_brief.maxlist = _brief.maxtuple = _brief.maxset = _brief.maxdict = _brief.maxlong = 60
+
+
+def unwrap(error: BaseException) -> BaseException:
+    """Return the project's own error from inside pytest's."""
+    while type(error).__name__ in ("CollectError", "ConftestImportFailure") and error.__context__:
+        error = error.__context__
+    return error
+
+
+def describe(error: BaseException, root: str) -> dict[str, Any]:
+    kind = type(error).__name__
+    try:
+        message = str(error).replace(root + "/", "")[:_MESSAGE]
+    except Exception:
+        message = ""
+    found = {"error": kind, "message": f"{kind}: {message}".rstrip(": "), "frames": _frames(error, root)}
+    cause = error.__cause__ or error.__context__
+    if cause:
+        found.update(cause=type(cause).__name__, cause_frames=_frames(cause, root))
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_name == "assertEqual" and {"first", "second"} <= frame.f_locals.keys():
+            found["compared"] = compared(frame.f_locals["first"], frame.f_locals["second"])
+    return found
+
+
+def compared(left: Any, right: Any) -> list[str]:
+    return [_brief.repr(left), _brief.repr(right)]
+
+
+def _frames(error: BaseException, root: str) -> list[tuple[str, int]]:
+    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError) and error.filename:
+        places.append((error.filename, error.lineno or 1))
+    frames = [(os.path.relpath(name, root), line) for name, line in places if line and name.startswith(root + "/")]
+    return frames[:10] + frames[10:][-20:]

@@ -1,0 +1,93 @@
+"""Running a piece of work in a fork of the process that has collected the tests, and undoing what it leaves."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from json import dumps, loads
+from os import _exit, close, fork, kill, killpg, pipe, read, setpgid, waitpid, write  # tests may mock these in `os`
+from select import select
+from typing import Any
+
+from .tree import Tree, remove
+
+Send = Callable[[dict[str, Any]], None]
+_GRACE = 0.5
+_FIRST_LIMIT = 10.0
+_WRITING = os.O_WRONLY | os.O_RDWR
+_CHANGES_FILES = {"os.remove", "os.rename", "os.mkdir", "os.rmdir", "os.chmod", "os.truncate", "os.symlink", "os.link"}
+_ACTS_UNSEEN = {"subprocess.Popen", "os.system", "os.fork", "os.posix_spawn", "os.exec", "sqlite3.connect"}
+
+
+def in_fork(work: Callable[[Send], None], on_limit: Callable[[float], None]) -> list[dict[str, Any]]:
+    """Return what `work` sends. A message with a `limit` says how long the next may take; after that it is killed."""
+    ours, theirs = pipe()
+    pid = fork()
+    if pid == 0:
+        try:
+            close(ours)
+            setpgid(0, 0)
+            work(lambda message: _send(theirs, message))
+            _send(theirs, {"done": True})
+        finally:
+            _exit(0)
+    close(theirs)
+    messages: list[dict[str, Any]] = []
+    limit, pending = _FIRST_LIMIT, b""
+    while not (messages and "done" in messages[-1]) and select([ours], [], [], limit + _GRACE)[0]:
+        chunk = read(ours, 1 << 16)
+        if not chunk:
+            break
+        *lines, pending = (pending + chunk).split(b"\n")
+        for line in lines:
+            with suppress(ValueError):
+                messages.append(loads(line))
+                limit = messages[-1].get("limit", limit)
+        on_limit(limit)
+    for end in (killpg, kill):
+        with suppress(OSError):
+            end(pid, signal.SIGKILL)
+    waitpid(pid, 0)
+    close(ours)
+    return messages
+
+
+def _send(handle: int, message: dict[str, Any]) -> None:
+    write(handle, dumps(message).encode() + b"\n")
+
+
+class Cleaner:
+    """Puts the copy and the scratch space back after a fork, walking the copy only if the fork may have changed it."""
+
+    def __init__(self, tree: Tree, edits: Mapping[str, bytes], scratch: str) -> None:
+        self._tree, self._edits, self._scratch = tree, edits, scratch
+        self._before = set(os.listdir(scratch))
+        self.dirty = False
+
+    def watch(self) -> None:
+        """Call this in the fork. From then on `dirty` says whether it may have changed the copy."""
+
+        def audit(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in _CHANGES_FILES or (event == "open" and arguments[2] & _WRITING):
+                path = arguments[0]
+                harmless = isinstance(path, int) or str(path).startswith((self._scratch, "/dev/"))
+                self.dirty |= not harmless or event == "os.rename"
+            elif event in _ACTS_UNSEEN:
+                self.dirty = True
+
+        sys.addaudithook(audit)
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        for path, content in files.items():
+            self._tree.edit(path, content)
+
+    def clean(self, dirty: bool) -> None:
+        for name in set(os.listdir(self._scratch)) - self._before:
+            with suppress(OSError):
+                remove(os.path.join(self._scratch, name))
+        if dirty:
+            self._tree.restore()
+            self.write(self._edits)

@@ -1,0 +1,75 @@
+"""Stopping a test that runs too long or grows too large, from inside, so that its traceback shows where it was."""
+
+from __future__ import annotations
+
+import os
+import signal
+from contextlib import suppress
+from types import FrameType
+
+# A limit is on CPU time, which the machine's load does not stretch. A sleeping test gets this much longer.
+WALL_FACTOR = 3
+_TICK = 0.1
+_KNOWN_HANG = 1.0  # seconds for a test that spins in a function where another has used up its whole limit
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+_open, _read, _close, _signal, _setitimer = os.open, os.read, os.close, signal.signal, signal.setitimer
+
+
+class TimeLimit(BaseException):
+    """Not an Exception, so that the code under test does not swallow it."""
+
+
+class Alarm:
+    def __init__(self, root: str, memory: int) -> None:
+        self._prefix, self._memory = root + "/", memory
+        self._hangs: set[tuple[str, int]] = set()
+        self._limit = self._used = self._tick = 0.0
+        self._test = ""
+        self._spinning: list[FrameType] | None = None  # the project's frames that have been active at every tick
+        self.expired = ""  # what to say of the limit that was passed
+
+    def set(self, seconds: float, test: str = "") -> None:
+        """Start the limit afresh, or with 0 stop it. `test` is the file whose own frames are no hang."""
+        self._limit, self._used, self._tick, self._test, self._spinning = seconds, 0.0, min(_TICK, seconds), test, None
+        _signal(signal.SIGPROF, self._on_tick)
+        _signal(signal.SIGALRM, self._on_wall)
+        _setitimer(signal.ITIMER_PROF, self._tick, self._tick)
+        _setitimer(signal.ITIMER_REAL, seconds * WALL_FACTOR)
+
+    def _on_wall(self, number: int, frame: FrameType | None) -> None:
+        self._stop(f"did not finish in {self._limit * WALL_FACTOR:.3g} s")
+
+    def _on_tick(self, number: int, frame: FrameType | None) -> None:
+        self._used += self._tick
+        active = []
+        while frame:
+            name = frame.f_code.co_filename
+            if name.startswith(self._prefix) and name != self._test:
+                active.append(frame)
+            frame = frame.f_back
+        if self._spinning is None or self._used <= _KNOWN_HANG / 2:
+            self._spinning = active
+        self._spinning = [held for held in self._spinning if held in active]
+        place = {(held.f_code.co_filename, held.f_code.co_firstlineno) for held in self._spinning[:1]}
+        if self._used >= self._limit - 1e-6:
+            self._hangs |= place
+            self._stop(f"did not finish in {self._limit:.3g} s")
+        if self._used >= _KNOWN_HANG and place & self._hangs:
+            self._stop("did not finish: it spins where another test hung")
+        if _resident() > 0.9 * self._memory:
+            self._stop("stopped at the sandbox's limit on memory")
+
+    def _stop(self, why: str) -> None:
+        self.expired = self.expired or why
+        self._used = 0.0  # so that code which catches everything is stopped again, and pytest's own is not
+        raise TimeLimit
+
+
+def _resident() -> int:
+    with suppress(OSError):
+        handle = _open("/proc/self/statm", os.O_RDONLY)
+        try:
+            return int(_read(handle, 200).split()[1]) * _PAGE
+        finally:
+            _close(handle)
+    return 0

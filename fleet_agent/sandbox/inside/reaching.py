@@ -1,0 +1,151 @@
+"""What a test reached for and did not find: a variable, a file, a server or a program."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import socket
+import sys
+from types import FrameType
+from typing import Any
+
+_MOST = 300
+_stat, _which = os.stat, shutil.which
+
+
+class Reaches:
+    """Hooks the ways in which Python asks for those things. The host decides which of the misses matter."""
+
+    def __init__(self, root: str, scratch: str) -> None:
+        self._root, self._scratch = root, scratch
+        self._found: dict[tuple[str, str], dict[str, Any]] = {}
+        self._patched: set[str] = set()  # variables that the test itself sets or removes
+        self._busy = False
+
+    def take(self) -> list[dict[str, Any]]:
+        """Return the misses since the last call."""
+        found = [miss for (kind, name), miss in self._found.items() if kind != "variable" or name not in self._patched]
+        self._found, self._patched = {}, set()
+        return found
+
+    def install(self) -> None:
+        look_up, note = type(os.environ).__getitem__, self._note
+
+        def getitem(environ: Any, name: Any) -> Any:
+            try:
+                return look_up(environ, name)
+            except KeyError:
+                note("variable", name)
+                raise
+
+        def stat(path: Any, *more: Any, **options: Any) -> Any:
+            try:
+                return _stat(path, *more, **options)
+            except FileNotFoundError:
+                note("file", path)
+                raise
+
+        def which(name: Any, *more: Any, **options: Any) -> Any:
+            return _which(name, *more, **options) or note("optional program", name)
+
+        type(os.environ).__getitem__ = getitem  # type: ignore[method-assign]
+        os.stat, shutil.which = stat, which  # type: ignore[assignment]
+        for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+            functions.add(stat)
+        self._watch_sockets()
+        sys.addaudithook(self._audit)
+
+    def _watch_sockets(self) -> None:
+        connect, connect_ex, resolve = socket.socket.connect, socket.socket.connect_ex, socket.getaddrinfo
+
+        def note(address: Any) -> None:
+            self._note("server", ":".join(map(str, address[:2])) if isinstance(address, tuple) else address)
+
+        def connecting(handle: Any, address: Any) -> None:
+            try:
+                connect(handle, address)
+            except BlockingIOError:
+                raise
+            except OSError:
+                note(address)
+                raise
+
+        def trying(handle: Any, address: Any) -> int:
+            code = connect_ex(handle, address)
+            if code:
+                note(address)
+            return code
+
+        def resolving(host: Any, port: Any, *more: Any, **options: Any) -> Any:
+            try:
+                return resolve(host, port, *more, **options)
+            except OSError:
+                note((host, port))
+                raise
+
+        socket.socket.connect, socket.socket.connect_ex = connecting, trying  # type: ignore[method-assign]
+        socket.getaddrinfo = resolving
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if self._busy:
+            return
+        if event == "open" and not arguments[2] & os.O_CREAT:
+            if isinstance(arguments[0], (str, os.PathLike)) and not os.access(arguments[0], os.R_OK):
+                self._note("file", arguments[0])
+        elif event in ("os.listdir", "os.scandir"):
+            self._note("folder", arguments[0] or ".")
+        elif event == "sqlite3.connect":
+            self._note("file", arguments[0])
+        elif event == "os.chmod":
+            self._note("chmod", "")
+        elif event in ("subprocess.Popen", "os.system"):
+            words = [arguments[0]] if event == "os.system" else list(arguments[1])
+            if event == "os.system" or words[:2] == ["/bin/sh", "-c"]:
+                self._need(os.fsdecode(words[-1]).strip().partition(" ")[0], "optional program")
+            else:
+                self._need(os.fsdecode(arguments[0]), "program")
+
+    def _need(self, program: str, kind: str) -> None:
+        self._busy = True
+        try:
+            missing = program and not _which(program)
+        finally:
+            self._busy = False
+        if missing:
+            self._note("file" if "/" in program else kind, program)
+
+    def _note(self, kind: str, name: Any) -> None:
+        """Record a miss at the innermost line of the project, unless it is pytest's or the import system's own."""
+        if self._busy or len(self._found) >= _MOST or not isinstance(name, (str, bytes, os.PathLike)):
+            return
+        self._busy = True
+        try:
+            name = os.fsdecode(name)
+            frame: FrameType | None = sys._getframe(1)
+            while frame and not frame.f_code.co_filename.startswith(self._root + "/"):
+                source = frame.f_code.co_filename
+                if source.endswith("_pytest/monkeypatch.py"):
+                    self._patched.add(name)
+                if source.startswith("<skipif"):  # a condition given as a string
+                    break
+                if "/_pytest/" in source or source.startswith("<frozen importlib") or source.endswith("/linecache.py"):
+                    return
+                frame = frame.f_back
+            if frame:
+                name = self._located(name) if kind in ("file", "folder") else name
+                place = os.path.relpath(frame.f_code.co_filename, self._root)
+                self._found.setdefault(
+                    (kind, name), {"kind": kind, "name": name, "file": place, "line": frame.f_lineno}
+                )
+        except OSError:  # the test has removed its own working folder
+            pass
+        finally:
+            self._busy = False
+
+    def _located(self, path: str) -> str:
+        """Return a path as the host would name it: from the repository, from the home folder, or from the root."""
+        full = os.path.abspath(path)
+        if full.startswith(self._scratch + "/"):
+            return "~" + full[len(self._scratch) :]
+        in_copy = full.startswith(os.path.dirname(self._root) + "/")
+        return os.path.relpath(full, self._root) if in_copy else full

@@ -1,0 +1,39 @@
+"""Which of the host's environment variables the tests get."""
+
+import os
+from collections.abc import Sequence
+
+from fleet_agent.errors import InputError
+
+_HARMLESS = {
+    *("CI", "TZ", "LANG", "LANGUAGE", "TERM", "COLORTERM", "NO_COLOR", "SHELL", "USER", "LOGNAME"),
+    *("EDITOR", "VISUAL", "PAGER", "LESS", "DJANGO_SETTINGS_MODULE", "DJANGO_CONFIGURATION", "MPLBACKEND"),
+    *("PYTHONHASHSEED", "PYTHONUTF8", "PYTHONIOENCODING", "PYTEST_PLUGINS", "PYTEST_DISABLE_PLUGIN_AUTOLOAD"),
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENBLAS_CORETYPE", "MKL_NUM_THREADS", "SOURCE_DATE_EPOCH"),
+}
+# These describe the host's own files and sessions, and would mean nothing inside.
+_OF_THE_HOST = ("XDG_", "VIRTUAL_ENV", "CONDA_", "PYTHON", "PYTEST_", "PWD", "OLDPWD", "TMP", "TEMP", "FLEET_AGENT_")
+
+
+def harmless() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name in _HARMLESS or name.startswith("LC_")}
+
+
+def requested(entries: Sequence[str]) -> dict[str, str]:
+    """Return the values for `sandbox.env`, where a bare name takes the host's."""
+    values = {}
+    for entry in entries:
+        name, given, value = entry.partition("=")
+        if not given and name not in os.environ:
+            raise InputError(
+                f"The tests are to get {name}, and it is not set. Export it, or give --env {name}=VALUE. "
+                "A run stores no values, so `resume` needs it exported."
+            )
+        values[name] = value if given else os.environ[name]
+    return values
+
+
+def withheld(entries: Sequence[str]) -> set[str]:
+    """Return the names that the user's own run of the tests would have, and ours lacks."""
+    passed = {*harmless(), *(entry.partition("=")[0] for entry in entries), "HOME", "PATH", "COLUMNS"}
+    return {name for name in os.environ if name not in passed and not name.startswith(_OF_THE_HOST)}
