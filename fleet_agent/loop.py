@@ -30,6 +30,8 @@ def _search_baseline(goal: Goal, bandit: Bandit, ledger: Ledger) -> bool:
                 return True
         elif arm:
             candidates = arm.generator.ask(goal.baseline, bandit.batch(arm))
+            if arm.screened:
+                candidates = [candidate for candidate in candidates if candidate.origin.cost < goal.ceiling]
             batch = ledger.begin(arm, candidates, goal.baseline.suite)
             bandit.charge(arm, len(candidates), batch.effort)
             flying.extend([batch] if candidates else [])

@@ -1,5 +1,6 @@
 """One strategy on one problem, through the product's own solver."""
 
+import math
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -70,7 +71,7 @@ class Rules:
 class _Endless:
     """A goal that no attempt reaches, so that every strategy makes the same number."""
 
-    reached = in_hand = False
+    reached, in_hand, ceiling = False, False, math.inf
 
     def __init__(self, goal: Goal) -> None:
         self.baseline, self.sites, self.wants, self.conclude = goal.baseline, goal.sites, goal.wants, goal.conclude

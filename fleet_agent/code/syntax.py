@@ -38,8 +38,12 @@ def lines_of(node: ast.stmt) -> range:
 
 def function_at(tree: ast.AST, line: int) -> tuple[str, Function] | None:
     """Return the outermost function that holds the line, with the dotted name of its class."""
-    found = ((owner, node) for owner, node in _functions(tree) if line in lines_of(node))
-    return next(found, None)
+    return _functions_by_line(tree).get(line)
+
+
+@lru_cache(maxsize=256)
+def _functions_by_line(tree: ast.AST) -> dict[int, tuple[str, Function]]:
+    return {line: found for found in _functions(tree) for line in lines_of(found[1])}
 
 
 @lru_cache(maxsize=256)

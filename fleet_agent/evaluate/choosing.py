@@ -1,5 +1,6 @@
 """The goal of a task without tests: gather candidates, and choose among them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -40,7 +41,7 @@ class Choosing:
     It is its own evaluator, since a reward model's score means something only beside the task's other scores.
     """
 
-    in_hand = False
+    in_hand, ceiling = False, math.inf
 
     def __init__(
         self, baseline: Baseline, locator: Locator, checks: Checks, opinion: RewardScorer, budget: int

@@ -56,6 +56,10 @@ class Goal(Protocol):
     def in_hand(self) -> bool:
         """Whether a candidate good enough to end on is waiting, so that only cheap rivals are worth looking for."""
 
+    @property
+    def ceiling(self) -> float:
+        """The cost above which a candidate could no longer be chosen."""
+
     def sites(self) -> Sequence[Site]:
         """Return where to search in the baseline."""
 

@@ -1,12 +1,10 @@
 """The sandbox jobs that a task's tests need, with time limits taken from their first run."""
 
-import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from fleet_agent.core.baseline import Changes
 from fleet_agent.core.outcome import COMMAND_ID, SuiteResult
-from fleet_agent.meter import Meter
 from fleet_agent.sandbox.protocol import Job, Report, Sandbox
 from fleet_agent.task import Task
 
@@ -68,21 +66,6 @@ class Jobs:
         fixtures = 3 * sum(outcome.fixture_seconds for outcome in ran if outcome.fixture_seconds > 0.1)
         known = tuple(name for name in suite.order if "[" in name)
         return replace(self.plain, edits=changes, limits=limits, fixtures=fixtures, known=known)
-
-
-class Bounded:
-    """A sandbox whose jobs end at the time limit. A job cut short raises OutOfTime, and gives no report."""
-
-    def __init__(self, sandbox: Sandbox, meter: Meter) -> None:
-        self._sandbox, self._meter = sandbox, meter
-        self.description, self.close = sandbox.description, sandbox.close
-
-    def run(self, job: Job) -> Report:
-        self._meter.check_deadline()
-        report = self._sandbox.run(replace(job, total=min(job.total, self._meter.deadline - time.monotonic())))
-        if report.stopped == "time":
-            self._meter.check_deadline()
-        return report
 
 
 def run_whole(sandbox: Sandbox, job: Job) -> Report:

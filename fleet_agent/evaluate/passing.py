@@ -19,7 +19,7 @@ from fleet_agent.localize.site import Site
 from fleet_agent.meter import OutOfTime
 
 _FINALISTS, _SHOWN, _TIES, _LAST_CHECKS = 12, 3, 16, 3
-_HOPELESS = 5.0  # a candidate that costs this much more than the best that passes could not be chosen
+_HOPELESS = 3.5  # a candidate that costs this much more than the best that passes could not be chosen
 _LONG_SHOT = 10.0  # the cost above which a passing candidate is not good enough to pause the model for
 # Effort for which a candidate waits for a better one: if it passes, if it passes but is a long shot, if it is a sure
 # step nearer, and if it is a doubtful one.
@@ -56,6 +56,10 @@ class Passing:
     def in_hand(self) -> bool:
         return self._least_cost < _LONG_SHOT
 
+    @property
+    def ceiling(self) -> float:
+        return self._least_cost + _HOPELESS
+
     def sites(self) -> Sequence[Site]:
         sites = self._locator.sites(self.baseline, self._change)
         self._several_sites = len(sites) > 1 or not self._locator.is_confined
@@ -68,7 +72,7 @@ class Passing:
         cost = candidate.origin.cost
         if screening.clears:
             costs = sorted(tried.candidate.origin.cost for tried in self._passing)
-            return cost < self._least_cost + _HOPELESS and (len(costs) < _FINALISTS or cost < costs[_FINALISTS // 2])
+            return cost < self.ceiling and (len(costs) < _FINALISTS or cost < costs[_FINALISTS // 2])
         if self._passing or screening.broken:
             return False
         if candidate.origin.certain and screening.changed:

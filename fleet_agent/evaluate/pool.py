@@ -3,14 +3,15 @@
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
-from fleet_agent.evaluate.jobs import Bounded
 from fleet_agent.meter import Meter
-from fleet_agent.sandbox.protocol import Job, Sandbox, SandboxFault, SandboxMaker
+from fleet_agent.sandbox.protocol import Job, Report, Sandbox, SandboxFault, SandboxMaker
 
 Done = TypeVar("Done")
 _MOST_WORKERS = 8
@@ -22,6 +23,25 @@ def pool_size(project_bytes: int) -> int:
     return max(1, min(cores, _MOST_WORKERS, _MOST_BYTES // (4 * project_bytes + 1)))
 
 
+class _Member:
+    """A sandbox whose jobs end at the time limit, and which starts with the bytecode that the first run compiled."""
+
+    def __init__(self, sandbox: Sandbox, meter: Meter, bytecode: dict[str, bytes]) -> None:
+        self._sandbox, self._meter, self._bytecode, self._is_new = sandbox, meter, bytecode, True
+        self.description, self.close = sandbox.description, sandbox.close
+
+    def run(self, job: Job) -> Report:
+        """A job that is cut short raises OutOfTime, and gives no report."""
+        self._meter.check_deadline()
+        total = min(job.total, self._meter.deadline - time.monotonic())
+        report = self._sandbox.run(replace(job, total=total, bytecode=dict(self._bytecode) if self._is_new else {}))
+        self._is_new = False
+        self._bytecode.update(report.bytecode)
+        if report.stopped == "time":
+            self._meter.check_deadline()
+        return report
+
+
 class Worker:
     """Two sandboxes, each made on first use. Any other job would end the collection that screening keeps warm."""
 
@@ -30,10 +50,7 @@ class Worker:
 
     @cached_property
     def for_files(self) -> Sandbox:
-        sandbox = self._pool.open()
-        if self._pool.warm_up:
-            sandbox.run(self._pool.warm_up)
-        return sandbox
+        return self._pool.open()
 
     @cached_property
     def for_screening(self) -> Sandbox:
@@ -43,7 +60,7 @@ class Worker:
 class Pool:
     def __init__(self, fresh: SandboxMaker, size: int, meter: Meter) -> None:
         self.size, self._fresh, self._meter = size, fresh, meter
-        self.warm_up: Job | None = None  # fills a new sandbox's bytecode cache
+        self._bytecode: dict[str, bytes] = {}
         self._open: list[Sandbox] = []
         self._lock, self._closed = threading.Lock(), False
         self._threads = ThreadPoolExecutor(size)
@@ -56,7 +73,7 @@ class Pool:
         with self._lock:
             if self._closed:
                 raise SandboxFault("The sandbox is closed.")
-            self._open.append(sandbox := Bounded(self._fresh(seed), self._meter))
+            self._open.append(sandbox := _Member(self._fresh(seed), self._meter, self._bytecode))
         return sandbox
 
     def submit(self, work: Callable[[Worker], Done]) -> Future[Done]:

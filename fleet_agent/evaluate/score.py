@@ -84,9 +84,13 @@ def progress(before: Outcome, now: Outcome) -> float:
     if before.own_line and now.own_line and before.own_line != now.own_line and now.outcome != "timeout":
         if now.own_line < before.own_line:
             return -FURTHER
-        # Many a wrong edit gets past a crash.
-        return FURTHER if before.error == "NotImplementedError" or not before.crashed else _CRASH
+        return FURTHER if is_telling(before) else _CRASH
     return _CRASH * (before.crashed - now.crashed)
+
+
+def is_telling(failure: Outcome) -> bool:
+    """Return whether getting past this failure is progress. Many a wrong edit gets past a crash."""
+    return failure.error == "NotImplementedError" or not failure.crashed
 
 
 def closeness(outcome: Outcome) -> float:

@@ -10,7 +10,7 @@ from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.outcome import Outcome, SuiteResult
 from fleet_agent.evaluate.jobs import Jobs, passes, under
 from fleet_agent.evaluate.regions import regions_of
-from fleet_agent.evaluate.score import FURTHER, closeness, progress, reaching_tests
+from fleet_agent.evaluate.score import FURTHER, closeness, is_telling, progress, reaching_tests
 from fleet_agent.localize.failures import summary
 from fleet_agent.sandbox.protocol import Job, Region, Sandbox, Screened, Screening
 
@@ -69,7 +69,7 @@ def screening_job(candidates: Sequence[Candidate], suite: SuiteResult, jobs: Job
     earlier = tuple(name for name in suite.earlier if name not in tests)
     outcomes = [suite.failing.get(name) or suite.passing[name] for name in (*earlier, *tests, *guards)]
     limits = {o.id: max(_LEAST_SECONDS, 0.0 if o.outcome == "timeout" else _SLOWDOWN * o.seconds) for o in outcomes}
-    lines = {name: suite.failing[name].own_line for name in tests if suite.failing[name].own_line}
+    lines = {o.id: o.own_line for o in map(suite.failing.__getitem__, tests) if o.own_line and is_telling(o)}
     job = replace(jobs.whole(suite, baseline.changes), files=files, limits={})
     return replace(job, screening=Screening((), tests, guards, earlier, lines, limits))
 

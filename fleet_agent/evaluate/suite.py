@@ -1,7 +1,6 @@
 """A task's tests, with the pool that runs them: all that is asked of them besides judging a candidate."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 
 from fleet_agent.code.change import Change
 from fleet_agent.code.renames import finishing_edits
@@ -32,9 +31,6 @@ class Suite:
         outcomes = [*held.outcomes.values(), *self.first.failing.values(), *self.first.passing.values()]
         # Whatever pytest collects is a test, unless it is a doctest inside the source.
         workspace.protect(outcome.file for outcome in outcomes if outcome.file and not _is_doctest(outcome))
-        if not task.command:
-            files = self.first.files_of(tuple(self.first.failing))
-            pool.warm_up = replace(self.jobs.plain, only=(), files=files, keep_bytecode=True)
 
     def run(self, suite: SuiteResult, changes: Changes, names: Sequence[str]) -> Report:
         return self._pool.run(lambda sandbox: sandbox.run(self.jobs.some(suite, changes, names)))

@@ -80,6 +80,7 @@ class Job:
     trace: int = 0  # events for which to record each test's lines
     watch: bool = False  # also record other processes' lines, kinds of value, and what each test missed
     keep_bytecode: bool = False  # only for the user's own code: it is the one thing that outlives a job
+    bytecode: Mapping[str, bytes] = field(default_factory=dict)  # that another sandbox has kept, to keep here too
     screening: Screening | None = None
 
 
@@ -111,6 +112,7 @@ class Report:
     missed: tuple[Miss, ...] = ()  # during collection
     screened: tuple[Screened, ...] = ()
     probed: Probed = field(default_factory=Probed)
+    bytecode: Mapping[str, bytes] = field(default_factory=dict)
 
 
 class Sandbox(Protocol):

@@ -1,5 +1,6 @@
 """Reading the runner's reply. Tested code can write to it, so nothing here trusts its shape."""
 
+import base64
 import json
 import re
 from collections.abc import Sequence
@@ -53,7 +54,8 @@ def read_reply(reply: dict[str, Any], job: Job, secrets: Sequence[str] = ()) -> 
         outcomes = _command_outcomes(reply)
         collected = tuple(outcomes)
     ending = (reply["output"], reply["code"], reply["stopped"], tuple(reply["touched"]))
-    return Report(outcomes, collected, *ending, strays, missed, tuple(screened), probed)
+    bytecode = {path: base64.b64decode(text) for path, text in reply.get("bytecode", {}).items()}
+    return Report(outcomes, collected, *ending, strays, missed, tuple(screened), probed, bytecode)
 
 
 def _record(outcomes: dict[str, Outcome], outcome: Outcome) -> None:

@@ -99,8 +99,8 @@ class Session(ABC):
         return link
 
     def run(self, job: Job) -> Report:
-        edits = {path: _text(content) for path, content in job.edits.items()}
-        request = wire.pack(vars(job) | {"edits": edits, "screening": _plain(job.screening)})
+        edits, bytecode = ({path: _text(data) for path, data in files.items()} for files in (job.edits, job.bytecode))
+        request = wire.pack(vars(job) | {"edits": edits, "bytecode": bytecode, "screening": _plain(job.screening)})
         try:
             reply = self._ask(self._start(), request, job.total + 60)
         except SandboxFault:

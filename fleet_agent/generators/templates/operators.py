@@ -77,7 +77,7 @@ def operators(place: Place) -> Iterator[Draft]:
             yield from _swapped(place, node, node.body, node.orelse, 4.0)
         elif isinstance(node, ast.Call | ast.Tuple):
             parts = node.args if isinstance(node, ast.Call) else node.elts
-            for left, right in zip(parts[:5], parts[1:], strict=False):
+            for left, right in pairwise(parts[:6]):
                 yield from _swapped(place, node, left, right, 4.0)
     for statement in place.statements:
         if isinstance(statement, ast.AugAssign):

@@ -27,7 +27,8 @@ class Place:
         assert tree is not None
         self.tree, self.lines = tree, site.span.lines
         found = syntax.function_at(tree, self.lines.start)
-        self.owner, self.outermost = (found[0], found[1]) if found else ("", None)
+        self.owner = found[0] if found else ""
+        self.outermost: syntax.Function | None = found[1] if found else None
         self._root: ast.AST = self.outermost or site.span.node or tree
         self.parents = {child: node for node in ast.walk(self._root) for child in ast.iter_child_nodes(node)}
         self._scores = site.span.statement_scores(site.lines) if site.lines else {}

@@ -10,13 +10,14 @@ from contextlib import suppress
 from json import dumps, loads
 from os import _exit, close, fork, kill, killpg, pipe, read, setpgid, waitpid, write  # tests may mock these in `os`
 from select import select
+from time import monotonic
 from typing import Any
 
 from .tree import Tree, remove
 
 Send = Callable[[dict[str, Any]], None]
 _GRACE = 0.5
-_FIRST_LIMIT = 10.0
+_FIRST_LIMIT = 2.0
 _WRITING = os.O_WRONLY | os.O_RDWR
 _CHANGES_FILES = {"os.remove", "os.rename", "os.mkdir", "os.rmdir", "os.chmod", "os.truncate", "os.symlink", "os.link"}
 _ACTS_UNSEEN = {"subprocess.Popen", "os.system", "os.fork", "os.posix_spawn", "os.exec", "sqlite3.connect"}
@@ -30,13 +31,15 @@ def in_fork(work: Callable[[Send], None], on_limit: Callable[[float], None]) -> 
         try:
             close(ours)
             setpgid(0, 0)
-            work(lambda message: _send(theirs, message))
-            _send(theirs, {"done": True})
+            sender = _Sender(theirs)
+            work(sender.send)
+            sender.flush({"done": True})
         finally:
             _exit(0)
     close(theirs)
     messages: list[dict[str, Any]] = []
     limit, pending = _FIRST_LIMIT, b""
+    on_limit(limit)
     while not (messages and "done" in messages[-1]) and select([ours], [], [], limit + _GRACE)[0]:
         chunk = read(ours, 1 << 16)
         if not chunk:
@@ -55,8 +58,24 @@ def in_fork(work: Callable[[Send], None], on_limit: Callable[[float], None]) -> 
     return messages
 
 
-def _send(handle: int, message: dict[str, Any]) -> None:
-    write(handle, dumps(message).encode() + b"\n")
+class _Sender:
+    """Holds messages back until the parent would stop waiting: waking it costs as much as a quick test."""
+
+    def __init__(self, handle: int) -> None:
+        self._handle, self._until = handle, monotonic() + _FIRST_LIMIT
+        self._held: list[dict[str, Any]] = []
+
+    def send(self, message: dict[str, Any]) -> None:
+        limit = message.pop("limit", 0.0)
+        if message:
+            self._held.append(message)
+        if limit and monotonic() + limit > self._until:
+            self._until = monotonic() + limit + _GRACE
+            self.flush({"limit": limit + _GRACE})
+
+    def flush(self, last: dict[str, Any]) -> None:
+        write(self._handle, b"".join(dumps(message).encode() + b"\n" for message in (*self._held, last)))
+        self._held = []
 
 
 class Cleaner:

@@ -20,6 +20,7 @@ from .process import Process
 from .tree import Entry, Tree, empty, remove
 
 _MAX_REPORT = 8 * 2**20
+_MAX_BYTECODE = 64 * 2**20
 _BUILT = "/opt/fleet-agent/built"  # compiled and generated files, in an image that we built
 
 
@@ -75,7 +76,8 @@ class _Jobs:
 
     def perform(self, job: dict[str, Any]) -> dict[str, Any]:
         setup, tree = self._setup, self._tree
-        job["edits"] = {path: base64.b64decode(content) for path, content in job["edits"].items()}
+        job["edits"] = _decoded(job["edits"])
+        tree.add_bytecode(_decoded(job.pop("bytecode")))
         terms = {**job, "total": 0, "screening": bool(job["screening"])}
         paused, self._paused = self._paused, None
         if paused and paused[0] == terms:
@@ -92,8 +94,10 @@ class _Jobs:
         if process.paused:
             self._paused = terms, process
             return {**reply, "reports": [], "touched": []}
-        if job["keep_bytecode"]:
-            tree.keep_bytecode()
+        bytecode = tree.keep_bytecode() if job["keep_bytecode"] else {}
+        # Bytecode names its source's path, which under Landlock is another in each sandbox.
+        if not setup["temporary"] and sum(map(len, bytecode.values())) < _MAX_BYTECODE:
+            reply["bytecode"] = {path: base64.b64encode(content).decode() for path, content in bytecode.items()}
         return {**reply, "reports": _reports(tree) if job["command"] else [], "touched": self._clean()}
 
     def _clean(self) -> list[str]:
@@ -101,6 +105,10 @@ class _Jobs:
         for folder in [self._setup["scratch"], *filter(os.path.isdir, self._setup["shared"])]:
             empty(folder)
         return touched
+
+
+def _decoded(files: dict[str, str]) -> dict[str, bytes]:
+    return {path: base64.b64decode(content) for path, content in files.items()}
 
 
 def _reports(tree: Tree) -> list[str]:

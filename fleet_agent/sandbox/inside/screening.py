@@ -38,6 +38,9 @@ class Screener:
         for item in session.items:
             item._repr_failure_py = lambda *_, **__: ""  # formatting a traceback costs more than most tests
             _ = item.location, item.ihook
+        terminal = session.config.pluginmanager.get_plugin("terminalreporter")
+        if terminal:
+            terminal._tw.write = terminal._tw.flush = lambda *_, **__: None
         gc.freeze()
         request = self._job["screening"]
         while request:

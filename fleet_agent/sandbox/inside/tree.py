@@ -51,11 +51,20 @@ class Tree:
         self._write(path, Entry(mode, content), _EDITED_TIME)
         self._edited.add(path)
 
-    def keep_bytecode(self) -> None:
+    def keep_bytecode(self) -> dict[str, bytes]:
+        """Make the bytecode that a job has written part of the original, and return it."""
+        kept = {}
         for path, status in list(self._walk("")):
             if path.endswith(".pyc") and stat.S_ISREG(status.st_mode) and path not in self._entries:
                 with open(os.path.join(self.root, path), "rb") as file:
-                    self.add(path, Entry(status.st_mode, file.read()))
+                    kept[path] = file.read()
+        self.add_bytecode(kept)
+        return kept
+
+    def add_bytecode(self, files: dict[str, bytes]) -> None:
+        for path, content in files.items():
+            if path.endswith(".pyc") and ".." not in path.split("/") and not path.startswith("/"):
+                self.add(path, Entry(stat.S_IFREG | 0o644, content))
 
     def restore(self) -> list[str]:
         """Undo every change. Returns the files that the job itself changed, made or removed."""
