@@ -71,7 +71,7 @@ class SearchJob:
                 goal, evaluator = self._with_tests(pool) if self._task.has_tests else self._without_tests(pool)
                 ledger = Ledger(self._run, evaluator, self._task.attempts or 1, self._show)
                 loop.search(self._solver.pursue(goal), lambda: self._arms(goal), ledger)
-                self._limit = None if goal.reached or ledger.may_attempt else "attempts"
+                self._limit = None if goal.reached or (ledger.may_attempt and ledger.may_screen) else "attempts"
             except OutOfTime:
                 self._limit = "time"
                 self._say("the time limit has passed")

@@ -5,7 +5,8 @@ import platformdirs
 import pytest
 from hypothesis import settings
 
-from tests.support import SMALL, Scripted, lacking, lay_out, save_tiny
+from fleet_agent.solver import Solver
+from tests.support import NO_MODEL, SMALL, Scripted, ScriptedGenerator, lacking, lay_out, save_tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.register_profile("fuzz", derandomize=False, deadline=None, max_examples=5000, database=None)
@@ -76,14 +77,45 @@ def small():
 
 
 @pytest.fixture
-def script(monkeypatch, tiny):
-    """Makes every search follow a script. Returns the list of the frames that it is given."""
-    from fleet_agent.solver import Solver
+def script(monkeypatch):
+    """Makes every search follow a script, with no model. Returns the list of the generators that have been asked."""
+
+    def follow(bodies):
+        def generators(solver, writer, sites, is_only):
+            return [ScriptedGenerator(site, bodies, seen) for site in sites]
+
+        seen = []
+        monkeypatch.setenv("FLEET_AGENT_GENERATORS", "model")
+        monkeypatch.setenv("FLEET_AGENT_MODEL", "unused/model")
+        monkeypatch.setattr(Solver, "model_generators", generators)
+        return seen
+
+    return follow
+
+
+@pytest.fixture
+def script_model(monkeypatch, tiny):
+    """Makes a tiny model's strategy follow a script. Returns the list of the prompts that it is given."""
 
     def follow(bodies):
         seen = []
+        monkeypatch.setenv("FLEET_AGENT_GENERATORS", "model")
         monkeypatch.setenv("FLEET_AGENT_MODEL", tiny)
         monkeypatch.setattr(Solver, "strategy", lambda self, task: lambda frame: Scripted(frame, bodies, seen))
         return seen
 
     return follow
+
+
+@pytest.fixture
+def no_model(monkeypatch):
+    """Leaves every generator on but the model."""
+    monkeypatch.setenv("FLEET_AGENT_GENERATORS", NO_MODEL)
+
+
+@pytest.fixture(params=["local", "docker"])
+def either_sandbox(request, monkeypatch):
+    if request.param == "docker":
+        request.getfixturevalue("engine")
+    monkeypatch.setenv("FLEET_AGENT_SANDBOX", request.param)
+    return request.param

@@ -11,6 +11,9 @@ import pytest
 from click.testing import CliRunner
 
 from fleet_agent.cli import main
+from fleet_agent.core.candidate import Candidate, Origin, Trace
+from fleet_agent.generators.llm.editor import Editor
+from fleet_agent.generators.llm.prompts import compose
 
 ROOT = Path(__file__).parent.parent
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -31,6 +34,7 @@ CALC = {
             assert double(4) == 8
         """,
 }
+NO_MODEL = "names,history,templates"
 FIX = {"add": ["return a + b"]}
 
 
@@ -61,6 +65,18 @@ def committed(folder):
     return folder
 
 
+def commit(folder, subject, files):
+    git(lay_out(folder, files), "add", "--all")
+    git(folder, "commit", "--quiet", f"--message={subject}")
+    return folder
+
+
+def changed_lines(result):
+    """The patch's added and removed lines."""
+    lines = result.patch.read_text().splitlines()
+    return [line for line in lines if line.startswith(("+", "-")) and not line.startswith(("+++", "---"))]
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
@@ -78,31 +94,52 @@ def result_of(*arguments, env=None):
     return result
 
 
+def scripted_edits(span, script):
+    """Yields the script's bodies for the span of that name, as edits. A callable is called, to cause trouble."""
+    editor = Editor(span)
+    for body in script.get(span.name or span.source.path, ()):
+        if callable(body):
+            body()
+        elif span.kind != "function":
+            yield editor.edit("\n" + body)
+        else:
+            yield editor.edit("\n" + textwrap.indent(body, " " * (len(span.head) - len(span.head.lstrip(" ")) + 4)))
+
+
+class ScriptedGenerator:
+    """Stands where the model would, and loads none. It notes the prompt that a model would have been given."""
+
+    def __init__(self, site, script, seen):
+        self.site, self.seen, self.edits = site, seen, scripted_edits(site.span, script)
+        self.request, self.head = compose(site.span, site.context)
+        self.tested = {Editor(site.span).old_key}
+
+    def ask(self, baseline, count):
+        if self not in self.seen:
+            self.seen.append(self)
+        for edit in self.edits:
+            if edit and edit.key not in self.tested:
+                self.tested.add(edit.key)
+                origin = Origin("model", self.site.span.label, "scripted", self.site.group, 5.0)
+                return [Candidate(baseline, edit.edits, origin, Trace(self.request, self.head, edit.body))]
+        return []
+
+    def tell(self, candidate, evaluation):
+        return ()
+
+
 class Scripted:
-    """Writes the given bodies, in order, for the span of that name. A callable is called, to cause trouble."""
+    """A decoding strategy that follows a script, for tests of what lies between the loop and a loaded model."""
 
     def __init__(self, frame, script, seen):
-        self.frame, self.seen = frame, seen
-        self.bodies = iter(script.get(frame.site.span.name or frame.site.span.source.path, ()))
+        self.frame, self.seen, self.edits = frame, seen, scripted_edits(frame.site.span, script)
         seen.append(frame)
 
     def propose(self):
         from fleet_agent.generators.llm.proposal import Proposal
 
-        span = self.frame.site.span
-        for body in self.bodies:
-            if callable(body):
-                body()
-                continue
-            if span.kind != "function":
-                text = "\n" + body
-            elif span.opening:
-                text = body
-            else:
-                text = "\n" + textwrap.indent(body, " " * (len(span.head) - len(span.head.lstrip(" ")) + 4))
-            if edit := self.frame.admit(self.frame.editor.edit(text)):
-                return Proposal(self.frame, edit, "scripted", [], [])
-        return None
+        edit = next(filter(self.frame.admit, self.edits), None)
+        return edit and Proposal(self.frame, edit, "scripted", [], [])
 
     def learn(self, proposal, verdict):
         return ()

@@ -4,22 +4,9 @@ from tests.support import ROOT
 
 # A part may import only from those before it.
 LAYERS = [
-    *("errors", "meter", "folders", "task", "taskfile", "settings", "search", "model", "sandbox", "repair"),
-    *(
-        "reward",
-        "strategies",
-        "runs",
-        "agent",
-        "context",
-        "machine",
-        "cluster",
-        "delivery",
-        "solver",
-        "api",
-        "doctor",
-        "ci",
-        "bench",
-    ),
+    *("errors", "meter", "folders", "task", "taskfile", "settings", "search", "core", "inference", "sandbox", "code"),
+    *("localize", "evaluate", "generators", "runs", "bandit", "ledger", "loop", "context", "inspection", "machine"),
+    *("cluster", "delivery", "observer", "search_job", "solver", "diagnosing", "api", "doctor", "ci", "bench"),
     *("drawing", "cli", "__init__", "__main__"),
 ]
 
@@ -43,9 +30,10 @@ def test_imports_point_down():
 
 def test_libraries_stay_in_their_places():
     places = {
-        "transformers": {"model"},
+        "transformers": {"inference"},
         "docker": {"sandbox"},
-        "git": {"repair"},
+        "git": {"code"},
+        "libcst": {"core"},
         "fleet": {"bench"},
         "click": {"cli"},
         "ray": {"cluster"},

@@ -167,13 +167,26 @@ def test_each_way_that_a_download_fails_is_named_and_a_broken_one_is_finished_la
 def test_a_model_that_is_too_large_is_refused_before_it_is_read(repo, tmp_path):
     model = save_tiny(tmp_path / "model")
     os.truncate(Path(model, "model.safetensors"), 2**43)  # sparse
-    result = fleet_agent.fix(repo(CALC), model=model)
+    result = fleet_agent.fix(repo(CALC), model=model, generators="model")
     assert result.exit_code == 3 and "needs 4096 GiB" in result.error and "smaller --model" in result.error
 
 
 def test_two_runs_share_a_repository_a_run_folder_and_a_cold_cache(repo, tmp_path):
     folder, model = committed(repo(CALC)), save_tiny(tmp_path / "model")
-    command = [*COMMAND, "fix", folder, "--model", model, "--attempts", "3", "--json", "--out", folder / "runs"]
+    command = [
+        *COMMAND,
+        "fix",
+        folder,
+        "--model",
+        model,
+        "--generators",
+        "model",
+        "--attempts",
+        "3",
+        "--json",
+        "--out",
+        folder / "runs",
+    ]
     processes = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
     one, other = (Run(Path(json.loads(process.communicate()[0])["run_dir"])) for process in processes)
     assert one.folder != other.folder and one.result.error is None

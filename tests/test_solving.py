@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 import fleet_agent
+from fleet_agent.meter import OutOfTime
 from fleet_agent.runs.store import Run
 from fleet_agent.sandbox.protocol import SandboxFault
 from fleet_agent.sandbox.session import Session
@@ -28,7 +29,7 @@ def test_a_solved_task_leaves_a_patch_that_applies_and_the_tree_untouched(repo, 
 def test_people_see_progress_on_stderr_and_the_diff_on_stdout(repo, script):
     script(FIX)
     done = invoke("fix", repo(CALC))
-    assert "attempt 1/400  3/3 passed" in done.stderr
+    assert "attempt 1/400  fixes 1 of 1" in done.stderr
     assert "+    return a + b" in done.stdout and "To apply it: git -C" in done.stdout
 
 
@@ -43,7 +44,8 @@ def test_contradictory_tests_end_unsolved_and_are_never_applied(repo, script):
         False,
         False,
     )
-    assert result["patch"] and (folder / "calc.py").read_text() == CALC["calc.py"]
+    assert result["patch"] is None, "it gains nothing"
+    assert (folder / "calc.py").read_text() == CALC["calc.py"]
 
 
 def test_green_tests_need_no_model(repo):
@@ -96,7 +98,7 @@ def test_a_false_pass_is_rejected(repo, script, cheat):
 
 def test_special_casing_is_flagged(repo, script):
     script({"add": ["if b == 3:\n    return 5\nreturn a"]})
-    assert "special-case" in fleet_agent.fix(repo(CALC)).warnings[0]
+    assert any("special-case" in warning for warning in fleet_agent.fix(repo(CALC)).warnings)
 
 
 def test_a_holdout_only_accepts(repo, script):
@@ -117,9 +119,7 @@ def test_a_test_that_the_span_never_reached_still_guards_it(repo, script):
 
 
 def test_a_flaky_test_is_set_aside(repo, script):
-    flaky = (
-        "def test_flaky(request):\n    assert len(request.session.items) < 4 or __import__('sys').gettrace() is None\n"
-    )
+    flaky = "import os\ndef test_flaky():\n    assert 'FLEET_AGENT_TRACE' in os.environ  # so in one rerun only\n"
     script(FIX)
     result = fleet_agent.fix(repo(CALC | {"test_flaky.py": flaky}))
     assert (result.status, result.flaky) == ("solved", ["test_flaky.py::test_flaky"])
@@ -135,7 +135,7 @@ def test_a_bug_and_a_candidate_that_hang(repo, script):
 @pytest.mark.parametrize(
     ("code", "bodies", "expected"),
     [
-        ("def double(a):\n    return 2 * a\n", {"add": ["(a, b):\n    return a + b"]}, "+def add(a, b):"),
+        ("def double(a):\n    return 2 * a\n", {"add": ["return n + count"]}, "+def add(n, count):"),
         (CALC["calc.py"], {"add": ["return operator.add(a, b)"]}, "+import operator"),
         (CALC["calc.py"], {"add": []}, None),
         (
@@ -173,8 +173,8 @@ def test_the_patch_is_shrunk(repo, script):
     assert "a + b" in patch and "99" not in patch
 
 
-def test_a_stalled_search_is_shown_a_fresh_failure(repo, script):
-    frames = script({"add": [f"return {n}" for n in range(100, 126)]})
+def test_a_stalled_search_is_shown_a_fresh_failure(repo, script_model):
+    frames = script_model({"add": [f"return {n}" for n in range(100, 126)]})
     fleet_agent.fix(repo(CALC), files=["calc.py::add"])
     assert ["assert 100 == 5" in frame.request for frame in frames] == [False, True]
     assert not any("a - b" in frame.request + frame.head for frame in frames)
@@ -217,3 +217,32 @@ def test_any_command_with_junit(script):
     script({"lines 2-6": ["\n".join(old).replace("sort()", "sort((a, b) => a - b)")]})
     result = fleet_agent.solve(ROOT / "tasks/javascript/task.yaml")
     assert (result.status, result.fixed) == ("solved", ["test::several digits"])
+
+
+def test_a_bug_of_ours_keeps_what_was_verified(repo, script):
+    def crash():
+        raise KeyError("ours")
+
+    script(FIX | {"double": [crash]})
+    more = {"test_more.py": "import calc\ndef test_no():\n    assert calc.double(1) == 3\n"}
+    result = fleet_agent.fix(repo(CALC | more), files=["calc.py"], prompt="add is wrong")
+    assert (result.exit_code, result.verified, result.fixed) == (3, True, ["test_calc.py::test_add"])
+    assert "KeyError" in result.error and "a + b" in result.patch.read_text()
+    assert Run(result.run_dir).result == result and "crash" in (result.run_dir / "traceback.txt").read_text()
+
+
+def test_the_time_limit_falling_while_a_patch_is_shrunk_does_not_lose_it(repo, script, monkeypatch):
+    def expire(*_):
+        raise OutOfTime
+
+    monkeypatch.setattr("fleet_agent.evaluate.passing.shrink", expire)
+    script(FIX)
+    assert fleet_agent.fix(repo(CALC)).status == "solved"
+
+
+def test_deleting_what_a_test_needs_is_no_progress(repo, script):
+    script({"lines 1-4": ["def other():\n    return 1"]})
+    code = "def add(a, b)\n    return a + b\ndef other():\n    return 1\n"
+    test = "import calc\ndef test_add():\n    assert calc.add(1, 2) == 3\ndef test_other():\n    assert calc.other()\n"
+    result = fleet_agent.fix(repo({"calc.py": code, "test_calc.py": test}))
+    assert (result.attempts, result.patch, result.verified) == (1, None, False)

@@ -7,10 +7,9 @@ from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.source import Source
 from fleet_agent.generators.llm.beams import likeliest
 from fleet_agent.generators.llm.fleet import Fleet
-from fleet_agent.generators.llm.prompts import Evidence, PromptContext
 from fleet_agent.generators.llm.sampling import Sampling
 from fleet_agent.generators.llm.site_prompt import SitePrompt
-from fleet_agent.localize.locate import Site
+from fleet_agent.localize.site import Evidence, PromptContext, Site
 
 CODE = b'''def longest(words):
     """The longest word, or None if there is none."""

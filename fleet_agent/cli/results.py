@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fleet_agent.cli.terminal import complain, write, write_raw
+from fleet_agent.ledger import SCREENED_FOR_AN_ATTEMPT
 from fleet_agent.runs.messages import counted, diagnosis, headline, ruled_out
 from fleet_agent.runs.records import Result
 from fleet_agent.runs.store import dump
@@ -91,7 +92,8 @@ def _way_on(result: Result) -> str:
     if result.limit == "time":
         return f"{resume} --time-limit {max(60, 2 * round(result.seconds))}"
     if result.limit == "attempts":
-        return f"{resume} --attempts {2 * result.attempts}"
+        spent = max(result.attempts, result.screened // SCREENED_FOR_AN_ATTEMPT)
+        return f"{resume} --attempts {2 * spent}"
     return "Nothing is left to try at these places. Say where the fault may be with --file, or use a larger --model."
 
 

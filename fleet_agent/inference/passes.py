@@ -146,7 +146,9 @@ class TreePasses:
             if node.parent in rows:
                 visible[row] = visible[rows[node.parent]]
             elif node.parent is not None:
-                visible[row, [self._columns[ancestor] for ancestor in node.parent.lineage()]] = True
+                # An ancestor may be in this very pass, for its step, though its children were computed before.
+                lineage = node.parent.lineage()
+                visible[row, [start + rows[up] if up in rows else self._columns[up] for up in lineage]] = True
             visible[row, start + row] = True
             rows[node] = row
         if not self._sliding or (self._kinds and "sliding_attention" not in self._kinds):

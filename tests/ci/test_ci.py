@@ -160,3 +160,19 @@ def test_foreign_text_is_neither_markup_nor_too_long(tmp_path):
     text = markdown.describe(result, markdown.PULL_REQUEST_BYTES)
     assert len(text) < 65536
     assert not re.search("[@<[]|/close", re.sub(r"^(`{5})\w+\n.*?\n\1$", "", text, flags=re.S | re.M))
+
+
+@pytest.mark.parametrize("name", ["github", "gitlab"])
+def test_a_shallow_clone_is_deepened_to_name_the_commit_and_a_doubtful_patch_is_a_draft(world, name):
+    world.commit({"calc.py": CALC["calc.py"].replace("a - b", "a + b")})
+    good = git(world.person, "rev-parse", "HEAD")
+    world.commit({"calc.py": CALC["calc.py"]})
+    world.commit({"README": "later"})
+    git(world.person, "push", "--quiet", "origin", "main")
+    event = lay_out(world.folder, {"event": json.dumps({"before": good})}) / "event"
+    result = world.run(getattr(world, name) | {"GITHUB_EVENT_PATH": str(event), "CI_COMMIT_BEFORE_SHA": good})
+    assert result["diagnosis"][0]["commit"].startswith(git(world.person, "rev-parse", "HEAD^")[:7])
+    (request,) = world.forge.requests
+    assert result["confidence"] == "low" and (request.get("draft") or request["title"].startswith("Draft: "))
+    text = request["body" if name == "github" else "description"]
+    assert text.index("What failed") < text.index("```diff") < text.index("undoes")

@@ -104,7 +104,7 @@ def workers_of(process):
 
 
 def test_two_workers_on_one_task_make_one_processs_attempts_and_stay_on_loopback():
-    task = [ROOT / "tasks/pages/task.yaml", "--model", SMALL, "--attempts", "5"]
+    task = [ROOT / "tasks/pages/task.yaml", "--model", SMALL, "--generators", "model", "--attempts", "5"]
     alone = result_of("solve", *task)
     with started("solve", *task, "--json", "--ray", "local", "--workers", "2") as process:
         wait_for(process, "attempt 1/")
@@ -125,7 +125,19 @@ def test_two_workers_on_one_task_make_one_processs_attempts_and_stay_on_loopback
 
 def test_ctrl_c_leaves_each_running_task_resumable(six, tiny):
     riddle = six / "riddle/task.yaml"
-    flags = ["--model", tiny, "--attempts", "9999", "--json", "--ray", "local", "--workers", "2"]
+    flags = [
+        "--model",
+        tiny,
+        "--generators",
+        "model",
+        "--attempts",
+        "9999",
+        "--json",
+        "--ray",
+        "local",
+        "--workers",
+        "2",
+    ]
     with started("solve", riddle, riddle, riddle, *flags) as process:
         wait_for(process, "loaded")
         wait_for(process, "loaded")

@@ -75,3 +75,37 @@ def test_the_budget_moves_to_where_rewards_improve(repo, script):
     script({"banner": [f"return '{n}'" for n in range(50)], "width": steps})
     result = fleet_agent.fix(repo({"lib.py": LIBRARY, "test_lib.py": TESTS + cases}), attempts=14)
     assert result.status == "solved"
+
+
+def test_a_getter_and_its_setter_are_both_searched(repo, script):
+    box = "class Box:\n    @property\n    def w(self):\n        return -self._w\n    @w.setter\n    def w(self, v):\n        self._w = v\n"
+    test = "from box import Box\ndef test_w():\n    box = Box()\n    box.w = 3\n    assert box.w == 3\n"
+    frames = script({})
+    fleet_agent.fix(repo({"box.py": box, "test_box.py": test}))
+    assert {"Box.w", "Box.w (line 6)"} <= {frame.site.span.name for frame in frames}
+
+
+def test_every_part_of_a_very_long_function_is_searched_in_order(repo, script):
+    steps = "".join(f"    n += {k}\n" for k in range(600))
+    frames = script({})
+    fleet_agent.fix(
+        repo(
+            {
+                "lib.py": f"def f(n):\n{steps}    return n\n",
+                "test_lib.py": "import lib\ndef test_f():\n    assert not lib.f(0)\n",
+            }
+        )
+    )
+    assert sorted(line for frame in frames for line in frame.site.span.lines) == list(range(2, 603))
+
+
+def test_a_class_that_does_not_exist_is_bad_input(repo):
+    result = fleet_agent.fix(repo({"lib.py": LIBRARY, "test_lib.py": TESTS}), files=["lib.py::Typo.width"])
+    assert result.exit_code == 2 and "no class `Typo`" in result.error
+
+
+def test_no_generator_edits_outside_the_named_function(repo, no_model):
+    result = fleet_agent.fix(
+        repo({"lib.py": LIBRARY.replace("+ 1", "+ ONE"), "test_lib.py": TESTS}), files=["lib.py::shout"]
+    )
+    assert (result.status, result.patch) == ("unsolved", None)

@@ -19,12 +19,12 @@ STUB = 'def size(n: int):\n    """The distance from zero.\n\n    >>> size(2)\n  
 
 
 @pytest.fixture
-def solve(repo, script, monkeypatch):
+def solve(repo, script_model, monkeypatch):
     """Solves with scripted bodies, under a judge that likes a body more the more often it says `+ 0`."""
     monkeypatch.setattr(SelfJudge, "scores", lambda self, request, answers: [a.count("+ 0") * 40.0 for a in answers])
 
     def go(bodies, files=(), **more):
-        script(bodies if isinstance(bodies, dict) else {"size": bodies})
+        script_model(bodies if isinstance(bodies, dict) else {"size": bodies})
         task = {"repo": repo({"m.py": STUB, **dict(files)}), "prompt": "Write it.", "files": ["m.py"]}
         return fleet_agent.solve(task, reward_model="self", **more)
 
@@ -80,9 +80,10 @@ def test_each_unwritten_function_gets_its_turn(solve):
     assert "+    return n\n" in result.patch.read_text() and "n / 2" in result.patch.read_text()
 
 
-def test_the_judge_breaks_ties_and_overrules_no_test(solve, repo, script):
-    script({"add": ["return 99 + 0 + 0 + 0", "return a", "return a + 0"]})
-    result = fleet_agent.fix(repo(CALC), reward_model="self")
+def test_the_judge_breaks_ties_and_overrules_no_test(solve, repo, script_model):
+    script_model({"add": ["return 99 + 0 + 0 + 0", "return a", "return a + 0"]})
+    crashing = {"calc.py": CALC["calc.py"].replace("a - b", "a if not b else b.nothing")}  # so that `a` comes nearer
+    result = fleet_agent.fix(repo(CALC | crashing), reward_model="self", files="calc.py::add")
     assert result.status == "unsolved" and "+    return a + 0\n" in result.patch.read_text()
 
 
@@ -127,10 +128,10 @@ def test_a_wrong_kind_of_head_is_named(tmp_path, more, cause):
         Classifier(save_tiny(tmp_path, **more), torch.device("cpu"), print)
 
 
-def test_a_nan_score_is_an_error_and_the_attempts_are_kept(repo, script, skywork_like, monkeypatch):
+def test_a_nan_score_is_an_error_and_the_attempts_are_kept(repo, script_model, skywork_like, monkeypatch):
     made, original = [], Classifier.__init__
     monkeypatch.setattr(Classifier, "__init__", lambda self, *given: made.append(self) or original(self, *given))
-    script({"size": ["return n", lambda: made[0]._network.score.weight.data.fill_(math.nan), "return 2"]})
+    script_model({"size": ["return n", lambda: made[0]._network.score.weight.data.fill_(math.nan), "return 2"]})
     task = {"repo": repo({"m.py": STUB}), "prompt": "Write it.", "files": ["m.py"], "reward_model": skywork_like}
     result = fleet_agent.solve(task)
     assert (result.exit_code, result.attempts, len(result.candidates)) == (3, 1, 1) and "NaN" in result.error

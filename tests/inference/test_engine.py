@@ -1,3 +1,5 @@
+import random
+
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
@@ -115,3 +117,23 @@ def test_a_real_model_gives_the_same_tokens_on_both_paths(small):
         [row := Reply(prompt, lambda tokens: len(tokens) >= 20 or bool({*tokens} & small.vocabulary.stop_tokens))]
     )
     assert row.tokens == generated(small.network, prompt, len(row.tokens))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_tree_passes_match_plain_ones_over_overlapping_prompts_reads_and_evictions(seed):
+    torch.manual_seed(0)
+    network = AutoModelForCausalLM.from_config(tiny_config("llama")).eval()
+    tree, dice = Engine(network, TreePasses(network), 2), random.Random(seed)
+    tree.width = dice.choice([3, 7, 256])
+    texts = [[dice.randrange(3) for _ in range(24)]]
+    for _ in range(30):
+        # Each text shares a start with an earlier one, so a prompt's tokens are another time a reply's.
+        texts.append(dice.choice(texts)[: dice.randrange(24)] + [dice.randrange(3) for _ in range(dice.randint(2, 9))])
+        cut = dice.randrange(1, len(texts[-1]))
+        prompt, replies = texts[-1][:cut], [texts[-1][cut:], *(text[cut:] for text in dice.sample(texts, 2))]
+        found = tree.score(prompt, replies)
+        for reply, steps in zip(replies, found, strict=True):
+            logits = network(torch.tensor([prompt + reply])).logits[0, cut - 1 : -1]
+            assert [step.top_logit for step in steps] == pytest.approx(logits.max(-1).values.tolist(), abs=1e-3)
+        if dice.random() < 0.3:
+            tree.trie.shrink(dice.randrange(40))

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from fleet_agent.generators.llm.planner import Planner
 
 import fleet_agent
 from fleet_agent.api import run_context, task_context
 from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.errors import InputError
+from fleet_agent.generators.llm.generator import Writer
 from fleet_agent.runs import priors
 from fleet_agent.runs.store import Run
 from fleet_agent.search import priors as search_priors
@@ -36,7 +36,7 @@ def test_it():
 
 def test_a_task_that_was_solved_is_solved_sooner_after_an_edit_and_a_resumed_run_keeps_its_priors(tmp_path):
     repo, solver = lay_out(tmp_path / "repo", {"m.py": BUGGY, "test_m.py": TEST}), Solver()
-    task = {"repo": repo, "tests": [], "model": SMALL, "priors": repo / "priors.safetensors"}
+    task = {"repo": repo, "tests": [], "model": SMALL, "generators": "model", "priors": repo / "priors.safetensors"}
 
     def solve(**more):
         solver.priors_seen.clear()
@@ -84,18 +84,18 @@ def test_format_1_opens_and_another_models_file_is_refused(small, tmp_path):
         priors.read(stored, small)
 
 
-def test_a_file_that_holds_something_else_is_left_alone(repo, script):
-    script(FIX)
+def test_a_file_that_holds_something_else_is_left_alone(repo, script_model):
+    script_model(FIX)
     folder = repo(CALC | {"notes.txt": "mine"})
     result = fleet_agent.fix(folder, priors=folder / "notes.txt")
     assert result.exit_code == 2 and "not a priors file" in result.error
     assert (folder / "notes.txt").read_text() == "mine"
 
 
-def test_a_pass_that_the_holdout_refuses_is_no_win(repo, script, monkeypatch):
+def test_a_pass_that_the_holdout_refuses_is_no_win(repo, script_model, monkeypatch):
     wins = []
-    monkeypatch.setattr(Planner, "note", lambda self, proposal, won: wins.append(won))
-    script({"add": ["return 5 if b else a", "return a + b"]})
+    monkeypatch.setattr(Writer, "lessons", lambda self, kept: wins.extend(key in kept for key, _ in self._choices))
+    script_model({"add": ["return 5 if b else a", "return a + b"]})
     folder = repo(CALC | {"test_held.py": "import calc\ndef test_held():\n    assert calc.add(777, 1) == 778\n"})
-    assert fleet_agent.fix(folder, holdout=["test_held.py"]).status == "solved"
+    assert fleet_agent.fix(folder, holdout=["test_held.py"], priors=folder.parent / "priors").status == "solved"
     assert wins == [False, True]

@@ -2,9 +2,11 @@ import json
 import multiprocessing
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 import time
 from contextlib import contextmanager
 from functools import partial
@@ -15,16 +17,30 @@ import pytest
 import fleet_agent
 from fleet_agent.api import run_context
 from fleet_agent.cli import main
-from fleet_agent.evaluate.passing import Passing
+from fleet_agent.evaluate import evaluator
 from fleet_agent.runs.store import Run, stored_runs
-from tests.support import CALC, COMMAND, ROOT, SMALL, invoke, lay_out, result_of
+from tests.support import CALC, COMMAND, NO_MODEL, ROOT, SMALL, invoke, lay_out, result_of
 
 WRONG_THEN_RIGHT = {"add": ["return 1", "return 2", "return 3", "return a + b"]}
 
 
 def start(out, *more):
     task = ROOT / "tasks/checkout/task.yaml"
-    command = [*COMMAND, "solve", task, "--model", SMALL, "--attempts", "12", "--json", "--out", out, *more]
+    command = [
+        *COMMAND,
+        "solve",
+        task,
+        "--model",
+        SMALL,
+        "--generators",
+        "model",
+        "--attempts",
+        "12",
+        "--json",
+        "--out",
+        out,
+        *more,
+    ]
     heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job inherits it as ignored
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=heed)
 
@@ -59,9 +75,11 @@ def forked(word, *arguments):
         process.join()
 
 
-def test_a_run_killed_ten_times_resumes_to_the_same_patch(tmp_path, repo):
-    fix = ["fix", repo(CALC | {"calc.py": CALC["calc.py"].replace("2 * a", "3 * a")}), "--model", SMALL, "--out"]
-    with forked("loaded", *fix, tmp_path / "unbroken"):
+@pytest.mark.parametrize(("generators", "begun"), [("model", "loaded"), (NO_MODEL, "looking in")])
+def test_a_run_killed_ten_times_resumes_to_the_same_patch(tmp_path, repo, generators, begun):
+    two_bugs = repo(CALC | {"calc.py": CALC["calc.py"].replace("2 * a", "3 * a")})
+    fix = ["fix", two_bugs, "--model", SMALL, "--generators", generators, "--out"]
+    with forked(begun, *fix, tmp_path / "unbroken"):
         began = time.monotonic()
     unbroken, searching = Run(stored_runs(tmp_path / "unbroken")[0]).result, time.monotonic() - began
     assert unbroken.status == "solved"
@@ -73,12 +91,13 @@ def test_a_run_killed_ten_times_resumes_to_the_same_patch(tmp_path, repo):
     assert Run(folder).attempts and not Run(folder).result
     dice = random.Random(0)
     for delay in sorted(dice.uniform(0, 0.7 * searching) for _ in range(8)):
-        with forked("loaded", "resume", folder) as process:
+        with forked(begun, "resume", folder) as process:
             time.sleep(delay)
             process.kill()
     resumed = fleet_agent.resume(folder)
     assert resumed.patch.read_bytes() == unbroken.patch.read_bytes()
     assert story(folder) == story(unbroken.run_dir)
+    assert resumed.screened == unbroken.screened
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -116,16 +135,16 @@ def test_a_spent_budget_goes_on_and_tests_nothing_twice(repo, script, monkeypatc
     first = fleet_agent.fix(repo(CALC), attempts=2)
     with (first.run_dir / "attempts.jsonl").open("a") as log:
         log.write('{"number": 3, "cut by a ki')
-    tested, score = [], Passing.score
-    monkeypatch.setattr(Passing, "score", lambda *given: tested.append(given[2].body.strip()) or score(*given))
+    tested, score = [], evaluator.score
+    monkeypatch.setattr(evaluator, "score", lambda *given: tested.append(given[0].trace.body.strip()) or score(*given))
     result = result_of("resume", first.run_dir.name, "--attempts", "9")
     assert (first.status, result["status"], result["run_dir"]) == ("unsolved", "solved", str(first.run_dir))
     assert tested == ["return 3", "return a + b"]
     assert [attempt.number for attempt in Run(first.run_dir).attempts] == [1, 2, 3, 4]
 
 
-def test_changed_code_or_a_changed_model_is_named(repo, script, tiny):
-    script(WRONG_THEN_RIGHT)
+def test_changed_code_or_a_changed_model_is_named(repo, script_model, tiny):
+    script_model(WRONG_THEN_RIGHT)
     first = fleet_agent.fix(repo(CALC), attempts=1)
     repo({"test_calc.py": "def test_new(): pass"})
     assert "test_calc.py changed" in fleet_agent.resume(first.run_dir).error
@@ -165,3 +184,26 @@ def test_every_stored_format_opens_whole_and_a_newer_one_is_refused(tmp_path):
         assert invoke("report", folder, "--output", tmp_path / "report.html").exit_code == 0
     (tmp_path / "run.json").write_text(json.dumps({"format": FORMAT + 1}))
     assert "newer fleet-agent" in invoke("report", tmp_path).stderr
+
+
+def test_a_format_1_run_lists_and_goes_on_from_its_stored_attempts(tmp_path, script, monkeypatch):
+    folder = shutil.copytree(Path(__file__).with_name("stored") / "format-1", tmp_path / "runs" / "old")
+    header, lines = json.loads((folder / "run.json").read_text()), (folder / "attempts.jsonl").read_text().splitlines()
+    header["task"]["repo"] = str(shutil.copytree(ROOT / "tasks/ranges", tmp_path / "ranges"))
+    lay_out(folder, {"run.json": json.dumps(header), "attempts.jsonl": "".join(f"{line}\n" for line in lines[:2])})
+    assert json.loads(invoke("runs", "--json", "--out", folder.parent).stdout)["attempts"] == 2
+    script({"merge": [textwrap.dedent(json.loads(line)["body"]).strip("\n") for line in (*lines[:2], lines[-1])]})
+    monkeypatch.setattr("fleet_agent.search_job.plain_arms", lambda *_: [])
+    result = fleet_agent.resume(folder)
+    assert (result.status, result.attempts, result.kept) == ("solved", 3, [3])
+    assert (folder / "attempts.jsonl").read_text().splitlines()[:2] == lines[:2]
+
+
+def test_a_stored_verdict_holds_only_for_the_code_that_it_was_given_on(repo, script):
+    code = "def f():\n    return 0\n\n\ndef g():\n    return 0\n"
+    tests = "from m import f, g\ndef test_f():\n    assert f() == 1\ndef test_g():\n    assert g() == 2\n"
+    folder = repo({"m.py": code, "test_m.py": tests})
+    script({"f": ["return f.__name__.count('g')"], "g": ["return 2 * f()"]})
+    first = fleet_agent.fix(folder)
+    script({"f": ["return 1"], "g": ["return 2 * f()"]})
+    assert (first.status, fleet_agent.resume(first.run_dir).status) == ("unsolved", "solved")

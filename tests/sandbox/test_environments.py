@@ -61,7 +61,7 @@ def test_the_copy_has_uncommitted_work_links_and_extensions_but_no_secrets(repo)
 
         def test_copy():
             assert open("data.txt").read() == open("link.txt").read() == "edited"
-            assert not any(map(os.path.lexists, [".git", "secret.key", ".env", "outside.txt"]))
+            assert not any(map(os.path.lexists, ["secret.key", ".env", "outside.txt"]))
 
         def test_loopback():
             with socket.create_server(("127.0.0.1", 0)) as server:

@@ -1,0 +1,51 @@
+"""bench on real bugs and slips, made here from a small history."""
+
+import json
+import sys
+
+import pytest
+
+from fleet_agent.bench import case_trials
+from tests.support import CALC, NO_MODEL, commit, committed, git, invoke
+
+GOOD = CALC["calc.py"].replace("a - b", "a + b")
+
+
+@pytest.fixture
+def bench(repo, tmp_path, monkeypatch):
+    clone = committed(repo({"calc.py": CALC["calc.py"]}, "clones/owner/calc"))
+    commit(clone, "Mend add", CALC | {"calc.py": GOOD})
+    monkeypatch.setattr(case_trials, "environment", lambda case: case_trials.Path(sys.prefix))
+
+    def go(records, *more):
+        (tmp_path / "data.json").write_text(json.dumps([{"repo": "owner/calc", **record} for record in records]))
+        flags = ["--clones", tmp_path / "clones", "--out", tmp_path / "out", "--generators", NO_MODEL, "--json"]
+        return invoke("bench", tmp_path / "data.json", *flags, *more)
+
+    go.parent, go.commit = git(clone, "rev-parse", "HEAD^", "HEAD").split()
+    return go
+
+
+def test_real_bugs_are_judged_by_their_hidden_tests_and_a_bench_goes_on_in_parts(bench):
+    bug = {"fix_commit": bench.commit, "parent_commit": bench.parent, "test_files": ["test_calc.py"]}
+    bug |= {"source_file": "calc.py", "function": "add"}
+    hidden = "from calc import add\ndef test_it():\n    assert add(4, 4) == {}\n"
+    bugs = [{**bug, "id": name, "hidden_test": hidden.format(total)} for name, total in (("a", 8), ("b", 9))]
+    assert bench(bugs, "--part", "1/2").stderr.count("fleet:") == 1
+    done = bench(bugs)
+    found = json.loads(done.stdout)["strategies"]["fleet"]
+    assert done.stderr.count("fleet:") == 1 and (found["right"], found["only_passes"], found["unsolved"]) == (1, 1, 0)
+    first = found["cases"][0]
+    assert (first["rank"], first["generators"]) == (1, ["templates"]) and "+    return a + b" in first["patch"]
+
+
+def test_a_slip_is_right_when_the_commit_is_back(bench):
+    at = GOOD.index("a + b")
+    slip = {"id": "s", "commit": bench.commit, "spoil": [["calc.py", at, at + 1, "b"]]}
+    (case,) = json.loads(bench([slip]).stdout)["strategies"]["fleet"]["cases"]
+    assert (case["verdict"], case["undoes"]) == ("right", False)
+
+
+def test_a_malformed_case_is_named(bench):
+    done = bench([{"id": "../up", "commit": bench.commit, "spoil": []}])
+    assert done.exit_code == 2 and "record 1 is malformed: `id`" in done.stderr

@@ -1,0 +1,98 @@
+"""Screening rejects only what running from files would reject."""
+
+from contextlib import closing
+
+import pytest
+
+import fleet_agent
+from fleet_agent.api import repo_context
+from fleet_agent.context import RepairContext
+from fleet_agent.core.candidate import Candidate, Origin, smallest_edit
+from fleet_agent.evaluate import screen
+from fleet_agent.evaluate.evaluator import TestEvaluator
+from fleet_agent.evaluate.pool import Pool
+from fleet_agent.inspection import inspect
+from fleet_agent.meter import Meter
+from fleet_agent.runs.store import Run
+from tests.support import CALC
+
+CODE = """from __future__ import annotations
+import functools, os
+
+OFFSET = 0
+
+
+def logged(function):
+    @functools.wraps(function)
+    def wrapper(*given: Unknown):
+        return function(*given) + 0
+    return wrapper
+
+
+class Base:
+    def size(self):
+        return 1
+
+
+class Box(Base):
+    __side = 2
+
+    @logged
+    def size(self, extra=0):
+        return super().size() * self.__side + extra + OFFSET
+"""
+TESTS = """
+import os, box
+
+def test_size():
+    assert os.path.exists("data.txt") and box.Box().size() == 3
+
+def test_type():
+    assert type(box.Box().size()) is int
+"""
+# (old, new): whether it can be swapped in, and whether it passes.
+EDITS = {
+    ("* self", "+ self"): (True, True),
+    ("* self", "- self"): (True, False),
+    ("+ 0", "+ 1"): (True, True),
+    ("+ extra", "+ 1.0"): (True, False),  # it breaks the other test
+    ("return super()", "os.remove('data.txt')\n        return super()"): (True, False),
+    ("return super()", "while True: pass\n        return super()"): (True, False),
+    ("return super()", "os._exit(0)\n        return super()"): (True, False),
+    ("return super()", "os.kill(os.getppid(), 9)\n        return super()"): (True, False),
+    ("return super()", "return ) super()"): (True, False),
+    ("super().size() * self.__side", "3"): (True, True),  # it no longer closes over its class
+    ("+ OFFSET", "+ 1"): (True, True),
+    ("OFFSET = 0", "OFFSET = 1"): (False, True),
+    ("extra=0", "extra=1"): (False, True),
+    ("return wrapper", "return lambda _: 3"): (False, True),  # it runs only at import
+}
+
+
+def test_each_way_of_swapping_and_of_going_wrong(repo, either_sandbox):
+    context, meter = repo_context(repo({"box.py": CODE, "test_box.py": TESTS, "data.txt": ""}), [], {}), Meter()
+    with closing(Pool(context.sandboxes(print), 1, meter)) as pool:
+        found = inspect(context, pool, either_sandbox, print)
+        suite, origin = found.baseline.suite, Origin("test", "", "", ("test_box.py::test_size",))
+        edits = [smallest_edit("box.py", CODE, CODE.replace(old, new)) for old, new in EDITS]
+        candidates = [Candidate(found.baseline, (edit,), origin) for edit in edits]
+        screened = TestEvaluator(found.suite.jobs, context.workspace, pool, meter).start(candidates, suite, True)()
+    swaps = [screen.can_swap(candidate, suite, found.suite.jobs) for candidate in candidates]
+    assert dict(zip(EDITS, zip(swaps, (seen.clears for seen in screened), strict=True), strict=True)) == EDITS
+
+
+def test_the_size_of_the_pool_changes_no_result(repo, no_model, monkeypatch):
+    folder, stories = repo(CALC | {"calc.py": CALC["calc.py"].replace("2 * a", "a * a * a")}), []
+    for size in (1, 3):
+        monkeypatch.setattr(RepairContext, "pool_size", size)
+        run = Run(fleet_agent.fix(folder).run_dir)
+        stories.append(([a.key for a in run.attempts], run.screened, run.result.patch.read_text()))
+    assert stories[0] == stories[1] and len(stories[0][1]) > 60
+
+
+@pytest.mark.parametrize("attempts", [1, 3])
+def test_screening_has_a_budget_in_step_with_the_attempts(repo, no_model, attempts):
+    test = "from calc import add\ndef test_it():\n    assert add(1, 2) == 'x' == 'y'\n"
+    code = "def add(a, b):\n" + "".join(f"    a, b = a - b * {n}, max(a, b)\n" for n in range(9)) + "    return a\n"
+    result = fleet_agent.fix(repo({"calc.py": code, "test_calc.py": test}), attempts=attempts)
+    assert 50 * attempts <= result.screened < 50 * attempts + 64 and result.limit == "attempts"

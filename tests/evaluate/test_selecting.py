@@ -1,0 +1,62 @@
+"""Choosing among patches that pass, and the confidence in the choice."""
+
+import pytest
+
+import fleet_agent
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.candidate import Candidate, Origin, smallest_edit
+from fleet_agent.evaluate.smells import smells
+from fleet_agent.generators.llm.reading import surprises
+from tests.support import changed_lines
+
+CODE = (
+    "def f(items, limit):\n    if limit:\n        items = items[:limit]\n    return [item for item in items if item]\n"
+)
+
+
+def candidate(old, new, code=CODE):
+    return Candidate(
+        Baseline({"m.py": code.encode()}), (smallest_edit("m.py", code, code.replace(old, new)),), Origin("", "", "")
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "signs"),
+    [
+        ("[:limit]", "[: limit + 1]", []),
+        ("    if limit:\n        items = items[:limit]\n", "", ["leaves `limit` unused", "drops a branch"]),
+        ("if limit:", "if limit == limit:", ["has the idle `limit == limit`"]),
+        ("    if limit:", "    return items\n    if limit:", ["leaves code that can never run"]),
+        (CODE, CODE + CODE.replace("def f", "def g"), ["adds `g`, a copy"]),
+    ],
+)
+def test_signs_of_a_workaround(old, new, signs):
+    assert smells(candidate(old, new)) == signs
+
+
+def test_of_two_that_pass_the_one_that_changes_less_is_chosen(repo, no_model):
+    tests = "from m import f\ndef test_far():\n    assert f(30) and not f(2)\ndef test_edge():\n    assert f(18)\n"
+    result = fleet_agent.fix(repo({"m.py": "def f(age):\n    return age > 18\n", "test_m.py": tests}))
+    assert (changed_lines(result)[1], result.confidence) == ("+    return age >= 18", "high")
+
+
+def test_rivals_that_the_tests_cannot_tell_apart_make_it_low_and_an_input_shows_why(repo, no_model):
+    tests = "from m import f\ndef test_f():\n    assert f(2, 2) == 4\n"
+    result = fleet_agent.fix(repo({"m.py": "def f(a, b):\n    return a % b\n", "test_m.py": tests}))
+    assert (result.status, result.confidence, len(result.candidates)) == ("solved", "low", 3)
+    assert "cannot tell them apart: f(a=" in result.warnings[0]
+
+
+def test_a_new_crash_on_a_varied_input_is_named(repo, script):
+    script({"f": ["return items[0]"]})
+    tests = "from m import f\ndef test_f():\n    assert f([4, 1]) == 4\n"
+    result = fleet_agent.fix(repo({"m.py": "def f(items):\n    return sum(items)\n", "test_m.py": tests}))
+    assert result.confidence == "low" and "f(items=[]) raises IndexError" in result.warnings[0]
+
+
+def test_a_real_model_finds_the_natural_patch_less_surprising(small):
+    code = "def largest(numbers):\n    best = numbers[0]\n    for number in numbers:\n        if number < best:\n            best = number\n    return best\n"
+    natural, odd = surprises(
+        small, [candidate("number < best", new, code) for new in ("number > best", "numbers != best")]
+    )
+    assert natural < 0 < odd
