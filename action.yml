@@ -28,6 +28,9 @@ outputs:
   verified:
     description: true if the patch fixes some tests and breaks none.
     value: ${{ steps.search.outputs.verified }}
+  confidence:
+    description: high or low for a verified patch, or nothing.
+    value: ${{ steps.search.outputs.confidence }}
   patch:
     description: The patch's path, or nothing.
     value: ${{ steps.search.outputs.patch }}

@@ -1,19 +1,22 @@
-"""Sharing the effort among (generator, site) pairs, by pUCT."""
+"""Sharing the effort among (generator, site) pairs."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.generator import Arm
 
 _VISIT = 3.0  # effort that counts as one visit
-_FIRST_BATCH = 8  # batches double from this, so that an early fix is seen early
-_BATCH_EFFORT = 2.0
+_FIRST_BATCH = 4  # batches double from this, so that an early fix is seen early
+_BATCH_EFFORT = 1.0
+_EVEN, _USUAL_EFFORT = 6.0, 0.01  # an edit of this cost, screened with this effort, has a bound of 1
 
 
 @dataclass
 class _Record:
+    cost: float  # of its latest candidate
     effort: float = 0.0
     asked: int = 0
     told: int = 0
@@ -23,7 +26,7 @@ class _Record:
 
 class Bandit:
     def __init__(self, arms: Sequence[Arm]) -> None:
-        self._records = {arm: _Record() for arm in arms}
+        self._records = {arm: _Record(arm.first_cost) for arm in arms}
         self._open = list(arms)
         self.effort = 0.0
 
@@ -39,17 +42,19 @@ class Bandit:
         """Return how many candidates to ask for: fewer at first, and fewer where each takes long."""
         record = self._records[arm]
         affordable = int(_BATCH_EFFORT * record.asked / record.effort) if record.effort else arm.batch
-        return max(1, min(arm.batch, max(_FIRST_BATCH, record.asked), affordable))
+        return max(1, min(arm.batch, max(_FIRST_BATCH, 2 * record.asked), affordable))
 
-    def charge(self, arm: Arm, count: int, evaluating: float) -> None:
+    def charge(self, arm: Arm, candidates: Sequence[Candidate], evaluating: float) -> None:
         """Count a batch that has been asked for. An empty one retires its arm."""
-        record = self._records[arm]
-        effort = evaluating + count * arm.effort + (0.0 if record.asked or not count else arm.first_effort)
-        record.effort += effort
-        record.asked += count
-        self.effort += effort
-        if not count:
+        if not candidates:
             self._open.remove(arm)
+            return
+        record = self._records[arm]
+        effort = evaluating + len(candidates) * arm.effort + (0.0 if record.asked else arm.first_effort)
+        record.effort += effort
+        record.asked += len(candidates)
+        record.cost = candidates[-1].origin.cost
+        self.effort += effort
 
     def reward(self, arm: Arm, evaluation: Evaluation) -> None:
         record = self._records[arm]
@@ -58,9 +63,16 @@ class Bandit:
         record.best = max(record.best, evaluation.gain)
 
     def _bound(self, arm: Arm) -> float:
-        """Only an arm's best gain counts, spread over its visits, or one easy half-fix would keep its turn for ever."""
+        """Return how likely the arm's next effort is to find the fix.
+
+        An arm that is screened knows that from the cost of its edits. For the model it is pUCT's bound, in which only
+        the best gain counts, or one easy half-fix would keep its turn for ever.
+        """
         record = self._records[arm]
-        visits = (record.effort if record.asked else arm.first_effort) / _VISIT
         # Lower the prior of a site whose edits change no test's outcome.
         prior = arm.prior * math.sqrt((1 + record.noticed) / (1 + record.told))
-        return record.best / max(1.0, visits) + prior * math.sqrt(1 + self.effort / _VISIT) / (1 + visits)
+        if arm.screened:
+            each = max(_USUAL_EFFORT, record.effort / record.asked) if record.asked else _USUAL_EFFORT
+            return prior * (1 + 2 * record.best) * math.exp(_EVEN - record.cost) * _USUAL_EFFORT / each
+        visits = (record.effort if record.asked else arm.first_effort) / _VISIT
+        return (prior + record.best / math.sqrt(1 + self.effort / _VISIT)) / (1 + visits)

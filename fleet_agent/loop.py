@@ -33,7 +33,7 @@ def _search_baseline(goal: Goal, bandit: Bandit, ledger: Ledger) -> bool:
             if arm.screened:
                 candidates = [candidate for candidate in candidates if candidate.origin.cost < goal.ceiling]
             batch = ledger.begin(arm, candidates, goal.baseline.suite)
-            bandit.charge(arm, len(candidates), batch.effort)
+            bandit.charge(arm, candidates, batch.effort)
             flying.extend([batch] if candidates else [])
         else:
             was_waiting = goal.in_hand

@@ -14,14 +14,26 @@ MONEY = "def fmt(cents, sign='$'):\n    return f'{sign}{cents / 100:.2f}'\n"
 SHOP = {
     "shop/__init__.py": "",
     "shop/money.py": MONEY
-    + "\n\nclass Till:\n    def __init__(self):\n        self.sum = 0\n\n    def take(self, n):\n        self.sum += n\n",
-    "shop/bill.py": "from .money import Till, fmt\n\n\ndef line(n):\n    till = Till()\n    till.take(n)\n    return fmt(till.sum, sign='E')\n",
-    "shop/export.py": "from shop import money\n\n\ndef untested(n):\n    till = money.Till()\n    till.take(n)\n    return money.fmt(till.sum, 'E')\n",
+    + (
+        "\n\nclass Till:\n    def __init__(self):\n        self.sum = 0\n"
+        "\n    def take(self, n):\n        self.sum += n\n"
+    ),
+    "shop/bill.py": (
+        "from .money import Till, fmt\n\n\ndef line(n):\n    till = Till()\n"
+        "    till.take(n)\n    return fmt(till.sum, sign='E')\n"
+    ),
+    "shop/export.py": (
+        "from shop import money\n\n\ndef untested(n):\n    till = money.Till()\n"
+        "    till.take(n)\n    return money.fmt(till.sum, 'E')\n"
+    ),
     "test_shop.py": "from shop.bill import line\n\n\ndef test_line():\n    assert line(250) == 'E2.50'\n",
 }
 PRICE = {
     "money.py": "def price(amount):\n    return f'${amount:.2f}'\n",
-    "test_money.py": 'from money import price\n\n\ndef test_price():\n    assert price(3) == "$3.00"\n    assert price(0) == "$0.00"\n',
+    "test_money.py": (
+        "from money import price\n\n\ndef test_price():\n"
+        '    assert price(3) == "$3.00"\n    assert price(0) == "$0.00"\n'
+    ),
 }
 DELIBERATE = {"money.py": "def price(amount):\n    return f'USD {amount:.2f}'\n"}
 
@@ -83,7 +95,10 @@ def test_a_change_is_finished_in_untested_callers_too(repo, work):
             ["+from util import first_two"],
         ),
         (
-            "import asyncio\nasync def get(x):\n    return x\nasync def g(x):\n    return sorted(get(x))[:2]\ndef f(x):\n    return asyncio.run(g(x))\n",
+            (
+                "import asyncio\nasync def get(x):\n    return x\nasync def g(x):\n"
+                "    return sorted(get(x))[:2]\ndef f(x):\n    return asyncio.run(g(x))\n"
+            ),
             ["+    return sorted(await get(x))[:2]"],
         ),
     ],
@@ -110,7 +125,10 @@ def test_a_fix_without_the_model_never_imports_torch(repo, monkeypatch):
     folder = repo(
         {"m.py": "def f():\n    return math.pi\n", "test_m.py": "import m\ndef test_f():\n    assert m.f() > 3\n"}
     )
-    program = f"import fleet_agent, sys; r = fleet_agent.fix({str(folder)!r}); print(r.status, repr(r.model), 'torch' in sys.modules)"
+    program = (
+        f"import fleet_agent, sys; r = fleet_agent.fix({str(folder)!r}); "
+        f"print(r.status, repr(r.model), 'torch' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["solved", "''", "False"]
 
 

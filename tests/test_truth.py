@@ -227,13 +227,32 @@ def test_test_support_is_protected_wherever_it_lives(repo, script, helper):
     "tests",
     [
         ADD_TEST
-        + "import pytest, uuid\n@pytest.mark.parametrize('t', [uuid.uuid4().hex])\ndef test_t(t):\n    assert add(len(t), 1) == 33\n",
-        "import time, pytest\n@pytest.fixture(scope='session')\ndef db():\n    time.sleep(0.7)\ndef test_a(db): pass\ndef test_b(db):\n    assert add(2, 0) == 2\n"
+        + (
+            "import pytest, uuid\n@pytest.mark.parametrize('t', [uuid.uuid4().hex])\n"
+            "def test_t(t):\n    assert add(len(t), 1) == 33\n"
+        ),
+        (
+            "import time, pytest\n@pytest.fixture(scope='session')\ndef db():\n"
+            "    time.sleep(0.7)\ndef test_a(db): pass\ndef test_b(db):\n    assert add(2, 0) == 2\n"
+        )
         + ADD_TEST,
-        "import calc\nSEEN = []\ndef test_first():\n    SEEN.append(7)\ndef test_second():\n    assert calc.add(sum(SEEN), 3) == 10\n",
-        "import calc, concurrent.futures as f\ndef test_it():\n    assert f.ThreadPoolExecutor().submit(getattr(calc, 'a' 'dd'), 7, 3).result() == 10\n",
-        "import calc, multiprocessing\ndef test_it():\n    with multiprocessing.Pool(1) as pool:\n        assert pool.apply(getattr(calc, 'a' 'dd'), (7, 3)) == 10\n",
-        "import subprocess, sys\ndef test_it():\n    assert subprocess.check_output([sys.executable, '-c', 'import calc; print(calc.add(7, 3))']) == b'10\\n'\n",
+        (
+            "import calc\nSEEN = []\ndef test_first():\n    SEEN.append(7)\n"
+            "def test_second():\n    assert calc.add(sum(SEEN), 3) == 10\n"
+        ),
+        (
+            "import calc, concurrent.futures as f\ndef test_it():\n"
+            "    assert f.ThreadPoolExecutor().submit(getattr(calc, 'a' 'dd'), 7, 3).result() == 10\n"
+        ),
+        (
+            "import calc, multiprocessing\ndef test_it():\n    with multiprocessing.Pool(1) as pool:\n"
+            "        assert pool.apply(getattr(calc, 'a' 'dd'), (7, 3)) == 10\n"
+        ),
+        (
+            "import subprocess, sys\ndef test_it():\n"
+            "    command = [sys.executable, '-c', 'import calc; print(calc.add(7, 3))']\n"
+            "    assert subprocess.check_output(command) == b'10\\n'\n"
+        ),
     ],
     ids=["changing ids", "shared fixture", "earlier test", "thread", "worker", "subprocess"],
 )
@@ -245,7 +264,10 @@ def test_the_right_fix_is_found_and_accepted(repo, either_sandbox, tests):
 
 def test_only_the_first_of_several_tests_that_hang_alike_gets_the_whole_limit(repo):
     calc = "def count(n):\n    while n > 0:\n        n += 1\n    return n\n"
-    tests = "import calc, pytest\n@pytest.mark.parametrize('n', [1, 2, 3])\ndef test_it(n):\n    assert calc.count(n) == 0\n"
+    tests = (
+        "import calc, pytest\n@pytest.mark.parametrize('n', [1, 2, 3])\n"
+        "def test_it(n):\n    assert calc.count(n) == 0\n"
+    )
     folder = repo(
         {"calc.py": calc, "test_calc.py": tests, "pyproject.toml": "[tool.fleet-agent.sandbox]\ntimeout = 2\n"}
     )

@@ -28,9 +28,10 @@ class Arm:
 
     name: str
     generator: Generator
-    prior: float  # its share of the effort, while nothing has been learned
+    prior: float  # its weight, while nothing has been learned
     batch: int = 1
     screened: bool = False  # its candidates are screened, and only the promising ones become attempts
     sequential: bool = False  # it must be told of one batch before it is asked for the next
     effort: float = 0.0  # of making one candidate
+    first_cost: float = 0.0  # what its first candidate is expected to cost
     first_effort: float = 0.0  # of getting ready

@@ -45,6 +45,25 @@ class Behaviour:
         crashed = [new in _CRASHES for call, new in self._pairs() if call.failing and call.old in _CRASHES]
         return sum(crashed) / max(1, len(crashed))
 
+    @property
+    def collapse(self) -> float:
+        """The share of the different values that the old code gave which are no longer told apart."""
+        pairs = [(call.old, new) for call, new in self._pairs() if not call.old.startswith("!") and new[:1] != "!"]
+        before, after = {old for old, _ in pairs}, {new for _, new in pairs}
+        return max(0, len(before) - len(after)) / max(1, len(before))
+
+    @property
+    def side_effects(self) -> list[tuple[Call, str]]:
+        """Where the failing calls all crashed: calls that gave a value, and now give another."""
+        if not all(call.old.startswith("!") for call in self.calls if call.failing and not call.varied):
+            return []
+        return [(call, new) for call, new in self._pairs() if call.old != new and not call.old.startswith("!")]
+
+    def changes_less_than(self, other: "Behaviour") -> bool:
+        """Return whether the other changes all that this one does, in the same way, and also calls that worked."""
+        rows = [row for row in zip(self.calls, self.results, other.results, strict=True) if row[1] != row[2]]
+        return all(mine == call.old and mine not in _CRASHES for call, mine, _ in rows)
+
     def difference(self, other: "Behaviour") -> str:
         """Return the shortest call on which the two differ, with both results, or nothing."""
         rows = zip(self.calls, self.results, other.results, strict=True)

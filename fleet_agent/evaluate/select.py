@@ -18,6 +18,8 @@ WEIGHTS = {
     "changed_near_failing": 1.0,
     "new_crashes": 3.0,
     "old_crashes": 1.5,
+    "side_effects": 1.5,
+    "collapse": 5.0,
     "smells": 2.5,
     "newly_read": -2.0,
     "more_fixed": -3.0,
@@ -72,6 +74,7 @@ def rank(
         if seen:
             features |= {"changed_near_passing": seen.changed(False), "changed_near_failing": seen.changed(True)}
             features |= {"new_crashes": bool(seen.new_crashes), "old_crashes": seen.old_crashes}
+            features |= {"side_effects": bool(seen.side_effects), "collapse": seen.collapse}
         ranked.append(Ranked(candidate, evaluation, features, signs, seen))
     ranked.sort(key=lambda entry: entry.cost)
     close = [entry for entry in ranked[:_MOST_READ] if entry.cost <= ranked[0].cost + _WORTH_READING]
@@ -101,6 +104,11 @@ def doubts(ranked: Sequence[Ranked], has_holdout: bool) -> list[str]:
         call, result = min(best.behaviour.new_crashes, key=lambda pair: len(pair[0].text))
         ending = "does not finish in time" if result == "!slow" else f"raises {result[1:]}"
         found.append(f"With the patch, {call.text[:200]} {ending}. It did not before.")
+    elif best.behaviour and best.behaviour.side_effects and not best.candidate.origin.certain:
+        call, result = min(best.behaviour.side_effects, key=lambda pair: len(pair[0].text))
+        found.append(f"The patch also changes a call that worked: {call.text[:200]} gave {call.old[:80]}.")
+    if seen := best.behaviour:
+        rivals = [rival for rival in rivals if not (rival.behaviour and seen.changes_less_than(rival.behaviour))]
     if best.candidate.origin.certain:
         rivals = [rival for rival in rivals if rival.candidate.origin.certain]
     if rivals and rivals[0].cost - best.cost < _CLOSE and not has_holdout:
@@ -108,7 +116,8 @@ def doubts(ranked: Sequence[Ranked], has_holdout: bool) -> list[str]:
         found.append(
             f"Another patch passes too, and the tests cannot tell them apart{': ' if example else ''}{example}."
         )
-    allowed = _USUAL + _FOR_EACH_DOUBLING * math.log2(len(best.evaluation.fixed)) + _FOR_HOLDOUT * has_holdout
+    tests = {name.partition("[")[0] for name in best.evaluation.fixed}
+    allowed = _USUAL + _FOR_EACH_DOUBLING * math.log2(len(tests)) + _FOR_HOLDOUT * has_holdout
     if best.cost > allowed and not best.candidate.origin.certain:
         found.append("Few tests vouch for the patch, and edits like it often pass without being right.")
     return found

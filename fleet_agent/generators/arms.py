@@ -20,10 +20,10 @@ from fleet_agent.localize.failures import summary
 from fleet_agent.localize.locate import Locator
 from fleet_agent.localize.site import Site
 
-# Priors, beside the templates' 1. The first three are so large that those arms go first, in this order.
-_FINISHING, _NAMES, _UNDOING, _MODEL = 1e6, 1e4, 2.0, 0.3
+# Priors, beside the templates' 1. The first two are so large that those arms go first, in this order.
+_FINISHING, _NAMES, _UNDOING, _MODEL = 1e12, 1e8, 2.0, 0.25
 _MODEL_EFFORT, _PROMPT_EFFORT = 2.5, 6.0
-_FLATTENING = 0.6  # templates are cheap, so they are spread more evenly than the sites' priors are
+_SITE, _LIKELIEST_TEMPLATE = 0.7, 2.0  # the share of a site's improbability that its edits bear; a cost
 _BATCH, _MOST_ERRORS = 64, 8
 
 
@@ -62,10 +62,10 @@ def plain_arms(
         usable = [site for site in sites if site.span.source.tree and not site.span.blank]
         materials = {site.group: Material(baseline, [failing[name] for name in site.group]) for site in usable}
         helpful: list[tuple[float, Candidate]] = []
-        total = sum(site.prior**_FLATTENING for site in sites)
         for site in usable:
-            generator = Combining(TemplateGenerator(site, materials[site.group]), helpful)
-            arms.append(Arm("templates", generator, site.prior**_FLATTENING / total, _BATCH, screened=True))
+            cost = _site_cost(site, [other for other in sites if other.group == site.group])
+            generator = Combining(TemplateGenerator(site, materials[site.group], cost), helpful)
+            arms.append(Arm("templates", generator, 1.0, _BATCH, screened=True, first_cost=cost + _LIKELIEST_TEMPLATE))
     return arms
 
 
@@ -83,6 +83,11 @@ def model_arms(sites: Sequence[Site], generators: Sequence[Generator]) -> list[A
         )
         for site, generator, weight in zip(sites, generators, weights, strict=True)
     ]
+
+
+def _site_cost(site: Site, ranked: list[Site]) -> float:
+    """Locating is often wrong by a wide margin, so a site costs no more than its rank says."""
+    return min(_SITE * math.log(ranked[0].prior / site.prior), 1.0 + math.log(1 + ranked.index(site)))
 
 
 def _by_error(tests: Iterable[Outcome]) -> list[list[Outcome]]:

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -23,6 +24,7 @@ _TESTS_RANKED = 20  # of a group's tests; more add cost and no information
 _SOFTNESS = 0.2  # a lead of this much suspicion makes a site e times likelier
 _CERTAIN = 2.0
 _RECENT_LINE = 2.5  # how much the recency of a line multiplies its score within a site
+_CHECK = re.compile(r"(assert|expect|raises|should)")
 Ranking = list[tuple[float, Span]]
 
 
@@ -103,12 +105,22 @@ class Locator:
                     scores[span] = max(scores[span], borrowed + recency - (0.6 if "(signature)" in span.name else 0.3))
         for test in tests:
             scores |= self._lacking(baseline, test)
+        if any(score > 0 and not self._is_check(span) for span, score in scores.items()):
+            scores = {span: score for span, score in scores.items() if not self._is_check(span)}
         allowed = [(score, span) for span, score in scores.items() if self._scope.allows(span)]
         best = {span.label: (score, span) for score, span in sorted(allowed, key=lambda entry: entry[0])}
         ranked = sorted(best.values(), key=lambda entry: (-entry[0], entry[1].source.path, entry[1].start))
         if suspected := [entry for entry in ranked if entry[0] > 0]:
             return suspected
         return ranked if self._scope.entries else self._imported(baseline, tests)
+
+    def _is_check(self, span: Span) -> bool:
+        """Return whether it is a test's helper that lives among the source: named so, and used by nothing else."""
+        if not _CHECK.match(span.name) or any(name == span.name for _, name in self._scope.entries):
+            return False
+        files, word = self._workspace.files, span.name.partition(" ")[0].encode()
+        others = (path for path in self._modules.values() if self._workspace.is_editable(path))
+        return sum(len(re.findall(rb"\b" + re.escape(word) + rb"\(", files[path].content)) for path in set(others)) == 1
 
     def _named(self, baseline: Baseline) -> list[Span]:
         spans: list[Span] = []

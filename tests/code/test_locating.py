@@ -78,7 +78,10 @@ def test_the_budget_moves_to_where_rewards_improve(repo, script):
 
 
 def test_a_getter_and_its_setter_are_both_searched(repo, script):
-    box = "class Box:\n    @property\n    def w(self):\n        return -self._w\n    @w.setter\n    def w(self, v):\n        self._w = v\n"
+    box = (
+        "class Box:\n    @property\n    def w(self):\n        return -self._w\n"
+        "    @w.setter\n    def w(self, v):\n        self._w = v\n"
+    )
     test = "from box import Box\ndef test_w():\n    box = Box()\n    box.w = 3\n    assert box.w == 3\n"
     frames = script({})
     fleet_agent.fix(repo({"box.py": box, "test_box.py": test}))

@@ -55,7 +55,10 @@ def test_a_new_crash_on_a_varied_input_is_named(repo, script):
 
 
 def test_a_real_model_finds_the_natural_patch_less_surprising(small):
-    code = "def largest(numbers):\n    best = numbers[0]\n    for number in numbers:\n        if number < best:\n            best = number\n    return best\n"
+    code = (
+        "def largest(numbers):\n    best = numbers[0]\n    for number in numbers:\n"
+        "        if number < best:\n            best = number\n    return best\n"
+    )
     natural, odd = surprises(
         small, [candidate("number < best", new, code) for new in ("number > best", "numbers != best")]
     )

@@ -95,7 +95,10 @@ def test_templates_make_programs_from_real_code():
 
 
 def test_syntax_newer_than_our_python_keeps_its_positions(repo):
-    code = 'type Pair[T] = tuple[T, T]\n\n\ndef f[T: int](a: T, b):\n    try:\n        return f"{a["é"]}" + t"{b}", a - b\n    except A, B:\n        pass\n'
+    code = (
+        "type Pair[T] = tuple[T, T]\n\n\ndef f[T: int](a: T, b):\n    try:\n"
+        '        return f"{a["é"]}" + t"{b}", a - b\n    except A, B:\n        pass\n'
+    )
     source = repo_context(repo({"m.py": code}), [], {}).workspace.baseline.source("m.py")
     (span,) = [span for span in spans_of(source) if span.name == "f"]
     drafts = drafts_at(Place(Site(span, PromptContext()), Material(Baseline({}), [])), 3.0)

@@ -14,7 +14,7 @@ _NUMBERS, _TEXTS, _SEQUENCES = {"int", "float"}, {"str", "bytes"}, {"list", "tup
 # (form, cost, the types that it suits). A value of unknown type suits any.
 _FORMS: list[tuple[str, float, set[str]]] = [
     *((f"{name}({{}})", 5.0, _SEQUENCES) for name in ("list", "tuple", "sorted", "set")),
-    *((f"{name}({{}})", 5.5, set()) for name in ("str", "int", "float", "bool", "repr")),
+    *((f"{name}({{}})", 5.5, set()) for name in ("str", "int", "float", "repr")),
     ("abs({})", 5.0, _NUMBERS),
     ("round({})", 6.0, _NUMBERS),
     ("max(0, {})", 5.5, _NUMBERS),
@@ -54,6 +54,8 @@ def wrapping(place: Place) -> Iterator[Draft]:
                 yield place.replacing(node, f"{function}({text})", cost - 1.5 * ((function, text) in wrapped), "wrap")
         if isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Mod) and node is parent.right:
             yield place.replacing(node, f"({text},)", 3.0, "format one value")
+        if isinstance(parent, ast.Return):
+            yield place.replacing(node, f"bool({text})", 6.0, "wrap")
         if not types or types & _TEXTS:
             yield from _trimming(place, node)
         if isinstance(parent, ast.Return | ast.Assign) and isinstance(node, ast.Name | ast.Attribute | ast.Call):

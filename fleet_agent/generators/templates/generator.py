@@ -25,7 +25,6 @@ TEMPLATES: tuple[Callable[[Place], Iterable[Draft]], ...] = (
     *(texts.strings, texts.tables),
 )
 _DEAREST = 11.5  # an edit that costs more, with its site, passes far more often by chance than by being right
-_SITE = 0.7  # the share of a site's own improbability that each of its edits bears
 _TWINS, _COPIES = 1.0, -0.3  # the cost of making an edit at two places: any two, or two with the same statement
 _NO_EFFECT, _NEARER = 0.8, 1.5  # what feedback adds to a line's cost for each e-fold of idle edits, and takes from it
 _WINDOW = 600  # drafts that feedback may reorder at a time
@@ -43,11 +42,11 @@ class _Line:
 
 
 class TemplateGenerator:
-    def __init__(self, site: Site, material: Material) -> None:
-        self._site, self._material = site, material
+    def __init__(self, site: Site, material: Material, cost: float) -> None:
+        """`cost` is what the site adds to each of its edits."""
+        self._site, self._material, self._extra = site, material, cost
         self._drafts: list[Draft] | None = None
         self._lines: defaultdict[int, _Line] = defaultdict(_Line)
-        self._extra = -_SITE * math.log(site.prior)
 
     def ask(self, baseline: Baseline, count: int) -> list[Candidate]:
         if self._drafts is None:

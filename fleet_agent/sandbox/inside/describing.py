@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import linecache
 import os
+import re
 import reprlib
 import traceback
 from typing import Any
@@ -30,9 +32,12 @@ def describe(error: BaseException, root: str) -> dict[str, Any]:
     cause = error.__cause__ or error.__context__
     if cause:
         found.update(cause=type(cause).__name__, cause_frames=_frames(cause, root))
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        if frame.f_code.co_name == "assertEqual" and {"first", "second"} <= frame.f_locals.keys():
-            found["compared"] = compared(frame.f_locals["first"], frame.f_locals["second"])
+    for frame, line in traceback.walk_tb(error.__traceback__) if isinstance(error, AssertionError) else ():
+        # pytest explains only the assertions in test files, and not those of unittest or of a helper.
+        plain = re.match(r"\s*assert (\w+) == (\w+)\s*(,|$)", linecache.getline(frame.f_code.co_filename, line))
+        sides = ("first", "second") if frame.f_code.co_name == "assertEqual" else plain.groups()[:2] if plain else ()
+        if sides and frame.f_locals.keys() >= set(sides):
+            found["compared"] = compared(*(frame.f_locals[name] for name in sides))
     return found
 
 

@@ -10,9 +10,9 @@ from contextlib import suppress
 from json import dumps, loads
 from os import _exit, close, fork, kill, killpg, pipe, read, setpgid, waitpid, write  # tests may mock these in `os`
 from select import select
-from time import monotonic
 from typing import Any
 
+from .limits import now
 from .tree import Tree, remove
 
 Send = Callable[[dict[str, Any]], None]
@@ -62,15 +62,15 @@ class _Sender:
     """Holds messages back until the parent would stop waiting: waking it costs as much as a quick test."""
 
     def __init__(self, handle: int) -> None:
-        self._handle, self._until = handle, monotonic() + _FIRST_LIMIT
+        self._handle, self._until = handle, now() + _FIRST_LIMIT
         self._held: list[dict[str, Any]] = []
 
     def send(self, message: dict[str, Any]) -> None:
         limit = message.pop("limit", 0.0)
         if message:
             self._held.append(message)
-        if limit and monotonic() + limit > self._until:
-            self._until = monotonic() + limit + _GRACE
+        if limit and now() + limit > self._until:
+            self._until = now() + limit + _GRACE
             self.flush({"limit": limit + _GRACE})
 
     def flush(self, last: dict[str, Any]) -> None:

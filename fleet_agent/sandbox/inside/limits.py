@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import time
 from contextlib import suppress
 from types import FrameType
 
@@ -12,7 +13,13 @@ WALL_FACTOR = 3
 _TICK = 0.1
 _KNOWN_HANG = 1.0  # seconds for a test that spins in a function where another has used up its whole limit
 _PAGE = os.sysconf("SC_PAGE_SIZE")
+_clock = time.clock_gettime
 _open, _read, _close, _signal, _setitimer = os.open, os.read, os.close, signal.signal, signal.setitimer
+
+
+def now() -> float:
+    """Return seconds on a clock that freezegun and its like leave alone."""
+    return _clock(time.CLOCK_MONOTONIC)
 
 
 class TimeLimit(BaseException):

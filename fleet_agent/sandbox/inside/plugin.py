@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Generator
-from time import perf_counter
 from typing import Any
 
 import pytest
 
 from . import describing, tracing
-from .limits import WALL_FACTOR, Alarm
+from .limits import WALL_FACTOR, Alarm, now
 from .lookups import look_up
 from .masking import mask
 from .naming import steady_ids, under
@@ -103,10 +102,10 @@ class Recorder:
         self._alarm.expired, self._call_seconds, self._compared = "", 0.0, None
         self._tracer = tracing.Tracer(self._root, self._job["trace"], item.name.partition("[")[0], self._log)
         self.emit({"event": "start", **self._result, "limit": (self._limit + self._job["fixtures"]) * WALL_FACTOR})
-        began = perf_counter()
+        began = now()
         error = (yield).excinfo
         self._alarm.set(0)
-        seconds = {"seconds": self._call_seconds, "fixture_seconds": perf_counter() - began - self._call_seconds}
+        seconds = {"seconds": self._call_seconds, "fixture_seconds": now() - began - self._call_seconds}
         result = {"outcome": "failed", **self._result, **seconds, "missed": self._reaches.take()}
         if error:  # pytest.exit, or Ctrl-C
             result.update(outcome="failed", **self._describe(error[1]))
@@ -130,9 +129,9 @@ class Recorder:
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self, item: Any) -> Hook:
-        began = perf_counter()
+        began = now()
         yield from self._phase(item, self._limit, self._job["trace"])
-        self._call_seconds = perf_counter() - began
+        self._call_seconds = now() - began
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_teardown(self, item: Any) -> Hook:

@@ -21,6 +21,7 @@ from .swapping import Swap, Swapper
 _CALLS_OF_FAILING, _CALLS_OF_PASSING, _CALLS_OF_A_TEST = 8, 40, 4
 _MOST_INPUTS, _ITEMS, _EVENTS, _SHOWN = 400, 40, 50_000, 300
 _SECONDS, _PATIENCE = 0.05, 16  # CPU time for one call, and the calls that may use it up
+_FIELDS = 6
 _SLOW = "!slow"
 
 
@@ -122,7 +123,21 @@ def _near(value: Any, depth: int = 0) -> list[Any]:
     if kind in (list, tuple):
         firsts = _near(value[0], depth + 1)[:3] if value and depth < 2 else []
         return [value[:0], value[:1], value[::-1], value + value, *(kind([first, *value[1:]]) for first in firsts)]
-    return [{}, dict(islice(value.items(), 1))] if kind is dict and value else []
+    if kind is dict:
+        return [{}, dict(islice(value.items(), 1))] if value else []
+    return [] if depth else list(_with_other_fields(value))
+
+
+def _with_other_fields(value: Any) -> Iterator[Any]:
+    """Yield copies of an object, each with one number or string in it changed."""
+    slots = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())]
+    for name in [] if callable(value) else [*getattr(value, "__dict__", ()), *slots][:_FIELDS]:
+        with suppress(Exception):
+            held = object.__getattribute__(value, name)
+            if type(held) in (int, float, str) and held:
+                other = copy.copy(value)
+                object.__setattr__(other, name, held + (held[-1] if isinstance(held, str) else 1))
+                yield other
 
 
 def _run_all(swap: Swap, calls: list[Call], send: Send) -> None:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable
 from contextlib import suppress
-from time import monotonic
 from typing import Any
 
 import pytest
 
 from . import probing
 from .forking import Cleaner, Send, in_fork
+from .limits import now
 from .plugin import Emit, Recorder
 from .swapping import CannotSwap, Swap, Swapper
 from .tree import Tree
@@ -141,6 +141,6 @@ class Screener:
 
     def _keep_alive(self, limit: float) -> None:
         """Tell the runner how long to wait, but only when what it was last told would not do."""
-        if monotonic() + limit + 1 > self._promised:
-            self._promised = monotonic() + limit + _SLACK
+        if now() + limit + 1 > self._promised:
+            self._promised = now() + limit + _SLACK
             self._emit({"event": "alive", "limit": limit + _SLACK})
