@@ -8,9 +8,9 @@ from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.generator import Arm
 
-_VISIT = 3.0  # effort that counts as one visit
 _FIRST_BATCH = 4  # batches double from this, so that an early fix is seen early
 _BATCH_EFFORT = 1.0
+_MODEL = 0.06  # the bound of the model's first reply, at a site that is certain
 _EVEN, _USUAL_EFFORT = 6.0, 0.01  # an edit of this cost, screened with this effort, has a bound of 1
 
 
@@ -28,7 +28,7 @@ class Bandit:
     def __init__(self, arms: Sequence[Arm]) -> None:
         self._records = {arm: _Record(arm.first_cost) for arm in arms}
         self._open = list(arms)
-        self.effort = 0.0
+        self.effort, self._visits = 0.0, 0
 
     def choose(self, screened: bool, unscreened: bool) -> Arm | None:
         """Return the arm whose turn it is, among the kinds that are allowed."""
@@ -55,6 +55,7 @@ class Bandit:
         record.asked += len(candidates)
         record.cost = candidates[-1].origin.cost
         self.effort += effort
+        self._visits += not arm.screened
 
     def reward(self, arm: Arm, evaluation: Evaluation) -> None:
         record = self._records[arm]
@@ -74,5 +75,4 @@ class Bandit:
         if arm.screened:
             each = max(_USUAL_EFFORT, record.effort / record.asked) if record.asked else _USUAL_EFFORT
             return prior * (1 + 2 * record.best) * math.exp(_EVEN - record.cost) * _USUAL_EFFORT / each
-        visits = (record.effort if record.asked else arm.first_effort) / _VISIT
-        return (prior + record.best / math.sqrt(1 + self.effort / _VISIT)) / (1 + visits)
+        return _MODEL * (prior + record.best / math.sqrt(1 + self._visits)) / (1 + record.asked)

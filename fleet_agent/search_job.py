@@ -6,12 +6,13 @@ import traceback
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
 from fleet_agent import loop
 from fleet_agent.context import RepairContext
 from fleet_agent.core.candidate import Candidate
-from fleet_agent.core.generator import Arm
+from fleet_agent.core.generator import Arm, Generator
 from fleet_agent.delivery.deliver import Delivery, write_up
 from fleet_agent.errors import EnvironmentFault, FleetError, InputError
 from fleet_agent.evaluate.checks import Checks
@@ -26,18 +27,39 @@ from fleet_agent.generators.llm.generator import Writer
 from fleet_agent.generators.llm.reading import surprises
 from fleet_agent.inspection import Inspection, inspect
 from fleet_agent.ledger import Ledger
-from fleet_agent.meter import OutOfTime
+from fleet_agent.localize.site import Site
+from fleet_agent.machine import Machine
+from fleet_agent.meter import Meter, OutOfTime
+from fleet_agent.observer import Observer
 from fleet_agent.runs.records import EXIT_CODES, Attempt, Result, failure
 from fleet_agent.runs.store import Run
+from fleet_agent.task import Task
 
 if TYPE_CHECKING:
+    from fleet_agent.generators.llm.proposal import Strategy
     from fleet_agent.inference.loading import Model
     from fleet_agent.search.priors import Priors
-    from fleet_agent.solver import Solver
+
+
+class Means(Protocol):
+    """What a job takes from its solver."""
+
+    observer: Observer
+    machine: Machine
+    meter: Meter
+    priors_seen: dict[Path, bytes]
+
+    def model(self, task: Task) -> "Model": ...
+
+    def strategy(self, task: Task) -> "Strategy": ...
+
+    def model_generators(self, writer: Writer, sites: Sequence[Site], is_only: bool) -> list[Generator]: ...
+
+    def pursue(self, goal: Goal) -> Goal: ...
 
 
 class SearchJob:
-    def __init__(self, solver: "Solver", context: RepairContext, run: Run, began: float) -> None:
+    def __init__(self, solver: Means, context: RepairContext, run: Run, began: float) -> None:
         self._solver, self._context, self._task, self._run, self._began = solver, context, context.task, run, began
         self._say = solver.observer.say
         self._writer = Writer(self._load, lambda: solver.strategy(context.task), self._priors, self._say)

@@ -102,6 +102,8 @@ def scripted_edits(span, script):
             body()
         elif span.kind != "function":
             yield editor.edit("\n" + body)
+        elif span.opening and not span.head.endswith(":"):  # the signature is yet to be written too
+            yield editor.edit(body)
         else:
             yield editor.edit("\n" + textwrap.indent(body, " " * (len(span.head) - len(span.head.lstrip(" ")) + 4)))
 

@@ -21,7 +21,7 @@ from fleet_agent.localize.locate import Locator
 from fleet_agent.localize.site import Site
 
 # Priors, beside the templates' 1. The first two are so large that those arms go first, in this order.
-_FINISHING, _NAMES, _UNDOING, _MODEL = 1e12, 1e8, 2.0, 0.25
+_FINISHING, _NAMES, _UNDOING, _UNWRITTEN = 1e12, 1e8, 2.0, 10.0
 _MODEL_EFFORT, _PROMPT_EFFORT = 2.5, 6.0
 _SITE, _LIKELIEST_TEMPLATE = 0.7, 2.0  # the share of a site's improbability that its edits bear; a cost
 _BATCH, _MOST_ERRORS = 64, 8
@@ -60,6 +60,8 @@ def plain_arms(
         add("names", _NAMES, partial(missing_awaits, baseline, tests), (test.id for test in tests))
     if "templates" in wanted:
         usable = [site for site in sites if site.span.source.tree and not site.span.blank]
+        if any(test.covered for test in failing.values()):  # a function that they never ran is no use to edit
+            usable = [site for site in usable if site.lines or site.span.kind != "function" or change.culprits]
         materials = {site.group: Material(baseline, [failing[name] for name in site.group]) for site in usable}
         helpful: list[tuple[float, Candidate]] = []
         for site in usable:
@@ -76,7 +78,7 @@ def model_arms(sites: Sequence[Site], generators: Sequence[Generator]) -> list[A
         Arm(
             "model",
             generator,
-            (1.0 if site.span.blank else _MODEL) * weight / sum(weights),
+            (_UNWRITTEN if site.span.blank else 1.0) * weight / sum(weights),
             sequential=True,
             effort=_MODEL_EFFORT,
             first_effort=_PROMPT_EFFORT,

@@ -112,5 +112,6 @@ def missing_dependency(outcome: Outcome, modules: Collection[str], declared: Col
     own = {part for name in modules for part in name.split(".")}
     if not top or top in own or top in sys.stdlib_module_names:
         return None
-    misspelt = top.lower() not in declared and difflib.get_close_matches(top, [*own, *sys.stdlib_module_names], 1, 0.85)
-    return None if misspelt else f"the module `{top}`"
+    known = [*own, *sys.stdlib_module_names]
+    misspelt = difflib.get_close_matches(top, known, 1, 0.85) or sorted(top) in map(sorted, own)
+    return None if misspelt and top.lower() not in declared else f"the module `{top}`"

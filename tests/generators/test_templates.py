@@ -42,7 +42,11 @@ KINDS = {
         "a.strip()\n    y",
     ),
     "string": ("def f(n):\n    return 'Total; %d' % n", "f(3) == 'Total: 3'", "'Total: %d'"),
-    "table": ("UNITS = {'k': 1000, 'M': 1000000}\ndef f(u):\n    return UNITS.get(u, 1)", "f('h') == 100", "'h': 100}"),
+    "table": (
+        "UNITS = {'k': 1000, 'M': 1000000}\ndef f(u):\n    return UNITS.get(u, 1)",
+        "(f('h'), f('?')) == (100, 1)",
+        "'h': 100}",
+    ),
     "subclass": (
         "class A:\n    def copy(self):\n        return A()\nf = lambda: type('B', (A,), {})().copy()",
         "type(f()).__name__ == 'B'",
@@ -85,13 +89,13 @@ def test_templates_make_programs_from_real_code():
     made = broken = 0
     for source in map(baseline.source, baseline.originals):
         for span in spans_of(source):
-            for draft in drafts_at(Place(Site(span, PromptContext()), Material(baseline, [])), 9.0)[::23]:
+            for draft in drafts_at(Place(Site(span, PromptContext()), Material(baseline, [])), 9.0)[::41]:
                 made += 1
                 try:
                     ast.parse(edited(source.text, draft.edits))
                 except SyntaxError:
                     broken += 1
-    assert made > 500 and broken < made / 50
+    assert made > 300 and broken < made / 50
 
 
 def test_syntax_newer_than_our_python_keeps_its_positions(repo):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import permutations
 
+from fleet_agent.code import syntax
 from fleet_agent.generators.drafts import Draft
 from fleet_agent.generators.templates.place import Place
 
@@ -33,7 +34,7 @@ def conditions(place: Place, node: ast.AST) -> list[Condition]:
     near = set(re.findall(r"[\w.]+", place.source.between(node.lineno, min(node.end_lineno, node.lineno + 3))))  # type: ignore[attr-defined]
     found = []
     for subject in (*at_hand, *attributes):
-        if subject not in ("self", "cls"):
+        if subject not in ("self", "cls") and not _is_fixed(place, subject, node):
             is_near = any(word == subject or word.startswith(subject + ".") for word in near)
             distance = 0.0 if is_near else 0.5 if subject in place.used or "." not in subject else 1.5
             found += [
@@ -53,6 +54,23 @@ def conditions(place: Place, node: ast.AST) -> list[Condition]:
                 )
             )
     return sorted(found, key=lambda condition: condition.cost)[:_MOST]
+
+
+def _is_fixed(place: Place, name: str, node: ast.AST) -> bool:
+    """Return whether all that has happened to a variable by then is that it was given a literal."""
+    if any(
+        isinstance(outer, ast.For | ast.While) for outer in (node, *place.ancestors(node))[isinstance(node, ast.stmt) :]
+    ):
+        return False
+    earlier = [
+        use
+        for use in place.all_expressions
+        if isinstance(use, ast.Name) and use.id == name and use.lineno < node.lineno
+    ]  # type: ignore[attr-defined]
+    given = place.parents[earlier[0]] if len(earlier) == 1 else None
+    function = place.function_of(node)
+    is_literal = isinstance(given, ast.Assign) and earlier[0] in given.targets and not syntax.mentioned(given.value)
+    return is_literal and not (function and name in syntax.parameters(function))
 
 
 def _on(place: Place, name: str) -> Iterator[Condition]:

@@ -46,6 +46,7 @@ def _look_up(error: BaseException, message: str, root: str) -> dict[str, list[st
 def _parameters(qualified: str) -> list[str]:
     """Return the keywords of the functions with this name. Before Python 3.10 an error gives only its last part."""
     names: list[str] = []
+    gc.unfreeze()  # or what the runner has imported would not be found
     for function in gc.get_objects():
         if isinstance(function, types.FunctionType) and qualified in (function.__qualname__, function.__name__):
             parameters = inspect.signature(function).parameters.values()
