@@ -1,5 +1,7 @@
 """Candidates from the user's recent change: finishing it or, failing that, undoing as little of it as will do."""
 
+import math
+import re
 from collections.abc import Iterator, Mapping
 
 from fleet_agent.code.change import Change, Hunk, replacements
@@ -9,8 +11,8 @@ from fleet_agent.core.candidate import Edit, overlap, smallest_edit
 from fleet_agent.core.source import split_lines
 from fleet_agent.generators.drafts import Draft, Permits
 
-_WORDS, _LINE, _HUNK, _EVERYTHING = 2.5, 4.5, 8.0, 11.0  # the cost of undoing so much
-_NOT_A_CULPRIT = 2.0
+_WORDS, _LINE, _HUNK, _EVERYTHING = 1.0, 4.0, 8.0, 11.0  # the cost of undoing so much
+_NOT_A_CULPRIT, _PER_SIZE = 1.0, 1.5  # for a hunk not known to break the tests; for each e-fold of tokens
 _MOST_HUNKS, _MOST_LINES = 8, 12
 
 
@@ -44,7 +46,7 @@ def undoing(baseline: Baseline, change: Change) -> Iterator[Draft]:
         for start, end, text in replacements(hunk.old, hunk.new):
             if hunk.old and hunk.new and (text + hunk.new[start:end]).strip():
                 edit = Edit(hunk.path, whole.start + start, whole.start + end, text)
-                size = (text + hunk.new[start:end]).count("\n")
+                size = math.log(max(1, len(re.findall(r"\w+|\S", f"{text} {hunk.new[start:end]}")) - 1)) * _PER_SIZE
                 yield Draft(_WORDS + extra + size, f"restore {text.strip()[:40]!r} from before the change", (edit,))
         yield from (
             Draft(_LINE + extra, "restore a line from before the change", (edit,)) for edit in _lines(hunk, whole.start)

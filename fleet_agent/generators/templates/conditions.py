@@ -62,11 +62,8 @@ def _is_fixed(place: Place, name: str, node: ast.AST) -> bool:
         isinstance(outer, ast.For | ast.While) for outer in (node, *place.ancestors(node))[isinstance(node, ast.stmt) :]
     ):
         return False
-    earlier = [
-        use
-        for use in place.all_expressions
-        if isinstance(use, ast.Name) and use.id == name and use.lineno < node.lineno
-    ]  # type: ignore[attr-defined]
+    start = place.source.offset(place.source.line_at(place.source.start(node)))
+    earlier = [use for use in place.all_expressions if place.source.end(use) <= start and place.code(use) == name]
     given = place.parents[earlier[0]] if len(earlier) == 1 else None
     function = place.function_of(node)
     is_literal = isinstance(given, ast.Assign) and earlier[0] in given.targets and not syntax.mentioned(given.value)
