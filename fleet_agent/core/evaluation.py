@@ -12,6 +12,7 @@ class Evaluation(BaseModel, frozen=True):
     broken: tuple[str, ...] = ()
     clears: bool = False  # every failing test that it was meant for passes, and none broke
     on_track: bool = False  # a test passes, gets past an assertion that stopped it, or past unwritten code
+    past_error: bool = False  # a crash has given way to another that names its own cause, away from the edit
     changed: bool = True  # whether any test came out differently
     failure: str = ""
     failed_test: str = ""

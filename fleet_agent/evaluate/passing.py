@@ -76,7 +76,7 @@ class Passing:
         if self._passing or screening.broken:
             return False
         if candidate.origin.certain and screening.changed:
-            return not (self._half_fix and self._half_fix.candidate.origin.certain) or screening.on_track
+            return not (self._half_fix and _is_sure_step(self._half_fix)) or screening.on_track
         best = self._half_fix
         return screening.on_track and (best is None or screening.gain > best.evaluation.gain + 1e-9)
 
@@ -108,7 +108,7 @@ class Passing:
         if step.candidate.trace is None:  # among thousands of edits, some get a little further by chance
             patience *= 2
         waited = effort >= step.effort + patience or (exhausted and step.evaluation.on_track)
-        if step.candidate.origin.certain or (waited and self._several_sites):
+        if _is_sure_step(step) or (waited and self._several_sites):
             self._half_fix = None
             return self._accept(step.candidate, step.evaluation)
         return False
@@ -205,9 +205,11 @@ class Passing:
         return broken and step.evaluation.on_track and step.evaluation.passed > len(self.baseline.suite.passing)
 
 
-def _worth(tried: _Tried) -> float:
+def _is_sure_step(tried: _Tried) -> bool:
     """An edit that the error spells out is a step forward once that error is gone, even if another follows."""
     evaluation = tried.evaluation
-    return evaluation.gain + (
-        1.0 if tried.candidate.origin.certain and evaluation.changed and evaluation.gain >= 0 else 0.0
-    )
+    return tried.candidate.origin.certain and (evaluation.past_error or bool(evaluation.fixed)) and evaluation.gain >= 0
+
+
+def _worth(tried: _Tried) -> float:
+    return tried.evaluation.gain + _is_sure_step(tried)

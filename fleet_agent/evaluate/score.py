@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 
 from fleet_agent.code import syntax
 from fleet_agent.code.workspace import Workspace
-from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.baseline import Baseline, source_of
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.outcome import COMMAND_ID, Outcome, SuiteResult
@@ -18,6 +18,7 @@ _FEW = 24  # with at most this many tests in play, all of them run every time
 _HOPEFUL = 8  # otherwise an attempt ends once this many of the failing tests have failed again
 FURTHER, _CRASH = 0.4, 0.15  # gain for a test that fails at a later line; loss for a crash
 _COMPARED = 400  # characters of a value by which its closeness is judged
+_NAMES_ITS_CAUSE = re.compile(r"^(Name|Import|ModuleNotFound)Error|unexpected keyword|coroutine")
 _DEFINITION = re.compile(r"^(?:[ \t]*(?:async +)?(?:def|class) +(\w+)|(\w+) *[:=])", re.M)
 
 
@@ -54,6 +55,7 @@ def score(candidate: Candidate, suite: SuiteResult, jobs: Jobs, workspace: Works
         broken=broken[:100],
         clears=not broken and set(group) <= set(fixed),
         on_track=max(gains.values()) >= FURTHER,
+        past_error=any(_is_past_error(candidate, suite.failing[name], report) for name in targets),
         changed=bool(fixed or broken) or any(_differs(suite.failing[name], report) for name in targets),
         failure=failures.summary(still) if still else "",
         failed_test=still.id if still else "",
@@ -136,6 +138,18 @@ def _really_broken(
         return broken
     control = sandbox.run(jobs.some(suite, baseline.changes, [name for name in names if name in suite.passing]))
     return tuple(name for name in broken if passes(name, control))
+
+
+def _is_past_error(candidate: Candidate, before: Outcome, report: Report) -> bool:
+    """A wrong name also ends a NameError, but then the next error is as a rule on a line that has that name."""
+    now = report.outcomes.get(before.id)
+    if not (now and now.failing and now.frames and _differs(before, report)):
+        return now is None and before.outcome == "broken"
+    if all(is_import(edit.text) for edit in candidate.edits) or _NAMES_ITS_CAUSE.search(now.message):
+        return True
+    path, line = now.frames[-1]
+    text = source_of(path, candidate.changes.get(path, b"")).between(line, line)
+    return now.crashed and (not text or text in candidate.baseline.source(path).lines)
 
 
 def _differs(before: Outcome, report: Report) -> bool:

@@ -15,7 +15,7 @@ from fleet_agent.localize.failures import summary
 from fleet_agent.sandbox.protocol import Job, Region, Sandbox, Screened, Screening
 
 _TESTS, _GUARDS = 40, 150  # the most that a screen runs
-_LEAST_SECONDS, _SLOWDOWN = 0.3, 10
+_LEAST_SPIN, _SLOWDOWN = 0.3, 5
 _CLOSER = 0.1  # gain for making the two sides of a failed `==` wholly alike
 _A_GUARD = ("a passing test",)  # which one a screen meets first depends on what it has seen before
 
@@ -67,11 +67,14 @@ def screening_job(candidates: Sequence[Candidate], suite: SuiteResult, jobs: Job
     near = [name for name, o in suite.passing.items() if name in reaching and (not files or o.file in files)]
     guards = tuple(dict.fromkeys([*suite.sentinels, *near]))[:_GUARDS]
     earlier = tuple(name for name in suite.earlier if name not in tests)
-    outcomes = [suite.failing.get(name) or suite.passing[name] for name in (*earlier, *tests, *guards)]
-    limits = {o.id: max(_LEAST_SECONDS, 0.0 if o.outcome == "timeout" else _SLOWDOWN * o.seconds) for o in outcomes}
+    limits = jobs.limits(suite, (*earlier, *tests, *guards))
+    ran = [suite.failing.get(name) or suite.passing[name] for name in limits]
+    longest = max((o.seconds + o.fixture_seconds for o in ran if o.outcome != "timeout"), default=0.0)
     lines = {o.id: o.own_line for o in map(suite.failing.__getitem__, tests) if o.own_line and is_telling(o)}
     job = replace(jobs.whole(suite, baseline.changes), files=files, limits={})
-    return replace(job, screening=Screening((), tests, guards, earlier, lines, limits))
+    return replace(
+        job, screening=Screening((), tests, guards, earlier, lines, limits, max(_LEAST_SPIN, _SLOWDOWN * longest))
+    )
 
 
 def run_patches(job: Job, patches: Sequence[Sequence[Region]], sandbox: Sandbox) -> list[Screened]:

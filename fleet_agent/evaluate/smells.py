@@ -23,7 +23,8 @@ def smells(candidate: Candidate) -> list[str]:
             found += list(now - was)
             if _branches(after) < _branches(before):
                 found.append("drops a branch")
-            bodies = {_body(node) for _, node in syntax.statements(old) if isinstance(node, syntax.Function)}
+            kept = [node for node in syntax.functions_by_shape(old).values() if node not in before]
+            bodies = set(map(_body, kept)) if len(after) > len(before) else set()
             names = {node.name for node in before}
             found += [f"adds `{n.name}`, a copy" for n in after if n.name not in names and _body(n) in bodies - {""}]
     return found

@@ -44,7 +44,12 @@ def undoing(baseline: Baseline, change: Change) -> Iterator[Draft]:
     for hunk in (culprits or reached)[:_MOST_HUNKS]:
         whole, extra = hunk.undoing(baseline), 0.0 if culprits else _NOT_A_CULPRIT
         for start, end, text in replacements(hunk.old, hunk.new):
-            if hunk.old and hunk.new and (text + hunk.new[start:end]).strip():
+            if (
+                hunk.old
+                and hunk.new
+                and _depth(text) == _depth(hunk.new[start:end])
+                and (text + hunk.new[start:end]).strip()
+            ):
                 edit = Edit(hunk.path, whole.start + start, whole.start + end, text)
                 size = math.log(max(1, len(re.findall(r"\w+|\S", f"{text} {hunk.new[start:end]}")) - 1)) * _PER_SIZE
                 yield Draft(_WORDS + extra + size, f"restore {text.strip()[:40]!r} from before the change", (edit,))
@@ -56,6 +61,11 @@ def undoing(baseline: Baseline, change: Change) -> Iterator[Draft]:
                 _HUNK, "undo a hunk of the change", (smallest_edit(hunk.path, hunk.new, hunk.old, whole.start),)
             )
     yield Draft(_EVERYTHING, "undo the hunks that break the tests", tuple(hunk.undoing(baseline) for hunk in culprits))
+
+
+def _depth(code: str) -> int:
+    """Return how many more brackets the code opens than it closes."""
+    return sum(map(code.count, "([{")) - sum(map(code.count, ")]}"))
 
 
 def _lines(hunk: Hunk, start: int) -> Iterator[Edit]:

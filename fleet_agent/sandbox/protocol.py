@@ -58,6 +58,7 @@ class Screening:
     earlier: tuple[str, ...] = ()  # run first, for the state that they leave
     lines: Mapping[str, int] = field(default_factory=dict)  # where each of `tests` fails in the baseline
     limits: Mapping[str, float] = field(default_factory=dict)
+    spin: float = 0.0  # a shorter limit, for a test that stays in one call of the project or keeps growing
     probe: bool = False  # compare the patches on calls recorded from the tests, in place of testing them
 
 

@@ -53,7 +53,7 @@ class Mender:
             yield Draft(0.5 + 2.0 * rank, f"add `{statement}`", (imports.add_import(source, statement),), certain=True)
         holder = syntax.function_at(source.tree, self._line) if source.tree else None
         own = [node for node in uses if holder and node.lineno in syntax.lines_of(holder[1])]
-        local = _bound_in(holder[1]) if holder else []
+        local = _bound_in(holder[1], own[0].lineno) if holder and own else []
         shared = [*sorted(syntax.defined(source.tree) if source.tree else ()), *dir(builtins)]
         for likeness, other in _nearest(name, [*local, *shared]):
             edits = tuple(renaming(source, node, name, other) for node in (own if other in local else uses))
@@ -169,7 +169,9 @@ def _likeness(one: str, other: str) -> float:
     return min(0.98, max(ratio, 0.85) if len(one) > 2 and sorted(one) == sorted(other) else ratio)
 
 
-def _bound_in(function: syntax.Function) -> list[str]:
+def _bound_in(function: syntax.Function, line: int) -> list[str]:
+    """Return the names that the function has bound by that line."""
     nodes = list(ast.walk(function))
     inner = [node.name for node in nodes[1:] if isinstance(node, syntax.Function | ast.ClassDef)]
-    return [*(node.arg for node in nodes if isinstance(node, ast.arg)), *syntax.variables(function), *inner]
+    stored = [n for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store) and n.lineno <= line + 3]
+    return [*(node.arg for node in nodes if isinstance(node, ast.arg)), *(node.id for node in stored), *inner]

@@ -45,6 +45,12 @@ class Material:
         )
 
     @cached_property
+    def unset(self) -> list[str]:
+        """The variables that were read before they had a value."""
+        errors = (test.message for test in self.tests if test.error in ("NameError", "UnboundLocalError"))
+        return list(dict.fromkeys(found[1] for message in errors if (found := re.search(r"'(\w+)'", message))))
+
+    @cached_property
     def literals(self) -> list[Any]:
         """The numbers and short strings in the failing checks."""
         values = [node.value for check in self._checks for node in ast.walk(check) if isinstance(node, ast.Constant)]

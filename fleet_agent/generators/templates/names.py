@@ -78,7 +78,9 @@ def attributes(place: Place) -> Iterator[Draft]:
         for new in others:
             same = place.types(f"{holder}.{old}") & place.types(f"{holder}.{new}")
             cost = 4.5 + 0.6 * math.log(len(others)) - 3.0 * _likeness(old, new) - bool(same)
-            options.setdefault(new, cost - 0.7 * (f"{holder}.{new}" in place.used))
+            options.setdefault(
+                new, cost - 0.7 * (f"{holder}.{new}" in place.used) - place.familiarity(node, f"{holder}.{new}")
+            )
         for new, cost in sorted(options.items(), key=lambda option: option[1])[:_MOST]:
             if new != old:
                 yield place.replacing(node, f"{place.atom(node.value)}.{new}", cost, "attribute")
@@ -109,7 +111,7 @@ def expressions(place: Place) -> Iterator[Draft]:
 
 def _for_variable(place: Place, node: ast.Name, at_hand: list[str]) -> Iterator[Draft]:
     old = node.id
-    unset = old not in at_hand  # and so surely wrong
+    unset = old not in at_hand or old in place.material.unset  # and so surely wrong
     shared = [f"self.{old}"] if f"self.{old}" in place.seen else []
     named = [name for name in place.used if name in place.globals and name.isupper()]
     lines = {
@@ -122,6 +124,7 @@ def _for_variable(place: Place, node: ast.Name, at_hand: list[str]) -> Iterator[
     for new in (*at_hand, *shared, *named):
         cost = 4.0 + 0.5 * math.log(1 + len(at_hand)) - 2.0 * _likeness(old, new) - 2.5 * (new in place.unread)
         cost -= 0.7 * bool(place.types(old) & place.types(new)) + 0.7 * (0 < node.lineno - lines.get(new, -9) <= 3)
+        cost -= place.familiarity(node, new)
         options[new] = cost - 2.0 * unset + 1.5 * (old in ("self", "cls")) + 1.0 * (new in ("self", "cls"))
     for new, cost in sorted(options.items(), key=lambda option: option[1])[: 2 * _MOST]:
         if new != old:

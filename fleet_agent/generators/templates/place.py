@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
@@ -121,6 +122,14 @@ class Place:
                     lines.setdefault(node.name, node.lineno)
             self._assignments[function] = lines
         return self._assignments[function]
+
+    def familiarity(self, node: ast.AST, text: str) -> float:
+        """Return nats for how often the function already has the text beside what stands on each side of the node."""
+        source, code = self.source, self.code(self._root) if self._root is not self.tree else ""
+        before = re.search(r"(\w+\W{0,3}|\S+ ?)\Z", source.text[max(0, source.start(node) - 30) : source.start(node)])
+        after = re.match(r"\W{1,3}\w*|\s*\S+", source.text[source.end(node) : source.end(node) + 30])
+        counts = [code.count(before[0] + text) if before else 0, code.count(text + after[0]) if after else 0]
+        return min(2.0, 0.6 * sum(map(math.log1p, counts)))
 
     def kinds(self, expression: str) -> set[str]:
         """Return the types that a variable or an attribute had in the failing tests, and marks such as `=empty`."""

@@ -11,7 +11,15 @@ from fleet_agent.generators.drafts import Draft
 from fleet_agent.generators.templates.guards import inserting
 from fleet_agent.generators.templates.place import Place
 
-_UNSET = re.compile(r"(?:name|variable) '(\w+)'")
+_FIRST_VALUES = (
+    (r"\b{}\.(append|extend|insert)\(", "[]"),
+    (r"\b{}\.add\(", "set()"),
+    (r"\b{}(\[.*\] =|\.(update|setdefault|get)\()", "{}"),
+    *((r"\b{} [-+|]=", value) for value in ("0", '""', "[]")),
+    (r"\b{} \*=", "1"),
+    (r"\b{} = True", "False"),
+    (r"\b{} = False", "True"),
+)
 _FARTHEST = 6  # statements that one may be moved past
 _KEYWORDS = {
     "if": (("while", 3.5), ("elif", 5.0)),
@@ -96,21 +104,8 @@ def moving(place: Place) -> Iterator[Draft]:
 
 def adding(place: Place) -> Iterator[Draft]:
     """Give a first value to a variable that has none, return a result that is dropped, or step a loop that hangs."""
-    for name in dict.fromkeys(
-        found[1] for test in place.material.tests if test.crashed and (found := _UNSET.search(test.message))
-    ):
-        uses = [node for node in place.all_expressions if isinstance(node, ast.Name) and node.id == name]
-        holders = (
-            [outer for outer in place.ancestors(uses[0]) if isinstance(outer, ast.stmt) and outer in place.parents]
-            if uses
-            else []
-        )
-        marks = [word for word in place.used if word in place.globals and word.isupper()][:3]
-        for depth, holder in enumerate(reversed(holders)):
-            for rank, value in enumerate(
-                ("[]", "None", "0", "{}", "set()", place.literal(""), "False", "True", "1", *marks)
-            ):
-                yield inserting(place, holder, f"{name} = {value}", 2.5 + 0.7 * depth + 0.1 * rank, "first value")
+    for name in place.material.unset:
+        yield from _first_values(place, name)
     for statement in place.statements:
         parent, end = place.parents[statement], _extent(place, statement)[1]
         lines = []
@@ -135,6 +130,24 @@ def adding(place: Place) -> Iterator[Draft]:
         for cost, line in lines:
             edit = Edit(place.path, end, end, f"{' ' * statement.col_offset}{line}\n")
             yield Draft(cost + place.cost(statement.lineno), f"add `{line}`", (edit,))
+
+
+def _first_values(place: Place, name: str) -> Iterator[Draft]:
+    """The way in which a variable is used says what it starts as. If none does, it is more likely the wrong name."""
+    uses = [node for node in place.all_expressions if isinstance(node, ast.Name) and node.id == name]
+    if not uses or not place.outermost:
+        return
+    code, word = place.code(place.outermost), re.escape(name)
+    values = dict.fromkeys(("None", "[]", "0", "False", "True", place.literal("")), 6.5)
+    values |= {value: 2.5 for use, value in _FIRST_VALUES if re.search(use.format(word), code)}
+    values |= dict.fromkeys(re.findall(rf"\b{word} (?:is not|is|==|!=) ([A-Z_]\w+)", code), 2.0)
+    shared = [node for node in ast.walk(place.outermost) if isinstance(node, ast.Nonlocal) and name in node.names]
+    holders = [outer for outer in place.ancestors(uses[0]) if isinstance(outer, ast.stmt) and outer in place.parents]
+    for depth, holder in enumerate(reversed(holders[-1:] if shared else holders)):
+        yield from (
+            inserting(place, holder, f"{name} = {value}", cost + 0.7 * depth, "first value")
+            for value, cost in values.items()
+        )
 
 
 def _extent(place: Place, statement: ast.stmt) -> tuple[int, int]:

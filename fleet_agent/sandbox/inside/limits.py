@@ -12,6 +12,7 @@ from types import FrameType
 WALL_FACTOR = 3
 _TICK = 0.1
 _KNOWN_HANG = 1.0  # seconds for a test that spins in a function where another has used up its whole limit
+_GROWTH = 8 * 2**20
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _clock = time.clock_gettime
 _open, _read, _close, _signal, _setitimer = os.open, os.read, os.close, signal.signal, signal.setitimer
@@ -33,6 +34,8 @@ class Alarm:
         self._limit = self._used = self._tick = 0.0
         self._test = ""
         self._spinning: list[FrameType] | None = None  # the project's frames that have been active at every tick
+        self._held = 0  # bytes, at the first tick
+        self.spin = 0.0  # if set: seconds after which a test is stopped that stays in one call, or keeps growing
         self.expired = ""  # what to say of the limit that was passed
 
     def set(self, seconds: float, test: str = "") -> None:
@@ -54,8 +57,8 @@ class Alarm:
             if name.startswith(self._prefix) and name != self._test:
                 active.append(frame)
             frame = frame.f_back
-        if self._spinning is None or self._used <= _KNOWN_HANG / 2:
-            self._spinning = active
+        if self._spinning is None or self._used <= (self.spin or _KNOWN_HANG) / 3:
+            self._spinning, self._held = active, _resident()
         self._spinning = [held for held in self._spinning if held in active]
         place = {(held.f_code.co_filename, held.f_code.co_firstlineno) for held in self._spinning[:1]}
         if self._used >= self._limit - 1e-6:
@@ -63,6 +66,8 @@ class Alarm:
             self._stop(f"did not finish in {self._limit:.3g} s")
         if self._used >= _KNOWN_HANG and place & self._hangs:
             self._stop("did not finish: it spins where another test hung")
+        if self.spin and self._used >= self.spin and (self._spinning or _resident() > self._held + _GROWTH):
+            self._stop(f"did not finish in {self.spin:.3g} s")
         if _resident() > 0.9 * self._memory:
             self._stop("stopped at the sandbox's limit on memory")
 

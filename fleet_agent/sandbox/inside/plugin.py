@@ -30,7 +30,7 @@ class Recorder:
         self._ids: dict[Any, str] = {}
         self._result: dict[str, Any] = {}
         self._hopeful = set(job["hopeful"])
-        self._alarm = Alarm(self._root, setup["memory"])
+        self.alarm = Alarm(self._root, setup["memory"])
         self._reaches = Reaches(self._root, setup["scratch"])
         self._log = ""
         self._compared: list[str] | None = None  # the two sides of the latest `assert a == b` that failed
@@ -99,18 +99,18 @@ class Recorder:
         name = self._ids.get(item) or self._id(item.nodeid)
         self._limit = self.limits.get(name, self._job["timeout"])
         self._result = {"id": name, "file": self._relative(item.path), "line": _line_of(item)}
-        self._alarm.expired, self._call_seconds, self._compared = "", 0.0, None
+        self.alarm.expired, self._call_seconds, self._compared = "", 0.0, None
         self._tracer = tracing.Tracer(self._root, self._job["trace"], item.name.partition("[")[0], self._log)
         self.emit({"event": "start", **self._result, "limit": (self._limit + self._job["fixtures"]) * WALL_FACTOR})
         began = now()
         error = (yield).excinfo
-        self._alarm.set(0)
+        self.alarm.set(0)
         seconds = {"seconds": self._call_seconds, "fixture_seconds": now() - began - self._call_seconds}
         result = {"outcome": "failed", **self._result, **seconds, "missed": self._reaches.take()}
         if error:  # pytest.exit, or Ctrl-C
             result.update(outcome="failed", **self._describe(error[1]))
-        if self._alarm.expired:
-            result.update(outcome="timeout", message=self._alarm.expired)
+        if self.alarm.expired:
+            result.update(outcome="timeout", message=self.alarm.expired)
         whole = self._tracer.is_whole
         result["covered"] = self._tracer.stop()
         if result["outcome"] == "failed":
@@ -119,7 +119,7 @@ class Recorder:
         self.emit({"event": "result", **result})
         if self._hopeful and result["outcome"] != "passed":
             self._hopeful.discard(name)
-            if not self._hopeful or self._alarm.expired:
+            if not self._hopeful or self.alarm.expired:
                 item.session.shouldstop = "no use in going on"
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
@@ -138,12 +138,12 @@ class Recorder:
         yield from self._phase(item, self._limit + self._job["fixtures"], False)
 
     def _phase(self, item: Any, seconds: float, trace: bool) -> Hook:
-        self._alarm.set(seconds, str(item.path))
+        self.alarm.set(seconds, str(item.path))
         if trace:
             self._tracer.resume()
         yield
         self._tracer.pause()
-        self._alarm.set(0)
+        self.alarm.set(0)
 
     def pytest_assertrepr_compare(self, op: str, left: Any, right: Any) -> None:
         self._compared = describing.compared(left, right) if op == "==" else None

@@ -45,6 +45,7 @@ class Screener:
         request = self._job["screening"]
         while request:
             self._recorder.limits, self._promised = request["limits"], 0.0
+            self._recorder.alarm.spin = request["spin"]
             if request["probe"]:
                 self._probe(request)
             else:
