@@ -40,6 +40,8 @@ class Bandit:
 
     def batch(self, arm: Arm) -> int:
         """Return how many candidates to ask for: fewer at first, and fewer where each takes long."""
+        if arm.sequential:  # the goal may act on any batch, so rival readings of an error must all be in one
+            return arm.batch
         record = self._records[arm]
         affordable = int(_BATCH_EFFORT * record.asked / record.effort) if record.effort else arm.batch
         return max(1, min(arm.batch, max(_FIRST_BATCH, 2 * record.asked), affordable))

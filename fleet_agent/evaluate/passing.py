@@ -23,7 +23,7 @@ _HOPELESS = 3.5  # a candidate that costs this much more than the best that pass
 _LONG_SHOT = 10.0  # the cost above which a passing candidate is not good enough to pause the model for
 # Effort for which a candidate waits for a better one: if it passes, if it passes but is a long shot, if it is a sure
 # step nearer, and if it is a doubtful one.
-_PATIENCE, _PATIENCE_FOR_LONG_SHOT, _PATIENCE_FOR_STEP, _PATIENCE_FOR_DOUBTFUL_STEP = 14.0, 70.0, 40.0, 400.0
+_PATIENCE, _PATIENCE_FOR_LONG_SHOT, _PATIENCE_FOR_STEP, _PATIENCE_FOR_DOUBTFUL_STEP = 9.0, 70.0, 40.0, 400.0
 
 
 @dataclass(frozen=True)

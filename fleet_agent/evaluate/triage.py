@@ -11,7 +11,7 @@ from fleet_agent.sandbox.protocol import Job, Report, Sandbox
 
 TRACE = 20_000  # events of each test for which lines are recorded
 _DEEP_TRACE = 1_000_000  # for a failing test, whose lines matter most
-_DEEP_TRACES = 4  # tests that get all of that: more share it
+_DEEP_TRACES, _TRACED = 4, 16  # tests that get all of that; the most that share it, one for each way of failing
 _RERUNS = 50  # failing tests that are run again; of more, it is safe to say that they are not flukes
 
 
@@ -60,14 +60,16 @@ def without_flaky(suite: SuiteResult, flaky: set[str]) -> SuiteResult:
 
 
 def watch(sandbox: Sandbox, jobs: Jobs, suite: SuiteResult, changes: Mapping[str, bytes]) -> Report:
-    """Run the failing and the skipped tests with a deep trace, recording what they reach for."""
+    """Run the failing and the skipped tests, recording what they reach for, and some with a deep trace."""
     failing = [name for name, outcome in suite.failing.items() if outcome.outcome != "timeout"]
     skipped = [name for name, outcome in suite.skipped.items() if outcome.message != "expected to fail"]
     if not failing and not skipped:
         return Report({})
-    trace = max(TRACE, _DEEP_TRACE * _DEEP_TRACES // max(_DEEP_TRACES, len(failing)))
-    job = jobs.some(suite, changes, [*failing, *skipped])
-    return run_whole(sandbox, replace(job, trace=trace, watch=True, limits={}, timeout=jobs.plain.timeout))
+    kinds = {(suite.failing[name].error, suite.failing[name].frames[-1:]): name for name in reversed(failing)}
+    traced = tuple(dict.fromkeys([*failing[:_DEEP_TRACES], *list(kinds.values())[::-1]]))[:_TRACED]
+    trace = _DEEP_TRACE * _DEEP_TRACES // max(_DEEP_TRACES, len(traced))
+    job = replace(jobs.some(suite, changes, [*failing, *skipped]), limits={}, timeout=jobs.plain.timeout)
+    return run_whole(sandbox, replace(job, trace=trace, traced=traced, watch=True))
 
 
 def deepened(suite: SuiteResult, watched: Report) -> SuiteResult:
@@ -83,8 +85,9 @@ def _deepened(first: Outcome, alone: Outcome | None) -> Outcome:
     """Run alone, a test also pays for set-up that happens once in a process, which no passing test can vouch for."""
     if alone is None or alone.outcome != first.outcome:
         return first
-    update = {key: getattr(alone, key) for key in ("covered", "by_step", "missed", "values", "names", "homes")}
-    if first.trace_is_whole:
+    keys = ("missed", "names", "homes", *(("covered", "by_step", "values") if alone.covered else ()))
+    update = {key: getattr(alone, key) for key in keys}
+    if first.trace_is_whole and alone.covered:
         once = {path: sorted({*lines} - {*first.covered.get(path, ())}) for path, lines in alone.covered.items()}
         # Other processes are followed only in a watched run, so a file that is new there is no set-up.
         once = {path: lines for path, lines in once.items() if path in first.covered}

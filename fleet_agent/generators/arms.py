@@ -41,7 +41,7 @@ def plain_arms(
 
     def add(name: str, prior: float, drafts: Callable[[], Iterable[Draft]], tests: Iterable[str]) -> None:
         generator = DraftGenerator(name, drafts, tuple(tests), permits)
-        arms.append(Arm(name, generator, prior, _BATCH, screened=True, sequential=True))
+        arms.append(Arm(name, generator, prior, _BATCH, screened=True, sequential=prior > _UNDOING))
 
     errors = _by_error(failing.values())
     if "history" in wanted and change.old:

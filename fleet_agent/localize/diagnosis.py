@@ -28,14 +28,16 @@ def diagnose(
 ) -> list[Cause]:
     """Return one entry for each cause, the one with the most tests first."""
     groups: dict[object, list[Outcome]] = {}
-    for test in suite.failing.values():
+    crashes: dict[str, object] = {}  # by their likeliest suspect
+    suspects = {name: site.span.label for site in reversed(sites) for name in site.group}
+    for test in sorted(suite.failing.values(), key=lambda test: not (test.frames and is_source(test.frames[-1][0]))):
         error = failures.summary(test).partition("\n")[0]
-        if test.error in _SAME_ANYWHERE:
-            key: object = error
-        elif test.frames and is_source(test.frames[-1][0]):
-            key = (test.error, test.frames[-1])
-        else:
-            key = (test.error, next((site.span.label for site in sites if test.id in site.group), error))
+        suspect = suspects.get(test.id, error)
+        if test.frames and is_source(test.frames[-1][0]):
+            key: object = error if test.error in _SAME_ANYWHERE else (test.error, test.frames[-1])
+            crashes.setdefault(suspect, key)
+        else:  # a check that fails where other tests crash has most likely met the same fault
+            key = error if test.error in _SAME_ANYWHERE else crashes.get(suspect, suspect)
         groups.setdefault(key, []).append(test)
     return [_cause(tests, sites, change) for tests in sorted(groups.values(), key=len, reverse=True)]
 

@@ -31,6 +31,7 @@ Ranking = list[tuple[float, Span]]
 class Locator:
     def __init__(self, workspace: Workspace, scope: Scope, context: PromptContext, modules: Mapping[str, str]) -> None:
         self._workspace, self._scope, self._context, self._modules = workspace, scope, context, modules
+        self._latest: tuple[Baseline, list[Site]] | None = None
 
     @property
     def is_confined(self) -> bool:
@@ -58,11 +59,22 @@ class Locator:
 
     def sites(self, baseline: Baseline, change: Change) -> list[Site]:
         """Return the sites, best first. Tests whose likeliest culprit is the same form a group, with one share."""
+        if self._latest is None or self._latest[0] is not baseline:
+            self._latest = baseline, self._sites(baseline, change)
+        return self._latest[1]
+
+    def _sites(self, baseline: Baseline, change: Change) -> list[Site]:
         suspicion, suite = Suspicion(self._workspace, baseline, change, self._context.prompt), baseline.suite
         groups: defaultdict[str, list[Outcome]] = defaultdict(list)
-        for test in suite.failing.values():
-            if ranked := self._rank(baseline, [test], suspicion):
-                groups[ranked[0][1].label].append(test)
+        culprits_by_failure: dict[object, str] = {}
+        for number, test in enumerate(suite.failing.values()):
+            # Past the first few, tests that fail alike are taken to share their culprit.
+            alike = (test.error, test.frames[-1:] if test.crashed else test.file)
+            if number < _TESTS_RANKED or alike not in culprits_by_failure:
+                ranked = self._rank(baseline, [test], suspicion)
+                culprits_by_failure[alike] = ranked[0][1].label if ranked else ""
+            if culprits_by_failure[alike]:
+                groups[culprits_by_failure[alike]].append(test)
         found: dict[str, Site] = {}
         share = len(suite.passing) / max(1, len(suite.passing) + len(suite.failing))
         culprits = list(filter(change.is_culprit, change.hunks(baseline)))
@@ -103,6 +115,8 @@ class Locator:
                 recency = max(suspicion.recency(span.source.path, line) for line in span.lines or [0])
                 if borrowed:
                     scores[span] = max(scores[span], borrowed + recency - (0.6 if "(signature)" in span.name else 0.3))
+            elif isinstance(span.node, ast.Import | ast.ImportFrom) and not suspicion.implicates(span, tests):
+                scores[span] = 0.0
         for test in tests:
             scores |= self._lacking(baseline, test)
         if any(score > 0 and not self._is_check(span) for span, score in scores.items()):

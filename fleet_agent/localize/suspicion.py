@@ -2,6 +2,7 @@
 
 import math
 import re
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,6 +23,7 @@ class _Reading(NamedTuple):
     used: set[str]  # the names in the test's code
     title: str  # its id, squashed for matching
     vouched: set[tuple[str, int]]
+    frames: list[tuple[str, int]]  # of its traceback, outside the tests
 
 
 class Suspicion:
@@ -43,13 +45,18 @@ class Suspicion:
         path, lines = span.source.path, span.lines
         hits: defaultdict[int, float] = defaultdict(float)
         for test in tests:
-            for line in filter(lines.__contains__, test.covered.get(path, ())):
+            for line in _within(test, path, lines):
                 hits[line] += _VOUCHED if (path, line) in self._read(test).vouched else 1.0
         return {n: hit / math.sqrt(len(tests) * (math.ceil(hit) + self._passing[path][n])) for n, hit in hits.items()}
 
     def recency(self, path: str, line: int) -> float:
         """Return what a line's being part of the user's recent change adds to its suspicion."""
         return self._recent[path].get(line, 0.0)
+
+    def implicates(self, span: Span, tests: Sequence[Outcome]) -> bool:
+        """Return whether the span is in a traceback, or has just been changed."""
+        places = {(span.source.path, line) for line in span.lines}
+        return any(self.recency(*place) for place in places) or any(not places.isdisjoint(t.frames) for t in tests)
 
     def recent_files(self) -> list[str]:
         return [path for path, lines in self._recent.items() if _CULPRIT in lines.values()]
@@ -68,13 +75,12 @@ class Suspicion:
         return math.sqrt(ochiai) + hints + max(counted, default=0.0)
 
     def _hints(self, span: Span, test: Outcome) -> float:
-        used, title, vouched = self._read(test)
+        used, title, vouched, frames = self._read(test)
         owner, _, name = span.name.partition(" (")[0].rpartition(".")
         owner = owner.rpartition(".")[2]
         plain = name.strip("_").lower()
         path = span.source.path
-        ran = any(line in span.lines and (path, line) not in vouched for line in test.covered.get(path, ()))
-        frames = [(path, line) for path, line in test.frames if not self._workspace.is_protected(path)]
+        ran = any((path, line) not in vouched for line in _within(test, path, span.lines))
         inside = [path == span.source.path and line in span.lines for path, line in frames]
         named = name in used or (name.startswith("__") and plain in used)
         return (
@@ -92,5 +98,12 @@ class Suspicion:
             node = failures.node_of(self._baseline, test)
             used = syntax.mentioned(node) if node else set(re.findall(r"\w+", f"{test.id} {test.message}"))
             title = re.sub(r"[^a-z0-9]", "", test.id.partition("::")[2].partition("[")[0].lower())
-            self._readings[test.id] = _Reading(used, title, failures.vouched_for(self._baseline, test))
+            frames = [(path, line) for path, line in test.frames if not self._workspace.is_protected(path)]
+            self._readings[test.id] = _Reading(used, title, failures.vouched_for(self._baseline, test), frames)
         return self._readings[test.id]
+
+
+def _within(test: Outcome, path: str, lines: range) -> list[int]:
+    """Return those of the lines that the test ran."""
+    ran = test.covered.get(path, [])
+    return ran[bisect_left(ran, lines.start) : bisect_left(ran, lines.stop)]

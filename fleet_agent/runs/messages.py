@@ -40,7 +40,8 @@ def diagnosis(causes: Sequence[Cause]) -> str:
         if cause.suspects:
             lines.append(f"suspects: {', '.join(cause.suspects[:_SUSPECTS])}")
         if cause.commit:
-            hunk = (cause.hunk or "").split("\n")
+            shown = cause.hunk in (other.hunk for other in causes[: causes.index(cause)])
+            hunk = [] if shown else (cause.hunk or "").split("\n")
             lines += [f"brought by: {cause.commit}", *(f"  {line}" for line in hunk[:_HUNK_LINES])]
         place = f"{cause.file}:{cause.line}: " if cause.file else ""
         paragraphs.append(place + textwrap.indent("\n".join(lines), "  ").lstrip())

@@ -79,6 +79,7 @@ class Job:
     fixtures: float = 0.0  # further seconds for a test's set-up
     total: float = 4 * 3600.0
     trace: int = 0  # events for which to record each test's lines
+    traced: tuple[str, ...] | None = None  # if given, only these tests are
     watch: bool = False  # also record other processes' lines, kinds of value, and what each test missed
     keep_bytecode: bool = False  # only for the user's own code: it is the one thing that outlives a job
     bytecode: Mapping[str, bytes] = field(default_factory=dict)  # that another sandbox has kept, to keep here too

@@ -17,7 +17,7 @@ from fleet_agent.generators.names.homes import defining, import_statements
 from fleet_agent.localize import failures
 
 _NEAR, _VERY_NEAR = 0.6, 0.78  # how alike a name must be to be tried, and to be taken as the one that was meant
-_MOST = 4
+_MOST, _NO_TYPO = 4, 3.0
 _UNDEFINED = re.compile(r"name '(\w+)' is not defined")
 _KEYWORD = re.compile(r"(\w+)(?:\.(\w+))?\(\) got an unexpected keyword argument '(\w+)'")
 
@@ -58,6 +58,11 @@ class Mender:
         for likeness, other in _nearest(name, [*local, *shared]):
             edits = tuple(renaming(source, node, name, other) for node in (own if other in local else uses))
             yield _near_miss(likeness, name, other, edits)
+        # What is defined and never used may be what has taken the place of what is used and never defined.
+        for owner, other in members(source):
+            if not owner and other != name and len(re.findall(rf"\b{other}\b", source.text)) == 1:
+                edits = tuple(renaming(source, node, name, other) for node in uses)
+                yield Draft(6.0 - 4 * _likeness(name, other), f"`{name}` -> `{other}`", edits)
         if holder and holder[0] and (holder[0], name) in members(source):
             edits = tuple(renaming(source, node, name, f"self.{name}") for node in own)
             yield Draft(1.0, f"`{name}` -> `self.{name}`", edits, certain=True)
@@ -154,7 +159,8 @@ class Mender:
 
 
 def _near_miss(likeness: float, old: str, new: str, edits: tuple[Edit, ...]) -> Draft:
-    return Draft(12 * (1 - likeness), f"`{old}` -> `{new}`", edits, certain=likeness >= _VERY_NEAR)
+    is_typo = likeness >= _VERY_NEAR and abs(len(old) - len(new)) <= 2
+    return Draft(12 * (1 - likeness) + (0.0 if is_typo else _NO_TYPO), f"`{old}` -> `{new}`", edits, certain=is_typo)
 
 
 def _nearest(name: str, others: Iterable[str], least: float = _NEAR, most: int = _MOST) -> list[tuple[float, str]]:

@@ -19,7 +19,7 @@ _UNKNOWN = object()
 
 class Material:
     def __init__(self, baseline: Baseline, tests: Sequence[Outcome]) -> None:
-        self.baseline, self.tests = baseline, tests[:_TESTS]
+        self.baseline, self.tests = baseline, sorted(tests, key=lambda test: not test.values)[:_TESTS]
 
     @cached_property
     def expected_errors(self) -> list[tuple[str, str]]:

@@ -86,6 +86,9 @@ def attributes(place: Place) -> Iterator[Draft]:
                 yield place.replacing(node, f"{place.atom(node.value)}.{new}", cost, "attribute")
         if isinstance(node.ctx, ast.Load) and not is_called:
             yield place.replacing(node, f"{place.code(node)}()", 6.0, "call it")
+            for method in dict.fromkeys(name for owner, name in place.members if owner and old in name and name != old):
+                given = ", ".join(sorted(place.unread & set(place.variables(node))))
+                yield place.replacing(node, f"{holder}.{method}({given})", 4.0 if given else 6.5, "call a method")
             yield place.replacing(node, holder, 6.0, "drop an attribute")
             yield from (
                 place.replacing(node, new, 7.0 - 4.0 * _likeness(old, new), "variable")

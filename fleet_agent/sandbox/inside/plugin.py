@@ -33,6 +33,7 @@ class Recorder:
         self.alarm = Alarm(self._root, setup["memory"])
         self._reaches = Reaches(self._root, setup["scratch"])
         self._log = ""
+        self._looked_up: dict[str, dict[str, list[str]]] = {}  # by message
         self._compared: list[str] | None = None  # the two sides of the latest `assert a == b` that failed
         if job["trace"]:
             tracing.hide()
@@ -100,7 +101,8 @@ class Recorder:
         self._limit = self.limits.get(name, self._job["timeout"])
         self._result = {"id": name, "file": self._relative(item.path), "line": _line_of(item)}
         self.alarm.expired, self._call_seconds, self._compared = "", 0.0, None
-        self._tracer = tracing.Tracer(self._root, self._job["trace"], item.name.partition("[")[0], self._log)
+        self._trace = self._job["trace"] if self._job["traced"] is None or name in self._job["traced"] else 0
+        self._tracer = tracing.Tracer(self._root, self._trace, item.name.partition("[")[0], self._log)
         self.emit({"event": "start", **self._result, "limit": (self._limit + self._job["fixtures"]) * WALL_FACTOR})
         began = now()
         error = (yield).excinfo
@@ -125,12 +127,12 @@ class Recorder:
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: Any) -> Hook:
         """Whichever test comes first pays for a shared fixture, so set-up has an allowance of its own."""
-        yield from self._phase(item, self._limit + self._job["fixtures"], self._job["trace"])
+        yield from self._phase(item, self._limit + self._job["fixtures"], bool(self._trace))
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self, item: Any) -> Hook:
         began = now()
-        yield from self._phase(item, self._limit, self._job["trace"])
+        yield from self._phase(item, self._limit, bool(self._trace))
         self._call_seconds = now() - began
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
@@ -173,8 +175,9 @@ class Recorder:
             found.setdefault("compared", self._compared)
         if "compared" in found:
             found["compared"] = [mask(value, self._secrets) for value in found["compared"]]
-        if self._job["watch"]:
-            found.update(look_up(error, self._root))
+        if self._job["watch"] and found["message"] not in self._looked_up:
+            self._looked_up[found["message"]] = look_up(error, self._root)
+        found.update(self._looked_up.get(found["message"], {}))
         return {**found, "message": mask(found["message"], self._secrets)}
 
     def _reason(self, report: Any) -> str:

@@ -125,10 +125,10 @@ def _near(value: Any, depth: int = 0) -> list[Any]:
         return [value[:0], value[:1], value[::-1], value + value, *(kind([first, *value[1:]]) for first in firsts)]
     if kind is dict:
         return [{}, dict(islice(value.items(), 1))] if value else []
-    for base in (str, list, dict):
-        if isinstance(value, base) and not depth:
-            with suppress(Exception):
-                return [kind(other) for other in _near(base(value))]
+    base: Any = next((plain for plain in (str, list, dict) if isinstance(value, plain)), None)
+    if base and not depth:
+        with suppress(Exception):
+            return [kind(other) for other in _near(base(value))]
     return [] if depth else list(_with_other_fields(value))
 
 
