@@ -109,8 +109,9 @@ class Passing:
             patience *= 2
         waited = effort >= step.effort + patience or (exhausted and step.evaluation.on_track)
         if _is_sure_step(step) or (waited and self._several_sites):
+            moved = self._accept(step.candidate, step.evaluation)
             self._half_fix = None
-            return self._accept(step.candidate, step.evaluation)
+            return moved
         return False
 
     def take_test_update(self) -> None:

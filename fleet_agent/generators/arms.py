@@ -24,6 +24,7 @@ from fleet_agent.localize.site import Site
 _FINISHING, _NAMES, _UNDOING, _UNWRITTEN = 1e12, 1e8, 2.0, 10.0
 _MODEL_EFFORT, _PROMPT_EFFORT = 2.5, 6.0
 _SITE, _LIKELIEST_TEMPLATE = 0.7, 2.0  # the share of a site's improbability that its edits bear; a cost
+_FROM_FILES = 3.0  # for a site that runs only at import, where each edit takes far longer to screen
 _BATCH, _MOST_ERRORS = 64, 8
 
 
@@ -67,7 +68,8 @@ def plain_arms(
         for site in usable:
             cost = _site_cost(site, [other for other in sites if other.group == site.group])
             generator = Combining(TemplateGenerator(site, materials[site.group], cost), helpful)
-            arms.append(Arm("templates", generator, 1.0, _BATCH, screened=True, first_cost=cost + _LIKELIEST_TEMPLATE))
+            first = cost + _LIKELIEST_TEMPLATE + (0.0 if site.lines else _FROM_FILES)
+            arms.append(Arm("templates", generator, 1.0, _BATCH, screened=True, first_cost=first))
     return arms
 
 

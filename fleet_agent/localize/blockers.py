@@ -78,7 +78,8 @@ class Blockers:
             return self._file(miss.name, listed=miss.kind == "folder")
         if miss.kind == "server":
             return f"it connects to {miss.name}, which the sandbox cannot reach. {_SERVICE}"
-        if miss.kind == "program" or (miss.kind == "optional program" and shutil.which(miss.name)):
+        wanted = miss.kind == "optional program" and shutil.which(miss.name) and self._is_named(miss.name)
+        if miss.kind == "program" or wanted:
             return f"it runs `{miss.name}`, which the sandbox lacks. Install it system-wide, or with `sandbox.setup`"
         if miss.kind == "chmod" and self._landlock:
             return f"it changes a file's mode, which has no effect under Landlock. {_LANDLOCK}"
@@ -93,6 +94,7 @@ class Blockers:
             return ""
         if name.startswith(("/", "~", "..")):
             readable = os.path.isfile(full) and not Path(os.path.normpath(full)).is_relative_to(workspace.repo)
+            readable = readable and self._is_named(full.name.lstrip("."))
             return f"it reads {name}, which is outside the repository. Keep a copy inside" if readable else ""
         if full.is_dir():
             copied = any(path.startswith(name + "/") for path in workspace.files)
@@ -148,9 +150,9 @@ class Blockers:
             text += baseline.source(test.file).text
         return set(re.findall(r"\w+", text))
 
-    def _is_named(self, variable: str) -> bool:
-        """Libraries look up many variables in passing. One that the project never names is not its concern."""
-        return bool(re.search(rb"\b" + re.escape(os.fsencode(variable)) + rb"\b", self._code))
+    def _is_named(self, name: str) -> bool:
+        """Libraries look up many things in passing. One that the project never names is not its concern."""
+        return bool(re.search(rb"\b" + re.escape(os.fsencode(name)) + rb"\b", self._code))
 
     @cached_property
     def _code(self) -> bytes:

@@ -108,6 +108,7 @@ def changing(place: Place) -> Iterator[Draft]:
         is_negated = isinstance(parent, ast.UnaryOp) and isinstance(parent.op, ast.Not)
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call):
             falsy = 0.0 if place.kinds(text) & {"=zero", "=empty", "=false"} else 1.5
+            falsy += 6.0 * (place.types(text) == {"bool"})  # a flag is never None, so the test would never vary
             if is_negated and parent:
                 yield place.replacing(parent, f"{text} is None", 1.5 + falsy, "None, not false")
             elif is_test or (isinstance(parent, ast.BoolOp) and _is_in_test(place, parent)):

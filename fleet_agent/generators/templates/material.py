@@ -65,7 +65,10 @@ class Material:
     @cached_property
     def differences(self) -> list[tuple[Any, Any]]:
         """The innermost values that should have been equal, both ways round, since either may be the expected one."""
-        leaves = [leaf for left, right in self._compared for leaf in _differing(left, right)][:_DIFFERENCES]
+        # Of objects that are no literals, the strings in their reprs can still be compared.
+        strings = [[_strings(text) for text in test.compared] for test in self.tests if test.compared]
+        pairs = [shown if _UNKNOWN in pair else pair for pair, shown in zip(self._compared, strings, strict=True)]
+        leaves = [leaf for left, right in pairs for leaf in _differing(left, right)][:_DIFFERENCES]
         return [*leaves, *((right, left) for left, right in leaves)]
 
     @cached_property
@@ -106,6 +109,10 @@ def _value(text: str) -> Any:
         with suppress(ValueError, TypeError, SyntaxError, RecursionError):
             return ast.literal_eval(attempt)
     return _UNKNOWN
+
+
+def _strings(text: str) -> list[Any]:
+    return [_value(found[0]) for found in re.finditer(r"""(["'])(\\.|(?!\1).)*\1""", text)]
 
 
 def _differing(left: Any, right: Any) -> Iterator[tuple[Any, Any]]:
