@@ -101,8 +101,19 @@ def test_a_change_is_finished_in_untested_callers_too(repo, work):
             ),
             ["+    return sorted(await get(x))[:2]"],
         ),
+        ("def f(items, count=2):\n    return sorted(items)[:n]\n", ["+    return sorted(items)[:count]"]),
     ],
-    ids=["two at once", "standard name", "project name", "attribute", "keyword", "moved name", "module", "await"],
+    ids=[
+        "two at once",
+        "standard name",
+        "project name",
+        "attribute",
+        "keyword",
+        "moved name",
+        "module",
+        "await",
+        "unused parameter",
+    ],
 )
 def test_what_the_error_spells_out_is_fixed(repo, monkeypatch, code, expected):
     monkeypatch.setenv("FLEET_AGENT_GENERATORS", "names")
@@ -218,3 +229,8 @@ def test_still_failing_names_the_test_and_not_its_file(repo):
     tests = "import m\ndef test_a():\n    assert m.PI > 3\ndef test_b():\n    assert m.PI == 'x' == 'y'\n"
     result = fleet_agent.fix(repo({"m.py": "PI = math.pi\n", "test_m.py": tests}), generators="names")
     assert (result.fixed, result.failing) == (["test_m.py::test_a"], ["test_m.py::test_b"])
+
+
+def test_a_name_is_not_imported_from_a_package_that_the_project_does_not_use(repo):
+    files = {"m.py": "def f():\n    return PluginManager\n", "test_m.py": "import m\ndef test_f():\n    assert m.f()\n"}
+    assert fleet_agent.fix(repo(files), generators="names").patch is None

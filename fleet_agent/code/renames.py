@@ -80,7 +80,13 @@ def _moved_files(baseline: Baseline, change: Change, paths: list[str]) -> Iterat
 
 
 def _definitions(source: Source) -> list[_Definition]:
-    return [_Definition(source, owner, name, node) for (owner, name), node in members(source).items()]
+    """An attribute is defined where `__init__` sets it. Anywhere else, setting it is a use."""
+
+    def defines(node: ast.stmt) -> bool:
+        holder = syntax.function_at(source.tree, node.lineno) if source.tree else None
+        return holder is None or holder[1] is node or holder[1].name == "__init__"
+
+    return [_Definition(source, owner, name, node) for (owner, name), node in members(source).items() if defines(node)]
 
 
 def _pairs(

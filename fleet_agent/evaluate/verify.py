@@ -117,10 +117,13 @@ class Verifier:
 
 
 def _may_hang_on_hashes(baseline: Baseline, changes: Changes) -> bool:
-    """Return whether a set is made near any line that the patch changes."""
+    """Return whether a line that the patch writes makes a set, or uses one that is made nearby."""
     for path, content in changes.items():
         old, new = baseline.source(path).lines, source_of(path, content).lines
-        nearby = ("".join(new[max(0, first - 6) : last + 6]) for _, _, first, last in differences(old, new))
-        if any(map(_ORDERLESS.search, nearby)):
+        hunks = differences(old, new)
+        written = "".join(line for _, _, first, last in hunks for line in new[first:last])
+        nearby = [line for _, _, first, last in hunks for line in new[max(0, first - 20) : last + 20]]
+        sets = {found[1] for line in nearby if _ORDERLESS.search(line) and (found := re.match(r"\s*([\w.]+) =", line))}
+        if _ORDERLESS.search(written) or sets & set(re.findall(r"[\w.]+", written)):
             return True
     return False

@@ -13,7 +13,7 @@ from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Edit
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.generators.drafts import Draft, Permits
-from fleet_agent.generators.names.homes import defining, import_statements
+from fleet_agent.generators.names.homes import defining, import_statements, installed_homes
 from fleet_agent.localize import failures
 
 _NEAR, _VERY_NEAR = 0.6, 0.78  # how alike a name must be to be tried, and to be taken as the one that was meant
@@ -59,9 +59,13 @@ class Mender:
             edits = tuple(renaming(source, node, name, other) for node in (own if other in local else uses))
             yield _near_miss(likeness, name, other, edits)
         # What is defined and never used may be what has taken the place of what is used and never defined.
-        for owner, other in members(source):
-            if not owner and other != name and len(re.findall(rf"\b{other}\b", source.text)) == 1:
-                edits = tuple(renaming(source, node, name, other) for node in uses)
+        for other in sorted(syntax.unread(holder[1])) if holder else ():
+            yield Draft(3.0, f"`{name}` -> `{other}`", tuple(renaming(source, node, name, other) for node in own))
+        is_called = f"{name}(" in source.text
+        for (owner, other), node in members(source).items():
+            alike = not owner and isinstance(node, syntax.Function | ast.ClassDef) == is_called
+            if alike and len(re.findall(rf"\b{other}\b", source.text)) == 1:
+                edits = tuple(renaming(source, use, name, other) for use in uses)
                 yield Draft(6.0 - 4 * _likeness(name, other), f"`{name}` -> `{other}`", edits)
         if holder and holder[0] and (holder[0], name) in members(source):
             edits = tuple(renaming(source, node, name, f"self.{name}") for node in own)
@@ -103,7 +107,10 @@ class Mender:
             yield _near_miss(likeness, module, other, tuple(e for e in edits if self._permits(self._baseline, e)))
         for node in self._nodes:
             if isinstance(node, ast.ImportFrom) and node.lineno == self._line:
-                homes = [*defining(self._baseline, node.names[0].name, self._modules), *filter(None, self._test.homes)]
+                homes = [
+                    *defining(self._baseline, node.names[0].name, self._modules),
+                    *installed_homes(self._baseline, self._test),
+                ]
                 for rank, home in enumerate(homes[:_MOST]):
                     edit = renaming(self._source, node, module, home)
                     yield Draft(1.0 + 2.0 * rank, f"`{module}` is now `{home}`", (edit,), certain=node.module == module)
@@ -111,7 +118,7 @@ class Mender:
     def _moved(self, module: str, name: str) -> Iterator[Draft]:
         """The name is in another module: follow it there or, if a test asks the package for it, export it."""
         own = defining(self._baseline, name, self._modules)
-        homes = [home for home in dict.fromkeys([*own, *filter(None, self._test.homes)]) if home != module]
+        homes = [home for home in dict.fromkeys([*own, *installed_homes(self._baseline, self._test)]) if home != module]
         for rank, home in enumerate(homes[:_MOST]):
             cost = 1.0 + 2.0 * rank
             edits = references.following(self._baseline, Move(module, name, home, name), self._modules)
@@ -138,7 +145,7 @@ class Mender:
             aliases = [node for node in self._nodes if isinstance(node, ast.alias) and node.name == name]
             nodes = [*aliases, *(references.global_uses(source, name) if not any(a.asname for a in aliases) else ())]
         known = self._test.names or [node.attr for node in self._nodes if isinstance(node, ast.Attribute)]
-        for likeness, other in _nearest(name, known, 0.45, 8):
+        for likeness, other in _nearest(name, known, 0.35, 10):
             yield _near_miss(likeness, name, other, tuple(renaming(source, node, name, other) for node in nodes))
 
     def _misspelt_definition(self, module: str, owner: str, name: str) -> Iterator[Draft]:

@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import re
 from collections.abc import Mapping
 from functools import cache
 
@@ -36,12 +37,23 @@ def import_statements(
         found.append(f"import {name}")
     found += [
         f"from {home} import {name}"
-        for home in (*_standard_homes(name), *filter(None, test.homes))
+        for home in (*_standard_homes(name), *installed_homes(baseline, test))
         if home not in modules
     ]
     if name in _NICKNAMES:
         found.append(f"import {_NICKNAMES[name]} as {name}")
     return list(dict.fromkeys(found))
+
+
+def installed_homes(baseline: Baseline, test: Outcome) -> list[str]:
+    """Return the modules where the running tests found the name, if the project uses their package already."""
+    files = [content for path, content in baseline.originals.items() if path.endswith(".py")]
+
+    def is_used(module: str) -> bool:
+        statement = re.compile(rb"^\s*(from|import) " + re.escape(module.partition(".")[0].encode()) + rb"\b", re.M)
+        return any(map(statement.search, files))
+
+    return [home for home in test.homes if home and is_used(home)]
 
 
 def defining(baseline: Baseline, name: str, modules: Mapping[str, str]) -> list[str]:

@@ -177,7 +177,7 @@ def _trimming(place: Place, node: ast.expr) -> Iterator[Draft]:
         if old and len(old) <= 4 and len(new) <= 4:
             piece = place.literal(old)
             if not new and not (before and after):
-                yield place.replacing(node, f"{text}.remove{'suffix' if before else 'prefix'}({piece})", 4.5, "trim")
+                yield place.replacing(node, f"{text}.remove{'suffix' if before else 'prefix'}({piece})", 6.0, "trim")
             yield place.replacing(node, f"{text}.replace({piece}, {place.literal(new)})", 7.5, "trim")
         elif (
             not old

@@ -69,7 +69,7 @@ def _homes(name: str, package: str, root: str) -> list[str]:
         if value is None or _NOT_FOR_IMPORT.search(path) or isinstance(value, types.ModuleType):
             continue
         origin = str(getattr(value, "__module__", family)).partition(".")[0]
-        if family == package or family in origin:  # and not one that has merely imported it
+        if family in origin or origin in ("builtins", "None"):  # and not one that has merely imported it
             homes.append(path)
     homes.sort(key=lambda path: (path.partition(".")[0] != package, path.count("."), path))
     is_module = importlib.util.find_spec(name) is not None
