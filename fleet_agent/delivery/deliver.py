@@ -48,10 +48,7 @@ def write_up(run: Run, workspace: Workspace, conclusion: Conclusion) -> Result:
     """Store the patches, and say what they do."""
 
     def stored(name: str, changes: Changes) -> Path | None:
-        if not changes:
-            (run.folder / name).unlink(missing_ok=True)  # an earlier part of the run may have left one
-            return None
-        return run.write(name, patches.make_patch(workspace, changes))
+        return run.write(name, patches.make_patch(workspace, changes)) if changes else None
 
     candidates = [
         Alternative(attempt=run.numbers[finalist.key], patch=patch, evidence=list(finalist.evidence))

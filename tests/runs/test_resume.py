@@ -144,11 +144,12 @@ def test_a_spent_budget_goes_on_and_tests_nothing_twice(repo, script, monkeypatc
 
 
 def test_changed_code_or_a_changed_model_is_named(repo, script_model, tiny):
-    script_model(WRONG_THEN_RIGHT)
-    first = fleet_agent.fix(repo(CALC), attempts=1)
+    script_model({"add": ["return a"]})
+    crashing = CALC | {"calc.py": CALC["calc.py"].replace("a - b", "b.nothing if b else a")}  # so that it comes nearer
+    first = fleet_agent.fix(repo(crashing), attempts=1)
     repo({"test_calc.py": "def test_new(): pass"})
     assert "test_calc.py changed" in fleet_agent.resume(first.run_dir).error
-    repo(CALC)
+    repo(crashing)
     Path(tiny, "config.json").touch()
     assert "model has changed" in fleet_agent.resume(first.run_dir).error
     assert len(Run(first.run_dir).attempts) == 1 and first.patch.exists()
