@@ -10,6 +10,7 @@ from fleet_agent.context import RepairContext
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.outcome import SuiteResult
 from fleet_agent.errors import EnvironmentFault
+from fleet_agent.evaluate.hashing import failing_seed
 from fleet_agent.evaluate.pool import Pool
 from fleet_agent.evaluate.suite import Suite
 from fleet_agent.localize import failures
@@ -43,6 +44,10 @@ def inspect(context: RepairContext, pool: Pool, sandbox: str, say: Callable[[str
     task, workspace = context.task, context.workspace
     say("running the tests")
     suite = Suite(task, workspace, context.modules, pool)
+    if not suite.first.failing and (seed := failing_seed(suite.first, workspace, suite.jobs, pool)):
+        say("running the tests again under another hash seed, since one of them failed there")
+        pool.start_over(seed)
+        suite = Suite(task, workspace, context.modules, pool)
     results = _without_blocked(
         suite.first, Blockers(workspace, withheld(task.sandbox.env), sandbox, bool(task.sandbox.timeout))
     )

@@ -4,6 +4,7 @@ import json
 import shutil
 import socket
 import subprocess
+import sys
 
 import pytest
 
@@ -197,12 +198,16 @@ def test_a_pass_that_hangs_on_the_hash_seed_is_refused(repo, script, either_sand
     assert (result.status, result.kept) == ("solved", [2])
 
 
+def test_a_failure_that_our_own_hash_seed_hides_is_found(repo):
+    words = next(w for w in (["a", "b"], ["b", "a"]) if _in_set_order(w))
+    files = {"tags.py": "def unique(names):\n    return list(set(names))\n"}
+    result = result_of("diagnose", repo(files | one_test(f"assert tags.unique({words * 2}) == {words}", "import tags")))
+    assert result["failing"] == ["test_it.py::test_it"]
+
+
 def _in_set_order(words):
     program = f"print(list(set({words * 2})) == {words})"
-    return (
-        subprocess.check_output(["python3", "-c", program], env={"PYTHONHASHSEED": "0", "PATH": "/usr/bin"})
-        == b"True\n"
-    )
+    return subprocess.check_output([sys.executable, "-c", program], env={"PYTHONHASHSEED": "0"}) == b"True\n"
 
 
 def test_a_test_that_passes_by_chance_is_not_fixed_by_a_change_that_does_nothing(repo, script, either_sandbox):

@@ -64,8 +64,15 @@ class Pool:
         self._open: list[Sandbox] = []
         self._lock, self._closed = threading.Lock(), False
         self._threads = ThreadPoolExecutor(size)
+        self.start_over(0)
+
+    def start_over(self, seed: int) -> None:
+        """Go on in new sandboxes, whose hash seeds count from this one. Call it only while no work is under way."""
+        for sandbox in self._open:
+            sandbox.close()
+        self._seed = seed
         self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()  # so that a warm one is taken before a new one
-        for _ in range(size):
+        for _ in range(self.size):
             self._idle.put(Worker(self))
 
     def open(self, seed: int = 0) -> Sandbox:
@@ -73,7 +80,7 @@ class Pool:
         with self._lock:
             if self._closed:
                 raise SandboxFault("The sandbox is closed.")
-            self._open.append(sandbox := _Member(self._fresh(seed), self._meter, self._bytecode))
+            self._open.append(sandbox := _Member(self._fresh(self._seed + seed), self._meter, self._bytecode))
         return sandbox
 
     def submit(self, work: Callable[[Worker], Done]) -> Future[Done]:

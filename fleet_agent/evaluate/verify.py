@@ -1,15 +1,14 @@
 """The last word on a patch: the whole suite in a fresh sandbox, and then again where chance could have passed it."""
 
-import re
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
 from fleet_agent.code.workspace import Workspace
-from fleet_agent.core.baseline import Baseline, Changes, source_of
+from fleet_agent.core.baseline import Baseline, Changes
 from fleet_agent.core.outcome import SuiteResult
-from fleet_agent.core.source import differences
 from fleet_agent.evaluate import triage
+from fleet_agent.evaluate.hashing import may_hang_on_hashes
 from fleet_agent.evaluate.jobs import Jobs, passes, passing_among, run_whole, under
 from fleet_agent.evaluate.pool import Pool
 from fleet_agent.evaluate.score import tampering
@@ -17,9 +16,6 @@ from fleet_agent.evaluate.screen import run_patches
 from fleet_agent.sandbox.protocol import Sandbox, Screening
 
 _SEEDS, _SEEDS_FOR_SETS = 1, 10  # further hash seeds; more for code whose order may hang on them
-_ORDERLESS = re.compile(
-    r"\b(set|frozenset|hash|union|intersection|difference)\(|(?<![\w'\"])\{[^:{}]+\}|keys\(\) *[-&|^]"
-)
 _REPEATS, _REPEATS_IF_SLOW, _SLOW = 12, 2, 0.25  # runs of the fixed tests for each seed, and seconds
 _CONTROLS = 16  # runs without the patch, of a test that passed only now and then with it
 _MOST_TESTS = 20
@@ -76,7 +72,7 @@ class Verifier:
 
     def _unsteady(self, baseline: Baseline, changes: Changes, suite: SuiteResult, won: list[str]) -> list[str]:
         """Return those of the newly passing tests that fail again in some run, or under some hash seed."""
-        seeds = _SEEDS_FOR_SETS if _may_hang_on_hashes(baseline, changes) else _SEEDS
+        seeds = _SEEDS_FOR_SETS if may_hang_on_hashes(baseline, changes) else _SEEDS
         for seed in range(1, seeds + 1) if won else ():
             with closing(self._pool.open(seed)) as sandbox:
                 runs = self._repeated(sandbox, suite, changes, won, _REPEATS if seed == 1 else 1)
@@ -114,16 +110,3 @@ class Verifier:
             whole = job if len(names) == 1 and names[0] in suite.failing else self._jobs.whole(suite, changes)
             return [set(passing_among(names, run_whole(sandbox, whole)))]
         return [set(passing_among(names, sandbox.run(job))) for _ in range(times)]
-
-
-def _may_hang_on_hashes(baseline: Baseline, changes: Changes) -> bool:
-    """Return whether a line that the patch writes makes a set, or uses one that is made nearby."""
-    for path, content in changes.items():
-        old, new = baseline.source(path).lines, source_of(path, content).lines
-        hunks = differences(old, new)
-        written = "".join(line for _, _, first, last in hunks for line in new[first:last])
-        nearby = [line for _, _, first, last in hunks for line in new[max(0, first - 20) : last + 20]]
-        sets = {found[1] for line in nearby if _ORDERLESS.search(line) and (found := re.match(r"\s*([\w.]+) =", line))}
-        if _ORDERLESS.search(written) or sets & set(re.findall(r"[\w.]+", written)):
-            return True
-    return False
