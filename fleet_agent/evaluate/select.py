@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from fleet_agent.core.candidate import Candidate
+from fleet_agent.core.candidate import Candidate, smallest_edit
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.evaluate.behaviour import Behaviour
 from fleet_agent.evaluate.smells import newly_read, smells
@@ -27,6 +27,7 @@ WEIGHTS = {
 }
 _CLOSE = 2.0  # a rival within this of the best leaves the choice open
 _WORTH_READING, _MOST_READ = 2.5, 6
+_SHORT = 24  # characters
 _USUAL = 8.0  # a cost above this is a long shot, for a patch that one test vouches for
 _FOR_EACH_DOUBLING, _FOR_HOLDOUT = 1.0, 4.0  # how much more is allowed when more tests do
 
@@ -78,14 +79,23 @@ def rank(
         ranked.append(Ranked(candidate, evaluation, features, signs, seen))
     ranked.sort(key=lambda entry: entry.cost)
     close = [entry for entry in ranked[:_MOST_READ] if entry.cost <= ranked[0].cost + _WORTH_READING]
-    if reader and len(close) > 1 and not ranked[0].candidate.origin.certain:
+    close = [entry for entry in close if _is_short(entry.candidate)]
+    if reader and len(close) > 1 and close[0] is ranked[0] and not ranked[0].candidate.origin.certain:
         surprises = reader([entry.candidate for entry in close])
         read = [
             replace(entry, features={**entry.features, "surprise": surprise - min(surprises)})
             for entry, surprise in zip(close, surprises, strict=True)
         ]
-        ranked[: len(close)] = sorted(read, key=lambda entry: entry.cost)
+        ranked = sorted([*read, *(entry for entry in ranked if entry not in close)], key=lambda entry: entry.cost)
     return ranked
+
+
+def _is_short(candidate: Candidate) -> bool:
+    """A model finds any long text unlikely, such as an error's message, so only short edits are compared by it."""
+    changes = [
+        smallest_edit(e.path, candidate.baseline.source(e.path).text[e.start : e.end], e.text) for e in candidate.edits
+    ]
+    return all(max(len(edit.text), edit.end - edit.start) <= _SHORT and "\n" not in edit.text for edit in changes)
 
 
 def distinct(ranked: Sequence[Ranked]) -> list[Ranked]:

@@ -73,7 +73,9 @@ def test_auto_puts_a_7b_model_on_an_8_gb_card_only_at_four_bits():
 
 
 def test_a_model_without_a_chat_template_is_searched_with(tmp_path, repo):
-    result = fleet_agent.fix(repo(CALC), model=save_tiny(tmp_path / "base", "gpt2", chat=False), attempts=2)
+    result = fleet_agent.fix(
+        repo(CALC), model=save_tiny(tmp_path / "base", "gpt2", chat=False), attempts=2, generators="model"
+    )
     assert (result.status, result.attempts) == ("unsolved", 2)
 
 
@@ -90,13 +92,13 @@ def test_a_model_that_brings_its_own_code_is_refused(tmp_path):
 def test_broken_weights_are_an_environment_fault(tmp_path, repo):
     weights = Path(save_tiny(tmp_path / "model"), "model.safetensors")
     weights.write_bytes(weights.read_bytes()[:999])
-    result = fleet_agent.fix(repo(CALC), model=str(weights.parent))
+    result = fleet_agent.fix(repo(CALC), model=str(weights.parent), generators="model")
     assert result.exit_code == 3 and "Cannot load the model" in result.error
 
 
 def test_a_prompt_that_cannot_fit_is_an_environment_fault(tmp_path, repo):
     model = save_tiny(tmp_path / "model", max_position_embeddings=96)
-    result = fleet_agent.fix(repo(CALC), model=model)
+    result = fleet_agent.fix(repo(CALC), model=model, generators="model")
     assert result.exit_code == 3 and "the model reads 96" in result.error
 
 
