@@ -44,7 +44,7 @@ def _looks_made_for_tests(baseline: Baseline, path: str) -> bool:
     in_package = (len(parts) > 1 and f"{parts[0]}/__init__.py" in baseline.originals) or parts[0] == "src"
     if _FOR_TESTS.fullmatch(parts[0]) or (not in_package and any(map(_FOR_TESTS.fullmatch, parts))):
         return True
-    if not re.search(rb"assert|Assertion|import (pytest|mock|factory)|hypothesis", baseline.originals[path]):
+    if not re.search(rb"assert|Assertion|import (pytest|mock|factory)|hypothesis", baseline.originals.get(path, b"")):
         return False
     tree = baseline.source(path).tree
     if tree is None:
