@@ -38,6 +38,10 @@ class Bandit:
     def has_started(self, arm: Arm) -> bool:
         return self._records[arm].asked > 0
 
+    def is_promising(self, arm: Arm) -> bool:
+        """Return whether the arm is new or has brought the tests nearer, so that its result may well decide the turn."""
+        return not self._records[arm].told or self._records[arm].best > 0
+
     def batch(self, arm: Arm) -> int:
         """Return how many candidates to ask for: fewer at first, and fewer where each takes long."""
         if arm.sequential:  # the goal may act on any batch, so rival readings of an error must all be in one
@@ -77,4 +81,5 @@ class Bandit:
         if arm.screened:
             each = max(_USUAL_EFFORT, record.effort / record.asked) if record.asked else _USUAL_EFFORT
             return prior * (1 + 2 * record.best) * math.exp(_EVEN - record.cost) * _USUAL_EFFORT / each
-        return _MODEL * (prior + record.best / math.sqrt(1 + self._visits)) / (1 + record.asked)
+        mean = record.best / max(1, record.told)
+        return _MODEL * (mean / math.sqrt(1 + self._visits) + prior / (1 + record.asked))

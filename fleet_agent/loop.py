@@ -45,7 +45,8 @@ def _search_baseline(goal: Goal, bandit: Bandit, ledger: Ledger) -> bool:
 
 def _must_wait(arm: Arm, flying: Arm, bandit: Bandit) -> bool:
     """A new arm waits too, since starting it may load the model for nothing."""
-    return (arm is flying and arm.sequential) or not bandit.has_started(arm)
+    needs_result = flying.sequential and (arm is flying or bandit.is_promising(flying))
+    return needs_result or not bandit.has_started(arm)
 
 
 def _tell(batch: Batch, goal: Goal, bandit: Bandit, ledger: Ledger) -> None:

@@ -36,7 +36,8 @@ def test_the_first_example_needs_a_search_and_gives_one_patch_in_both_sandboxes(
 
     local, docker = run("local"), run("docker")
     assert local["sandbox"].startswith("local") and docker["sandbox"].startswith("docker")
-    assert local["attempts"] == docker["attempts"] > 1 and local["generators"] == ["model"]
+    assert (local["attempts"], local["screened"]) == (docker["attempts"], docker["screened"])
+    assert local["generators"] == ["model"] and local["ruled_out"]["pages.py::page_count"] > 1
     assert (ROOT / local["patch"]).read_bytes() == (ROOT / docker["patch"]).read_bytes()
 
 

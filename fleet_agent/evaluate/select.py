@@ -29,7 +29,7 @@ _CLOSE = 2.0  # a rival within this of the best leaves the choice open
 _WORTH_READING, _MOST_READ = 2.5, 6
 _SHORT = 24  # characters
 _USUAL = 8.0  # a cost above this is a long shot, for a patch that one test vouches for
-_FOR_EACH_DOUBLING, _FOR_HOLDOUT = 1.0, 4.0  # how much more is allowed when more tests do
+_FOR_EACH_DOUBLING, _FOR_HOLDOUT = 0.5, 4.0  # how much more is allowed when more tests do
 
 
 @dataclass(frozen=True, eq=False)

@@ -51,7 +51,12 @@ def wrapping(place: Place) -> Iterator[Draft]:
             if not text.startswith(f"{function}(") and not (
                 isinstance(parent, ast.Call) and place.code(parent.func) == function
             ):
-                yield place.replacing(node, f"{function}({text})", cost - 1.5 * ((function, text) in wrapped), "wrap")
+                yield place.replacing(
+                    node,
+                    f"{function}({text})",
+                    cost - (1.5 if function in place.used else 3.5) * ((function, text) in wrapped),
+                    "wrap",
+                )
         if isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Mod) and node is parent.right:
             yield place.replacing(node, f"({text},)", 3.0, "format one value")
         if isinstance(parent, ast.Return):
@@ -166,7 +171,7 @@ def _wrappers(place: Place) -> dict[str, float]:
         if not name.endswith(("Error", "Exception"))
         and (not name.startswith("self.") or (place.owner, name[5:]) in place.members or name in place.used)
     ]
-    costs = {name: 6.0 - 2.0 * (name in place.used) - 0.4 * math.log(counts[name]) for name in visible}
+    costs = {name: 8.0 - 4.0 * (name in place.used) - 0.4 * math.log(counts[name]) for name in visible}
     return dict(sorted(costs.items(), key=lambda item: item[1])[:_MOST_WRAPPERS])
 
 
