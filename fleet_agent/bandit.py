@@ -39,7 +39,7 @@ class Bandit:
         return self._records[arm].asked > 0
 
     def is_promising(self, arm: Arm) -> bool:
-        """Return whether the arm is new or has brought the tests nearer, so that its result may well decide the turn."""
+        """Return whether the arm is new or has brought the tests nearer, so that its result may decide the turn."""
         return not self._records[arm].told or self._records[arm].best > 0
 
     def batch(self, arm: Arm) -> int:

@@ -33,6 +33,8 @@ tests: []
 #   kind: auto                 # docker where an engine answers, otherwise local
 #   timeout: 30                # seconds for a test
 #   memory: 2g
+#   env: [DATABASE_URL]        # variables for the tests
+#   include: [data/*.csv]      # ignored files that they need
 """
 
 

@@ -16,7 +16,7 @@ from fleet_agent.meter import Meter
 
 _SWAP_EFFORT, _FILES_EFFORT = 0.01, 0.5  # nominal seconds for one candidate
 _LEAST_CHUNK = 16  # fewer are not worth another worker's collecting the tests
-_SLOW_TEST = 0.25  # seconds
+_SLOW_TEST, _HANG = 0.5, 0.25  # seconds
 
 
 class TestEvaluator:
@@ -28,8 +28,9 @@ class TestEvaluator:
     def effort(self, candidate: Candidate, suite: SuiteResult, screened: bool) -> float:
         """A slow test counts by the power of four nearest its time, so that the clock's noise decides nothing."""
         test = suite.failing[candidate.origin.targets[0]]
-        seconds = _SLOW_TEST if test.outcome == "timeout" else test.seconds + test.fixture_seconds
-        slowness = 4.0 ** round(math.log(seconds, 4)) if seconds >= _SLOW_TEST else 0.0
+        seconds = test.seconds + test.fixture_seconds
+        slowness = 4.0 ** round(math.log(seconds, 4)) if seconds > _SLOW_TEST else 0.0
+        slowness = _HANG if test.outcome == "timeout" else slowness
         return slowness + (
             _SWAP_EFFORT if screened and screen.can_swap(candidate, suite, self._jobs) else _FILES_EFFORT
         )
