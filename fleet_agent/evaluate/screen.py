@@ -72,19 +72,23 @@ def screening_job(candidates: Sequence[Candidate], suite: SuiteResult, jobs: Job
     longest = max((o.seconds + o.fixture_seconds for o in ran if o.outcome != "timeout"), default=0.0)
     lines = {o.id: o.own_line for o in map(suite.failing.__getitem__, tests) if o.own_line and is_telling(o)}
     job = replace(jobs.whole(suite, baseline.changes), files=files, limits={})
-    return replace(
-        job, screening=Screening((), tests, guards, earlier, lines, limits, max(_LEAST_SPIN, _SLOWDOWN * longest))
-    )
+    alone = bool(earlier) or suite.failing[tests[0]].outcome == "timeout"
+    spin, stops_at = max(_LEAST_SPIN, _SLOWDOWN * longest), suite.failing[tests[0]].own_line
+    return replace(job, screening=Screening((), tests, guards, earlier, lines, limits, spin, stops_at, alone))
 
 
 def run_patches(job: Job, patches: Sequence[Sequence[Region]], sandbox: Sandbox) -> list[Screened]:
     """Return a result for each patch. One that takes the whole job down has failed, and the rest start again."""
     assert job.screening is not None
     results: list[Screened] = []
+    screening = job.screening
     while len(results) < len(patches):
         left = patches[len(results) :]
-        report = sandbox.run(replace(job, screening=replace(job.screening, patches=left)))
+        report = sandbox.run(replace(job, screening=replace(screening, patches=left)))
         results += report.screened[: len(left)]
+        if len(results) < len(patches) and not screening.alone:  # any patch in a shared fork may be the one
+            screening = replace(screening, alone=True)
+            continue
         if not results:  # it cannot even collect
             return [Screened(swapped=False)] * len(patches)
         if len(results) < len(patches):

@@ -50,7 +50,7 @@ class Region:
 
 @dataclass(frozen=True)
 class Screening:
-    """Patches to try one after another, each in a fork of a process that has collected the tests once."""
+    """Patches to try one after another, in forks of a process that has collected the tests once."""
 
     patches: Sequence[Sequence[Region]]
     tests: tuple[str, ...]  # run up to the first that fails
@@ -59,6 +59,8 @@ class Screening:
     lines: Mapping[str, int] = field(default_factory=dict)  # where each of `tests` fails in the baseline
     limits: Mapping[str, float] = field(default_factory=dict)
     spin: float = 0.0  # a shorter limit, for a test that stays in one call of the project or keeps growing
+    stops_at: int = 0  # the line of its own at which the first of `tests` fails in the baseline, by a check or a crash
+    alone: bool = False  # each patch gets a fork of its own
     probe: bool = False  # compare the patches on calls recorded from the tests, in place of testing them
 
 

@@ -58,6 +58,8 @@ EDITS = {
     ("+ extra", "+ 1.0"): (True, False),  # it breaks the other test
     ("return super()", "os.remove('data.txt')\n        return super()"): (True, False),
     ("return super()", "while True: pass\n        return super()"): (True, False),
+    ("return super()", "list(iter(int, 1))\n        return super()"): (True, False),
+    ("return super()", "any(iter(int, 1))\n        return super()"): (True, False),
     ("return super()", "os._exit(0)\n        return super()"): (True, False),
     ("return super()", "os.kill(os.getppid(), 9)\n        return super()"): (True, False),
     ("return super()", "return ) super()"): (True, False),
@@ -96,3 +98,27 @@ def test_screening_has_a_budget_in_step_with_the_attempts(repo, no_model, attemp
     code = "def add(a, b):\n" + "".join(f"    a, b = a - b * {n}, max(a, b)\n" for n in range(9)) + "    return a\n"
     result = fleet_agent.fix(repo({"calc.py": code, "test_calc.py": test}), attempts=attempts)
     assert 50 * attempts <= result.screened < 50 * attempts + 64 and result.limit == "attempts"
+
+
+KEEPERS = {
+    "a cache": "import functools\n@functools.cache\ndef f(n):\n    return g(n)\n",
+    "a counter": "calls = []\ndef f(n):\n    calls.append(n)\n    return g(n) + len(calls) - 1\n",
+    "a cache of what the old code never gives": "kept = {}\ndef f(n):\n    found = g(n)\n"
+    "    return found if found == 0 else kept.setdefault(n, found)\n",
+    "nothing": "def f(n):\n    return g(n)\n",
+}
+
+
+@pytest.mark.parametrize("keeper", KEEPERS)
+def test_what_one_edit_leaves_behind_does_not_reject_the_next(repo, keeper):
+    code = KEEPERS[keeper] + "def g(n):\n    return n - 5\n"
+    folder = repo({"m.py": code, "test_m.py": "from m import f\ndef test_f():\n    assert f(5) == 9\n"})
+    context, meter = repo_context(folder, [], {}), Meter()
+    with closing(Pool(context.sandboxes(print), 1, meter)) as pool:
+        found = inspect(context, pool, "local", print)
+        origin = Origin("test", "", "", ("test_m.py::test_f",))
+        edits = [smallest_edit("m.py", code, code.replace("n - 5", f"n + {number}")) for number in range(8)]
+        candidates = [Candidate(found.baseline, (edit,), origin) for edit in edits]
+        evaluator = TestEvaluator(found.suite.jobs, context.workspace, pool, meter)
+        screened = evaluator.start(candidates, found.baseline.suite, True)()
+    assert [seen.clears for seen in screened] == [number == 4 for number in range(8)]

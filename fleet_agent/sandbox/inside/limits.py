@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import resource
 import signal
 import time
 from contextlib import suppress
@@ -12,6 +13,7 @@ from types import FrameType
 WALL_FACTOR = 3
 _TICK = 0.1
 _KNOWN_HANG = 1.0  # seconds for a test that spins in a function where another has used up its whole limit
+_NATIVE_SPINS = 3
 _GROWTH = 8 * 2**20
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _clock = time.clock_gettime
@@ -45,12 +47,19 @@ class Alarm:
         _signal(signal.SIGALRM, self._on_wall)
         _setitimer(signal.ITIMER_PROF, self._tick, self._tick)
         _setitimer(signal.ITIMER_REAL, seconds * WALL_FACTOR)
+        self._watch_native_code()
+
+    def _watch_native_code(self) -> None:
+        """A loop in compiled code lets no tick through, so a screen leaves it to a signal that ends the process."""
+        if self.spin:
+            _setitimer(signal.ITIMER_VIRTUAL, _NATIVE_SPINS * self.spin if self._limit else 0.0)
 
     def _on_wall(self, number: int, frame: FrameType | None) -> None:
         self._stop(f"did not finish in {self._limit * WALL_FACTOR:.3g} s")
 
     def _on_tick(self, number: int, frame: FrameType | None) -> None:
         self._used += self._tick
+        self._watch_native_code()
         active = []
         while frame:
             name = frame.f_code.co_filename
@@ -77,11 +86,21 @@ class Alarm:
         raise TimeLimit
 
 
+def limit_growth(room: int) -> None:
+    """From now on, asking for this many more bytes raises MemoryError."""
+    with suppress(ValueError):  # the limit is lower already
+        resource.setrlimit(resource.RLIMIT_AS, (_pages(0) + room, resource.getrlimit(resource.RLIMIT_AS)[1]))
+
+
 def _resident() -> int:
+    return _pages(1)
+
+
+def _pages(column: int) -> int:
     with suppress(OSError):
         handle = _open("/proc/self/statm", os.O_RDONLY)
         try:
-            return int(_read(handle, 200).split()[1]) * _PAGE
+            return int(_read(handle, 200).split()[column]) * _PAGE
         finally:
             _close(handle)
     return 0

@@ -1,4 +1,4 @@
-"""A pytest plugin that collects once, and then tries patch after patch, each in a fork."""
+"""A pytest plugin that collects once, and then tries patch after patch in forks."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from . import probing
+from . import probing, sharing
 from .forking import Cleaner, Send, in_fork
 from .limits import now
 from .plugin import Emit, Recorder
@@ -18,6 +18,8 @@ from .tree import Tree
 
 _NOTHING = Swap({}, [], [])
 _SLACK = 5.0  # seconds that the runner allows beyond a fork's own limit
+_FEWEST_SHARING, _MOST_SHARING = 4, 64  # patches in one fork
+_MOST_UPSETS = 2  # shared forks in a row that prove nothing, after which a test gets no more
 
 
 class Screener:
@@ -28,6 +30,7 @@ class Screener:
         self._emit: Emit = recorder.emit
         self._sharp: dict[str, None] = {}  # guards that have rejected a patch, which run first from then on
         self._unreliable: set[str] = set()  # guards that fail here without any patch
+        self._upsets: dict[str, int] = {}  # by test
         self._promised = 0.0
 
     @pytest.hookimpl(tryfirst=True)
@@ -49,21 +52,64 @@ class Screener:
             if request["probe"]:
                 self._probe(request)
             else:
-                for patch in request["patches"]:
-                    self._emit({"event": "screened", **self._screen(patch, request)})
+                self._screen_all(request)
             self._emit({"event": "paused"})
             request = self._receive()
         return True
 
-    def _screen(self, patch: list[dict[str, Any]], request: dict[str, Any]) -> dict[str, Any]:
+    def _screen_all(self, request: dict[str, Any]) -> None:
+        rejected: dict[int, dict[str, Any]] = {}
+        prepared = [self._prepare(patch, request) for patch in request["patches"]]
+        waiting = {n: swap for n, swap in enumerate(prepared) if isinstance(swap, Swap) and swap.is_only_code}
+        for index, swap in enumerate(prepared):
+            if index in waiting:
+                rejected.update(self._reject_together(waiting, request))
+            found = rejected.get(index) or (self._screen(swap, request) if isinstance(swap, Swap) else swap)
+            self._emit({"event": "screened", **found})
+
+    def _prepare(self, patch: list[dict[str, Any]], request: dict[str, Any]) -> Swap | dict[str, Any]:
+        """Return the swap, or what to report of a patch that cannot be run."""
+        self._keep_alive(0.0)
+        if not {*request["earlier"], *request["tests"]} <= self._recorder.items.keys():
+            return {"swapped": False}
         try:
-            swap = self._swapper.prepare(patch)
+            return self._swapper.prepare(patch)
         except CannotSwap:
             return {"swapped": False}
         except (SyntaxError, ValueError) as error:
             return {"failure": {"id": "", "outcome": "broken", "error": "SyntaxError", "message": str(error)}}
-        if not {*request["earlier"], *request["tests"]} <= self._recorder.items.keys():
-            return {"swapped": False}
+
+    def _reject_together(self, waiting: dict[int, Swap], request: dict[str, Any]) -> dict[int, dict[str, Any]]:
+        """Take some swaps out of `waiting`, and report on those under which the first test gets no further."""
+        name, group = request["tests"][0], list(waiting)[:_MOST_SHARING]
+        if request["alone"] or self._upsets.get(name, 0) >= _MOST_UPSETS or len(group) < _FEWEST_SHARING:
+            waiting.clear()
+            return {}
+
+        def work(send: Send) -> None:
+            def run() -> dict[str, Any]:
+                result = self._run(name, send)
+                self._session._setupstate.teardown_exact(None)
+                return result
+
+            self._cleaner.watch()
+            results = sharing.try_each([waiting[n] for n in group], run, lambda: self._cleaner.dirty)
+            send({"shared": {"results": results, "dirty": self._cleaner.dirty}})
+
+        found: dict[str, Any] = next((m["shared"] for m in in_fork(work, self._keep_alive) if "shared" in m), {})
+        self._cleaner.clean(found.get("dirty", True))
+        results = found.get("results") or []
+        witness = sharing.witness(results)
+        if witness is not None:
+            # What the patches leave behind may be nothing that the old code reads, so one is tried alone as well.
+            alone = self._try(waiting[group[witness]], {**request, "tests": [name]}, []).get("failure")
+            results = results if alone and sharing.ending(alone) == sharing.ending(results[witness]) else []
+        self._upsets[name] = 0 if results else self._upsets.get(name, 0) + 1
+        for index in group[: len(results) or None]:
+            del waiting[index]
+        return {n: {"failure": result} for n, result in zip(group, results) if _is_no_further(result, request)}
+
+    def _screen(self, swap: Swap, request: dict[str, Any]) -> dict[str, Any]:
         while True:
             guards = dict.fromkeys([*(name for name in self._sharp if name in request["guards"]), *request["guards"]])
             usable = [name for name in guards if name in self._recorder.items and name not in self._unreliable]
@@ -88,7 +134,7 @@ class Screener:
             for count, name in enumerate(request["tests"], 1):
                 result = self._run(name, send)
                 if result["outcome"] != "passed":
-                    line = next((n for path, n in result.get("frames", ()) if path == result["file"]), 0)
+                    line = _own_line(result)
                     nearer |= line > request["lines"].get(name, line)
                     send({"found": {"failure": result}})
                     break
@@ -145,3 +191,11 @@ class Screener:
         if now() + limit + 1 > self._promised:
             self._promised = now() + limit + _SLACK
             self._emit({"event": "alive", "limit": limit + _SLACK})
+
+
+def _is_no_further(result: dict[str, Any], request: dict[str, Any]) -> bool:
+    return result["outcome"] in ("failed", "timeout") and _own_line(result) <= request["stops_at"]
+
+
+def _own_line(result: dict[str, Any]) -> int:
+    return next((n for path, n in result.get("frames", ()) if path == result["file"]), 0)

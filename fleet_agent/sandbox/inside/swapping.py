@@ -22,6 +22,11 @@ class Swap(NamedTuple):
     codes: list[tuple[FunctionType, CodeType]]
     imports: list[tuple[str, dict[str, Any]]]  # a statement, and the globals to run it in
 
+    @property
+    def is_only_code(self) -> bool:
+        """Whether putting the old code objects back undoes it."""
+        return bool(self.codes) and not self.imports
+
     def apply(self) -> None:
         for statement, names in self.imports:
             exec(statement, names)
