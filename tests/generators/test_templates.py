@@ -47,6 +47,35 @@ KINDS = {
         "(f('h'), f('?')) == (100, 1)",
         "'h': 100}",
     ),
+    "catch": (
+        "def f(text):\n    try:\n        return int(text)\n    except ValueError:\n        return -1",
+        "(f('x'), f(None), f([]), f(2.5)) == (-1, -1, -1, 2)",
+        "except (ValueError, TypeError):",
+    ),
+    "decline": (
+        "class A:\n    n = 1\n    def __eq__(self, other):\n        return self.n == other.n\nf = A",
+        "f() == f() and f() != 5",
+        "if not isinstance(other, A):\n            return NotImplemented",
+    ),
+    "sibling": (
+        "class f:\n    def __init__(self):\n        self.items, self.log = [1], []\n"
+        "    def add(self):\n        self.log.append('changed')\n        self.items.append(1)\n        return self\n"
+        "    def drop(self):\n        self.items.pop()\n        return self",
+        "f().drop().log == ['changed']",
+        "def drop(self):\n        self.log.append('changed')",
+    ),
+    "iterator": ("def f(xs):\n    return min(xs), max(xs)", "f(x for x in (2, 1, 3)) == (1, 3)", "xs = list(xs)"),
+    "escape": (
+        "import re\ndef f(mark, text):\n    return re.split(mark, text)",
+        "f('.', 'a.b') == ['a', 'b']",
+        "re.escape(mark)",
+    ),
+    "pattern": (
+        "import re\ndef f(text):\n    return re.findall(r'[a-z]+', text)",
+        "f('re-do it') == ['re-do', 'it']",
+        "[a-z-]+",
+    ),
+    "keywords": ("def f(x, **options):\n    return dict(x=x)", "f(1, y=2) == {'x': 1, 'y': 2}", "x=x, **options)"),
     "subclass": (
         "class A:\n    def copy(self):\n        return A()\nf = lambda: type('B', (A,), {})().copy()",
         "type(f()).__name__ == 'B'",

@@ -33,6 +33,17 @@ _FORMS: list[tuple[str, float, set[str]]] = [
 ]
 _COPIES = (("copy", 5.5), ("deepcopy", 5.0))
 _MOST_WRAPPERS = 14
+# Keywords of the standard library's that are often forgotten.
+_USUAL_KEYWORDS = {
+    **{name: {"encoding": '"utf-8"'} for name in ("open", "read_text", "write_text")},
+    **{name: {"errors": '"replace"'} for name in ("decode", "encode")},
+    **{name: {"keep_blank_values": "True"} for name in ("parse_qs", "parse_qsl")},
+    "makedirs": {"exist_ok": "True"},
+    "mkdir": {"exist_ok": "True", "parents": "True"},
+    "dumps": {"ensure_ascii": "False", "sort_keys": "True"},
+    "splitlines": {"keepends": "True"},
+    "urlencode": {"doseq": "True"},
+}
 
 
 def wrapping(place: Place) -> Iterator[Draft]:
@@ -108,8 +119,12 @@ def arguments(place: Place) -> Iterator[Draft]:
                 if len(other.args) == len(call.args) + 1 and ast.unparse(other.func) == callee
             ]
             additions += [(ast.unparse(other.args[-1]), 5.0) for other in twins[:3]]
+        function = place.function_of(call)
+        rest = function.args.kwarg.arg if function and function.args.kwarg else ""
+        if rest and None not in given:
+            additions.append((f"**{rest}", 2.5 if rest in place.unread else 6.0))
         for text, cost in additions:
-            yield place.replacing(call, _with_argument(place, call, texts, text), cost, "add an argument")
+            yield place.replacing(call, with_argument(place, call, texts, text), cost, "add an argument")
 
 
 def lookups(place: Place) -> Iterator[Draft]:
@@ -141,7 +156,7 @@ def lookups(place: Place) -> Iterator[Draft]:
         elif isinstance(node, ast.Call) and len(node.args) == 1 and kinds & {"StopIteration", "ValueError", "KeyError"}:
             word = {"next": "", "min": "default=", "max": "default="}.get(place.code(node.func))
             for default in ("None", "0") if word is not None or place.code(node.func).endswith(".pop") else ():
-                text = _with_argument(place, node, [place.atom(node.args[0])], f"{word or ''}{default}")
+                text = with_argument(place, node, [place.atom(node.args[0])], f"{word or ''}{default}")
                 yield place.replacing(node, text, 3.5, "fallback")
 
 
@@ -228,10 +243,11 @@ def _keywords(place: Place, call: ast.Call, at_hand: list[str]) -> Iterator[tupl
         for given in other.keywords if ast.unparse(other.func) == ast.unparse(call.func) else ():
             if given.arg:
                 yield given.arg, ast.unparse(given.value), 5.0
+    yield from ((keyword, value, 5.0) for keyword, value in _USUAL_KEYWORDS.get(name, {}).items())
     yield from ((name, name, 4.5) for name in at_hand if name in place.unread)
 
 
-def _with_argument(place: Place, call: ast.Call, texts: list[str], argument: str) -> str:
+def with_argument(place: Place, call: ast.Call, texts: list[str], argument: str) -> str:
     """Return the call with one more argument, laid out as it was."""
     parts, source = [*call.args, *call.keywords], place.source
     if not parts or any(isinstance(part, ast.GeneratorExp) for part in parts):

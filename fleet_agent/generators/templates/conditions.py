@@ -40,6 +40,7 @@ def conditions(place: Place, node: ast.AST) -> list[Condition]:
             found += [
                 Condition(c.cost + distance, c.text, c.opposite, subject, c.complaint) for c in _on(place, subject)
             ]
+    found += _from_errors(place, node)
     numbers = [name for name in at_hand if place.types(name) & {"int", "float"}][:4]
     sizes = [f"len({name})" for name in at_hand if place.types(name) & _SIZED][:3]
     for one, other in permutations([*numbers, *sizes], 2):
@@ -54,6 +55,22 @@ def conditions(place: Place, node: ast.AST) -> list[Condition]:
                 )
             )
     return sorted(found, key=lambda condition: condition.cost)[:_MOST]
+
+
+def _from_errors(place: Place, node: ast.AST) -> Iterator[Condition]:
+    """Yield the tests that would have foreseen a missing key or attribute in the statement."""
+    kinds = {kind for kind, path, _ in place.material.errors if path == place.path}
+    lacking = {name for test in place.material.tests for name in re.findall(r"no attribute '(\w+)'", test.message)}
+    for part in place.expressions:
+        if not (isinstance(part, ast.Subscript | ast.Attribute) and 0 <= part.lineno - node.lineno <= 1):  # type: ignore[attr-defined]
+            continue
+        holder = place.code(part.value)
+        if isinstance(part, ast.Subscript) and "KeyError" in kinds:
+            key = place.atom(part.slice)
+            yield Condition(1.0, f"{key} not in {holder}", f"{key} in {holder}", holder, f"{holder} lacks the key")
+        elif isinstance(part, ast.Attribute) and part.attr in lacking and "NoneType" not in place.kinds(holder):
+            has = f"hasattr({holder}, {place.literal(part.attr)})"
+            yield Condition(1.5, f"not {has}", has, holder, f"{holder} must have `{part.attr}`")
 
 
 def _is_fixed(place: Place, name: str, node: ast.AST) -> bool:

@@ -11,7 +11,18 @@ from fleet_agent.core.candidate import Candidate, Edit, Origin, overlap, smalles
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.generator import Trajectory
 from fleet_agent.generators.drafts import Draft
-from fleet_agent.generators.templates import calls, conditions, guards, names, operators, statements, texts
+from fleet_agent.generators.templates import (
+    calls,
+    conditions,
+    exceptions,
+    guards,
+    names,
+    operators,
+    patterns,
+    siblings,
+    statements,
+    texts,
+)
 from fleet_agent.generators.templates.material import Material
 from fleet_agent.generators.templates.place import Place
 from fleet_agent.localize.site import Site
@@ -22,7 +33,8 @@ TEMPLATES: tuple[Callable[[Place], Iterable[Draft]], ...] = (
     *(calls.wrapping, calls.unwrapping, calls.arguments, calls.lookups),
     *(conditions.changing, conditions.choosing, guards.guards, guards.handlers),
     *(statements.keywords, statements.deleting, statements.moving, statements.adding),
-    *(texts.strings, texts.tables),
+    *(exceptions.catching, exceptions.raising, exceptions.declining, siblings.borrowing, siblings.tidying),
+    *(texts.strings, texts.tables, patterns.patterns),
 )
 _DEAREST = 11.5  # an edit that costs more, with its site, passes far more often by chance than by being right
 _TWINS, _COPIES = 1.0, -0.3  # the cost of making an edit at two places: any two, or two with the same statement
