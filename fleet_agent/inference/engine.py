@@ -7,6 +7,7 @@ import torch
 
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.inference.decoding import Decoder, Work
+from fleet_agent.inference.hardware import is_out_of_memory, memory_faults
 from fleet_agent.inference.lens import Lens
 from fleet_agent.inference.passes import Passes
 from fleet_agent.search.step import Step, Uncertainty, uncertainties
@@ -24,6 +25,7 @@ class Engine(Decoder):
         self.kv_bytes = _KV_BYTES
         self._passes = passes
 
+    @memory_faults()
     @torch.inference_mode()
     def compute(self, work: Work) -> None:
         nodes = sorted(work, key=lambda node: node.position)
@@ -34,11 +36,9 @@ class Engine(Decoder):
             began = time.perf_counter()
             try:
                 logits, hidden = self._passes.run(chunk, wanted, self.layer)
-            except torch.OutOfMemoryError as error:
-                if len(chunk) == 1 or not self.branches:
-                    raise EnvironmentFault(
-                        "The device ran out of memory. Choose a smaller --model, or --device cpu."
-                    ) from error
+            except RuntimeError as error:
+                if len(chunk) == 1 or not self.branches or not is_out_of_memory(error):
+                    raise
                 self.width = len(chunk) // 2
                 self.kv_bytes //= 2
                 continue
@@ -53,6 +53,7 @@ class Engine(Decoder):
             self.meter.tokens_computed += len(chunk)
             nodes = nodes[len(chunk) :]
 
+    @memory_faults()
     def under_lens(self, hidden: torch.Tensor) -> list[Uncertainty]:
         return uncertainties(self.lens(hidden))
 

@@ -74,7 +74,9 @@ class Classifier:
                 raise InputError(f"A reward model must be a sequence classifier with one label, and {name} has {kind}.")
             self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
             dtype = torch.float32 if device.type == "cpu" else "auto"
-            network = AutoModelForSequenceClassification.from_pretrained(folder, dtype=dtype, trust_remote_code=False)
+            network = AutoModelForSequenceClassification.from_pretrained(
+                folder, dtype=dtype, trust_remote_code=False, use_kernels=False
+            )
             self._network = network.to(device).eval()
         except InputError:
             raise
@@ -90,6 +92,7 @@ class Classifier:
         )
         self._room = limit - len(self._encode("?", "?")["input_ids"]) - 8
 
+    @hardware.memory_faults()
     @torch.inference_mode()
     def scores(self, request: str, answers: Sequence[str]) -> list[float]:
         def encode(text: str) -> list[int]:

@@ -40,6 +40,8 @@ def load(
     """Load a model, calibrating it on first use or if given a `sample`. `auto` is the best that fits and loads."""
     transformers.logging.set_verbosity_error()
     where = hardware.pick_device(device)
+    if device == "auto" and (advice := hardware.unused_gpu()):
+        say(f"using the CPU: {advice}")
     precision = hardware.pick_precision(precision, where)
     if name != "auto":
         return _load(name, where, precision, say, sample)
@@ -61,7 +63,9 @@ def load_network(folder: Path, device: torch.device, precision: str) -> Any:
     packed, dtype = precision == "packed", hardware.arithmetic(precision, device)
     # SDPA cannot soft-cap attention scores, which Gemma 2 does.
     capped = getattr(AutoConfig.from_pretrained(folder, trust_remote_code=False), "attn_logit_softcapping", None)
-    options = {"attn_implementation": "eager" if capped else None, "trust_remote_code": False}
+    options = {"attn_implementation": "eager" if capped else None, "trust_remote_code": False, "use_kernels": False}
+    if device.type == "cuda":  # cuDNN plans anew for each shape, and nearly every pass has another
+        torch.backends.cuda.enable_cudnn_sdp(False)
     if precision == "4bit":
         network = quantize.load(folder, device, dtype, **options)
     else:
@@ -98,8 +102,7 @@ def _load(
     transformers.logging.disable_progress_bar()
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        stored = AutoConfig.from_pretrained(folder, trust_remote_code=False).dtype or torch.float32
-        hardware.check_room(name, folder, stored, device, precision)
+        hardware.check_room(name, folder, device, precision)
         network = load_network(folder, device, precision)
         try:
             passes = best_passes(network)

@@ -11,6 +11,7 @@ import torch
 from pydantic import BaseModel, ValidationError
 
 from fleet_agent.folders import cache_folder, write_whole
+from fleet_agent.inference.hardware import memory_faults
 from fleet_agent.inference.lens import Lens
 from fleet_agent.inference.vocabulary import Vocabulary
 from fleet_agent.search.calibration import Calibration, Diagnostics, calibrate
@@ -57,6 +58,7 @@ def store(identity: Identity, calibration: Calibration) -> None:
     write_whole(path_of(identity), profile.model_dump_json(indent=2).encode() + b"\n")
 
 
+@memory_faults()
 @torch.inference_mode()
 def measure(network: Any, vocabulary: Vocabulary, context: int, sample: Sample) -> Calibration:
     """Feed each text as a reply, in one pass, and calibrate on the last quarter of the layers."""

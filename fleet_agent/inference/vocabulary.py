@@ -1,9 +1,13 @@
 """Text to tokens and back."""
 
+import re
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 _SLOT = "FLEET-AGENT-REQUEST"
+# A template that inserts today would change the patch by the day.
+_TODAY, _DAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)"""), datetime(2025, 1, 1)
 
 
 class Vocabulary:
@@ -11,6 +15,7 @@ class Vocabulary:
         self._tokenizer = tokenizer
         added = [token for token, entry in tokenizer.added_tokens_decoder.items() if entry.special]
         self.stop_tokens = frozenset([*stop_tokens, *tokenizer.all_special_ids, *added])
+        _keep_text_as_it_is(tokenizer)
         # Some tokenizers drop the space that starts a text, so tokens are decoded behind this anchor.
         self._anchor = self.encode("a")
         self._pieces: dict[int, str] = {}
@@ -29,7 +34,7 @@ class Vocabulary:
         """
         reply = self.encode(head + body)
         whole = self.text(reply)
-        seam = next(n for n in range(len(reply), -1, -1) if len(whole) - len(self.text(reply[:n])) >= len(body))
+        seam = next((n for n in range(len(reply), -1, -1) if len(whole) - len(self.text(reply[:n])) >= len(body)), 0)
         if not body.startswith(self.text(reply[seam:])):
             seam += 1
         prompt = [*self._before, *self.encode(request), *self._after, *reply[:seam]]
@@ -72,10 +77,20 @@ class Vocabulary:
             return ([] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]), self.encode("\n\n")
         chat = tokenizer.apply_chat_template(
             [{"role": "user", "content": _SLOT}],
+            chat_template=_TODAY.sub(lambda call: repr(_DAY.strftime(call[2])), tokenizer.get_chat_template()),
             add_generation_prompt=True,
             tokenize=False,
             enable_thinking=False,
-            date_string="1 Jan 2025",  # Llama's template would insert today, and change the patch by the day
+            date_string="1 Jan 2025",
         )
         before, _, after = chat.partition(_SLOT)
         return tokenizer.encode(before, add_special_tokens=False), tokenizer.encode(after, add_special_tokens=False)
+
+
+def _keep_text_as_it_is(tokenizer: Any) -> None:
+    """Stop the tokenizer from composing accents, and from reading a tag such as `<think>` in a text as its token."""
+    if backend := getattr(tokenizer, "backend_tokenizer", None):
+        if type(backend.normalizer).__name__ == "NFC":
+            backend.normalizer = None
+        added = tokenizer.added_tokens_decoder.values()
+        backend.add_special_tokens([tag.content for tag in added if not tag.special and tag.content.startswith("<")])
