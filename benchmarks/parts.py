@@ -21,8 +21,8 @@ from fleet_agent.diagnosing import diagnose
 from fleet_agent.observer import Observer
 from fleet_agent.runs.records import Attempt
 from fleet_agent.sandbox import engine
+from fleet_agent.sandbox.base_image import DEFAULT_IMAGE
 from fleet_agent.sandbox.container import DockerSandbox
-from fleet_agent.sandbox.images import DEFAULT_IMAGE
 from fleet_agent.sandbox.protocol import File, Job, Project
 from fleet_agent.solver import Solver
 

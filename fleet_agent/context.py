@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from fleet_agent.code import history
@@ -60,6 +61,8 @@ class RepairContext:
         self._roots = [root for root in roots if root not in self._late_roots]
         self.modules = workspace.modules([*self._roots, *self._late_roots], [path for path, _ in self.scope.entries])
         self.needs = declared(workspace.files, read_pyproject(task.repo))
+        if self.needs.installable and (version := history.tagged_version(task.repo)):
+            self.needs = replace(self.needs, version=version)
         prompt = PromptContext(task.prompt, context=tuple(map(workspace.baseline.source, shown)))
         self.locator = Locator(workspace, self.scope, prompt, self.modules)
 
@@ -82,9 +85,13 @@ class RepairContext:
         )
 
     @property
+    def shares_service(self) -> bool:
+        """Whether tests that ran side by side could disturb each other through a service."""
+        return bool(self.task.sandbox.ports or self.task.sandbox.network)
+
+    @property
     def pool_size(self) -> int:
-        """One, where the tests share a service and could disturb each other through it."""
-        return 1 if self.task.sandbox.ports or self.task.sandbox.network else pool_size(self._size)
+        return 1 if self.shares_service else pool_size(self._size)
 
     def sandboxes(self, say: Callable[[str], None]) -> SandboxMaker:
         return sandboxes(self.task, self.project, self.needs, say)

@@ -33,13 +33,13 @@ def examine(task: Task, out: Path | None, say: Callable[[str], None]) -> Iterato
     asked = task.sandbox.kind
     kinds: list[SandboxKind] = ["docker", "local"] if asked == "auto" else [asked]
     found = [_check(f"sandbox {kind}", lambda kind=kind: _sandbox(task, kind, say)) for kind in kinds]  # type: ignore[misc]
-    # `auto` falls back to local only where no engine answers.
-    used = found[-1] if found[0].detail.startswith("No Docker engine answers") else found[0]
+    used = found[0] if found[0].state == "ok" else found[-1]
     for finding in found:
         yield (
             finding if finding is used or finding.state == "ok" else Finding(finding.name, "warning", finding.detail)
         )
     yield _check("device", lambda: _device(task))
+    yield from _unused_gpu()
     yield _model(task)
 
 
@@ -76,6 +76,13 @@ def _device(task: Task) -> str:
     device = hardware.pick_device(task.device)
     precision = hardware.pick_precision(task.precision, device)
     return f"{device} with {hardware.free_memory(device) / 2**30:.0f} GiB, {precision}, torch {torch.__version__}"
+
+
+def _unused_gpu() -> Iterator[Finding]:
+    from fleet_agent.inference import hardware
+
+    if advice := hardware.unused_gpu():
+        yield Finding("GPU", "warning", advice)
 
 
 def _model(task: Task) -> Finding:

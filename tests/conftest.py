@@ -46,8 +46,8 @@ def private_runs(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def engine(monkeypatch):
     """A client of the real Docker engine, which the test's runs now find too."""
+    from fleet_agent.sandbox.base_image import DEFAULT_IMAGE
     from fleet_agent.sandbox.engine import ENGINE_ERRORS, connect
-    from fleet_agent.sandbox.images import DEFAULT_IMAGE
     from fleet_agent.sandbox.protocol import SandboxFault
 
     monkeypatch.setenv("DOCKER_HOST", _ENGINE) if _ENGINE else monkeypatch.delenv("DOCKER_HOST")

@@ -1,6 +1,7 @@
 """What git knows of earlier code: where to look for the last good version, and what has changed since."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -46,6 +47,15 @@ def bases(repo: Path, given: str | None) -> Iterator[Base]:
     for commit in dict.fromkeys(chain[min(steps, len(chain) - 1)] for steps in _STEPS_BACK):
         if commit not in seen:
             yield Base(commit, False)
+
+
+def tagged_version(repo: Path) -> str:
+    """Return the version in the nearest tag, or nothing."""
+    with suppress(GitError):
+        tag = git(repo, "describe", "--tags", "--abbrev=0", "--match=*[0-9]*").decode(errors="replace")
+        if found := re.search(r"\d+(\.\d+)+", tag):
+            return found[0]
+    return ""
 
 
 def changed_since(repo: Path, commit: str) -> list[str]:

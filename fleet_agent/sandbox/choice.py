@@ -5,9 +5,10 @@ import shlex
 import shutil
 import stat
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.sandbox import engine
@@ -28,15 +29,15 @@ def sandboxes(task: Task, project: Project, needs: Declared, say: Callable[[str]
     if settings.network and settings.kind == "local":
         raise InputError("--network is for Docker. With the local sandbox, name the service's port with --port.")
     if settings.kind != "local" and not settings.ports:
+        client = None
         try:
             client = engine.connect()
-        except SandboxFault:
-            if settings.kind == "docker" or settings.network:
+            return _in_docker(client, task, project, needs, say)
+        except SandboxFault as fault:
+            if settings.kind == "docker" or settings.network or (client and (settings.image or settings.setup)):
                 raise
-        else:
-            engine.sweep(client)
-            image = project_image(client, project.files, needs, settings.image, settings.setup, say)
-            return lambda seed=0: DockerSandbox(project, client, image, seed, settings.network)
+            if client:
+                say(f"using the local sandbox: {str(fault).splitlines()[0]}")
     if settings.image or settings.setup:
         say("the local sandbox uses this machine's environment, and not `sandbox.image` or `sandbox.setup`")
     python = find_interpreter(task.repo)
@@ -51,6 +52,16 @@ def sandboxes(task: Task, project: Project, needs: Declared, say: Callable[[str]
         link = File(stat.S_IFLNK | 0o777, os.fsencode(modules))
         project = replace(project, files={**project.files, "node_modules": link})
     return lambda seed=0: LocalSandbox(project, python, readable, seed=seed, ports=settings.ports)
+
+
+def _in_docker(client: Any, task: Task, project: Project, needs: Declared, say: Callable[[str], None]) -> SandboxMaker:
+    settings = task.sandbox
+    engine.sweep(client)
+    image = project_image(client, project, needs, settings.image, settings.setup, say)
+    if settings.kind == "auto":  # an engine may answer, and yet be unable to start a container
+        with closing(DockerSandbox(Project({}), client, image)) as trial:
+            trial.start()
+    return lambda seed=0: DockerSandbox(project, client, image, seed, settings.network)
 
 
 def _toolchain(command: str, repo: Path) -> list[str]:

@@ -14,6 +14,7 @@ from fleet_agent.sandbox.protocol import MAX_PROCESSES, Project
 from fleet_agent.sandbox.session import BOOTSTRAP, Layout, Link, Session
 
 _NOBODY = 65534
+_NOT_SCRATCH = {"/run": "mode=755", "/var/tmp": "ro"}  # Podman would make these writable
 
 
 class DockerSandbox(Session):
@@ -53,7 +54,7 @@ class DockerSandbox(Session):
 
     def _create(self) -> str:
         api, memory = self._client.api, self.project.memory
-        scratch = f"rw,exec,nosuid,nodev,size={memory},uid={_NOBODY},gid={_NOBODY},mode=755"
+        scratch = f"rw,exec,nosuid,nodev,size={memory},mode=1777"  # Podman takes no `uid=`
         # The copy, and the runner's original of it, count against the container's memory too.
         files = [*self.project.files.values(), *self.project.surroundings.values()]
         ceiling = memory + 4 * sum(len(file.content) for file in files) + 128 * 2**20
@@ -66,7 +67,7 @@ class DockerSandbox(Session):
             mem_limit=ceiling,
             memswap_limit=ceiling,
             pids_limit=MAX_PROCESSES,
-            tmpfs=dict.fromkeys(volumes, "ro") | {"/fleet": scratch, "/tmp": scratch},
+            tmpfs=dict.fromkeys(volumes, "ro") | _NOT_SCRATCH | {"/fleet": scratch, "/tmp": scratch},
             log_config={"type": "none"},
             init=False,
             auto_remove=True,

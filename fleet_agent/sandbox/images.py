@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import posixpath
 import shlex
 import stat
 import tarfile
@@ -11,42 +12,58 @@ from typing import Any
 
 from docker.errors import ImageNotFound
 from docker.types import Mount
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from fleet_agent.errors import EnvironmentFault, InputError
+from fleet_agent.errors import EnvironmentFault
 from fleet_agent.sandbox import engine
+from fleet_agent.sandbox.base_image import DEFAULT_IMAGE, base_image
+from fleet_agent.sandbox.installing import ENVIRONMENT, SCRATCH, Step, install_steps
 from fleet_agent.sandbox.pip_settings import pip_settings
-from fleet_agent.sandbox.protocol import File
+from fleet_agent.sandbox.protocol import File, Project
 from fleet_agent.sandbox.requirements import Declared, build_inputs
+from fleet_agent.sandbox.session import Layout
 
-DEFAULT_IMAGE = "fleet-agent-sandbox:1"  # what sandbox/Dockerfile and sandbox/make-image make
-_PYTHONS = ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9")
 _BUILD_SECONDS = 3600
 _HOME = "/opt/fleet-agent"
-_OPTIONAL = " # optional"
-_SETTINGS = "/tmp/fleet-agent-pip"
+_USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_INSTALLERS = {
+    "PIP_BREAK_SYSTEM_PACKAGES": "1",
+    "PIP_ROOT_USER_ACTION": "ignore",
+    "UV_NO_CACHE": "1",
+    "UV_PYTHON": f"{ENVIRONMENT}/bin/python3",
+    "UV_PROJECT_ENVIRONMENT": ENVIRONMENT,
+    "POETRY_CACHE_DIR": f"{SCRATCH}/cache",
+    "POETRY_KEYRING_ENABLED": "false",
+}
 # Keeps what the install added to the source, which the runner lays into each copy. The source itself goes.
 _HARVEST = f"""
-cd {_HOME}/project && while IFS= read -r name; do rm -f -- "$name"; done < {_SETTINGS}/listed
+cd {_HOME}/project && while IFS= read -r name; do rm -f -- "$name"; done < {SCRATCH}/listed
 rm -rf build .eggs; find . -name __pycache__ -prune -exec rm -rf {{}} +
-cd / && mv {_HOME}/project {_HOME}/built && chmod -R a+rX {_HOME} && rm -rf {_SETTINGS}
+cd / && mv {_HOME}/project {_HOME}/built && chmod -R a+rX {_HOME} && rm -rf {SCRATCH}
+"""
+# Makes editable installs lead to the copy. Python drops a plain path that is missing at its start, as the copy then is.
+_REPOINT = f"""
+import pathlib, re, site, sys
+as_code = lambda line: b"import sys; sys.path.append(%a)" % line[0].decode()
+for folder in map(pathlib.Path, site.getsitepackages()):
+    for path in (*folder.glob("*.pth"), *folder.glob("_*editable*.py")):
+        text = re.sub(b"(?m)^{_HOME}/project.*", as_code, path.read_bytes())
+        path.write_bytes(text.replace(b"{_HOME}/project", sys.argv[1].encode()))
 """
 
 
 def project_image(
-    client: Any,
-    files: Mapping[str, File],
-    needs: Declared,
-    image: str | None,
-    setup: Sequence[str],
-    say: Callable[[str], None],
+    client: Any, project: Project, needs: Declared, image: str | None, setup: Sequence[str], say: Callable[[str], None]
 ) -> str:
     """A named `image` is used as it is, but for `setup`. Otherwise the project's dependencies are installed."""
-    base = image or _base(client, needs.python)
+    base, files = image or base_image(client, needs.python), project.files
     base_id = _fetch(client, base, say)
-    steps = [*([] if image else _install_steps(needs, has_pytest=base == DEFAULT_IMAGE)), *setup]
+    installs = [] if image else install_steps(needs, has_pytest=base == DEFAULT_IMAGE)
+    steps = [*installs, *map(Step, setup)]
     if not steps:
         return base
+    if installs:
+        copy = posixpath.normpath(f"{Layout().root}/{project.folder}")
+        steps.append(Step(shlex.join(["python3", "-c", _REPOINT, copy])))
     # A setup command may read any file that it names.
     inputs = sorted({*build_inputs(files), *(path for path in files if any(path in step for step in setup))})
     digest = hashlib.sha256(repr((base_id, steps, [(path, files[path].content) for path in inputs])).encode())
@@ -56,34 +73,14 @@ def project_image(
             client.api.inspect_image(tag)
         except ImageNotFound:
             say(f"building {tag} from {base}: this uses the network, and is cached")
-            _build(client, base, tag, files, steps, say)
+            _build(client, base, tag, files, steps, _activation(client, base) if installs else {}, say)
     return tag
 
 
-def _install_steps(needs: Declared, has_pytest: bool) -> list[str]:
-    pip = "python3 -m pip install --no-input --no-cache-dir"
-    wanted = [*needs.requirements, *(part for path in needs.files for part in ("-r", path))]
-    steps = [f"{pip} pytest {shlex.join(wanted)}"] if wanted or not has_pytest else []
-    if needs.installable:
-        # For its metadata, entry points and extensions. The tests import the source from the copy, so
-        # a project that cannot install itself, perhaps through the very bug to fix, may still be tested.
-        steps.append(f"{pip} -e {shlex.quote('.[' + ','.join(needs.extras) + ']' if needs.extras else '.')}{_OPTIONAL}")
-    return steps
-
-
-def _base(client: Any, python: str) -> str:
-    try:
-        allowed = SpecifierSet(python)
-    except InvalidSpecifier as error:
-        raise InputError(f"pyproject.toml: `requires-python = {python!r}` is not a version specifier.") from error
-    with suppress(*engine.ENGINE_ERRORS):
-        labels = client.api.inspect_image(DEFAULT_IMAGE)["Config"].get("Labels") or {}
-        if not python or f"{labels.get('fleet-agent.python', '3')}.99" in allowed:
-            return DEFAULT_IMAGE
-    for version in _PYTHONS:
-        if f"{version}.99" in allowed:
-            return f"python:{version}-slim"
-    raise InputError(f"The project asks for Python {python}. Name an image that has it in `sandbox.image`.")
+def _activation(client: Any, base: str) -> dict[str, str]:
+    """Return the variables that make the project's environment the image's Python."""
+    known = dict(entry.partition("=")[::2] for entry in client.api.inspect_image(base)["Config"].get("Env") or ())
+    return {"VIRTUAL_ENV": ENVIRONMENT, "PATH": f"{ENVIRONMENT}/bin:{known.get('PATH', _USUAL_PATH)}"}
 
 
 def _fetch(client: Any, name: str, say: Callable[[str], None]) -> str:
@@ -97,15 +94,17 @@ def _fetch(client: Any, name: str, say: Callable[[str], None]) -> str:
 
 
 def _build(
-    client: Any, base: str, tag: str, files: Mapping[str, File], steps: Sequence[str], say: Callable[[str], None]
+    client: Any,
+    base: str,
+    tag: str,
+    files: Mapping[str, File],
+    steps: Sequence[Step],
+    activation: Mapping[str, str],
+    say: Callable[[str], None],
 ) -> None:
     """The only container with a network. It runs the user's own code and nothing that a model wrote."""
-    pip = pip_settings(_SETTINGS)
-    environment = pip.environment | {
-        "PIP_BREAK_SYSTEM_PACKAGES": "1",
-        "PIP_ROOT_USER_ACTION": "ignore",
-        "SETUPTOOLS_SCM_PRETEND_VERSION": "9999",  # there is no .git to read a version from
-    }
+    pip = pip_settings(SCRATCH)
+    environment = pip.environment | _INSTALLERS | dict(activation)
     local = client.api.base_url == "http+docker://localhost"
     container = client.containers.create(
         base,
@@ -121,22 +120,25 @@ def _build(
         contents = {f"{_HOME}/project/{path}": file for path, file in files.items()}
         extra = {
             **pip.files,
-            f"{_SETTINGS}/listed": "".join(f"{path}\n" for path in files).encode(errors="surrogateescape"),
+            f"{SCRATCH}/listed": "".join(f"{path}\n" for path in files).encode(errors="surrogateescape"),
         }
         container.put_archive("/", _archive(contents | {path: File(0o100644, data) for path, data in extra.items()}))
         container.start()
-        for step in (*steps, _HARVEST):
-            code, output = container.exec_run(["sh", "-c", step], workdir=f"{_HOME}/project", environment=environment)
+        for step in (*steps, Step(_HARVEST)):
+            code, output = container.exec_run(
+                ["sh", "-c", step.command], workdir=f"{_HOME}/project", environment=environment
+            )
             tail = "\n".join(f"  {line}" for line in output.decode(errors="replace").strip().splitlines()[-12:])
-            if code and step.endswith(_OPTIONAL):
+            if code and step.optional:
                 say(f"the project could not install itself, so its tests run from the source alone:\n{tail}")
             elif code:
                 raise EnvironmentFault(
-                    f"Building the project's image failed at `{step}`:\n{tail}\n"
+                    f"Building the project's image failed at `{step.command.strip()}`:\n{tail}\n"
                     "Set `sandbox.image` and `sandbox.setup`, or use --sandbox local."
                 )
         client.api.timeout = _BUILD_SECONDS
-        container.commit(*tag.split(":"), changes=['LABEL fleet-agent.expires=""'])
+        changes = [f'LABEL {engine.LABEL}=""', *(f"ENV {name}={value}" for name, value in activation.items())]
+        container.commit(*tag.split(":"), changes=changes)
     finally:
         with suppress(*engine.ENGINE_ERRORS):
             container.remove(force=True)

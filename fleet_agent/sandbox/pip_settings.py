@@ -1,7 +1,8 @@
-"""The user's pip settings, for use while an image is built. They never become part of the image."""
+"""The user's settings for pip, uv and Poetry, for use while an image is built. They never become part of the image."""
 
 import ast
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -19,7 +20,9 @@ _PLAIN = (
     "no-index",
 )
 _FILES = ("cert", "client-cert", "constraint")
-_PROXIES = ("http_proxy", "https_proxy", "no_proxy")
+_FOR_UV = {"index-url": "UV_DEFAULT_INDEX", "find-links": "UV_FIND_LINKS"}
+# Proxies, and uv's and Poetry's indexes and credentials.
+_PASSED_ON = re.compile(r"(?i:(https?|no)_proxy)|UV_(\w*INDEX\w*|HTTP_TIMEOUT)|POETRY_HTTP_BASIC_\w+")
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,10 @@ def pip_settings(folder: str) -> PipSettings:
             values[name] = f"{folder}/{name}"
             files[values[name]] = Path(settings[name]).read_bytes()
     environment = {f"PIP_{name.upper().replace('-', '_')}": value for name, value in values.items()}
-    environment |= {name: value for name, value in os.environ.items() if name.lower() in _PROXIES}
+    environment |= {name: ",".join(values[key].split()) for key, name in _FOR_UV.items() if key in values}
+    environment |= {name: value for name, value in os.environ.items() if _PASSED_ON.fullmatch(name)}
     if "cert" in values:
-        environment["SSL_CERT_FILE"] = values["cert"]
+        environment["SSL_CERT_FILE"] = environment["REQUESTS_CA_BUNDLE"] = values["cert"]
     return PipSettings(environment, files, tuple(dict.fromkeys(filter(os.path.isdir, local))))
 
 

@@ -72,6 +72,10 @@ class Session(ABC):
     @abstractmethod
     def _launch(self) -> Link: ...
 
+    def start(self) -> None:
+        """Start the runner now, and not for the first job."""
+        self._start()
+
     def _start(self) -> Link:
         if link := self._link:
             return link

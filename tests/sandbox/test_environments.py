@@ -1,17 +1,13 @@
 """Getting a project's own tests to run."""
 
-import os
 import subprocess
 import sys
 import sysconfig
-import zipfile
 from pathlib import Path
 
 import pytest
 
 import fleet_agent
-from fleet_agent.sandbox.protocol import File
-from fleet_agent.sandbox.requirements import declared
 from tests.support import CALC, FIX, committed
 
 SRC = {"src/calc.py": CALC["calc.py"], "tests/test_calc.py": CALC["test_calc.py"]}
@@ -88,43 +84,6 @@ def test_addopts_cannot_hide_a_result(repo, script):
     assert (result.status, result.attempts) == ("solved", 2)
 
 
-def test_docker_builds_an_image_from_what_is_declared_and_keeps_it(repo, script, engine, monkeypatch, tmp_path):
-    wheels = tmp_path / "wheels"
-    wheels.mkdir()
-    with zipfile.ZipFile(wheels / "helper-1.0-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("helper.py", "")
-        wheel.writestr("helper-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: helper\nVersion: 1.0\n")
-        wheel.writestr("helper-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr("helper-1.0.dist-info/RECORD", "")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(wheels))
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    manifest = f"[dependency-groups]\ntest = ['helper']  # {os.urandom(8).hex()}\n"
-    folder = repo(SRC | {"pyproject.toml": manifest, "tests/conftest.py": "import helper"})
-    script(FIX)
-    first = fleet_agent.fix(folder, apply=True)
-    assert first.status == "solved", first
-    tag = first.sandbox.removeprefix("docker (").removesuffix(")")
-    image = engine.images.get(tag)
-    assert not any("PIP_" in entry for entry in image.attrs["Config"]["Env"] or ())
-    second = fleet_agent.fix(folder)
-    assert (second.status, second.sandbox, engine.images.get(tag).id) == ("nothing_to_fix", first.sandbox, image.id)
-    engine.images.remove(tag, force=True)
-
-
-def test_a_failing_setup_step_is_named(repo, engine):
-    result = fleet_agent.fix(repo(CALC), sandbox={"kind": "docker", "setup": "echo no luck; false"})
-    assert result.exit_code == 3 and "no luck" in result.error
-
-
 def test_docker_asked_for_and_absent_is_an_environment_fault(repo):
     result = fleet_agent.fix(repo(CALC), sandbox="docker")
     assert result.exit_code == 3 and "--sandbox local" in result.error
-
-
-def test_declared_needs():
-    project = {"name": "p", "dependencies": ["a"], "optional-dependencies": {"test": ["b", "p[x]"], "docs": ["c"]}}
-    groups = {"test": ["d", {"include-group": "more"}], "more": ["e", {"include-group": "test"}]}
-    names = ("requirements.txt", "requirements-test.txt", "docs/requirements.txt")
-    files = {name: File(0o100644, b"") for name in names} | {".python-version": File(0o100644, b"3.10.4\n")}
-    needs = declared(files, {"project": project, "dependency-groups": groups})
-    assert (needs.requirements, needs.files, needs.python) == (("a", "b", "d", "e"), names[:2], "==3.10.*")

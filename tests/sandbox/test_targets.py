@@ -7,7 +7,7 @@ import pytest
 
 import fleet_agent
 from fleet_agent.runs.store import Run
-from tests.support import CALC
+from tests.support import CALC, lacking
 
 TESTS = """
 import sys, unittest
@@ -29,9 +29,10 @@ class Sums(unittest.TestCase):
 """
 
 
-@pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba, to get other Pythons")
 @pytest.mark.parametrize(("python", "release"), [("3.9", "7.0"), ("3.14", "9.")])
 def test_a_fault_is_located_and_fixed(repo, script, tmp_path, monkeypatch, python, release):
+    if not shutil.which("micromamba"):
+        lacking("needs micromamba, to get other Pythons")
     place = tmp_path / "environment"
     create = ["micromamba", "create", "-qy", "-p", place, "--override-channels", "-c", "conda-forge"]
     subprocess.run([*create, f"python={python}", "pip"], check=True)

@@ -1,0 +1,177 @@
+"""Images that hold a project's real dependencies. The installers come from the package index."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+import fleet_agent
+from fleet_agent.errors import InputError
+from fleet_agent.sandbox.base_image import base_image
+from fleet_agent.sandbox.protocol import File
+from fleet_agent.sandbox.requirements import declared
+from tests.support import CALC, FIX, committed, git, invoke
+
+SRC = {"src/calc.py": CALC["calc.py"], "tests/test_calc.py": CALC["test_calc.py"]}
+BACKEND = "[build-system]\nrequires = ['flit_core']\nbuild-backend = 'flit_core.buildapi'\n"
+# Each lock names a release of six that is older than its range allows, so that resolving anew would show.
+LOCKED = "from importlib.metadata import version\n\ndef test_locked():\n    assert version('six') == '1.15.0'\n"
+
+
+@pytest.fixture
+def wheels(tmp_path, monkeypatch):
+    (tmp_path / "wheels").mkdir()
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "wheels"))
+    return tmp_path / "wheels"
+
+
+def wheel(folder, name, version):
+    path, info = folder / f"{name}-{version}-py3-none-any.whl", f"{name}-{version}.dist-info"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr(f"{name}.py", "")
+        archive.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(f"{info}/RECORD", "")
+    return path
+
+
+def uv(folder, *arguments):
+    subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], cwd=folder, check=True)
+
+
+def loosen(path):
+    path.write_text(path.read_text().replace("==1.15.0", ">=1.15.0"))
+
+
+def assert_fixed_with_nothing_else_failing(folder, script):
+    script(FIX)
+    result = fleet_agent.fix(folder, sandbox="docker")
+    assert (result.status, result.fixed, result.skipped) == ("solved", ["tests/test_calc.py::test_add"], []), result
+
+
+def test_docker_installs_a_uv_workspace_as_it_is_locked(repo, script, engine):
+    root = """
+        [project]
+        name = "app"
+        version = "1"
+        requires-python = ">=3.11"
+        dependencies = ["calc"]
+        [tool.uv]
+        dev-dependencies = ["six==1.15.0"]
+        workspace.members = ["parts/*"]
+        sources.calc.workspace = true
+        """
+    member = "[project]\nname = 'calc'\nversion = '1'\ndescription = ''\n" + BACKEND
+    files = {"pyproject.toml": root, "parts/one/pyproject.toml": member, "parts/one/calc.py": CALC["calc.py"]}
+    folder = repo(files | {"tests/test_calc.py": CALC["test_calc.py"], "tests/test_locked.py": LOCKED})
+    uv(folder, "lock")
+    loosen(folder / "pyproject.toml")
+    assert_fixed_with_nothing_else_failing(folder, script)
+
+
+def test_docker_installs_a_poetry_project_as_it_is_locked(repo, script, engine):
+    manifest = """
+        [tool.poetry]
+        package-mode = false
+        dependencies = {python = "^3.9", six = "==1.15.0"}
+        group.test = {optional = true, dependencies = {toolz = "<0.12"}}
+        """
+    group = "\ndef test_group():\n    assert version('toolz') == '0.11.2'\n"
+    folder = repo(SRC | {"pyproject.toml": manifest, "tests/test_locked.py": LOCKED + group})
+    lock = ("tool", "run", "poetry", "lock")
+    uv(folder, *lock)
+    loosen(folder / "pyproject.toml")
+    uv(folder, *lock)  # which keeps the locked release
+    assert_fixed_with_nothing_else_failing(folder, script)
+
+
+def test_docker_installs_a_pylock_file_and_takes_the_version_from_the_tag(repo, script, engine):
+    manifest = """
+        [build-system]
+        requires = ["setuptools", "setuptools-scm"]
+        [project]
+        name = "calc"
+        dynamic = ["version"]
+        dependencies = ["six==1.15.0"]
+        [tool.setuptools_scm]
+        """
+    tagged = "\ndef test_tag():\n    assert version('calc') == '2.5.1'\n"
+    folder = repo(SRC | {"pyproject.toml": manifest, "in.txt": "six==1.15.0", "tests/test_locked.py": LOCKED + tagged})
+    uv(folder, "pip", "compile", "in.txt", "--python-version", "3.11", "--output-file", "pylock.toml")
+    loosen(folder / "pyproject.toml")
+    git(committed(folder), "tag", "v2.5.1")
+    assert_fixed_with_nothing_else_failing(folder, script)
+
+
+def test_docker_installs_a_hashed_requirements_file_beside_a_plain_one(repo, script, engine, wheels, monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    old, *_ = (wheel(wheels, *each) for each in (("six", "1.15.0"), ("six", "2.0"), ("helper", "1.0")))
+    hashed = f"six==1.15.0 --hash=sha256:{hashlib.sha256(old.read_bytes()).hexdigest()}\n"
+    files = {"requirements.txt": hashed, "requirements-test.txt": "helper\nsix\n", "tests/conftest.py": "import helper"}
+    assert_fixed_with_nothing_else_failing(repo(SRC | files | {"tests/test_locked.py": LOCKED}), script)
+
+
+def test_docker_builds_an_image_from_what_is_declared_and_keeps_it(repo, script, engine, monkeypatch, wheels):
+    wheel(wheels, "helper", "1.0")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    manifest = f"[dependency-groups]\ntest = ['helper']  # {os.urandom(8).hex()}\n"
+    folder = repo(SRC | {"pyproject.toml": manifest, "tests/conftest.py": "import helper"})
+    script(FIX)
+    first = fleet_agent.fix(folder, apply=True)
+    assert first.status == "solved", first
+    tag = first.sandbox.removeprefix("docker (").removesuffix(")")
+    image = engine.images.get(tag)
+    assert not any("PIP_" in entry for entry in image.attrs["Config"]["Env"] or ())
+    second = fleet_agent.fix(folder)
+    assert (second.status, second.sandbox, engine.images.get(tag).id) == ("nothing_to_fix", first.sandbox, image.id)
+    engine.images.remove(tag, force=True)
+
+
+def test_a_failing_setup_step_is_named(repo, engine):
+    result = fleet_agent.fix(repo(CALC), sandbox={"kind": "docker", "setup": "echo no luck; false"})
+    assert result.exit_code == 3 and "no luck" in result.error
+
+
+def test_auto_goes_on_to_local_when_docker_cannot_start_a_container(repo, engine, monkeypatch):
+    monkeypatch.setattr("fleet_agent.sandbox.container.DockerSandbox._create", lambda self: "no-such-container")
+    done = invoke("diagnose", repo(CALC))
+    assert done.exit_code == 1 and "using the local sandbox: " in done.stderr and "test_add" in done.output
+    assert invoke("diagnose", repo(CALC), "--sandbox", "docker").exit_code == 3
+
+
+def needs(pyproject, **files):
+    return declared({name: File(0o100644, text.encode()) for name, text in files.items()}, pyproject)
+
+
+def test_declared_needs():
+    project = {"name": "p", "dependencies": ["a"], "optional-dependencies": {"test": ["b", "p[x]"], "docs": ["c"]}}
+    groups = {"test": ["d", {"include-group": "more"}], "more": ["e", {"include-group": "test"}]}
+    names = ("requirements.txt", "requirements-test.txt", "docs/requirements.txt")
+    files = dict.fromkeys(names, "") | {".python-version": "3.10.4\n"}
+    found = needs({"project": project, "dependency-groups": groups}, **files)
+    assert (found.requirements, found.files, found.python) == (("a", "b", "d", "e"), names[:2], "==3.10.*")
+
+
+def test_no_project_of_the_repository_is_asked_of_an_index():
+    extras = {"test": ["My-App[pg]", "my.app", "core[fast]>=1"], "pg": ["psycopg"]}
+    core = "[project]\nname = 'Core'\ndependencies = ['base', 'x']\noptional-dependencies.fast = ['y']\n"
+    members = {"libs/core/pyproject.toml": core, "libs/base/pyproject.toml": "[project]\nname = 'base'\n"}
+    found = needs({"project": {"name": "my_app", "optional-dependencies": extras}}, **members)
+    assert (found.requirements, found.members) == (("psycopg", "x", "y"), ("./libs/core[fast]", "./libs/base"))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "tag"),
+    [("==3.12.3", "3.12.3"), (">=3.10,<3.10.5", "3.10.4"), ("^3.13", "3.13"), ("~3.10", "3.10"), ("3.9.*", "3.9")],
+)
+def test_the_base_image_has_the_python_that_is_asked_for(wanted, tag, engine):
+    pyproject = {"tool": {"poetry": {"dependencies": {"python": wanted}}}}
+    assert base_image(engine, needs(pyproject).python) == f"python:{tag}-slim"
+
+
+def test_a_python_that_no_image_has_is_bad_input(engine):
+    with pytest.raises(InputError, match=r"sandbox\.image"):
+        base_image(engine, "==2.7.*")
