@@ -14,11 +14,14 @@ inputs:
   pull-request:
     description: Push a verified patch, and open or update one pull request.
     default: "false"
+  suggest:
+    description: Offer a patch to a pull request's own lines as review suggestions.
+    default: "false"
   pytest-args:
     description: Arguments for pytest, split at spaces.
     default: ""
   token:
-    description: Used only to push and to open the pull request.
+    description: Used only to push, to open the pull request and to suggest.
     default: ${{ github.token }}
 
 outputs:
@@ -42,29 +45,19 @@ runs:
   using: composite
   steps:
     - id: python
-      uses: actions/setup-python@v5
+      uses: actions/setup-python@v6
       with:
         python-version: "3.12"
         update-environment: false
     - name: Restore the model, its calibration and the image
       id: cache
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v5
       with:
         path: |
           ~/.cache/huggingface/hub
           ~/.cache/fleet-agent
-        key: fleet-agent-${{ runner.os }}-${{ inputs.model }}-
-        restore-keys: fleet-agent-${{ runner.os }}-${{ inputs.model }}-
-    - name: Install
-      shell: bash
-      env:
-        PYTHON: ${{ steps.python.outputs.python-path }}
-      run: |
-        "$PYTHON" -m venv "$RUNNER_TEMP/fleet-agent"
-        pip="$RUNNER_TEMP/fleet-agent/bin/pip"
-        command -v nvidia-smi >/dev/null || "$pip" install --quiet torch --index-url https://download.pytorch.org/whl/cpu
-        "$pip" install --quiet "$GITHUB_ACTION_PATH"
-        if [ -f ~/.cache/fleet-agent/image.tar ]; then docker load --quiet --input ~/.cache/fleet-agent/image.tar || true; fi
+        key: fleet-agent-${{ runner.os }}-${{ runner.arch }}-${{ inputs.model }}-
+        restore-keys: fleet-agent-${{ runner.os }}-${{ runner.arch }}-${{ inputs.model }}-
     - name: Search
       id: search
       shell: bash
@@ -74,14 +67,19 @@ runs:
         FLEET_AGENT_SANDBOX: ${{ inputs.sandbox }}
         FLEET_AGENT_TOKEN: ${{ inputs.token }}
         PULL_REQUEST: ${{ inputs.pull-request }}
+        SUGGEST: ${{ inputs.suggest }}
+        PYTHON: ${{ steps.python.outputs.python-path }}
         PYTEST_ARGS: ${{ inputs.pytest-args }}
       run: |
         flags=(--out "$RUNNER_TEMP/fleet-agent-runs")
         if [ "$PULL_REQUEST" = true ]; then flags+=(--pull-request); fi
+        if [ "$SUGGEST" = true ]; then flags+=(--suggest); fi
+        if [ -f ~/.cache/fleet-agent/image.tar ]; then docker load --quiet --input ~/.cache/fleet-agent/image.tar || true; fi
         read -ra arguments <<<"$PYTEST_ARGS"
-        "$RUNNER_TEMP/fleet-agent/bin/fleet-agent" ci "${flags[@]}" -- "${arguments[@]}"
-    - if: ${{ !cancelled() && steps.search.outputs.run-dir }}
-      uses: actions/upload-artifact@v4
+        "$GITHUB_ACTION_PATH/scripts/ci-job" "$RUNNER_TEMP/fleet-agent" "${flags[@]}" -- "${arguments[@]}"
+    # GitHub Enterprise Server has no service for this action. The step summary holds the patch there.
+    - if: ${{ !cancelled() && steps.search.outputs.run-dir && (github.server_url == 'https://github.com' || endsWith(github.server_url, '.ghe.com')) }}
+      uses: actions/upload-artifact@v6
       with:
         name: fleet-agent-${{ github.job }}-${{ strategy.job-index }}-${{ github.run_attempt }}
         path: ${{ steps.search.outputs.run-dir }}
@@ -100,9 +98,9 @@ runs:
         digest=$({ echo "$image"; find ~/.cache/huggingface/hub ~/.cache/fleet-agent -name '*.json' | sort; } | sha256sum)
         echo "digest=${digest:0:16}" >>"$GITHUB_OUTPUT"
     - if: ${{ !cancelled() && steps.contents.outputs.digest && !endsWith(steps.cache.outputs.cache-matched-key, steps.contents.outputs.digest) }}
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v5
       with:
         path: |
           ~/.cache/huggingface/hub
           ~/.cache/fleet-agent
-        key: fleet-agent-${{ runner.os }}-${{ inputs.model }}-${{ steps.contents.outputs.digest }}
+        key: fleet-agent-${{ runner.os }}-${{ runner.arch }}-${{ inputs.model }}-${{ steps.contents.outputs.digest }}

@@ -28,5 +28,8 @@ class Machine:
 
         return load(task.model, task.device, task.precision, say)
 
+    def pool_size(self, context: RepairContext) -> int:
+        return context.pool_size
+
     def sandboxes(self, context: RepairContext, say: Callable[[str], None]) -> SandboxMaker:
         return context.sandboxes(say)

@@ -70,7 +70,7 @@ class SearchJob:
 
     def perform(self, delivery: Delivery) -> Result:
         try:
-            conclusion = self._with_doubts(self._search())
+            conclusion = self._with_doubts(self._search(delivery))
             return delivery.deliver(self._context.workspace, conclusion, self._write_up(conclusion))
         except KeyboardInterrupt:
             return self._salvage().model_copy(update={"status": "interrupted", "exit_code": EXIT_CODES["interrupted"]})
@@ -83,14 +83,15 @@ class SearchJob:
             said = f"fleet-agent failed with {type(error).__name__}: {error}\nThat is a bug. Report it, with {where}."
             return failure(EnvironmentFault(said), self._salvage())
 
-    def _search(self) -> Conclusion:
+    def _search(self, delivery: Delivery) -> Conclusion:
         context, meter = self._context, self._solver.meter
         fresh = self._solver.machine.sandboxes(context, self._say)
-        with closing(Pool(fresh, context.pool_size, meter)) as pool:
+        with closing(Pool(fresh, self._solver.machine.pool_size(context), meter)) as pool:
             try:
                 self._sandbox = pool.run(lambda sandbox: sandbox.description)
                 self._say(f"sandbox: {self._sandbox}")
                 goal, evaluator = self._with_tests(pool) if self._task.has_tests else self._without_tests(pool)
+                delivery.check_diagnosis(self._task.repo, self._inspection.diagnosis if self._inspection else [])
                 ledger = Ledger(self._run, evaluator, self._task.attempts or 1, self._show)
                 loop.search(self._solver.pursue(goal), lambda: self._arms(goal), ledger)
                 self._limit = None if goal.reached or (ledger.may_attempt and ledger.may_screen) else "attempts"

@@ -9,7 +9,7 @@ on:
 permissions: {}
 
 concurrency:
-  group: fleet-agent-${{ github.head_ref || github.ref_name }}
+  group: fleet-agent-${{ github.ref }} # a pull request has its own, whatever its branch is called
   cancel-in-progress: true
 
 jobs:
@@ -20,9 +20,10 @@ jobs:
       contents: write # the fix branch. `read` is enough without pull-request: true
       pull-requests: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - uses: OWNER/fleet-agent@COMMIT
         with:
           pull-request: true
+          suggest: true

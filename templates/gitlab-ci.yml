@@ -19,11 +19,11 @@ fleet-agent:
   script:
     # GitLab caches only inside the checkout, which is what the tests get a copy of.
     - if [ -d .fleet-agent-cache ]; then mv .fleet-agent-cache /tmp/fleet-agent-cache; fi
-    - python -m venv /tmp/fleet-agent
-    - /tmp/fleet-agent/bin/pip install --no-cache-dir torch --index-url https://download.pytorch.org/whl/cpu
-    - /tmp/fleet-agent/bin/pip install --no-cache-dir "$FLEET_AGENT_SOURCE"
+    - source=${FLEET_AGENT_SOURCE#git+}
+    - git clone --quiet "${source%@*}" /tmp/fleet-agent-source
+    - git -C /tmp/fleet-agent-source checkout --quiet "${source##*@}"
     - python -m venv .venv && .venv/bin/pip install pytest --editable . # your project's own set-up
-    - /tmp/fleet-agent/bin/fleet-agent ci --pull-request --time-limit 900 --out fleet-agent-runs
+    - /tmp/fleet-agent-source/scripts/ci-job /tmp/fleet-agent --pull-request --suggest --time-limit 900 --out fleet-agent-runs
   after_script:
     - if [ -d /tmp/fleet-agent-cache ]; then mv /tmp/fleet-agent-cache .fleet-agent-cache; fi
   artifacts:

@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from fleet_agent.bench.cases import Case, RealBug, Slip, commit_files, environment, file_at, rebuild
 from fleet_agent.code.git import GitError, git
 from fleet_agent.code.snapshot import snapshot
+from fleet_agent.core.baseline import Changes
 from fleet_agent.core.source import Source
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.localize.site import matches
@@ -89,7 +90,7 @@ def judge(case: Case, clone: Path, repo: Path, result: Result, strategy: str) ->
     undoes = False
     if result.status == "solved" and result.patch:
         git(repo, "apply", str(result.patch))
-        right = _passes_hidden_test(case, repo) if isinstance(case, RealBug) else _restores(case, clone, repo)
+        right = passes_hidden_test(case, repo, {}) if isinstance(case, RealBug) else _restores(case, clone, repo)
         verdict = "right" if right else "only passes"
         undoes = isinstance(case, Slip) and not right and _undoes(case, clone, repo)
     return CaseTrial(
@@ -103,10 +104,13 @@ def judge(case: Case, clone: Path, repo: Path, result: Result, strategy: str) ->
     )
 
 
-def _passes_hidden_test(bug: RealBug, repo: Path) -> bool:
+def passes_hidden_test(bug: RealBug, repo: Path, changes: Changes) -> bool:
     python = inspect(str(environment(bug) / "bin/python"))
     project = Project(snapshot(repo)[0], roots=(bug.pythonpath,))
-    job = Job(("-c", "/dev/null", "--rootdir", ".", "--noconftest", _HIDDEN), edits={_HIDDEN: bug.hidden_test.encode()})
+    job = Job(
+        ("-c", "/dev/null", "--rootdir", ".", "--noconftest", _HIDDEN),
+        edits={**changes, _HIDDEN: bug.hidden_test.encode()},
+    )
     with closing(LocalSandbox(project, python, python.readable(repo))) as sandbox:
         return sandbox.run(job).code == 0
 

@@ -9,7 +9,7 @@ from fleet_agent.ci.job import CiJob
 from fleet_agent.code.git import GitError, git, toplevel
 from fleet_agent.code.workspace import Workspace
 from fleet_agent.core.baseline import Changes
-from fleet_agent.delivery import patches
+from fleet_agent.delivery import commits
 from fleet_agent.errors import EnvironmentFault
 
 _DENIED = re.compile(r"error: 40[13]|permission|not allowed|denied|authentication failed|could not read username", re.I)
@@ -44,31 +44,52 @@ def last_good(job: CiJob, repo: Path) -> str | None:
     return None
 
 
-def push(job: CiJob, workspace: Workspace, changes: Changes, message: str) -> None:
-    """Put one commit on the fix branch, in place of an earlier one of ours and of nothing else."""
-    repo, ref = toplevel(workspace.repo) or workspace.repo, f"refs/heads/{job.branch}"
-    parent, parents = "HEAD", patches.ancestry(repo, "HEAD")[1]
-    if job.on_merge_commit and len(parents) == 2:
-        parent = parents[1]
-        _fetch(job, repo, parent)
+def tested_tip(job: CiJob, workspace: Workspace, changes: Changes) -> str:
+    """Return the branch's commit that the changes go on. Raises Withheld if its files are not the tested ones."""
+    repo = toplevel(workspace.repo) or workspace.repo
+    tip, parents = git(repo, "rev-parse", "HEAD").decode().strip(), commits.ancestry(repo, "HEAD")[1]
+    if job.has_trial_merge and len(parents) == 2 and job.event_commit in ("", tip):
+        # The checkout may be the branch's own tip, and that a merge too.
+        own = job.tip or _remote_commit(job, repo, f"refs/heads/{job.base}")
+        if tip != own:
+            _fetch(job, repo, tip := parents[1])
+    commits.check_paths(workspace.repo, changes)
     for path in changes:
         name = (workspace.repo / path).relative_to(repo).as_posix()
         try:
-            committed = git(repo, "cat-file", "--filters", f"{parent}:{name}")
+            committed = git(repo, "cat-file", "--filters", f"{tip}:{name}")
         except GitError:
             committed = None
         if committed != workspace.original(path):
             raise Withheld(f"{path} on {job.base} is not the file that was tested")
-    new = patches.commit(workspace, changes, message, parent)
-    listed = dict(line.split()[::-1] for line in _remote(job, repo, "ls-remote", "origin", ref).splitlines())
-    if old := listed.get(ref, ""):
-        _fetch(job, repo, old, ref)
-        if not patches.is_ours(repo, old):
-            raise Withheld(f"someone has committed to {job.branch}. Merge or delete that branch to get new fixes")
-        if patches.ancestry(repo, old)[:2] == patches.ancestry(repo, new)[:2]:
+    return tip
+
+
+def push(job: CiJob, workspace: Workspace, changes: Changes, message: str) -> None:
+    """Put one commit on the fix branch, in place of an earlier one of ours and of nothing else."""
+    repo, ref = toplevel(workspace.repo) or workspace.repo, f"refs/heads/{job.branch}"
+    new = commits.commit(workspace, changes, message, tested_tip(job, workspace, changes))
+    old = _remote_commit(job, repo, ref)
+    for tries_left in reversed(range(_TRIES)):
+        if old:
+            _fetch(job, repo, old, ref)
+            if not commits.is_ours(repo, old):
+                raise Withheld(f"someone has committed to {job.branch}. Merge or delete that branch to get new fixes")
+            if commits.ancestry(repo, old)[:2] == commits.ancestry(repo, new)[:2]:
+                return
+        try:
+            # The lease refuses the push if anyone has moved the branch since we looked.
+            _remote(job, repo, "push", "--no-verify", f"--force-with-lease={ref}:{old}", "origin", f"{new}:{ref}")
             return
-    # The lease refuses the push if anyone has moved the branch since we looked.
-    _remote(job, repo, "push", "--no-verify", f"--force-with-lease={ref}:{old}", "origin", f"{new}:{ref}")
+        except EnvironmentFault:
+            seen, old = old, _remote_commit(job, repo, ref)
+            if old == seen or not tries_left:
+                raise
+
+
+def _remote_commit(job: CiJob, repo: Path, ref: str) -> str:
+    listed = dict(line.split()[::-1] for line in _remote(job, repo, "ls-remote", "origin", ref).splitlines())
+    return listed.get(ref, "")
 
 
 def _fetch(job: CiJob, repo: Path, commit: str, ref: str = "") -> None:

@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Literal
 
@@ -21,7 +23,10 @@ class CiJob:
     api: str = ""
     token: str = field(default="", repr=False)
     from_fork: bool = False
-    on_merge_commit: bool = False  # HEAD is the forge's trial merge, and its second parent is the branch's own tip
+    request: str = ""  # the number of the pull request that the job runs for
+    has_trial_merge: bool = False  # the forge made one, whose second parent is the branch's own tip
+    event_commit: str = ""  # what a plain checkout gives
+    tip: str = ""  # the pull request's own last commit
     before: str = ""  # the commit that the push or the pull request started from
 
     @property
@@ -54,12 +59,16 @@ def detect(env: Mapping[str, str]) -> CiJob:
             api=first("CI_API_V4_URL") or "https://gitlab.com/api/v4",
             token=first("FLEET_AGENT_TOKEN", "GITLAB_TOKEN"),
             from_fork=source != target,
-            on_merge_commit=first("CI_MERGE_REQUEST_EVENT_TYPE") in ("merged_result", "merge_train"),
+            request=first("CI_MERGE_REQUEST_IID"),
+            event_commit=_commit(first("CI_COMMIT_SHA")),
+            tip=_commit(first("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA")),
+            has_trial_merge=first("CI_MERGE_REQUEST_EVENT_TYPE") in ("merged_result", "merge_train"),
             before=_commit(first("CI_MERGE_REQUEST_DIFF_BASE_SHA", "CI_COMMIT_BEFORE_SHA")),
         )
     if first("GITHUB_ACTIONS", "GITHUB_REPOSITORY"):
         ref, project = first("GITHUB_REF"), first("GITHUB_REPOSITORY")
         pushed = ref.removeprefix("refs/heads/") if ref.startswith("refs/heads/") else ""
+        event, merge = first("GITHUB_EVENT_PATH"), re.fullmatch(r"refs/pull/(\d+)/merge", ref)
         return CiJob(
             "github",
             base=first("GITHUB_HEAD_REF") or pushed or ("" if ref else first("GITHUB_REF_NAME")),
@@ -67,9 +76,12 @@ def detect(env: Mapping[str, str]) -> CiJob:
             server=first("GITHUB_SERVER_URL") or "https://github.com",
             api=first("GITHUB_API_URL") or "https://api.github.com",
             token=first("FLEET_AGENT_TOKEN", "GITHUB_TOKEN", "GH_TOKEN"),
-            from_fork=_head_repository(first("GITHUB_EVENT_PATH")) not in (None, project),
-            on_merge_commit=bool(re.fullmatch(r"refs/pull/\d+/merge", ref)),
-            before=_commit(_event_base(first("GITHUB_EVENT_PATH"))),
+            from_fork=_head_repository(event) not in (None, project),
+            request=merge[1] if merge else "",
+            has_trial_merge=bool(merge),
+            event_commit=_commit(first("GITHUB_SHA")),
+            tip=_commit(_from_event(event, "pull_request", "head", "sha")),
+            before=_commit(_from_event(event, "pull_request", "base", "sha") or _from_event(event, "before")),
         )
     return CiJob()
 
@@ -79,10 +91,9 @@ def _commit(name: str) -> str:
     return name if re.fullmatch(r"[0-9a-f]{40,64}", name) and name.strip("0") else ""
 
 
-def _event_base(event: str) -> str:
+def _from_event(event: str, *keys: str) -> str:
     with suppress(OSError, ValueError, KeyError, TypeError):
-        found = json.loads(Path(event).read_bytes())
-        return str(found["pull_request"]["base"]["sha"] if "pull_request" in found else found["before"])
+        return str(reduce(getitem, keys, json.loads(Path(event).read_bytes())))
     return ""
 
 

@@ -3,14 +3,18 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fleet_agent.ci import branch, forge, markdown
+from fleet_agent.ci import branch, forge, markdown, suggesting
 from fleet_agent.ci.job import CiJob
 from fleet_agent.code.git import GitError, git
 from fleet_agent.code.workspace import Workspace
+from fleet_agent.core.baseline import source_of
+from fleet_agent.delivery import commits
 from fleet_agent.delivery.deliver import Delivery, commit_message
 from fleet_agent.errors import FleetError, InputError
 from fleet_agent.evaluate.goal import Conclusion
 from fleet_agent.runs.records import Result, failure
+
+_FROM_FORK = "this is a pull request from a fork, whose token is read-only"
 
 
 @dataclass(frozen=True)
@@ -18,11 +22,19 @@ class PullRequestDelivery(Delivery):
     job: CiJob = field(default_factory=CiJob)
     push: bool = False
     pull_request: bool = False
+    suggest: bool = False
+
+    @property
+    def makes_commit(self) -> bool:
+        return self.push and not self.job.from_fork
 
     def check(self, repo: Path) -> None:
         job = self.job
-        if not self.push or job.from_fork:
+        if self.suggest and job.request and not job.from_fork and not job.token:
+            raise InputError("--suggest needs a token in GITHUB_TOKEN, GITLAB_TOKEN or FLEET_AGENT_TOKEN.")
+        if not self.makes_commit:
             return
+        commits.check_repository(repo, "--push")
         if not job.base:
             raise InputError("Cannot tell which branch this checkout belongs to. Name it with --base.")
         try:
@@ -40,12 +52,35 @@ class PullRequestDelivery(Delivery):
 
     def deliver(self, workspace: Workspace, conclusion: Conclusion, result: Result) -> Result:
         result = super().deliver(workspace, conclusion, result)
-        if not (self.push and result.verified) or result.error or conclusion.withheld:
+        if not result.verified or result.error or conclusion.withheld:
             return result
+        if self.suggest and self.job.request:
+            result = self._suggest(workspace, conclusion, result)
+        return self._propose(workspace, conclusion, result) if self.push else result
+
+    def _suggest(self, workspace: Workspace, conclusion: Conclusion, result: Result) -> Result:
+        files = {
+            (workspace.repo / path).relative_to(result.root or workspace.repo).as_posix(): (
+                workspace.baseline.source(path).text,
+                source_of(path, content).text,
+            )
+            for path, content in conclusion.changes.items()
+        }
+        outcome = "the tests pass" if result.status == "solved" else "some of the failing tests pass"
+        verdict = f"With fleet-agent's patch, {outcome}. Its confidence is {result.confidence}."
+        try:
+            if self.job.from_fork:
+                raise branch.Withheld(_FROM_FORK)
+            suggesting.suggest(self.job, branch.tested_tip(self.job, workspace, conclusion.changes), files, verdict)
+        except (branch.Withheld, FleetError) as reason:
+            return result.model_copy(update={"warnings": [*result.warnings, f"Nothing was suggested: {reason}"]})
+        return result
+
+    def _propose(self, workspace: Workspace, conclusion: Conclusion, result: Result) -> Result:
         job, message = self.job, commit_message(result)
         try:
             if job.from_fork:
-                raise branch.Withheld("this is a pull request from a fork, whose token is read-only")
+                raise branch.Withheld(_FROM_FORK)
             branch.push(job, workspace, conclusion.changes, message)
             result = result.model_copy(update={"branch": job.branch})
             if self.pull_request:

@@ -27,6 +27,7 @@ from fleet_agent.solver import Solver
 @click.option("--apply", is_flag=True, help="Write a passing patch into the checkout.")
 @click.option("--push", is_flag=True, help="Push a verified patch to the branch fleet-agent/BASE.")
 @click.option("--pull-request", is_flag=True, help="Push, and open or update one pull or merge request.")
+@click.option("--suggest", is_flag=True, help="Offer a patch to a pull request's own lines as review suggestions.")
 @click.option("--base", metavar="BRANCH", help="The branch whose tests fail, where the CI system does not say.")
 def ci(
     repo: Path,
@@ -36,6 +37,7 @@ def ci(
     apply: bool,
     push: bool,
     pull_request: bool,
+    suggest: bool,
     base: str | None,
     **settings: Any,
 ) -> None:
@@ -52,7 +54,9 @@ def ci(
                 status="nothing_to_fix", exit_code=0, warnings=[f"{own} is a fix branch, so nothing was run."]
             )
         known = replace(job, base=next(filter(None, branches), ""))
-        delivery = PullRequestDelivery(out, apply, job=known, push=push or pull_request, pull_request=pull_request)
+        delivery = PullRequestDelivery(
+            out, apply, job=known, push=push or pull_request, pull_request=pull_request, suggest=suggest
+        )
         return Solver(progress).solve(context, delivery)
 
     result = attend(progress, work, str(repo))

@@ -112,7 +112,7 @@ search = together(
 cluster = together(
     click.option("--ray", metavar="local|ADDRESS", help="Run models and sandboxes on Ray. Needs the ray extra."),
     click.option("--workers", type=click.IntRange(1, 4096), metavar="N", help="Default: one for each GPU, or node."),
-    click.option("--sandbox-workers", type=click.IntRange(1), metavar="N", help="Default: one for each running task."),
+    click.option("--sandbox-workers", type=click.IntRange(1), metavar="N", help="Default: one for each node or task."),
 )
 repository = together(
     click.argument("repo", default=".", type=click.Path(path_type=Path)),

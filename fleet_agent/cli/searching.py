@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from fleet_agent import api
-from fleet_agent.cli import options
+from fleet_agent.cli import options, watching
 from fleet_agent.cli.progress import Progress
 from fleet_agent.cli.results import show
 from fleet_agent.cluster.executor import Executor
@@ -45,6 +45,7 @@ def solve(
 @options.search
 @options.base
 @options.delivery
+@click.option("--watch", is_flag=True, help="Search again whenever a file changes, keeping the model loaded.")
 @options.cluster
 def fix(
     repo: Path,
@@ -53,10 +54,15 @@ def fix(
     as_json: bool,
     apply: bool,
     branch: str | None,
+    watch: bool,
     **settings: Any,
 ) -> None:
     """Find a repository's failing tests, and search for a patch."""
     executor, delivery = options.take_executor(settings), Delivery(out, apply, branch)
+    if watch and (branch or executor.address):
+        raise click.UsageError("--watch takes neither --branch nor --ray.")
+    if watch:
+        _watch(lambda: api.repo_context(repo, pytest_args, settings), delivery, as_json)
     _search_each([repo], lambda path: api.repo_context(path, pytest_args, settings), executor, delivery, as_json)
 
 
@@ -77,6 +83,18 @@ def resume(run: str | None, out: Path | None, as_json: bool, apply: bool, branch
         return Solver(progress).solve(context, Delivery(None, apply, branch), stored)
 
     finish(attend(progress, work, run or ""), as_json)
+
+
+def _watch(read: Callable[[], RepairContext], delivery: Delivery, as_json: bool) -> None:
+    """Bad input ends it only at the start: later, the next change may mend it."""
+    progress = Progress()
+    solver, task = Solver(progress), read().task
+
+    def search() -> Result:
+        show(result := attend(progress, lambda: solver.solve(read(), delivery), str(task.repo)), as_json)
+        return result
+
+    raise SystemExit(watching.watch(task.repo, list(task.sandbox.include), delivery.out, progress, search).exit_code)
 
 
 def _search_each(

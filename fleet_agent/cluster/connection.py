@@ -2,12 +2,14 @@
 
 import logging
 import os
+import pkgutil
 import secrets
 import signal
 import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from importlib.metadata import version
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
@@ -18,6 +20,7 @@ from fleet_agent.errors import EnvironmentFault, InputError
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DISABLE_IMPORT_WARNING": "1"}
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _OBJECT_STORE = 2 * 2**30  # room for the largest repository that we take
+_LONGEST_PARENT = 20
 
 
 def without_api_server() -> AbstractContextManager[Any]:
@@ -25,17 +28,35 @@ def without_api_server() -> AbstractContextManager[Any]:
 
     Ray has no setting to leave it out, and nothing that we use needs it.
     """
+    _private("ray._private.node.Node.start_api_server")
     return mock.patch("ray._private.node.Node.start_api_server")
 
 
 def _off_stdout() -> AbstractContextManager[Any]:
     """Ray tells of a dead node on stdout, which holds our patch or JSON, and has no setting for that either."""
-    from ray._private.worker import print_to_stdstream
+    print_to_stdstream = _private("ray._private.worker.print_to_stdstream")
 
     def to_stderr(data: dict[str, Any], *more: Any, **named: Any) -> None:
         print_to_stdstream(data | {"is_err": True}, *more, **named)
 
     return mock.patch("ray._private.worker.print_to_stdstream", to_stderr)
+
+
+def _private(name: str) -> Any:
+    """Return a private function of Ray's. The `ray` extra pins a release that has it."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise EnvironmentFault(
+            f"Ray {version('ray')} lacks {name}, without which it cannot be kept quiet.\n"
+            "Install the release that is tested: pip install '.[ray]' in the clone."
+        ) from error
+
+
+def _session_folder() -> tempfile.TemporaryDirectory[str]:
+    """Ray's sockets lie in it, and a socket's path may have only 103 bytes."""
+    parent = None if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_PARENT else "/tmp"
+    return tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True)
 
 
 @contextmanager
@@ -52,7 +73,7 @@ def connected(address: str) -> Iterator[None]:
         options: dict[str, Any] = {}
         if private:
             stack.enter_context(without_api_server())
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True))
+            folder = stack.enter_context(_session_folder())
             options = {"include_dashboard": False, "_temp_dir": folder, "object_store_memory": _OBJECT_STORE}
         stack.callback(ray.shutdown)
         ours = signal.getsignal(signal.SIGTERM)

@@ -1,4 +1,4 @@
-"""A cluster as machines for solvers: each has its share of the model workers, and a sandbox worker."""
+"""A cluster as machines for solvers: each has its share of the model workers, and of the sandbox workers."""
 
 import math
 import threading
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from fleet_agent.inference.loading import Model
 
 _CPUS = 0.01  # Ray puts an actor that asks for nothing on a random node, whatever its strategy
+_CALLS = 20  # that one task may have under way on a sandbox worker
 
 
 def machines(jobs: int, workers: int | None, sandbox_workers: int | None, stopping: threading.Event) -> list[Machine]:
@@ -37,13 +38,13 @@ def machines(jobs: int, workers: int | None, sandbox_workers: int | None, stoppi
     if 0 < gpus < workers:
         raise InputError(f"--workers {workers} needs a GPU for each, and the cluster has {gpus}.")
     lanes = min(jobs, workers)
-    hosts = min(sandbox_workers or lanes, lanes)
+    hosts = sandbox_workers or max(lanes, len(nodes))
     # Each node in turn. A soft place gives way if its node has died.
     places = [NodeAffinitySchedulingStrategy(node, soft=True) for node in nodes]
     model_places, sandbox_places = cycle(["SPREAD"] if gpus else places), cycle(places)
 
     model_worker = ray.remote(num_cpus=_CPUS, num_gpus=int(gpus > 0))(ModelWorker)
-    sandbox_worker = ray.remote(num_cpus=_CPUS, max_concurrency=4 * lanes)(SandboxWorker)
+    sandbox_worker = ray.remote(num_cpus=_CPUS, max_concurrency=_CALLS * lanes)(SandboxWorker)
 
     def model() -> Any:
         return model_worker.options(scheduling_strategy=next(model_places)).remote(math.ceil(workers / len(nodes)))
@@ -52,12 +53,19 @@ def machines(jobs: int, workers: int | None, sandbox_workers: int | None, stoppi
         return sandbox_worker.options(scheduling_strategy=next(sandbox_places)).remote()
 
     models, sandboxes = Pool("model", model, workers, stopping), Pool("sandbox", sandbox, hosts, stopping)
-    return [_Lane(models, range(lane, workers, lanes), sandboxes, lane % hosts) for lane in range(lanes)]
+    return [
+        _Lane(models, range(lane, workers, lanes), sandboxes, range(lane % hosts, hosts, lanes))
+        for lane in range(lanes)
+    ]
 
 
 class _Lane(Machine):
-    def __init__(self, models: Pool, workers: Sequence[int], sandboxes: Pool, host: int) -> None:
-        self._models, self._workers, self._sandboxes, self._host = models, workers, sandboxes, host
+    def __init__(self, models: Pool, workers: Sequence[int], sandboxes: Pool, hosts: Sequence[int]) -> None:
+        self._models, self._workers, self._sandboxes, self._hosts = models, workers, sandboxes, hosts
+
+    def pool_size(self, context: RepairContext) -> int:
+        """Each host is taken to be like this machine."""
+        return 1 if context.shares_service else context.pool_size * len(self._hosts)
 
     def load(self, task: Task, say: Callable[[str], None]) -> "Model":
         spec = (task.model, task.device, task.precision)
@@ -79,9 +87,10 @@ class _Lane(Machine):
     def sandboxes(self, context: RepairContext, say: Callable[[str], None]) -> SandboxMaker:
         stored = [ray.put((context.task, context.project, context.needs))]
         told: set[str] = set()
+        hosts = cycle(self._hosts)
 
         def fresh(seed: int = 0) -> Sandbox:
-            sandbox = _RemoteSandbox(self._sandboxes, self._host, [*stored, seed])
+            sandbox = _RemoteSandbox(self._sandboxes, next(hosts), [*stored, seed])
             for line in sandbox.said:
                 if line not in told:
                     told.add(line)

@@ -12,6 +12,9 @@ os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # a missing git is reporte
 
 from git import Git, GitCommandNotFound
 
+# git sets these for a hook. They name the hook's repository, and would make any folder look like its root.
+_PLACING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX", "GIT_IMPLICIT_WORK_TREE")
+
 
 class GitError(EnvironmentFault):
     pass
@@ -19,13 +22,15 @@ class GitError(EnvironmentFault):
 
 def git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, given: bytes = b"") -> bytes:
     """Return the command's output. `given` is its standard input."""
+    unset = [word for name in _PLACING if name in os.environ and name not in (env or {}) for word in ("-u", name)]
+    program = ["env", *unset, "git"] if unset else ["git"]
     try:
         with tempfile.TemporaryFile() if given else nullcontext() as stdin:
             if stdin:
                 stdin.write(given)
                 stdin.seek(0)
             code, output, errors = Git(folder).execute(
-                ["git", *arguments],
+                [*program, *arguments],
                 istream=stdin,
                 with_extended_output=True,
                 with_exceptions=False,
@@ -38,6 +43,21 @@ def git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, giv
     if code:
         raise GitError(f"git {arguments[0]} failed in {folder}: {errors.strip()}")
     return bytes(output)
+
+
+def refusal(folder: Path) -> str:
+    """Return git's reason for not using the repository that the folder is in, such as its owner. Else nothing."""
+    try:
+        git(folder, "rev-parse", "--git-dir")
+    except GitError as error:
+        return "" if "not a git repository" in str(error) else str(error)
+    return ""
+
+
+def submodule_of(repo: Path, path: str) -> Path | None:
+    """Return the inner repository that holds the file, if one does."""
+    folders = (repo / parent for parent in Path(path).parents[:-1])
+    return next((folder for folder in folders if (folder / ".git").exists()), None)
 
 
 def toplevel(folder: Path) -> Path | None:

@@ -5,6 +5,7 @@ import re
 import stat
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from fleet_agent.code.git import git, toplevel
@@ -46,6 +47,16 @@ def snapshot(repo: Path, include: Sequence[str] = ()) -> tuple[dict[str, File], 
         except (OSError, RuntimeError) as error:
             notes.append(f"left out {path}: {getattr(error, 'strerror', error)}")
     return files, notes
+
+
+def stamps(repo: Path, include: Sequence[str] = ()) -> dict[str, tuple[int, int]]:
+    """Return the size and time of each file that a snapshot would read. `include` has globs."""
+    found = {}
+    for path in (*_listed(repo), *(path for pattern in include for path in matching(repo, pattern))):
+        with suppress(OSError):
+            status = (repo / path).lstat()
+            found[path] = (status.st_size, status.st_mtime_ns)
+    return found
 
 
 def matching(repo: Path, pattern: str) -> list[str]:

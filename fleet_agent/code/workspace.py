@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
+from fleet_agent.code.git import refusal
 from fleet_agent.code.snapshot import matching, snapshot
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.sandbox.protocol import File
@@ -28,11 +29,16 @@ class Workspace:
         self.files: dict[str, File]
         self.files, self.notes = snapshot(repo, [path for paths in included.values() for path in paths])
         self.notes += [f"--include {pattern} matches no file" for pattern, paths in included.items() if not paths]
+        if reason := refusal(repo):
+            self.notes.append(f"the repository's history is not used: {reason}")
         self.baseline = Baseline({path: file.content for path, file in self.files.items()})
         self._guarded = {path for paths in included.values() for path in paths}
 
     def original(self, path: str) -> bytes | None:
         return self.files[path].content if path in self.files else None
+
+    def mode(self, path: str) -> int:
+        return stat.S_IMODE(self.files[path].mode) if path in self.files else 0o644
 
     def protect(self, paths: Iterable[str]) -> None:
         self._guarded.update(paths)

@@ -1,15 +1,17 @@
 """From a search's conclusion to a result, with the patch put where the user asked."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fleet_agent.code.git import toplevel
+from fleet_agent.code.git import submodule_of, toplevel
 from fleet_agent.code.workspace import Workspace
 from fleet_agent.core.baseline import Changes
-from fleet_agent.delivery import patches
+from fleet_agent.delivery import commits, patches
 from fleet_agent.errors import FleetError
 from fleet_agent.evaluate.goal import Conclusion
+from fleet_agent.localize.diagnosis import Cause
 from fleet_agent.runs.records import EXIT_CODES, Alternative, Attempt, Result, Screening, failure
 from fleet_agent.runs.store import Run
 
@@ -22,16 +24,26 @@ class Delivery:
 
     def check(self, repo: Path) -> None:
         if self.branch is not None:
-            patches.check_branch(repo, self.branch)
+            commits.check_branch(repo, self.branch)
+
+    @property
+    def makes_commit(self) -> bool:
+        return self.branch is not None
+
+    def check_diagnosis(self, repo: Path, diagnosis: Sequence[Cause]) -> None:
+        """Raise before the search if the likeliest place of every fault is one that cannot be committed."""
+        paths = [cause.suspects[0].partition("::")[0] for cause in diagnosis if cause.suspects]
+        if self.makes_commit and all(submodule_of(repo, path) for path in paths):
+            commits.check_paths(repo, paths)
 
     def deliver(self, workspace: Workspace, conclusion: Conclusion, result: Result) -> Result:
         """A failing attempt is never applied. A verified partial fix may go on a branch."""
         accepted = result.status in ("solved", "unverified")
         try:
             if self.branch and (accepted or result.verified) and not conclusion.withheld:
-                patches.make_branch(workspace, conclusion.changes, self.branch, commit_message(result))
+                commits.make_branch(workspace, conclusion.changes, self.branch, commit_message(result))
                 warnings = list(result.warnings)
-                if patches.has_uncommitted_work(workspace.repo):
+                if commits.has_uncommitted_work(workspace.repo):
                     warnings.append(
                         "The tests ran with your uncommitted work. The branch has it only in the patched files."
                     )

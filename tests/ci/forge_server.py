@@ -14,7 +14,8 @@ class Forge(HTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.requests, self.trouble = [], []
+        self.requests, self.trouble, self.takes_drafts = [], [], True
+        self.tip, self.diffs, self.comments = "", {}, []  # of the request that a job runs for, number 41
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def open(self, branch, base, source="owner/project", **text):
@@ -45,6 +46,10 @@ class _Handler(BaseHTTPRequestHandler):
         forge, gitlab = self.server, path.startswith("/projects/7/merge_requests")
         if not gitlab and not path.startswith("/repos/owner/project/pulls"):
             return 404, {"message": "Not Found"}
+        if "/41" in path:
+            return self.review(path.partition("/41")[2], body)
+        if body.get("draft") and not forge.takes_drafts:
+            return 422, {"message": "Draft pull requests are not supported in this repository."}
         if len(body.get("body", "")) > 65536:
             return 422, {"message": "Body is too long"}
         if self.command == "GET":  # one to a page, so that paging is needed
@@ -58,6 +63,25 @@ class _Handler(BaseHTTPRequestHandler):
             return 405, {}
         forge.requests[int(path.rpartition("/")[2]) - 1].update(body, updated=True)
         return 200, forge.requests[int(path.rpartition("/")[2]) - 1]
+
+    def review(self, part, body):
+        forge = self.server
+        commits = {"base_sha": "b", "start_sha": "s", "head_sha": forge.tip}
+        if self.command == "GET":
+            return 200, {
+                "": {"head": {"sha": forge.tip}, "diff_refs": commits},
+                "/files": [{"filename": path, "patch": diff} for path, diff in forge.diffs.items()],
+                "/diffs": [{"old_path": path, "new_path": path, "diff": diff} for path, diff in forge.diffs.items()],
+                "/comments": forge.comments,
+                "/discussions": [{"notes": [comment]} for comment in forge.comments],
+            }[part]
+        if part == "/reviews" and body["body"] and (body["event"], body["commit_id"]) == ("COMMENT", forge.tip):
+            forge.comments += body["comments"]
+        elif part == "/discussions" and commits.items() | {("position_type", "text")} <= body["position"].items():
+            forge.comments.append(body)
+        else:
+            return 422, {"message": "Validation Failed"}
+        return 201, {}
 
     def answer(self, status, content, headers=()):
         self.send_response(status)

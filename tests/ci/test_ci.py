@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from fleet_agent.ci import markdown
+from fleet_agent.ci import branch, markdown
 from fleet_agent.runs.records import Result
 from tests.ci.forge_server import TOKEN, Forge
 from tests.support import CALC, FIX, committed, contents, git, invoke, lay_out, result_of
@@ -176,3 +176,56 @@ def test_a_shallow_clone_is_deepened_to_name_the_commit_and_a_doubtful_patch_is_
     assert result["confidence"] == "low" and (request.get("draft") or request["title"].startswith("Draft: "))
     text = request["body" if name == "github" else "description"]
     assert text.index("What failed") < text.index("```diff") < text.index("undoes")
+
+
+def test_where_github_has_no_drafts_the_title_says_so(world):
+    world.commit({"calc.py": CALC["calc.py"].replace("a - b", "a + b")})
+    event = lay_out(world.folder, {"event": json.dumps({"before": git(world.person, "rev-parse", "HEAD")})}) / "event"
+    world.commit({"calc.py": CALC["calc.py"]})
+    git(world.person, "push", "--quiet", "origin", "main")
+    world.forge.takes_drafts = False
+    assert world.run(world.github | {"GITHUB_EVENT_PATH": str(event)})["exit_code"] == 0
+    assert world.forge.requests[0]["title"].startswith("Draft: ")
+
+
+def test_a_second_job_that_pushes_the_same_fix_first_is_no_error(world, monkeypatch):
+    look = branch._remote_commit
+
+    def overtaken(*arguments):
+        seen = look(*arguments)
+        monkeypatch.setattr(branch, "_remote_commit", look)
+        world.run(world.github | {"GIT_AUTHOR_DATE": "2020-01-01T00:00:00Z"}, flag="--push")
+        return seen
+
+    monkeypatch.setattr(branch, "_remote_commit", overtaken)
+    result = world.run()
+    assert (result["exit_code"], result["branch"]) == (0, BRANCH)
+    assert git(world.origin, "log", "-1", "--format=%as", BRANCH) == "2020-01-01"
+
+
+@pytest.mark.parametrize("event_says", [True, False])
+def test_a_pull_requests_own_tip_may_be_a_merge(world, event_says):
+    git(world.person, "checkout", "--quiet", "-b", "topic", "main^")
+    world.commit({"topic.txt": "x"})
+    git(world.person, "merge", "--quiet", "--no-edit", "main")
+    git(world.person, "push", "--quiet", "origin", "topic")
+    tip = git(world.person, "rev-parse", "HEAD")
+    event = lay_out(world.folder, {"event": json.dumps({"pull_request": {"head": {"sha": tip}}})}) / "event"
+    env = {"GITHUB_REF": "refs/pull/1/merge", "GITHUB_HEAD_REF": "topic", "GITHUB_EVENT_PATH": str(event) * event_says}
+    world.run(world.github | env, branch="topic")
+    assert git(world.origin, "rev-parse", "fleet-agent/topic^") == tip
+
+
+@pytest.mark.parametrize("name", ["github", "gitlab"])
+def test_a_patch_to_the_requests_own_lines_is_suggested_once(world, name):
+    env = {"GITHUB_REF": "refs/pull/41/merge", "GITHUB_HEAD_REF": "main", "CI_MERGE_REQUEST_IID": "41"}
+    env, forge = getattr(world, name) | env, world.forge
+    forge.tip, forge.diffs = git(world.person, "rev-parse", "HEAD"), {"calc.py": "@@ -1,1 +1,2 @@\n+def\n return"}
+    assert "not one of the pull request's own lines" in world.run(env, "--suggest")["warnings"][0]
+    forge.diffs = {"calc.py": "@@ -1,2 +1,2 @@\n def\n-old\n+new"}
+    assert [world.run(env, "--suggest")["warnings"] for _ in range(2)] == [[], []]
+    (comment,) = forge.comments
+    extent, line = ("", comment["line"]) if name == "github" else (":-0+0", comment["position"]["new_line"])
+    assert line == 2 and comment["body"].endswith(f"```suggestion{extent}\n    return a + b\n```")
+    forge.tip = "another"
+    assert "moved on" in world.run(env, "--suggest")["warnings"][0] and len(world.branches()) == 1

@@ -154,3 +154,26 @@ def test_a_cluster_that_is_not_there_is_named(repo):
     assert result["exit_code"] == 3 and "No Ray cluster answers" in result["error"]
     assert result_of("fix", repo(CALC), "--ray", "nonsense")["exit_code"] == 2
     assert "need --ray" in invoke("fix", repo(CALC), "--workers", "2").stderr
+
+
+def test_screening_spreads_over_the_sandbox_workers_under_a_long_temporary_folder(repo, tmp_path, monkeypatch):
+    (long := tmp_path / ("long" * 12)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(long))
+    task = [repo(CALC), "--generators", "templates"]
+    alone = result_of("fix", *task)
+    with started("fix", *task, "--json", "--ray", "local", "--sandbox-workers", "2") as process:
+        wait_for(process, "attempt 1/")
+        family = psutil.Process(process.pid).children(recursive=True)
+        hosts = []
+        for member in family:
+            with suppress(psutil.Error):
+                hosts += [member] if "SandboxWorker" in " ".join(member.cmdline()) and member.children() else []
+        shared = json.loads(process.communicate()[0])
+    assert len(hosts) == 2 and story(shared) == story(alone) and shared["status"] == "solved"
+
+
+def test_a_ray_without_the_private_function_is_not_started(repo, monkeypatch):
+    monkeypatch.delattr("ray._private.node.Node.start_api_server")
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was started"))
+    result = result_of("fix", repo(CALC), "--ray", "local")
+    assert result["exit_code"] == 3 and "start_api_server" in result["error"]

@@ -1,0 +1,31 @@
+"""fix --watch."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from fleet_agent.cli.progress import Progress
+from fleet_agent.code.snapshot import stamps
+from fleet_agent.runs.records import Result
+
+_PAUSE = 0.5  # seconds
+
+
+def watch(repo: Path, include: list[str], out: Path | None, progress: Progress, search: Callable[[], Result]) -> Result:
+    """Search now, and again after each change. Return the result that Ctrl-C has cut short."""
+
+    def look() -> dict[str, tuple[int, int]]:
+        found = stamps(repo, include).items()
+        return {path: stamp for path, stamp in found if not (out and (repo / path).is_relative_to(out.resolve()))}
+
+    while True:
+        seen = look()  # before the search, so that an edit made during it counts
+        if (result := search()).status == "interrupted":
+            return result
+        with progress:
+            progress.say("watching for changes: Ctrl-C ends it")
+        while (now := look()) == seen:
+            time.sleep(_PAUSE)
+        while now != seen:  # an editor, or git, may still be writing
+            time.sleep(_PAUSE)
+            seen, now = now, look()

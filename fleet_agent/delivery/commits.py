@@ -1,0 +1,106 @@
+"""Handing changes over as a commit, made without the user's index or checkout."""
+
+import re
+import stat
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from fleet_agent.code.git import GitError, git, refusal, submodule_of, toplevel
+from fleet_agent.code.workspace import Workspace
+from fleet_agent.core.baseline import Changes
+from fleet_agent.errors import EnvironmentFault, InputError
+
+
+def check_repository(repo: Path, flag: str) -> None:
+    """Raise now what would stop a commit after the search."""
+    if reason := refusal(repo):
+        raise InputError(f"{flag} cannot use this repository. {reason}")
+    if toplevel(repo) is None or not _succeeds(repo, "rev-parse", "--verify", "HEAD"):
+        raise InputError(f"{flag} needs a git repository with a commit, and {repo} is not one.")
+    if _must_sign(repo):
+        try:
+            _commit_tree(repo, "HEAD^{tree}", "HEAD", "A trial of the signing key")
+        except GitError as error:
+            raise EnvironmentFault(f"`commit.gpgsign` is set, and git cannot sign. {error}") from error
+
+
+def check_paths(repo: Path, paths: Iterable[str]) -> None:
+    for path in paths:
+        if inner := submodule_of(repo, path):
+            raise InputError(
+                f"{path} is in the submodule {inner.relative_to(repo)}, so no commit here can change it.\n"
+                "Use --apply or the patch, and commit in the submodule."
+            )
+
+
+def check_branch(repo: Path, name: str) -> None:
+    check_repository(repo, "--branch")
+    if name.startswith("-") or not _succeeds(repo, "check-ref-format", f"refs/heads/{name}"):
+        raise InputError(f"{name!r} is not a valid branch name.")
+    if _succeeds(repo, "show-ref", "--verify", f"refs/heads/{name}"):
+        raise InputError(f"The branch {name} exists already. Choose another name, or delete it.")
+
+
+def commit(workspace: Workspace, changes: Changes, message: str, parent: str = "HEAD") -> str:
+    """Return a new commit of the changed files on top of `parent`."""
+    check_paths(workspace.repo, changes)
+    top = toplevel(workspace.repo) or workspace.repo
+    with tempfile.TemporaryDirectory() as folder:
+        env = {"GIT_INDEX_FILE": f"{folder}/index"}
+        git(top, "read-tree", parent, env=env)
+        for path, content in changes.items():
+            name = (workspace.repo / path).relative_to(top).as_posix()
+            Path(folder, "blob").write_bytes(content)
+            # --path applies the repository's attributes and autocrlf, as `git add` would.
+            blob = git(top, "hash-object", "-w", f"--path={name}", f"{folder}/blob").decode().strip()
+            mode = "100755" if workspace.mode(path) & stat.S_IXUSR else "100644"
+            git(top, "update-index", "--add", "--cacheinfo", mode, blob, name, env=env)
+        tree = git(top, "write-tree", env=env).decode().strip()
+    parent = git(top, "rev-parse", parent).decode().strip()
+    return _commit_tree(top, tree, parent, f"{message}\n\n{_seal(tree, parent)}")
+
+
+def _commit_tree(repo: Path, tree: str, parent: str, message: str) -> str:
+    env: dict[str, str] = {}
+    for role in ("AUTHOR", "COMMITTER"):
+        if not _succeeds(repo, "-c", "user.useConfigOnly=true", "var", f"GIT_{role}_IDENT"):
+            env |= {f"GIT_{role}_NAME": "fleet-agent", f"GIT_{role}_EMAIL": "fleet-agent@localhost"}
+    signing = ["--gpg-sign"] if _must_sign(repo) else []  # commit-tree ignores the setting
+    return git(repo, "commit-tree", *signing, tree, "-p", parent, "-m", message, env=env).decode().strip()
+
+
+def _must_sign(repo: Path) -> bool:
+    return git(repo, "config", "--type=bool", "--default=false", "commit.gpgsign").strip() == b"true"
+
+
+def ancestry(repo: Path, name: str) -> tuple[str, list[str], str]:
+    """A commit's tree, parents and message. Read from its object, since a shallow clone hides parents."""
+    head, _, message = git(repo, "cat-file", "commit", name).decode(errors="replace").partition("\n\n")
+    return head.split()[1], re.findall(r"^parent (\w+)", head, re.M), message
+
+
+def is_ours(repo: Path, name: str) -> bool:
+    """Whether `commit` made it, and nobody has amended or rebased it since."""
+    tree, parents, message = ancestry(repo, name)
+    return len(parents) == 1 and _seal(tree, parents[0]) in message
+
+
+def _seal(tree: str, parent: str) -> str:
+    return f"Fleet-Agent-Patch: {parent[:12]}..{tree[:12]}"
+
+
+def make_branch(workspace: Workspace, changes: Changes, name: str, message: str) -> None:
+    git(workspace.repo, "update-ref", f"refs/heads/{name}", commit(workspace, changes, message), "")
+
+
+def has_uncommitted_work(repo: Path) -> bool:
+    return bool(git(repo, "--no-optional-locks", "status", "--porcelain", "--", "."))
+
+
+def _succeeds(repo: Path, *arguments: str) -> bool:
+    try:
+        git(repo, *arguments)
+    except GitError:
+        return False
+    return True
