@@ -18,7 +18,8 @@ from fleet_agent.core.candidate import Candidate
 from fleet_agent.evaluate import screen
 from fleet_agent.evaluate.evaluator import TestEvaluator
 from fleet_agent.evaluate.pool import Pool
-from fleet_agent.generators.arms import plain_arms
+from fleet_agent.generators.arms import template_arms
+from fleet_agent.generators.feedback import Feedback
 from fleet_agent.inspection import inspect
 from fleet_agent.meter import Meter
 
@@ -39,7 +40,7 @@ def measure(case: Case, repo: Path, options: argparse.Namespace) -> tuple[float,
         sites = context.locator.sites(baseline, found.change)
         candidates: list[Candidate] = []
         began = time.perf_counter()
-        for arm in plain_arms(["templates"], baseline, sites, found.change, context.locator, context.modules):
+        for arm in template_arms(baseline, sites, found.change, Feedback({})):
             if len(candidates) < options.edits:
                 asked = arm.generator.ask(baseline, options.edits - len(candidates))
                 candidates += [candidate for candidate in asked if screen.can_swap(candidate, baseline.suite, jobs)]

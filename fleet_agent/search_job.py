@@ -23,6 +23,7 @@ from fleet_agent.evaluate.passing import Passing
 from fleet_agent.evaluate.pool import Pool
 from fleet_agent.evaluate.reward_model import RewardScorer
 from fleet_agent.generators.arms import model_arms, plain_arms
+from fleet_agent.generators.feedback import Feedback
 from fleet_agent.generators.llm.generator import Writer
 from fleet_agent.generators.llm.reading import surprises
 from fleet_agent.inspection import Inspection, inspect
@@ -34,6 +35,7 @@ from fleet_agent.observer import Observer
 from fleet_agent.runs.records import EXIT_CODES, Attempt, Result, failure
 from fleet_agent.runs.store import Run
 from fleet_agent.task import Task
+from fleet_agent.weights import WEIGHTS
 
 if TYPE_CHECKING:
     from fleet_agent.generators.llm.proposal import Strategy
@@ -53,7 +55,9 @@ class Means(Protocol):
 
     def strategy(self, task: Task) -> "Strategy": ...
 
-    def model_generators(self, writer: Writer, sites: Sequence[Site], is_only: bool) -> list[Generator]: ...
+    def model_generators(
+        self, writer: Writer, sites: Sequence[Site], is_only: bool, feedback: Feedback
+    ) -> list[Generator]: ...
 
     def pursue(self, goal: Goal) -> Goal: ...
 
@@ -136,11 +140,12 @@ class SearchJob:
     def _arms(self, goal: Goal) -> list[Arm]:
         context, sites, wanted = self._context, goal.sites(), self._task.generators
         arms: list[Arm] = []
+        feedback = Feedback(WEIGHTS["order"])
         if self._inspection:
             change = self._inspection.change
-            arms = plain_arms(wanted, goal.baseline, sites, change, context.locator, context.modules)
+            arms = plain_arms(wanted, goal.baseline, sites, change, context.locator, context.modules, feedback)
         if "model" in wanted or not self._inspection:
-            arms += model_arms(sites, self._solver.model_generators(self._writer, sites, not arms))
+            arms += model_arms(sites, self._solver.model_generators(self._writer, sites, not arms, feedback))
         return arms
 
     def _show(self, attempt: Attempt) -> None:

@@ -13,6 +13,7 @@ from fleet_agent.core.generator import Generator
 from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.errors import FleetError, InputError
 from fleet_agent.evaluate.goal import Goal
+from fleet_agent.generators.feedback import Feedback
 from fleet_agent.generators.llm.generator import ModelGenerator, Writer
 from fleet_agent.localize.site import Site
 from fleet_agent.machine import Machine
@@ -83,9 +84,11 @@ class Solver:
 
         return STRATEGIES[task.strategy]
 
-    def model_generators(self, writer: Writer, sites: Sequence[Site], is_only: bool) -> list[Generator]:
+    def model_generators(
+        self, writer: Writer, sites: Sequence[Site], is_only: bool, feedback: Feedback
+    ) -> list[Generator]:
         tested: set[str] = set()
-        return [ModelGenerator(writer, site, tested, is_only and len(sites) == 1) for site in sites]
+        return [ModelGenerator(writer, site, tested, is_only and len(sites) == 1, feedback) for site in sites]
 
     def pursue(self, goal: Goal) -> Goal:
         """Return the goal as the loop is to see it."""

@@ -81,7 +81,7 @@ def script(monkeypatch):
     """Makes every search follow a script, with no model. Returns the list of the generators that have been asked."""
 
     def follow(bodies):
-        def generators(solver, writer, sites, is_only):
+        def generators(solver, writer, sites, is_only, feedback):
             return [ScriptedGenerator(site, bodies, seen) for site in sites]
 
         seen = []

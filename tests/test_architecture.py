@@ -4,7 +4,20 @@ from tests.support import ROOT
 
 # A part may import only from those before it.
 LAYERS = [
-    *("errors", "meter", "folders", "task", "taskfile", "settings", "search", "core", "inference", "sandbox", "code"),
+    *(
+        "errors",
+        "meter",
+        "folders",
+        "weights",
+        "task",
+        "taskfile",
+        "settings",
+        "search",
+        "core",
+        "inference",
+        "sandbox",
+        "code",
+    ),
     *("localize", "evaluate", "generators", "runs", "bandit", "ledger", "loop", "context", "inspection", "machine"),
     *("cluster", "delivery", "observer", "search_job", "solver", "diagnosing", "api", "doctor", "ci", "bench"),
     *("drawing", "cli", "__init__", "__main__"),

@@ -1,6 +1,6 @@
 """For a search that never saw the tests: which of its attempts pass them, and whether it chose one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -46,6 +46,12 @@ class _Watched:
     def learn(self, proposal: "Proposal", verdict: Evaluation) -> Sequence[tuple[int, int]]:
         self._pool.attempts.append((proposal.edit, verdict))
         return self._proposer.learn(proposal, verdict)
+
+    def hear(self, costs: Mapping[int, float]) -> None:
+        from fleet_agent.generators.llm.proposal import Listener
+
+        if isinstance(self._proposer, Listener):
+            self._proposer.hear(costs)
 
     def reframe(self, frame: "SitePrompt") -> None:
         self._proposer.reframe(frame)

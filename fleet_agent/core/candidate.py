@@ -31,6 +31,7 @@ class Origin:
     targets: tuple[str, ...] = ()  # the failing tests that it is meant to fix
     cost: float = 0.0  # how unlikely it is to be the right fix, in nats, before any test has run
     certain: bool = False  # the error or the user's own change spells it out
+    learned: float = 0.0  # what the verdicts of other edits added to its cost, for the order of testing
 
 
 class Fork(BaseModel, frozen=True):

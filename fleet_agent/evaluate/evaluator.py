@@ -26,14 +26,7 @@ class TestEvaluator:
         self._jobs, self._workspace, self._pool, self._meter = jobs, workspace, pool, meter
 
     def effort(self, candidate: Candidate, suite: SuiteResult, screened: bool) -> float:
-        """A slow test counts by the power of four nearest its time, so that the clock's noise decides nothing."""
-        test = suite.failing[candidate.origin.targets[0]]
-        seconds = test.seconds + test.fixture_seconds
-        slowness = 4.0 ** round(math.log(seconds, 4)) if seconds > _SLOW_TEST else 0.0
-        slowness = _HANG if test.outcome == "timeout" else slowness
-        return slowness + (
-            _SWAP_EFFORT if screened and screen.can_swap(candidate, suite, self._jobs) else _FILES_EFFORT
-        )
+        return effort_of(candidate, suite, self._jobs, screened)
 
     def start(
         self, candidates: Sequence[Candidate], suite: SuiteResult, screened: bool
@@ -77,3 +70,12 @@ class TestEvaluator:
             evaluation or screen.from_files(candidate, suite, self._jobs, worker.for_files)
             for candidate, evaluation in zip(chunk, found, strict=True)
         ]
+
+
+def effort_of(candidate: Candidate, suite: SuiteResult, jobs: Jobs, screened: bool) -> float:
+    """A slow test counts by the power of four nearest its time, so that the clock's noise decides nothing."""
+    test = suite.failing[candidate.origin.targets[0]]
+    seconds = test.seconds + test.fixture_seconds
+    slowness = 4.0 ** round(math.log(seconds, 4)) if seconds > _SLOW_TEST else 0.0
+    slowness = _HANG if test.outcome == "timeout" else slowness
+    return slowness + (_SWAP_EFFORT if screened and screen.can_swap(candidate, suite, jobs) else _FILES_EFFORT)

@@ -8,24 +8,12 @@ from fleet_agent.core.candidate import Candidate, smallest_edit
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.evaluate.behaviour import Behaviour
 from fleet_agent.evaluate.smells import newly_read, smells
+from fleet_agent.weights import WEIGHTS
 
 Reader = Callable[[Sequence[Candidate]], Sequence[float]]  # nats by which each reads less naturally than the old code
 
-# What each feature adds to a candidate's cost, in nats.
-WEIGHTS = {
-    "prior": 1.0,
-    "changed_near_passing": 6.0,
-    "changed_near_failing": 1.0,
-    "new_crashes": 3.0,
-    "old_crashes": 1.5,
-    "side_effects": 1.5,
-    "collapse": 5.0,
-    "smells": 2.5,
-    "newly_read": -2.0,
-    "more_fixed": -3.0,
-    "surprise": 0.25,
-}
 _CLOSE = 2.0  # a rival within this of the best leaves the choice open
+_AS_LIKELY = 1.5
 _WORTH_READING, _MOST_READ = 2.5, 6
 _SHORT = 24  # characters
 _USUAL = 8.0  # a cost above this is a long shot, for a patch that one test vouches for
@@ -42,7 +30,7 @@ class Ranked:
 
     @property
     def cost(self) -> float:
-        return sum(WEIGHTS[name] * value for name, value in self.features.items())
+        return sum(WEIGHTS["selection"][name] * value for name, value in self.features.items())
 
     @property
     def conduct(self) -> object:
@@ -106,6 +94,21 @@ def distinct(ranked: Sequence[Ranked]) -> list[Ranked]:
     return list(groups.values())
 
 
+def _other_kinds(ranked: Sequence[Ranked]) -> set[str]:
+    """Return the kinds of edit, on other lines and about as likely as the first, that were seen to do what it does."""
+
+    def kind(entry: Ranked) -> str:
+        return entry.candidate.origin.how.partition(":")[0]
+
+    def line(entry: Ranked) -> tuple[str, int]:
+        edit = entry.candidate.edits[-1]
+        return edit.path, entry.candidate.baseline.source(edit.path).line_at(edit.start)
+
+    best = ranked[0]
+    alike = [entry for entry in ranked if entry.conduct == best.conduct and line(entry) != line(best)]
+    return {kind(e) for e in alike if e.candidate.origin.cost < best.candidate.origin.cost + _AS_LIKELY} - {kind(best)}
+
+
 def doubts(ranked: Sequence[Ranked], has_holdout: bool) -> list[str]:
     """Return each reason not to trust the first of the candidates."""
     best, *rivals = distinct(ranked)
@@ -126,6 +129,8 @@ def doubts(ranked: Sequence[Ranked], has_holdout: bool) -> list[str]:
         found.append(
             f"Another patch passes too, and the tests cannot tell them apart{': ' if example else ''}{example}."
         )
+    if len(_other_kinds(ranked)) > 1 and not best.candidate.origin.certain and not has_holdout:
+        found.append("Unrelated edits pass too, and are as likely, so the tests say little about what is right.")
     tests = {name.partition("[")[0] for name in best.evaluation.fixed}
     allowed = _USUAL + _FOR_EACH_DOUBLING * math.log2(len(tests)) + _FOR_HOLDOUT * has_holdout
     if best.cost > allowed and not best.candidate.origin.certain:

@@ -12,6 +12,7 @@ from fleet_agent.core.outcome import Outcome
 from fleet_agent.generators import history
 from fleet_agent.generators.combinations import Combining
 from fleet_agent.generators.drafts import Draft, DraftGenerator
+from fleet_agent.generators.feedback import Feedback
 from fleet_agent.generators.names.awaits import missing_awaits
 from fleet_agent.generators.names.errors import Mender
 from fleet_agent.generators.templates.generator import TemplateGenerator
@@ -35,6 +36,7 @@ def plain_arms(
     change: Change,
     locator: Locator,
     modules: Mapping[str, str],
+    feedback: Feedback,
 ) -> list[Arm]:
     """Return the arms that need no model."""
     failing, permits = baseline.suite.failing, locator.permits
@@ -59,17 +61,22 @@ def plain_arms(
         if tests[0].frames and tests[0].crashed:
             add("names", _NAMES, Mender(baseline, tests[0], modules, permits).drafts, (test.id for test in tests))
         add("names", _NAMES, partial(missing_awaits, baseline, tests), (test.id for test in tests))
-    if "templates" in wanted:
-        usable = [site for site in sites if site.span.source.tree and not site.span.blank]
-        if any(test.covered for test in failing.values()):  # a function that they never ran is no use to edit
-            usable = [site for site in usable if site.lines or site.span.kind != "function" or change.culprits]
-        materials = {site.group: Material(baseline, [failing[name] for name in site.group]) for site in usable}
-        helpful: list[tuple[float, Candidate]] = []
-        for site in usable:
-            cost = _site_cost(site, [other for other in sites if other.group == site.group])
-            generator = Combining(TemplateGenerator(site, materials[site.group], cost), helpful)
-            first = cost + _LIKELIEST_TEMPLATE + (0.0 if site.lines else _FROM_FILES)
-            arms.append(Arm("templates", generator, 1.0, _BATCH, screened=True, first_cost=first))
+    return arms + template_arms(baseline, sites, change, feedback) if "templates" in wanted else arms
+
+
+def template_arms(baseline: Baseline, sites: Sequence[Site], change: Change, feedback: Feedback) -> list[Arm]:
+    failing = baseline.suite.failing
+    usable = [site for site in sites if site.span.source.tree and not site.span.blank]
+    if any(test.covered for test in failing.values()):  # a function that they never ran is no use to edit
+        usable = [site for site in usable if site.lines or site.span.kind != "function" or change.culprits]
+    materials = {site.group: Material(baseline, [failing[name] for name in site.group]) for site in usable}
+    helpful: list[tuple[float, Candidate]] = []
+    arms = []
+    for site in usable:
+        cost = _site_cost(site, [other for other in sites if other.group == site.group])
+        generator = Combining(TemplateGenerator(site, materials[site.group], cost, feedback), helpful)
+        first = cost + _LIKELIEST_TEMPLATE + (0.0 if site.lines else _FROM_FILES)
+        arms.append(Arm("templates", generator, 1.0, _BATCH, screened=True, first_cost=first))
     return arms
 
 

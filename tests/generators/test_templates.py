@@ -75,6 +75,11 @@ KINDS = {
         "f('re-do it') == ['re-do', 'it']",
         "[a-z-]+",
     ),
+    "optional": (
+        "def g(n):\n    return f'{n:03}'\ndef f(x, n=None):\n    return [g(x), n]",
+        "f(1, 2) == ['001', '002']",
+        "None if n is None else g(n)",
+    ),
     "keywords": ("def f(x, **options):\n    return dict(x=x)", "f(1, y=2) == {'x': 1, 'y': 2}", "x=x, **options)"),
     "subclass": (
         "class A:\n    def copy(self):\n        return A()\nf = lambda: type('B', (A,), {})().copy()",

@@ -1,6 +1,7 @@
 """The default strategy: one fork per attempt, best first, with pUCT sharing the budget between two kinds."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.generators.llm.proposal import ForkPoint, Proposal
@@ -15,6 +16,7 @@ _REWRITES_IN_REPAIR, _REWRITES_IN_WRITING = 0.16, 0.9  # pUCT's prior; splices h
 _SHORT = 80  # tokens; past this, a rewrite costs more and is right less often, so its prior falls
 _BATCH_IN_REPAIR, _BATCH_IN_WRITING = 4, 8
 _SAME_OUTCOMES, _OTHER_OUTCOMES, _NEARER = 0.0, 0.45, 0.85  # a splice's reward, for the states of its line
+_NEWS = 0.3  # nats
 
 
 class Fleet:
@@ -31,6 +33,8 @@ class Fleet:
         self._best_gain = 0.0
         self._leader: tuple[Sequence[int], float] | None = None  # the best attempt, until the splicer has it
         self._seen: set[tuple[int, str]] = set()  # how earlier rewrites failed
+        self._old_code: Seed | None = None
+        self._heard: dict[int, float] = {}
         self._start(frame)
 
     def propose(self) -> Proposal | None:
@@ -56,6 +60,16 @@ class Fleet:
             self._leader = (proposal.tokens, verdict.gain)
         return trajectory
 
+    def hear(self, costs: Mapping[int, float]) -> None:
+        """Back up what screened edits have shown of each line to the old code's states there, whenever it is news."""
+        seed = self._old_code
+        for line, cost in costs.items() if seed and self._rewards else ():
+            news = cost - self._heard.get(line, 0.0)
+            if seed and abs(news) >= _NEWS:
+                self._heard[line] = cost
+                pairs = [(seed.states[n], seed.tokens[n]) for n, number in enumerate(seed.lines) if number == line]
+                self._experience.memory.back_up(pairs, 1 / (1 + math.exp(news)))
+
     def reframe(self, frame: SitePrompt) -> None:
         self._splicer.forget()
         self._rewriter.restart(frame)
@@ -65,7 +79,8 @@ class Fleet:
         self._frame = frame
         self._leader = None
         if frame.old:  # the failing code is attempt zero
-            self._splicer.add(self._seed(frame.old, 0.0))
+            self._old_code = self._seed(frame.old, 0.0)
+            self._splicer.add(self._old_code)
 
     def _seed(self, tokens: Sequence[int], gain: float) -> Seed:
         frame = self._frame

@@ -1,8 +1,8 @@
 """What a strategy hands to the loop."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.generators.llm.editor import SpanEdit
@@ -48,6 +48,14 @@ class Proposer(Protocol):
 
     def reframe(self, frame: SitePrompt) -> None:
         """Go on under a new prompt, keeping what has been learned."""
+
+
+@runtime_checkable
+class Listener(Protocol):
+    """A proposer that also learns from the edits of other generators."""
+
+    def hear(self, costs: Mapping[int, float]) -> None:
+        """Take in the nats that those edits have added to the cost of each line."""
 
 
 Strategy = Callable[[SitePrompt], Proposer]

@@ -32,7 +32,7 @@ _FORMS: list[tuple[str, float, set[str]]] = [
     *((f"({{}} or {empty})", 5.0, {"NoneType"}) for empty in ("[]", "{{}}", '""', "0")),
 ]
 _COPIES = (("copy", 5.5), ("deepcopy", 5.0))
-_MOST_WRAPPERS = 14
+_MOST_WRAPPERS, _NONE_UNHANDLED = 14, 2.5
 # Keywords of the standard library's that are often forgotten.
 _USUAL_KEYWORDS = {
     **{name: {"encoding": '"utf-8"'} for name in ("open", "read_text", "write_text")},
@@ -62,12 +62,13 @@ def wrapping(place: Place) -> Iterator[Draft]:
             if not text.startswith(f"{function}(") and not (
                 isinstance(parent, ast.Call) and place.code(parent.func) == function
             ):
-                yield place.replacing(
-                    node,
-                    f"{function}({text})",
-                    cost - (1.5 if function in place.used else 3.5) * ((function, text) in wrapped),
-                    "wrap",
-                )
+                cost -= (1.5 if function in place.used else 3.5) * ((function, text) in wrapped)
+                if _may_be_none(place, node):
+                    kept = f"None if {text} is None else {function}({text})"
+                    bare = isinstance(parent, ast.Call | ast.Assign | ast.Return | ast.keyword)
+                    yield place.replacing(node, kept if bare else f"({kept})", cost, "wrap")
+                    cost += _NONE_UNHANDLED
+                yield place.replacing(node, f"{function}({text})", cost, "wrap")
         if isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Mod) and node is parent.right:
             yield place.replacing(node, f"({text},)", 3.0, "format one value")
         if isinstance(parent, ast.Return):
@@ -169,6 +170,22 @@ def _is_wrappable(place: Place, node: ast.expr) -> bool:
     )
     is_read = isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
     return is_value and is_read and not is_callee and not is_shared and not isinstance(parent, ast.Expr | ast.Raise)
+
+
+def _may_be_none(place: Place, node: ast.expr) -> bool:
+    """Return whether the variable may have been given None by then, and no condition has looked at it since."""
+    function = place.function_of(node)
+    if not (function and isinstance(node, ast.Name)):
+        return False
+    defaults = zip(reversed(function.args.args), reversed(function.args.defaults), strict=False)
+    given = [function.lineno for name, value in defaults if name.arg == node.id and ast.unparse(value) == "None"]
+    checked = [0]
+    for earlier in (n for n in ast.walk(function) if getattr(n, "lineno", math.inf) <= node.lineno):
+        if isinstance(earlier, ast.Assign | ast.AnnAssign) and node.id in syntax.defined(earlier):
+            given += [earlier.lineno] if earlier.value and ast.unparse(earlier.value) == "None" else []
+        elif isinstance(earlier, ast.If | ast.IfExp | ast.While | ast.Assert | ast.BoolOp):
+            checked += [earlier.lineno] if node.id in syntax.mentioned(getattr(earlier, "test", earlier)) else []
+    return max(given, default=0) > max(checked)
 
 
 def _wrappers(place: Place) -> dict[str, float]:

@@ -4,13 +4,14 @@ import ast
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Candidate, Edit, Origin, overlap, smallest_edit
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.generator import Trajectory
 from fleet_agent.generators.drafts import Draft
+from fleet_agent.generators.feedback import Feedback, line_of
 from fleet_agent.generators.templates import (
     calls,
     conditions,
@@ -38,48 +39,34 @@ TEMPLATES: tuple[Callable[[Place], Iterable[Draft]], ...] = (
 )
 _DEAREST = 11.5  # an edit that costs more, with its site, passes far more often by chance than by being right
 _TWINS, _COPIES = 1.0, -0.3  # the cost of making an edit at two places: any two, or two with the same statement
-_NO_EFFECT, _NEARER = 0.8, 1.5  # what feedback adds to a line's cost for each e-fold of idle edits, and takes from it
 _WINDOW = 600  # drafts that feedback may reorder at a time
 
 
-@dataclass
-class _Line:
-    idle: int = 0  # edits that changed no outcome
-    noticed: int = 0
-    nearer: bool = False
-
-    @property
-    def cost(self) -> float:
-        return _NO_EFFECT * math.log1p(self.idle / (4 + 4 * self.noticed)) - _NEARER * self.nearer
-
-
 class TemplateGenerator:
-    def __init__(self, site: Site, material: Material, cost: float) -> None:
+    def __init__(self, site: Site, material: Material, cost: float, feedback: Feedback) -> None:
         """`cost` is what the site adds to each of its edits."""
-        self._site, self._material, self._extra = site, material, cost
+        self._site, self._material, self._extra, self._feedback = site, material, cost, feedback
         self._drafts: list[Draft] | None = None
-        self._lines: defaultdict[int, _Line] = defaultdict(_Line)
 
     def ask(self, baseline: Baseline, count: int) -> list[Candidate]:
-        if self._drafts is None:
-            self._drafts = drafts_at(Place(self._site, self._material), _DEAREST - self._extra)
-        window = sorted(self._drafts[:_WINDOW], key=lambda draft: draft.cost + self._line_of(draft.edits).cost)
-        self._drafts[:_WINDOW] = window[count:]
+        def learned(draft: Draft) -> float:
+            return self._feedback.costs.get(line_of(baseline, draft.edits), 0.0)
+
         site = self._site
-        origins = (
-            Origin("templates", site.span.label, d.how, site.group, d.cost + self._extra) for d in window[:count]
-        )
-        return [Candidate(baseline, draft.edits, origin) for draft, origin in zip(window, origins, strict=False)]
+        if self._drafts is None:
+            self._drafts = drafts_at(Place(site, self._material), _DEAREST - self._extra)
+        size = max(_WINDOW, count)
+        window = sorted(self._drafts[:size], key=lambda draft: draft.cost + learned(draft))
+        self._drafts[:size] = window[count:]
+        origin = Origin("templates", site.span.label, "", site.group)
+        return [
+            Candidate(baseline, d.edits, replace(origin, how=d.how, cost=d.cost + self._extra, learned=learned(d)))
+            for d in window[:count]
+        ]
 
     def tell(self, candidate: Candidate, evaluation: Evaluation) -> Trajectory:
-        line = self._line_of(candidate.edits)
-        line.idle += not evaluation.changed
-        line.noticed += evaluation.changed
-        line.nearer |= evaluation.gain > 0
+        self._feedback.add(line_of(candidate.baseline, candidate.edits), evaluation)
         return ()
-
-    def _line_of(self, edits: tuple[Edit, ...]) -> _Line:
-        return self._lines[self._site.span.source.line_at(edits[-1].start)]
 
 
 def drafts_at(place: Place, dearest: float) -> list[Draft]:
