@@ -234,3 +234,10 @@ def test_still_failing_names_the_test_and_not_its_file(repo):
 def test_a_name_is_not_imported_from_a_package_that_the_project_does_not_use(repo):
     files = {"m.py": "def f():\n    return PluginManager\n", "test_m.py": "import m\ndef test_f():\n    assert m.f()\n"}
     assert fleet_agent.fix(repo(files), generators="names").patch is None
+
+
+def test_a_missing_export_is_seen_through_the_packages_own_getattr(repo):
+    init = "from .money import Till\n\n\ndef __getattr__(name):\n    raise AttributeError(name)\n"
+    test = "import shop\n\ndef test_it():\n    assert shop.fmt(5) == '$0.05'\n"
+    result = fleet_agent.fix(repo(SHOP | {"shop/__init__.py": init, "test_shop.py": test}))
+    assert (result.confidence, changed_lines(result)) == ("high", ["+from .money import fmt"])

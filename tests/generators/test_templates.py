@@ -80,6 +80,16 @@ KINDS = {
         "f(1, 2) == ['001', '002']",
         "None if n is None else g(n)",
     ),
+    "predicate": (
+        "def is_text(x):\n    return hasattr(x, 'strip')\ndef f(x):\n    return 1 if type(x) is str else len(x)",
+        "(f('ab'), f(b'ab'), f([1, 2])) == (1, 1, 2)",
+        "if is_text(x) else",
+    ),
+    "nonlocal": (
+        "def f():\n    def step():\n        nonlocal n\n        n += 1\n        return n\n    return step() + step()",
+        "f() == 3",
+        "    n = 0\n",
+    ),
     "keywords": ("def f(x, **options):\n    return dict(x=x)", "f(1, y=2) == {'x': 1, 'y': 2}", "x=x, **options)"),
     "subclass": (
         "class A:\n    def copy(self):\n        return A()\nf = lambda: type('B', (A,), {})().copy()",

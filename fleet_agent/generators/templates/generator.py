@@ -32,7 +32,7 @@ TEMPLATES: tuple[Callable[[Place], Iterable[Draft]], ...] = (
     *(operators.operators, operators.constants, operators.offsets),
     *(names.variables, names.attributes, names.expressions),
     *(calls.wrapping, calls.unwrapping, calls.arguments, calls.lookups),
-    *(conditions.changing, conditions.choosing, guards.guards, guards.handlers),
+    *(conditions.changing, conditions.asking, conditions.choosing, guards.guards, guards.handlers),
     *(statements.keywords, statements.deleting, statements.moving, statements.adding),
     *(exceptions.catching, exceptions.raising, exceptions.declining, siblings.borrowing, siblings.tidying),
     *(texts.strings, texts.tables, patterns.patterns),

@@ -47,7 +47,8 @@ class Material:
     @cached_property
     def unset(self) -> list[str]:
         """The variables that were read before they had a value."""
-        errors = (test.message for test in self.tests if test.error in ("NameError", "UnboundLocalError"))
+        kinds = ("NameError", "UnboundLocalError", "SyntaxError: no binding for nonlocal")
+        errors = (test.message for test in self.tests if test.message.startswith(kinds))
         return list(dict.fromkeys(found[1] for message in errors if (found := re.search(r"'(\w+)'", message))))
 
     @cached_property

@@ -7,6 +7,7 @@ import os
 import re
 import reprlib
 import traceback
+from types import ModuleType
 from typing import Any
 
 _MESSAGE, _VALUE = 1500, 4000
@@ -22,10 +23,22 @@ def unwrap(error: BaseException) -> BaseException:
     return error
 
 
+def said(error: BaseException) -> str:
+    """Return the message, in Python's usual words where a module's own `__getattr__` gives only the name."""
+    if _is_bare_name(error):
+        return f"module '{error.obj.__name__}' has no attribute '{error}'"  # type: ignore[attr-defined]
+    return str(error)
+
+
+def _is_bare_name(error: BaseException) -> bool:
+    is_modules = isinstance(error, AttributeError) and isinstance(getattr(error, "obj", None), ModuleType)
+    return is_modules and error.args == (getattr(error, "name", None),)
+
+
 def describe(error: BaseException, root: str) -> dict[str, Any]:
     kind = type(error).__name__
     try:
-        message = str(error).replace(root + "/", "")[:_MESSAGE]
+        message = said(error).replace(root + "/", "")[:_MESSAGE]
     except Exception:
         message = ""
     found = {"error": kind, "message": f"{kind}: {message}".rstrip(": "), "frames": _frames(error, root)}
@@ -47,6 +60,8 @@ def compared(left: Any, right: Any) -> list[str]:
 
 def _frames(error: BaseException, root: str) -> list[tuple[str, int]]:
     places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    if _is_bare_name(error):
+        del places[-1]
     if isinstance(error, SyntaxError) and error.filename:
         places.append((error.filename, error.lineno or 1))
     frames = [(os.path.relpath(name, root), line) for name, line in places if line and name.startswith(root + "/")]

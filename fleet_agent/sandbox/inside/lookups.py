@@ -13,6 +13,8 @@ import types
 from contextlib import suppress
 from typing import Any
 
+from .describing import said
+
 _MOST_NAMES, _MOST_HOMES, _MOST_SUBMODULES = 400, 6, 60
 _NOT_FOR_IMPORT = re.compile(r"(^|\.)(_|test|conftest|setup)")
 
@@ -20,7 +22,7 @@ _NOT_FOR_IMPORT = re.compile(r"(^|\.)(_|test|conftest|setup)")
 def look_up(error: BaseException, root: str) -> dict[str, list[str]]:
     """Return `names` that are accepted where the refused one stood, and `homes`: modules that have the refused one."""
     with suppress(Exception):
-        return _look_up(error, str(error), root)
+        return _look_up(error, said(error), root)
     return {}
 
 
