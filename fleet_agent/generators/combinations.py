@@ -6,6 +6,7 @@ from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.generator import Generator, Trajectory
 
 _KEPT = 12  # of the edits that came nearer
+_ONE_IN = 4  # of a batch may be pairs, since many an edit comes nearer by chance
 _COST = 0.6  # of the two costs together: each has already shown that it helps
 
 
@@ -17,8 +18,10 @@ class Combining:
         self._pairs: list[Candidate] = []
 
     def ask(self, baseline: Baseline, count: int) -> list[Candidate]:
-        batch, self._pairs = self._pairs[:count], self._pairs[count:]
-        return batch or self._generator.ask(baseline, count)
+        self._pairs.sort(key=lambda pair: pair.origin.cost)
+        singles = self._generator.ask(baseline, count - min(len(self._pairs), count // _ONE_IN))
+        pairs, self._pairs = self._pairs[: count - len(singles)], self._pairs[count - len(singles) :]
+        return [*pairs, *singles]  # the bandit goes by the last one's cost
 
     def tell(self, candidate: Candidate, evaluation: Evaluation) -> Trajectory:
         if candidate.origin.generator == "combinations":
