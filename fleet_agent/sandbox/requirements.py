@@ -59,7 +59,7 @@ def _declared(files: Mapping[str, File], pyproject: dict[str, Any]) -> Declared:
 
     project, tools = pyproject.get("project", {}), pyproject.get("tool", {})
     poetry, groups = tools.get("poetry", {}), pyproject.get("dependency-groups", {})
-    installer = _installer(files, tools)
+    installer = _installer(files, tools, bool(project))
     extras = _for_tests({**project.get("optional-dependencies", {}), **poetry.get("extras", {})})
     wanted = _lists(project, extras) + [item for name in _for_tests(groups) for item in _group(groups, name, ())]
     requirements, members = _split(wanted, _local_projects(files, project))
@@ -84,7 +84,7 @@ def _declared(files: Mapping[str, File], pyproject: dict[str, Any]) -> Declared:
     )
 
 
-def _installer(files: Mapping[str, File], tools: Mapping[str, Any]) -> Installer:
+def _installer(files: Mapping[str, File], tools: Mapping[str, Any], is_project: bool) -> Installer:
     """A lock file decides. Without one, a tool's own table does."""
     if "uv.lock" in files:
         return "uv"
@@ -92,7 +92,8 @@ def _installer(files: Mapping[str, File], tools: Mapping[str, Any]) -> Installer
         return "poetry"
     if _pylocks(files):
         return "pylock"
-    if tools.get("uv", {}).keys() - {"pip"} and tools["uv"].get("managed", True):
+    uv = tools.get("uv", {})
+    if uv.keys() - {"pip"} and uv.get("managed", True) and (is_project or "workspace" in uv):
         return "uv"
     return "poetry" if "poetry" in tools else "pip"
 

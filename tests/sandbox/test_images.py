@@ -155,6 +155,11 @@ def test_declared_needs():
     assert (found.requirements, found.files, found.python) == (("a", "b", "d", "e"), names[:2], "==3.10.*")
 
 
+def test_a_tools_table_picks_it_only_where_it_has_something_to_install():
+    settings = {"tool": {"uv": {"exclude-newer": "2025-01-01"}}}
+    assert [needs(p).installer for p in (settings, settings | {"project": {"name": "p"}})] == ["pip", "uv"]
+
+
 def test_no_project_of_the_repository_is_asked_of_an_index():
     extras = {"test": ["My-App[pg]", "my.app", "core[fast]>=1"], "pg": ["psycopg"]}
     core = "[project]\nname = 'Core'\ndependencies = ['base', 'x']\noptional-dependencies.fast = ['y']\n"
