@@ -42,7 +42,8 @@ def test_git_answers_as_the_real_one_does_and_holds_nothing_private(repo, either
     folder = committed(repo({"service/old.txt": "an old secret", "service/test_it.py": ""}))
     git(folder, "tag", "-a", "v1.2", "-m", "Release")
     secret = git(folder, "rev-parse", "HEAD:service/old.txt")
-    commit(folder, "Second", {"service/old.txt": "gone"})
+    (folder / "service/old.txt").unlink()
+    commit(folder, "Second", {"service/new.txt": "gone"})
     git(folder, "remote", "add", "origin", "https://user:token@example.invalid/x")
     questions = [
         "rev-parse HEAD",
@@ -50,6 +51,7 @@ def test_git_answers_as_the_real_one_does_and_holds_nothing_private(repo, either
         "describe --tags",
         "ls-files",
         "rev-list --count HEAD",
+        "show --no-patch --format=%ci HEAD",
     ]
     answers = {question: git(folder / below, *question.split()) for question in questions} | {"remote": ""}
     body = f"""ask = lambda words: subprocess.run(["git", *words.split()], capture_output=True, text=True)

@@ -20,7 +20,7 @@ _SETTINGS = {
     "tox.ini": b"[pytest]",
     "setup.cfg": b"[tool:pytest]",
 }
-_MOST_COMMITS = 20_000
+_MOST_COMMITS, _MOST_TREES = 20_000, 30
 _MOST_BLOB_BYTES = 32 * 2**20
 _ALONE = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
@@ -73,6 +73,7 @@ def _git_folder(work_tree: Path, with_blobs: bool) -> dict[str, File]:
         git(folder, "init", "--quiet", "--bare", "--template=", f"--object-format={hashing}", scratch, env=_ALONE)
         own = _ALONE | {"GIT_DIR": scratch, "GIT_INDEX_FILE": f"{scratch}/index"}
         git(folder, "config", "core.bare", "false", env=own)
+        git(folder, "config", "diff.renames", "false", env=own)  # finding them reads earlier content
         listed = git(work_tree, "ls-files", "--stage", "-z")
         git(folder, "update-index", "-z", "--index-info", env=own, given=listed)
         head = git(work_tree, "rev-parse", "--git-path", "HEAD").decode().rstrip("\n")
@@ -95,7 +96,10 @@ def _copy_history(work_tree: Path, folder: Path, with_blobs: bool) -> None:
     (folder / "packed-refs").write_text("".join(f"{name} {ref}\n" for ref, name in sorted(refs.items())), "latin-1")
     options = () if with_blobs else ("--filter=blob:none",)
     present = git(work_tree, "rev-list", "--objects", "--no-object-names", *options, "HEAD^{tree}").decode().split()
-    objects = "".join(f"{name}\n" for name in (*parents, *refs.values(), *present)).encode()
+    # Even `git show --no-patch` compares a commit's tree with its parent's.
+    recent = ("--filter=blob:none", "--missing=allow-any", f"--max-count={_MOST_TREES}", "HEAD")
+    present += git(work_tree, "rev-list", "--objects", "--no-object-names", *recent).decode().split()
+    objects = "".join(f"{name}\n" for name in dict.fromkeys((*parents, *refs.values(), *present))).encode()
     pack = git(work_tree, "pack-objects", "--quiet", "--stdout", "--window=0", given=objects)
     git(folder, "index-pack", "--stdin", env=_ALONE | {"GIT_DIR": str(folder)}, given=pack)
 
