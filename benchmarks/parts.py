@@ -1,6 +1,6 @@
 """The costs that docs/performance.md gives for single parts.
 
-Usage: python benchmarks/parts.py dsu | sandbox | setup | growth
+Usage: python benchmarks/parts.py dsu | sandbox | growth
 """
 
 import statistics
@@ -17,7 +17,6 @@ import psutil
 from fleet_agent import api
 from fleet_agent.bench.memory import peak_memory
 from fleet_agent.delivery.deliver import Delivery
-from fleet_agent.diagnosing import diagnose
 from fleet_agent.observer import Observer
 from fleet_agent.runs.records import Attempt
 from fleet_agent.sandbox import engine
@@ -69,24 +68,6 @@ def sandbox(folder: Path) -> None:
         print(f"warm container: {median_ms(lambda: warm.run(Job()), 21)} ms")
 
 
-def setup(folder: Path) -> None:
-    """1,000 modules and 1,000 files of 5 tests each, with one bug."""
-    (folder / "pkg").mkdir()
-    (folder / "tests").mkdir()
-    for n in range(1000):
-        code = [f"def f{k}(x):\n    return x {'-' if (n, k) == (777, 3) else '+'} {k}\n" for k in range(5)]
-        tests = [f"def test_{k}():\n    assert m.f{k}(1) == {1 + k}\n" for k in range(5)]
-        (folder / f"pkg/m{n}.py").write_text("\n".join(code))
-        (folder / f"tests/test_m{n}.py").write_text("\n".join([f"from pkg import m{n} as m\n", *tests]))
-    plain = ["env", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", sys.executable, "-m", "pytest", "-q"]
-    print(f"plain pytest: {median_ms(lambda: subprocess.run(plain, cwd=folder, capture_output=True), 1)} ms")
-
-    def locate() -> None:
-        print(diagnose(api.repo_context(folder, [], {"sandbox": "local"}), print).diagnosis[0].suspects[0])
-
-    print(f"set-up and locating: {median_ms(locate, 1)} ms")
-
-
 def growth(folder: Path) -> None:
     """One search of 1,000 attempts in Docker, for a test that nothing passes."""
     (folder / "ranges.py").write_text(SAMPLE)
@@ -119,4 +100,4 @@ def growth(folder: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        {"dsu": dsu, "sandbox": sandbox, "setup": setup, "growth": growth}[sys.argv[1]](Path(scratch))
+        {"dsu": dsu, "sandbox": sandbox, "growth": growth}[sys.argv[1]](Path(scratch))
