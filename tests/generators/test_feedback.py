@@ -4,8 +4,8 @@ from fleet_agent.code.spans import spans_of
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.generators.feedback import Feedback, line_of
-from fleet_agent.generators.llm.generator import ModelGenerator, Writer
 from fleet_agent.generators.llm.fleet import Fleet
+from fleet_agent.generators.llm.generator import ModelGenerator, Writer
 from fleet_agent.generators.templates.generator import TemplateGenerator
 from fleet_agent.generators.templates.material import Material
 from fleet_agent.localize.site import PromptContext, Site
