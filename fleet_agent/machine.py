@@ -1,9 +1,7 @@
 """Where a solver's model and sandboxes run. By default that is this process and this machine."""
 
-import gc
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from fleet_agent.context import RepairContext
@@ -23,25 +21,12 @@ def share_cores() -> None:
         os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Importing torch and transformers makes very many objects, and Python would search them for garbage many times."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
 class Machine:
     def load(self, task: Task, say: Callable[[str], None]) -> "Model":
         share_cores()
-        with _without_collections():
-            from fleet_agent.inference.loading import load
+        from fleet_agent.inference.loading import load
 
-            return load(task.model, task.device, task.precision, say)
+        return load(task.model, task.device, task.precision, say)
 
     def pool_size(self, context: RepairContext) -> int:
         return context.pool_size
