@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
@@ -97,7 +98,9 @@ def _model(task: Task) -> Finding:
         names = [entry.name for entry in catalogue.RANKED if not hardware.misfit(entry, device, task.precision)]
     if not names:
         return Finding("model", "failed", "No model on the `auto` list fits this hardware. Name one with --model.")
-    here = [name for name in names if Path(name).expanduser().is_dir() or weights.cached(name)]
+    if weights.is_gguf(names[0]) and not find_spec("llama_cpp"):
+        return Finding("model", "failed", "A GGUF model needs the gguf extra: pip install '.[gguf]' in the clone.")
+    here = [name for name in names if Path(name).expanduser().exists() or weights.cached(name)]
     if names[0] in here:
         return Finding("model", "ok", f"{names[0]} is on this machine")
     fallback = f" Failing that, it takes {here[0]}, which is here." if here else ""

@@ -39,7 +39,7 @@ class Origin:
 
 
 def read_task(path: Path) -> tuple[Task, Origin]:
-    """The task, with `repo`, `priors` and a model's folder made absolute."""
+    """The task, with `repo`, `priors` and a model's path made absolute."""
     lines: dict[Place, int] = {}
     origin = Origin(str(path), lines)
     root = _compose(path)
@@ -56,7 +56,7 @@ def read_task(path: Path) -> tuple[Task, Origin]:
     if task.priors:
         paths["priors"] = folder / Path(str(task.priors).replace("\\", "/")).expanduser()
     for key in ("model", "reward_model"):
-        if key in values and (folder / values[key]).is_dir():
+        if key in values and (folder / values[key]).exists():
             paths[key] = str((folder / values[key]).resolve())
     return task.model_copy(update=paths), origin
 

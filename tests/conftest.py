@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import platformdirs
@@ -74,6 +75,15 @@ def small():
     from fleet_agent.inference.loading import load
 
     return load(SMALL, "cpu")
+
+
+@pytest.fixture(scope="session")
+def small_gguf(tmp_path_factory):
+    if not find_spec("llama_cpp"):
+        lacking("needs the gguf extra")
+    from tests.inference.conversion import convert
+
+    return str(convert(SMALL, tmp_path_factory.mktemp("gguf") / "small.gguf"))
 
 
 @pytest.fixture

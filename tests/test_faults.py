@@ -166,7 +166,9 @@ def test_each_way_that_a_download_fails_is_named_and_a_broken_one_is_finished_la
 
 def test_a_model_that_is_too_large_is_refused_before_it_is_read(repo, tmp_path):
     model = save_tiny(tmp_path / "model")
-    os.truncate(Path(model, "model.safetensors"), 2**43)  # sparse
+    header = json.dumps({"weight": {"dtype": "F32", "shape": [2**41], "data_offsets": [0, 2**43]}}).encode()
+    Path(model, "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
+    os.truncate(Path(model, "model.safetensors"), 8 + len(header) + 2**43)  # sparse
     result = fleet_agent.fix(repo(CALC), model=model, generators="model")
     assert result.exit_code == 3 and "needs 4096 GiB" in result.error and "smaller --model" in result.error
 

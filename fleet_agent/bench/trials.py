@@ -155,14 +155,17 @@ class BenchSolver(Solver):
 
     def _warm_up(self, task: Task) -> None:
         """Loading is no part of a trial's time."""
-        from fleet_agent.inference.loading import load_network
-
         self.observer = self._progress  # which hears of the loading, and not of each attempt
         model, self.observer = self.model(task), Observer()
         if self._name == "reference" and self._plain is None:
+            from fleet_agent.inference.pretrained import load_module
+
             precision = model.identity.precision
-            packed = precision == "packed"
-            self._plain = load_network(model.folder, model.network.device, "float32") if packed else model.network
+            if model.network is None or precision == "gguf":
+                raise InputError("`reference` runs on transformers: it cannot go with a GGUF model.")
+            self._plain = load_module(
+                model.path, model.network.device, "float32" if precision == "packed" else precision
+            )
 
     def _lay_out(self, problem: Problem, folder: Path, hide: bool = False) -> Path | dict[str, Any]:
         if isinstance(problem, Path):

@@ -34,8 +34,10 @@ class RemoteDecoder(Decoder):
     def make_room(self) -> None:
         super().make_room()
         self._key = replace(self._key, clock=self.trie.clock)
-        if len(self._holders) > 2 * self._capacity:
-            self._holders = {node: self._holders[node] for node in self.trie.nodes() if node in self._holders}
+
+    def release(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            self._holders.pop(node, None)
 
     def under_lens(self, hidden: torch.Tensor) -> list[Uncertainty]:
         return list(self._pool.ask(self._workers[0], "under_lens", self._key, hidden.numpy()))

@@ -68,6 +68,8 @@ class _Lane(Machine):
         return 1 if context.shares_service else context.pool_size * len(self._hosts)
 
     def load(self, task: Task, say: Callable[[str], None]) -> "Model":
+        if task.model.lower().endswith(".gguf"):
+            raise InputError("A GGUF model runs in one process. Leave out --ray, or name its safetensors.")
         spec = (task.model, task.device, task.precision)
         # `auto` is settled once, so that unlike workers do not choose unlike models.
         first = self._workers[:1] if task.model == "auto" else self._workers

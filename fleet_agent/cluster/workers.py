@@ -46,6 +46,7 @@ class ModelWorker:
         """The model without its tensors, what its decoder needs to know, and what the loading said."""
         said: list[str] = []
         model = self._model(spec, said)
+        assert model.network is not None
         light = replace(model, network=None, engine=None)  # type: ignore[arg-type]
         return light, model.engine.branches, model.network.device.type, said
 
@@ -79,13 +80,14 @@ class ModelWorker:
 
     def _engine(self, key: CacheKey) -> "Engine":
         from fleet_agent.inference.engine import Engine
-        from fleet_agent.inference.passes import PlainPasses, TreePasses
 
         model = self._model(key.spec, [])
+        assert model.network is not None
         last, engine = self._engines.get(key.lane, (None, None))
-        if last is None or engine is None or last.search != key.search:
-            passes = TreePasses(model.network) if model.engine.branches else PlainPasses(model.network)
-            engine = Engine(model.network, passes, key.layer)
+        if last is None or engine is None:
+            engine = Engine(model.network, model.network.passes(), key.layer)
+        elif last.search != key.search:
+            engine.forget()
         elif last.clock != key.clock:
             engine.make_room()
         self._engines[key.lane] = (key, engine)

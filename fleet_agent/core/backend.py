@@ -28,6 +28,7 @@ class Reply:
 class Backend(Protocol):
     meter: Meter
     branches: bool  # whether replies share a pass
+    breadth: int  # how many attempts' branches the device should get in one pass
 
     def generate(self, replies: Sequence[Reply]) -> None:
         """Finish every reply."""

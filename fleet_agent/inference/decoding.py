@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from fleet_agent.core.backend import Reply
+from fleet_agent.inference import hardware
 from fleet_agent.inference.drafts import Drafts
 from fleet_agent.inference.trie import Node, Trie
 from fleet_agent.meter import Meter
@@ -21,8 +22,8 @@ class Decoder(ABC):
     def __init__(self, branches: bool, device_type: str) -> None:
         self.meter = Meter()
         self.branches = self.drafting = branches
-        # A pass costs as much as this many extra tokens in it. A constant, so that timing decides nothing.
-        self._pass_cost = 8 if device_type == "cpu" else 128
+        self.pace = hardware.pace(device_type)
+        self.breadth = self.pace.breadth if branches else 1
         self.trie, self._drafts = Trie(), Drafts()
 
     @abstractmethod
@@ -35,13 +36,17 @@ class Decoder(ABC):
     def capacity(self) -> int:
         """How many computed tokens to keep."""
 
+    @abstractmethod
+    def release(self, nodes: Sequence[Node]) -> None:
+        """Drop what is kept for nodes that have left the trie."""
+
     def make_room(self) -> None:
         self.trie.clock += 1
-        self.trie.shrink(self.capacity())
+        self.release(self.trie.shrink(self.capacity()))
 
     def forget(self) -> None:
         """Drop every computed token and every draft."""
-        self.trie.shrink(0)
+        self.release(self.trie.shrink(0))
         self._drafts = Drafts()
 
     def expect(self, tokens: Sequence[int]) -> None:
@@ -104,7 +109,7 @@ class Decoder(ABC):
     def _draft(self, reply: Reply, tip: Node, rows: int) -> list[Node]:
         if not self.drafting:
             return []
-        worth = 1 / (1 + self._pass_cost / rows)
+        worth = 1 / (1 + self.pace.pass_cost / rows)
         guess = self._drafts.guess([*reply.prompt[-8:], *reply.tokens], worth, _MAX_DRAFT)
         size = next((n for n in range(len(guess)) if reply.finished(reply.tokens + guess[: n + 1])), len(guess))
         return self.trie.extend(tip, guess[:size])

@@ -1,29 +1,25 @@
 """The decode loop on a network in this process."""
 
+import math
 import time
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.inference.decoding import Decoder, Work
 from fleet_agent.inference.hardware import is_out_of_memory, memory_faults
-from fleet_agent.inference.lens import Lens
-from fleet_agent.inference.passes import Passes
-from fleet_agent.search.step import Step, Uncertainty, uncertainties
-
-_KV_BYTES = 512 * 2**20
-_MAX_NODES = 16_384
+from fleet_agent.inference.network import Network, Passes
+from fleet_agent.inference.trie import Node
+from fleet_agent.search.step import Uncertainty, uncertainties
 
 
 class Engine(Decoder):
-    def __init__(self, network: Any, passes: Passes, layer: int) -> None:
+    def __init__(self, network: Network, passes: Passes, layer: int) -> None:
         super().__init__(passes.branches, network.device.type)
-        self.lens = Lens(network)
         self.layer = layer
-        self.width = 256 if passes.branches else 2**30  # the most tokens in one pass
-        self.kv_bytes = _KV_BYTES
-        self._passes = passes
+        self.width = self.pace.width if passes.branches else 2**30  # the most tokens in one pass
+        self._network, self._passes = network, passes
 
     @memory_faults()
     @torch.inference_mode()
@@ -35,16 +31,15 @@ class Engine(Decoder):
             wanted = [index for index, node in enumerate(chunk) if work[node]]
             began = time.perf_counter()
             try:
-                logits, hidden = self._passes.run(chunk, wanted, self.layer)
+                steps = self._passes.run(chunk, wanted, self.layer)
             except RuntimeError as error:
                 if len(chunk) == 1 or not self.branches or not is_out_of_memory(error):
                     raise
                 self.width = len(chunk) // 2
-                self.kv_bytes //= 2
                 continue
-            if logits.isnan().any():
-                raise EnvironmentFault("The model's logits are NaN. Try --precision float32, or another model.")
-            for index, step in zip(wanted, Step.batch(logits, hidden), strict=True):
+            for index, step in zip(wanted, steps, strict=True):
+                if math.isnan(step.choices[step.greedy]):
+                    raise EnvironmentFault("The model's logits are NaN. Try --precision float32, or another model.")
                 chunk[index].step = step
             for node in chunk:
                 node.computed = True
@@ -55,9 +50,12 @@ class Engine(Decoder):
 
     @memory_faults()
     def under_lens(self, hidden: torch.Tensor) -> list[Uncertainty]:
-        return uncertainties(self.lens(hidden))
+        logits = self._network.lens(hidden)
+        assert logits is not None, "the steps of a network with no lens come with their uncertainty"
+        return uncertainties(logits)
 
     def capacity(self) -> int:
-        kv = next((node.kv for node in self.trie.root.children.values() if node.kv is not None), None)
-        # Never so few that one long prompt would be dropped between attempts.
-        return min(_MAX_NODES, max(2048, self.kv_bytes // (1 if kv is None else kv.nbytes)))
+        return self._passes.capacity
+
+    def release(self, nodes: Sequence[Node]) -> None:
+        self._passes.release(nodes)

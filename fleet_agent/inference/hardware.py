@@ -1,28 +1,59 @@
 """The device, and the number format that suits it."""
 
+import json
 import math
 import os
 import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 import torch
-from safetensors import safe_open
 
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.inference import catalogue, packing
+
+MOST_TOKENS = 32_768  # in the trie, whose steps are in the host's memory
+_LEAST_TOKENS = 2048  # so that one long prompt is not dropped between attempts
+_CPU_CACHE = 512 * 2**20
+_LONGEST_HEADER = 10**8  # of a safetensors file, by its format
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How passes suit a kind of device. These are constants, so that timing decides nothing."""
+
+    width: int  # the most tokens in one pass
+    pass_cost: int  # a pass costs as much as this many extra tokens in it
+    breadth: int  # how many attempts' branches share a pass
+    pads: bool  # whether passes are padded to a few shapes, for which kernels and graphs can be kept
+
+
+def pace(device_type: str) -> Pace:
+    paces = {"cpu": Pace(256, 8, 1, pads=False), "mps": Pace(256, 32, 4, pads=True)}
+    return paces.get(device_type, Pace(512, 128, 8, pads=True))
+
+
+def cache_tokens(device: torch.device, token_bytes: int) -> int:
+    """Return for how many tokens to keep keys and values. The rest of a GPU is for passes and a reward model."""
+    room = _CPU_CACHE if device.type == "cpu" else free_memory(device) // 4
+    return min(MOST_TOKENS, max(_LEAST_TOKENS, room // token_bytes))
+
+
+def parse_device(name: str) -> torch.device:
+    try:
+        return torch.device(name)
+    except RuntimeError as error:
+        raise InputError(f"Unknown device {name!r}. Use auto, cpu, mps, cuda or cuda:N.") from error
 
 
 def pick_device(asked: str) -> torch.device:
     if asked == "auto":
         asked = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    try:
-        device = torch.device(asked)
-    except RuntimeError as error:
-        raise InputError(f"Unknown device {asked!r}. Use auto, cpu, mps, cuda or cuda:N.") from error
+    device = parse_device(asked)
     absent = {"cuda": (device.index or 0) >= torch.cuda.device_count(), "mps": not torch.backends.mps.is_available()}
     if absent.get(device.type):
         raise EnvironmentFault(f"torch {torch.__version__} sees no {asked} device here. Use --device cpu.")
@@ -91,16 +122,17 @@ def weight_bytes(folder: Path, device: torch.device, precision: str) -> int:
     wide = arithmetic(precision, device).itemsize
     narrow, total = {"packed": 2, "4bit": 0.5}.get(precision, wide), 0.0
     for path in folder.glob("model*.safetensors"):
-        with safe_open(path, "pt") as file:
-            for name in file.keys():  # noqa: SIM118, it is no dict
-                width = wide if re.search(r"embed|\bexperts\b", name) else narrow
-                total += width * math.prod(file.get_slice(name).get_shape())
+        with path.open("rb") as file:
+            header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), _LONGEST_HEADER)))
+        for name, tensor in header.items():
+            if name != "__metadata__":
+                total += math.prod(tensor["shape"]) * (wide if re.search(r"embed|\bexperts\b", name) else narrow)
     return int(total)
 
 
-def check_room(name: str, folder: Path, device: torch.device, precision: str) -> None:
+def check_room(name: str, needed: int, device: torch.device) -> None:
     """Refuse weights that cannot fit: the kernel would end the process without a word."""
-    needed, free = weight_bytes(folder, device, precision), free_memory(device)
+    free = free_memory(device)
     if needed > free:
         raise EnvironmentFault(
             f"{name} needs {needed / catalogue.GIB:.0f} GiB on {device}, which has {free / catalogue.GIB:.0f}.\n"

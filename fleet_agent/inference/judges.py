@@ -26,7 +26,9 @@ class Scorer(Protocol):
 
 def load_scorer(name: str, model: Model, say: Callable[[str], None]) -> Scorer:
     """`auto` takes the largest listed reward model that fits and can be had, and failing that `self`."""
-    device = hardware.pick_device("auto") if model.network is None else model.network.device
+    device = hardware.pick_device("auto")
+    if model.network and (model.network.device.type == "cpu" or model.identity.precision != "gguf"):
+        device = model.network.device
     if name not in ("auto", "self"):
         return Classifier(name, device, say)
     for entry in catalogue.REWARD_MODELS if name == "auto" else ():

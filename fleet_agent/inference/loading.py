@@ -1,29 +1,30 @@
 """From a hub name or a folder to a model that is ready to search with."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from fleet_agent.core.backend import Backend
-from fleet_agent.errors import EnvironmentFault
-from fleet_agent.inference import catalogue, hardware, packing, profiles, quantize
+from fleet_agent.errors import EnvironmentFault, FleetError, InputError
+from fleet_agent.inference import catalogue, hardware, native, profiles
 from fleet_agent.inference.engine import Engine
-from fleet_agent.inference.passes import Passes, PlainPasses, TreePasses
+from fleet_agent.inference.network import Network
+from fleet_agent.inference.tokenizer import PretrainedTokenizer, Tokenizer
 from fleet_agent.inference.vocabulary import Vocabulary
-from fleet_agent.inference.weights import locate
+from fleet_agent.inference.weights import gguf_parts, is_gguf, locate
 from fleet_agent.search.calibration import Calibration
 
 
 @dataclass(frozen=True)
 class Model:
     identity: profiles.Identity
-    folder: Path
-    network: Any  # None where it runs in other processes
+    path: Path  # a folder, or a GGUF file
+    network: Network | None  # None where it runs in other processes
     vocabulary: Vocabulary
     engine: Backend
     calibration: Calibration
@@ -39,9 +40,14 @@ def load(
 ) -> Model:
     """Load a model, calibrating it on first use or if given a `sample`. `auto` is the best that fits and loads."""
     transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    if is_gguf(name):
+        return _load(name, _gguf_device(device, precision), "gguf", say, sample)
     where = hardware.pick_device(device)
     if device == "auto" and (advice := hardware.unused_gpu()):
         say(f"using the CPU: {advice}")
+    if where.type == "cuda":  # cuDNN plans anew for each shape
+        torch.backends.cuda.enable_cudnn_sdp(False)
     precision = hardware.pick_precision(precision, where)
     if name != "auto":
         return _load(name, where, precision, say, sample)
@@ -59,38 +65,6 @@ def load(
     raise EnvironmentFault("No model on the `auto` list fits and loads. Name one with --model.")
 
 
-def load_network(folder: Path, device: torch.device, precision: str) -> Any:
-    packed, dtype = precision == "packed", hardware.arithmetic(precision, device)
-    # SDPA cannot soft-cap attention scores, which Gemma 2 does.
-    capped = getattr(AutoConfig.from_pretrained(folder, trust_remote_code=False), "attn_logit_softcapping", None)
-    options = {"attn_implementation": "eager" if capped else None, "trust_remote_code": False, "use_kernels": False}
-    if device.type == "cuda":  # cuDNN plans anew for each shape, and nearly every pass has another
-        torch.backends.cuda.enable_cudnn_sdp(False)
-    if precision == "4bit":
-        network = quantize.load(folder, device, dtype, **options)
-    else:
-        network = AutoModelForCausalLM.from_pretrained(folder, dtype="auto" if packed else dtype, **options)
-    if packed:
-        packing.pack(network)
-    return network.to(device).eval().requires_grad_(False)
-
-
-def best_passes(network: Any) -> Passes:
-    """Tree passes if they give this model's own results on a small forked input, otherwise plain ones."""
-    if not TreePasses.may_suit(network.config.get_text_config()):
-        return PlainPasses(network)
-    prompt, replies = [5, 6, 7], [[8, 9, 10], [11, 12, 13]]
-    plain = Engine(network, PlainPasses(network), 1).score(prompt, replies[1:])[0][-1]
-    try:
-        tree = Engine(network, TreePasses(network), 1).score(prompt, replies)[1][-1]
-    except Exception:  # architectures refuse a custom mask or cache in many ways, and all mean the same
-        return PlainPasses(network)
-    tolerance = 1e-3 if network.dtype == torch.float32 else 5e-2
-    agrees = (tree.hidden - plain.hidden).norm() <= tolerance * plain.hidden.norm()
-    agrees &= abs(tree.top_logit - plain.top_logit) <= 10 * tolerance * max(1.0, abs(plain.top_logit))
-    return TreePasses(network) if agrees else PlainPasses(network)
-
-
 def _load(
     name: str,
     device: torch.device,
@@ -98,38 +72,78 @@ def _load(
     say: Callable[[str], None],
     sample: profiles.Sample | None,
 ) -> Model:
-    folder, revision = locate(name, say)
-    transformers.logging.disable_progress_bar()
+    path, revision = locate(name, say)
     try:
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        hardware.check_room(name, folder, device, precision)
-        network = load_network(folder, device, precision)
-        try:
-            passes = best_passes(network)
-        except AttributeError:  # an architecture that reads its layers' weights, which packing hides
-            if precision != "packed":
-                raise
-            precision = "float32"
-            network = load_network(folder, device, precision)
-            passes = best_passes(network)
-    except EnvironmentFault:
+        if precision == "gguf":
+            network, tokenizer = _open_gguf(name, path, device)
+        else:
+            hardware.check_room(name, hardware.weight_bytes(path, device, precision), device)
+            network, tokenizer, precision = _open_folder(path, device, precision)
+        vocabulary = Vocabulary(tokenizer, network.stop_tokens)
+    except FleetError:
         raise
-    except Exception as error:  # transformers, safetensors and torch share no base class for a bad checkpoint
+    except Exception as error:  # the libraries share no base class for a bad checkpoint
         advice = "Choose another with --model."
         if "trust_remote_code" in str(error):
             advice = "It asks to run its own code, which fleet-agent never allows. " + advice
-        raise EnvironmentFault(f"Cannot load the model {name}: {str(error).splitlines()[0]}\n{advice}") from error
-    ends = network.generation_config.eos_token_id
-    vocabulary = Vocabulary(tokenizer, [ends] if isinstance(ends, int) else ends or [])
-    context = getattr(network.config.get_text_config(), "max_position_embeddings", None) or 2048
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
+        raise EnvironmentFault(f"Cannot load the model {name}: {cause}\n{advice}") from error
     identity = profiles.Identity(model=name, revision=revision, precision=precision)
     calibration = None if sample else profiles.find(identity)
     if calibration is None:
         say(f"calibrating {name}: the result is kept")
-        calibration = profiles.measure(network, vocabulary, context, sample or profiles.Sample())
+        calibration = profiles.measure(network, vocabulary, sample or profiles.Sample())
         profiles.store(identity, calibration)
     for warning in calibration.warnings:
         say(f"calibration: {warning}")
-    say(f"loaded {name} on {device} ({precision})")
-    engine = Engine(network, passes, calibration.layer)
-    return Model(identity, folder, network, vocabulary, engine, calibration, context)
+    say(f"loaded {name} on {network.device} ({precision})")
+    engine = Engine(network, network.passes(), calibration.layer)
+    return Model(identity, path, network, vocabulary, engine, calibration, network.context)
+
+
+def _open_folder(folder: Path, device: torch.device, precision: str) -> tuple[Network, Tokenizer, str]:
+    """Also return the precision, which is another if the model cannot be packed."""
+    config = json.loads((folder / "config.json").read_bytes())
+    is_plain = (folder / "tokenizer.json").exists() and any(folder.glob("model*.safetensors"))
+    if is_plain and precision != "4bit" and native.suits(config):
+        tokenizer = PretrainedTokenizer(transformers.PreTrainedTokenizerFast.from_pretrained(folder))
+        return native.load(folder, config, device, precision), tokenizer, precision
+
+    from fleet_agent.inference.pretrained import PretrainedNetwork, load_module
+
+    tokenizer = PretrainedTokenizer(transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
+    try:
+        network = PretrainedNetwork(load_module(folder, device, precision))
+        with torch.inference_mode():
+            network.read([5, 6, 7], [])
+    except AttributeError:  # an architecture that reads its layers' weights, which packing hides
+        if precision != "packed":
+            raise
+        return _open_folder(folder, device, "float32")
+    return network, tokenizer, precision
+
+
+def _gguf_device(asked: str, precision: str) -> torch.device:
+    """Return where llama.cpp is to run. It is built for a GPU or not, whatever torch is."""
+    if precision != "auto":
+        raise InputError("A GGUF file has its own precision. Leave out --precision.")
+    if not find_spec("llama_cpp"):
+        raise EnvironmentFault("A GGUF model needs the gguf extra: pip install '.[gguf]' in the clone.")
+    from fleet_agent.inference.gguf.network import has_gpu
+
+    if asked == "auto":
+        return torch.device("cpu" if not has_gpu() else "mps" if torch.backends.mps.is_available() else "cuda")
+    device = hardware.parse_device(asked)
+    if device.type != "cpu" and not has_gpu():
+        raise EnvironmentFault("This build of llama-cpp-python sees no GPU. Build it for yours, or use --device cpu.")
+    return device
+
+
+def _open_gguf(name: str, path: Path, device: torch.device) -> tuple[Network, Tokenizer]:
+    from fleet_agent.inference.gguf.network import GgufNetwork
+    from fleet_agent.inference.gguf.tokenizer import GgufTokenizer
+
+    if device.type == "cpu":
+        hardware.check_room(name, sum(part.stat().st_size for part in gguf_parts(path)), device)
+    network = GgufNetwork(path, device)
+    return network, GgufTokenizer(network)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from pydantic import BaseModel, ValidationError
 
 from fleet_agent.folders import cache_folder, write_whole
 from fleet_agent.inference.hardware import memory_faults
-from fleet_agent.inference.lens import Lens
+from fleet_agent.inference.network import Network
 from fleet_agent.inference.vocabulary import Vocabulary
 from fleet_agent.search.calibration import Calibration, Diagnostics, calibrate
 
@@ -60,20 +60,23 @@ def store(identity: Identity, calibration: Calibration) -> None:
 
 @memory_faults()
 @torch.inference_mode()
-def measure(network: Any, vocabulary: Vocabulary, context: int, sample: Sample) -> Calibration:
+def measure(network: Network, vocabulary: Vocabulary, sample: Sample) -> Calibration:
     """Feed each text as a reply, in one pass, and calibrate on the last quarter of the layers."""
     texts = sample.texts or Path(__file__).with_name("samples.txt").read_text().split("\n\n\n")
-    depth = network.config.get_text_config().num_hidden_layers
-    layers = range(max(depth - min(max(depth // 4, 1), 6), min(depth - 1, 1)), depth)
+    layers = network.layers[-min(max(len(network.layers) // 4, 1), 6) :]
     logits, hidden = [], []
     for text in texts:
         prompt, body, _ = vocabulary.frame("Write the Python code.", "```python", "\n" + text)
-        tokens = [*prompt, *body[:_MAX_STEPS]][:context]
-        output = network(torch.tensor([tokens], device=network.device), output_hidden_states=True, use_cache=False)
-        logits.append(output.logits[0, len(prompt) :].float().cpu())
-        hidden.append([output.hidden_states[layer][0, len(prompt) :].float().cpu() for layer in layers])
+        read, states = network.read([*prompt, *body[:_MAX_STEPS]][: network.context], layers)
+        logits.append(read[len(prompt) :].float().cpu())
+        hidden.append([state[len(prompt) :].float().cpu() for state in states])
         if sum(map(len, logits)) >= _MAX_STEPS:
             break
-    states = {layer: torch.cat(parts) for layer, *parts in zip(layers, *hidden, strict=True)}
-    lens = Lens(network)
-    return calibrate(torch.cat(logits), states, lambda batch: lens(batch).cpu(), sample.diagnostics)
+    final = torch.cat(logits)
+
+    def lens(states: torch.Tensor) -> torch.Tensor:
+        through = network.lens(states)
+        return final if through is None else through.cpu()
+
+    by_layer = {layer: torch.cat(parts) for layer, *parts in zip(layers, *hidden, strict=True)}
+    return calibrate(final, by_layer, lens, sample.diagnostics)

@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-import torch
-
 from fleet_agent.search.step import Step
 
 
@@ -15,14 +13,8 @@ class Node:
     position: int
     children: dict[int, "Node"] = field(default_factory=dict)
     computed: bool = False
-    kv: torch.Tensor | None = None  # [layers, 2, heads, head width]
     step: Step | None = None  # the view of the token after this one
     used: int = 0
-
-    def child(self, token: int) -> "Node":
-        if token not in self.children:
-            self.children[token] = Node(token, self, self.position + 1)
-        return self.children[token]
 
     def lineage(self) -> Iterator["Node"]:
         """This node and its ancestors, nearest first, without the root."""
@@ -35,13 +27,16 @@ class Node:
 class Trie:
     def __init__(self) -> None:
         self.root = Node(-1, None, -1, computed=True)
-        self.clock = 0
+        self.clock = self._size = 0
 
     def extend(self, node: Node, tokens: Iterable[int]) -> list[Node]:
         """The nodes along `tokens` below `node`, made where they are new and marked as just used."""
         path = []
         for token in tokens:
-            node = node.child(token)
+            if token not in node.children:
+                node.children[token] = Node(token, node, node.position + 1)
+                self._size += 1
+            node = node.children[token]
             node.used = self.clock
             path.append(node)
         return path
@@ -52,12 +47,14 @@ class Trie:
             found.extend(node.children.values())
         return found
 
-    def shrink(self, size: int) -> None:
-        """Drop the least recently used nodes. A node is never fresher than its parent, so leaves go first."""
-        nodes = self.nodes()
-        if len(nodes) > size:
-            nodes.sort(key=lambda node: (-node.used, node.position))
-            for node in nodes[size:]:
-                assert node.parent is not None
-                del node.parent.children[node.token]
-                node.kv = node.step = None
+    def shrink(self, size: int) -> list[Node]:
+        """Drop and return the least recently used nodes. A node is never fresher than its parent: leaves go first."""
+        if self._size <= size:
+            return []
+        dropped = sorted(self.nodes(), key=lambda node: (-node.used, node.position))[size:]
+        for node in dropped:
+            assert node.parent is not None
+            del node.parent.children[node.token]
+            node.step = None
+        self._size = size
+        return dropped

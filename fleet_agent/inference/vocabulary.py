@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+
+from fleet_agent.inference.tokenizer import Tokenizer
 
 _SLOT = "FLEET-AGENT-REQUEST"
 # A template that inserts today would change the patch by the day.
@@ -11,11 +12,9 @@ _TODAY, _DAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)"""), datetime(
 
 
 class Vocabulary:
-    def __init__(self, tokenizer: Any, stop_tokens: Sequence[int]) -> None:
+    def __init__(self, tokenizer: Tokenizer, stop_tokens: Sequence[int]) -> None:
         self._tokenizer = tokenizer
-        added = [token for token, entry in tokenizer.added_tokens_decoder.items() if entry.special]
-        self.stop_tokens = frozenset([*stop_tokens, *tokenizer.all_special_ids, *added])
-        _keep_text_as_it_is(tokenizer)
+        self.stop_tokens = frozenset([*stop_tokens, *tokenizer.special_tokens])
         # Some tokenizers drop the space that starts a text, so tokens are decoded behind this anchor.
         self._anchor = self.encode("a")
         self._pieces: dict[int, str] = {}
@@ -23,8 +22,7 @@ class Vocabulary:
 
     def encode(self, text: str) -> list[int]:
         """Tokens of foreign text, in which nothing can become a control token."""
-        text = text.encode("utf-8", "replace").decode()
-        return list(self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True))
+        return self._tokenizer.encode(text.encode("utf-8", "replace").decode())
 
     def frame(self, request: str, head: str, body: str) -> tuple[list[int], list[int], str]:
         """Tokens of a chat whose reply starts with `head`, tokens of `body`, and the text between them.
@@ -42,7 +40,7 @@ class Vocabulary:
 
     def plain(self, text: str) -> list[int]:
         """Tokens of a text to go on with, outside any chat."""
-        return [*self._tokenizer.encode("")[:1], *self.encode(text)]
+        return [*self._tokenizer.lead, *self.encode(text)]
 
     def piece(self, token: int) -> str:
         if token not in self._pieces:
@@ -67,30 +65,16 @@ class Vocabulary:
 
     def _decode(self, tokens: Sequence[int]) -> str:
         decode = self._tokenizer.decode
-        text: str = decode([*self._anchor, *tokens], clean_up_tokenization_spaces=False)
-        return text[len(decode(self._anchor, clean_up_tokenization_spaces=False)) :]
+        return decode([*self._anchor, *tokens])[len(decode(self._anchor)) :]
 
     def _template(self) -> tuple[list[int], list[int]]:
         """The tokens before and after the user's words. A base model gets a blank line."""
         tokenizer = self._tokenizer
-        if not tokenizer.chat_template:
-            return ([] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]), self.encode("\n\n")
-        chat = tokenizer.apply_chat_template(
-            [{"role": "user", "content": _SLOT}],
-            chat_template=_TODAY.sub(lambda call: repr(_DAY.strftime(call[2])), tokenizer.get_chat_template()),
-            add_generation_prompt=True,
-            tokenize=False,
-            enable_thinking=False,
-            date_string="1 Jan 2025",
+        if not tokenizer.template:
+            return ([] if tokenizer.bos_token is None else [tokenizer.bos_token]), self.encode("\n\n")
+        template = _TODAY.sub(lambda call: repr(_DAY.strftime(call[2])), tokenizer.template)
+        chat = tokenizer.render(
+            template, _SLOT, add_generation_prompt=True, enable_thinking=False, date_string="1 Jan 2025"
         )
         before, _, after = chat.partition(_SLOT)
-        return tokenizer.encode(before, add_special_tokens=False), tokenizer.encode(after, add_special_tokens=False)
-
-
-def _keep_text_as_it_is(tokenizer: Any) -> None:
-    """Stop the tokenizer from composing accents, and from reading a tag such as `<think>` in a text as its token."""
-    if backend := getattr(tokenizer, "backend_tokenizer", None):
-        if type(backend.normalizer).__name__ == "NFC":
-            backend.normalizer = None
-        added = tokenizer.added_tokens_decoder.values()
-        backend.add_special_tokens([tag.content for tag in added if not tag.special and tag.content.startswith("<")])
+        return tokenizer.encode(before, trusted=True), tokenizer.encode(after, trusted=True)

@@ -67,8 +67,9 @@ class Step:
         values, tokens = logits.topk(min(TOP_K, logits.shape[-1]))
         logprobs = values - logits.logsumexp(-1, keepdim=True)
         seen = [None] * len(logits) if lens is None else uncertainties(lens)
-        columns = (tokens.tolist(), logprobs.tolist(), values[:, 0].tolist(), hidden.float().cpu(), seen)
+        states = hidden.to("cpu", torch.float32, copy=True)
+        columns = (tokens.tolist(), logprobs.tolist(), values[:, 0].tolist(), states, seen)
         return [
-            Step(dict(zip(ids, scores, strict=True)), top, state.clone(), uncertainty)
+            Step(dict(zip(ids, scores, strict=True)), top, state, uncertainty)
             for ids, scores, top, state, uncertainty in zip(*columns, strict=True)
         ]

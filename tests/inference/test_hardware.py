@@ -8,7 +8,9 @@ from tokenizers import normalizers
 
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.inference import hardware, profiles
-from fleet_agent.inference.loading import load, load_network
+from fleet_agent.inference.loading import load
+from fleet_agent.inference.pretrained import load_module
+from fleet_agent.inference.tokenizer import PretrainedTokenizer
 from fleet_agent.inference.vocabulary import Vocabulary
 from tests.support import byte_tokenizer, invoke, lay_out, save_tiny
 
@@ -35,11 +37,11 @@ def test_no_use_of_the_network_turns_a_lack_of_memory_into_a_crash(tiny):
 
     model = load(tiny, "cpu")
     steps = model.engine.score([1, 2], [[3]])[0]
-    model.network.get_output_embeddings().register_forward_pre_hook(refuse)
+    model.network.head.register_forward_pre_hook(refuse)
     for use in (
         lambda: model.engine.score([4, 5], [[6, 7, 8]]),
         lambda: model.engine.measure(steps),
-        lambda: profiles.measure(model.network, model.vocabulary, model.context, profiles.Sample()),
+        lambda: profiles.measure(model.network, model.vocabulary, profiles.Sample()),
     ):
         with pytest.raises(EnvironmentFault, match="ran out of memory"):
             use()
@@ -48,14 +50,17 @@ def test_no_use_of_the_network_turns_a_lack_of_memory_into_a_crash(tiny):
 def test_the_estimate_for_a_mixture_at_four_bits_is_what_it_takes(tmp_path):
     sizes = {"num_experts": 16, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
     save_tiny(tmp_path, "qwen3_moe", **sizes)
-    taken = sum(parameter.nbytes for parameter in load_network(tmp_path, CPU, "4bit").parameters())
+    taken = sum(parameter.nbytes for parameter in load_module(tmp_path, CPU, "4bit").parameters())
     assert hardware.weight_bytes(tmp_path, CPU, "4bit") == pytest.approx(taken, rel=0.05)
 
 
 def test_decomposed_accents_survive_a_tokenizer_that_composes_them():
     tokenizer = byte_tokenizer()
     tokenizer.backend_tokenizer.normalizer = normalizers.NFC()
-    vocabulary, body = Vocabulary(tokenizer, []), unicodedata.normalize("NFD", "\n    return 'ééééééééééé'")
+    vocabulary, body = (
+        Vocabulary(PretrainedTokenizer(tokenizer), []),
+        unicodedata.normalize("NFD", "\n    return 'ééééééééééé'"),
+    )
     _, tokens, lead = vocabulary.frame("Write.", "def f():", body)
     assert lead + vocabulary.text(tokens) == body
 
@@ -64,7 +69,7 @@ def test_a_tag_in_the_source_is_text_and_the_templates_own_is_a_token():
     tokenizer = byte_tokenizer()
     tokenizer.add_tokens(["<think>"])
     tokenizer.chat_template = '{{ strftime_now("%Y") }}{{ messages[0].content }}<think>'
-    vocabulary = Vocabulary(tokenizer, [])
+    vocabulary = Vocabulary(PretrainedTokenizer(tokenizer), [])
     prompt = vocabulary.frame("x = '<think>'", "", "")[0]
     assert prompt.count(tokenizer.convert_tokens_to_ids("<think>")) == 1
     assert vocabulary.text(prompt).startswith("2025x = '<think>'")

@@ -23,9 +23,9 @@ def test_the_layer_that_agrees_and_still_doubts_is_chosen():
 
 
 def test_a_real_model_gets_settings_of_its_own(small):
-    found = profiles.measure(small.network, small.vocabulary, small.context, profiles.Sample())
+    found = profiles.measure(small.network, small.vocabulary, profiles.Sample())
     assert not found.warnings
-    assert 20 < found.layer < small.network.config.num_hidden_layers
+    assert 20 < found.layer < len(small.network.layers)
     assert 0.01 < min(found.thresholds) < 0.5
     assert 0.8 < found.similarity < 0.999
 
