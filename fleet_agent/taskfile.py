@@ -56,8 +56,9 @@ def read_task(path: Path) -> tuple[Task, Origin]:
     if task.priors:
         paths["priors"] = folder / Path(str(task.priors).replace("\\", "/")).expanduser()
     for key in ("model", "reward_model"):
-        if key in values and (folder / values[key]).exists():
-            paths[key] = str((folder / values[key]).resolve())
+        if key in values and (path := folder / values[key]).exists():
+            # A file keeps its name, since a link's target may lack the suffix that says what it is.
+            paths[key] = str(path.resolve() if path.is_dir() else path.parent.resolve() / path.name)
     return task.model_copy(update=paths), origin
 
 

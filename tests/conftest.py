@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from fleet_agent.solver import Solver
-from tests.support import NO_MODEL, SMALL, Scripted, ScriptedGenerator, lacking, lay_out, save_tiny
+from tests.support import NO_MODEL, ROOT, SMALL, Scripted, ScriptedGenerator, lacking, lay_out, save_tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.register_profile("fuzz", derandomize=False, deadline=None, max_examples=5000, database=None)
@@ -81,9 +81,12 @@ def small():
 def small_gguf(tmp_path_factory):
     if not find_spec("llama_cpp"):
         lacking("needs the gguf extra")
+    from fleet_agent.inference import loading, profiles
     from tests.inference.conversion import convert
 
-    return str(convert(SMALL, tmp_path_factory.mktemp("gguf") / "small.gguf"))
+    path = str(convert(SMALL, tmp_path_factory.mktemp("gguf") / "small.gguf"))
+    loading.load(path, "cpu", sample=profiles.Sample([(ROOT / "tasks/ranges/ranges.py").read_text()]))
+    return path
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""A SmolLM2 checkpoint as a GGUF file in 16 bits."""
+"""A SmolLM2 checkpoint as a GGUF file. Portable builds of llama.cpp are quickest in float32."""
 
 import json
 
@@ -28,8 +28,7 @@ def convert(name, path):
     for key, weight in load_file(folder / "model.safetensors").items():
         if "q_proj" in key or "k_proj" in key:  # llama.cpp turns neighbouring pairs, and transformers a head's halves
             weight = weight.unflatten(0, (-1, 2, half)).transpose(1, 2).flatten(0, 2)
-        data = weight.half() if weight.dim() == 2 else weight.float()
-        writer.add_tensor(names.get_name(key, try_suffixes=(".weight",)), data.numpy())
+        writer.add_tensor(names.get_name(key, try_suffixes=(".weight",)), weight.float().numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

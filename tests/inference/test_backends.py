@@ -10,7 +10,7 @@ from fleet_agent.inference.loading import load
 from fleet_agent.inference.pretrained import load_module
 
 HEAD, BODY = "```python\ndef total(xs):", "\n    result = 0\n    for x in xs:\n"
-CLOSE = 0.1  # nats, since llama.cpp rounds activations to 16 bits
+CLOSE = 0.1  # nats, since llama.cpp keeps keys and values in 16 bits
 
 pytestmark = pytest.mark.xdist_group("gguf")
 

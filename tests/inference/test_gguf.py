@@ -1,5 +1,6 @@
 """What is particular to GGUF files and llama.cpp."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -15,10 +16,12 @@ from tests.support import CALC, changed_lines, invoke, lay_out, result_of
 pytestmark = pytest.mark.xdist_group("gguf")
 
 
-def test_a_task_that_names_a_gguf_file_beside_it_is_solved(small_gguf, repo):
+def test_a_task_with_a_relative_path_to_a_gguf_file_is_solved(small_gguf, repo):
     folder = repo(CALC)
-    (folder.parent / "m.gguf").symlink_to(small_gguf)
-    lay_out(folder.parent, {"task.yaml": "repo: repo\nmodel: m.gguf\ngenerators: [model]\ntests: [test_calc.py]\n"})
+    task = (
+        f"repo: repo\nmodel: {os.path.relpath(small_gguf, folder.parent)}\ngenerators: [model]\ntests: [test_calc.py]"
+    )
+    lay_out(folder.parent, {"task.yaml": task})
     result = fleet_agent.solve(folder.parent / "task.yaml")
     assert changed_lines(result) == ["-    return a - b", "+    return a + b"]
     assert "is on this machine" in invoke("doctor", "--model", small_gguf).output
@@ -39,8 +42,7 @@ def test_more_branches_than_sequences_and_more_tokens_than_cells_change_no_step(
     from fleet_agent.inference.gguf.passes import SequencePasses
 
     model = load(small_gguf, "cpu")
-    context = Context(model.network, model.network.model, 512, torch.device("cpu"))
-    context.sequences = 4
+    context = Context(model.network, model.network.model, 512, 4, torch.device("cpu"))
     cramped, prompt = Engine(model.network, SequencePasses(context), 0), list(range(500, 520))
     forks = [[900 + n, 40, 41] for n in range(7)]
     cramped.score(prompt, forks)

@@ -26,12 +26,11 @@ class Row(NamedTuple):
 
 
 class Context:
-    def __init__(self, owner: object, model: Any, cells: int, device: torch.device) -> None:
+    def __init__(self, owner: object, model: Any, cells: int, sequences: int, device: torch.device) -> None:
         """`owner` frees the model when it is collected, so it is kept until the context is freed."""
-        self.cells = max(cells, _BATCH)
-        self.sequences: int = llama_cpp.llama_max_parallel_sequences()
+        self.sequences = sequences
         settings = llama_cpp.llama_context_default_params()
-        settings.n_ctx, settings.n_batch, settings.n_ubatch = self.cells, _BATCH, _BATCH
+        settings.n_ctx, settings.n_batch, settings.n_ubatch = max(cells, _BATCH), _BATCH, _BATCH
         settings.n_seq_max, settings.kv_unified, settings.swa_full = self.sequences, True, True
         settings.n_threads = settings.n_threads_batch = torch.get_num_threads()
         settings.embeddings, settings.pooling_type = True, llama_cpp.LLAMA_POOLING_TYPE_NONE
@@ -51,8 +50,9 @@ class Context:
         """Give the empty sequence `target` the first cells of `source`. Nothing is copied."""
         llama_cpp.llama_memory_seq_cp(self._memory, source, target, 0, length)
 
-    def cut(self, sequence: int, length: int) -> None:
-        llama_cpp.llama_memory_seq_rm(self._memory, sequence, length, -1)
+    def cut(self, sequence: int, length: int) -> bool:
+        """Return whether it could be cut. Recurrent layers cannot go back."""
+        return bool(llama_cpp.llama_memory_seq_rm(self._memory, sequence, length, -1))
 
     def clear(self) -> None:
         llama_cpp.llama_memory_clear(self._memory, False)

@@ -47,7 +47,9 @@ class GgufNetwork:
             raise ValueError(_errors[0] if _errors else "llama.cpp cannot read it")
         weakref.finalize(self, llama_cpp.llama_model_free, model)
         self.model, self.vocab = model, llama_cpp.llama_model_get_vocab(model)
-        if llama_cpp.llama_model_is_recurrent(model) or llama_cpp.llama_model_is_hybrid(model):
+        probe = Context(self, model, 0, 1, self.device)
+        probe.decode([Row(0, position, [0], False) for position in range(3)])
+        if not probe.cut(0, 1):
             raise EnvironmentFault(f"{path.name} has recurrent layers, which cannot fork. Use its safetensors instead.")
         self.vocabulary_size: int = llama_cpp.llama_vocab_n_tokens(self.vocab)
         self.context: int = min(_MOST_CONTEXT, llama_cpp.llama_model_n_ctx_train(model))
@@ -56,11 +58,12 @@ class GgufNetwork:
         self.layers: Sequence[int] = [llama_cpp.llama_model_n_layer(model)]
 
     def passes(self) -> SequencePasses:
-        return SequencePasses(Context(self, self.model, self.context + self.context // 2, self.device))
+        cells, sequences = self.context + self.context // 2, llama_cpp.llama_max_parallel_sequences()
+        return SequencePasses(Context(self, self.model, cells, sequences, self.device))
 
     def read(self, tokens: Sequence[int], layers: Sequence[int]) -> tuple[torch.Tensor, list[torch.Tensor]]:
         rows = [Row(token, position, [0], True) for position, token in enumerate(tokens)]
-        logits, hidden = Context(self, self.model, len(tokens), self.device).decode(rows)
+        logits, hidden = Context(self, self.model, len(tokens), 1, self.device).decode(rows)
         return logits, [hidden]
 
     def lens(self, hidden: torch.Tensor) -> None:
