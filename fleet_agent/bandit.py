@@ -26,7 +26,7 @@ class _Record:
 
 class Bandit:
     def __init__(self, arms: Sequence[Arm]) -> None:
-        self._records = {arm: _Record(arm.first_cost) for arm in arms}
+        self._records = {arm: _Record(arm.first_cost) for leader in arms for arm in (leader, leader.follower) if arm}
         self._open = list(arms)
         self.effort, self._visits = 0.0, 0
 
@@ -53,7 +53,7 @@ class Bandit:
     def charge(self, arm: Arm, candidates: Sequence[Candidate], evaluating: float) -> None:
         """Count a batch that has been asked for. An empty one retires its arm."""
         if not candidates:
-            self._open.remove(arm)
+            self._open = [other for other in self._open if other is not arm]
             return
         record = self._records[arm]
         effort = evaluating + len(candidates) * arm.effort + (0.0 if record.asked else arm.first_effort)

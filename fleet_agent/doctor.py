@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
@@ -72,10 +71,11 @@ def _sandbox(task: Task, kind: SandboxKind, say: Callable[[str], None]) -> str:
 def _device(task: Task) -> str:
     import torch
 
-    from fleet_agent.inference import hardware
+    from fleet_agent.inference import hardware, opening
 
-    device = hardware.pick_device(task.device)
-    precision = hardware.pick_precision(task.precision, device)
+    device, precision = opening.placement(task.model, task.device, task.precision)
+    if precision == opening.GGUF:
+        return f"{device}, through llama.cpp"
     return f"{device} with {hardware.free_memory(device) / 2**30:.0f} GiB, {precision}, torch {torch.__version__}"
 
 
@@ -98,8 +98,6 @@ def _model(task: Task) -> Finding:
         names = [entry.name for entry in catalogue.RANKED if not hardware.misfit(entry, device, task.precision)]
     if not names:
         return Finding("model", "failed", "No model on the `auto` list fits this hardware. Name one with --model.")
-    if weights.is_gguf(names[0]) and not find_spec("llama_cpp"):
-        return Finding("model", "failed", "A GGUF model needs the gguf extra: pip install '.[gguf]' in the clone.")
     here = [name for name in names if Path(name).expanduser().exists() or weights.cached(name)]
     if names[0] in here:
         return Finding("model", "ok", f"{names[0]} is on this machine")

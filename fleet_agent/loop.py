@@ -29,18 +29,25 @@ def _search_baseline(goal: Goal, bandit: Bandit, ledger: Ledger) -> bool:
             if goal.advance(bandit.effort, exhausted=False):
                 return True
         elif arm:
-            candidates = arm.generator.ask(goal.baseline, bandit.batch(arm))
-            if arm.screened:
-                candidates = [candidate for candidate in candidates if candidate.origin.cost < goal.ceiling]
-            batch = ledger.begin(arm, candidates, goal.baseline.suite)
-            bandit.charge(arm, candidates, batch.effort)
-            flying.extend([batch] if candidates else [])
+            flying += _ask(arm, goal, bandit, ledger)
+            if arm.follower and ledger.may_screen:
+                flying += _ask(arm.follower, goal, bandit, ledger)
         else:
             was_waiting = goal.in_hand
             moved = goal.advance(bandit.effort, exhausted=True)
             if moved or not was_waiting:
                 return moved
     return False
+
+
+def _ask(arm: Arm, goal: Goal, bandit: Bandit, ledger: Ledger) -> list[Batch]:
+    """Return the arm's next batch, or none if it has no candidates."""
+    candidates = arm.generator.ask(goal.baseline, bandit.batch(arm))
+    if arm.screened:
+        candidates = [candidate for candidate in candidates if candidate.origin.cost < goal.ceiling]
+    batch = ledger.begin(arm, candidates, goal.baseline.suite)
+    bandit.charge(arm, candidates, batch.effort)
+    return [batch] if candidates else []
 
 
 def _must_wait(arm: Arm, flying: Arm, bandit: Bandit) -> bool:

@@ -145,7 +145,8 @@ class SearchJob:
             change = self._inspection.change
             arms = plain_arms(wanted, goal.baseline, sites, change, context.locator, context.modules, feedback)
         if "model" in wanted or not self._inspection:
-            arms += model_arms(sites, self._solver.model_generators(self._writer, sites, not arms, feedback))
+            generators = self._solver.model_generators(self._writer, sites, not arms, feedback)
+            arms += model_arms(sites, generators, can_screen=self._inspection is not None)
         return arms
 
     def _show(self, attempt: Attempt) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
 from pydantic_core import ErrorDetails
 
-StrategyName = Literal["fleet", "fleet-logits", "paper", "sampling"]
+StrategyName = Literal["fleet", "fleet-logits", "fleet-prefixes", "paper", "sampling"]
 SandboxKind = Literal["auto", "docker", "local"]
 GeneratorName = Literal["names", "history", "templates", "model"]
 Precision = Literal["auto", "packed", "float32", "bfloat16", "float16", "4bit"]

@@ -53,6 +53,12 @@ class _Watched:
         if isinstance(self._proposer, Listener):
             self._proposer.hear(costs)
 
+    def spares(self, count: int) -> list["Proposal"]:
+        """Ask for none, so that strategies are compared attempt for attempt."""
+        from fleet_agent.generators.llm.proposal import Prolific
+
+        return self._proposer.spares(0) if isinstance(self._proposer, Prolific) else []
+
     def reframe(self, frame: "SitePrompt") -> None:
         self._proposer.reframe(frame)
 

@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from fleet_agent.generators.llm.proposal import Strategy
     from fleet_agent.inference.loading import Model
 
-NAMES = (*get_args(StrategyName), "reference", "fleet-no-reward", "fleet-prefixes")
-_TEST_SECONDS = 1.0
+NAMES = (*get_args(StrategyName), "reference", "fleet-no-reward")
+_TEST_SECONDS, _WARMING_PASSES = 1.0, 26
 
 
 class Trial(BaseModel, frozen=True):
@@ -94,6 +94,7 @@ class BenchSolver(Solver):
         self._name, self._problem = "", ""
         self._keep_work = False
         self._plain: Any = None
+        self._warm: Model | None = None
         self._pool = Pool()
 
     def trial(self, name: str, problem: Problem, strategy: str) -> Trial:
@@ -148,7 +149,6 @@ class BenchSolver(Solver):
         known: dict[str, Strategy] = STRATEGIES | {
             "reference": partial(Reference, network=self._plain),
             "fleet-no-reward": partial(Fleet, rewards=False),
-            "fleet-prefixes": partial(Fleet, likeness="prefix"),
             "sampling": partial(Sampling, temperature=float(self._name.partition(":")[2] or TEMPERATURE)),
         }
         return self._pool.watching(known[self._name.partition(":")[0]])
@@ -157,6 +157,11 @@ class BenchSolver(Solver):
         """Loading is no part of a trial's time."""
         self.observer = self._progress  # which hears of the loading, and not of each attempt
         model, self.observer = self.model(task), Observer()
+        if model is not self._warm:  # weights are packed after the first few passes
+            for token in range(_WARMING_PASSES):
+                model.engine.score([token], [[0]])
+            model.engine.forget()
+            self._warm = model
         if self._name == "reference" and self._plain is None:
             from fleet_agent.inference.pretrained import load_module
 

@@ -35,3 +35,4 @@ class Arm:
     effort: float = 0.0  # of making one candidate
     first_cost: float = 0.0  # what its first candidate is expected to cost
     first_effort: float = 0.0  # of getting ready
+    follower: "Arm | None" = None  # is asked right after it, and has no turn of its own

@@ -13,6 +13,7 @@ from fleet_agent.generators import history
 from fleet_agent.generators.combinations import Combining
 from fleet_agent.generators.drafts import Draft, DraftGenerator
 from fleet_agent.generators.feedback import Feedback
+from fleet_agent.generators.llm.generator import ModelGenerator, Spares
 from fleet_agent.generators.names.awaits import missing_awaits
 from fleet_agent.generators.names.errors import Mender
 from fleet_agent.generators.templates.generator import TemplateGenerator
@@ -80,7 +81,7 @@ def template_arms(baseline: Baseline, sites: Sequence[Site], change: Change, fee
     return arms
 
 
-def model_arms(sites: Sequence[Site], generators: Sequence[Generator]) -> list[Arm]:
+def model_arms(sites: Sequence[Site], generators: Sequence[Generator], can_screen: bool) -> list[Arm]:
     """A longer span has more ways to be wrong, and unwritten code has no other generator to wait for."""
     weights = [site.prior * math.sqrt(len(site.lines) or 1) for site in sites]
     return [
@@ -91,9 +92,16 @@ def model_arms(sites: Sequence[Site], generators: Sequence[Generator]) -> list[A
             sequential=True,
             effort=_MODEL_EFFORT,
             first_effort=_PROMPT_EFFORT,
+            follower=_spares(generator) if can_screen and site.group else None,
         )
         for site, generator, weight in zip(sites, generators, weights, strict=True)
     ]
+
+
+def _spares(generator: Generator) -> Arm | None:
+    return (
+        Arm("model", Spares(generator), 0.0, _BATCH, screened=True) if isinstance(generator, ModelGenerator) else None
+    )
 
 
 def _site_cost(site: Site, ranked: list[Site]) -> float:

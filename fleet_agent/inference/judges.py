@@ -10,6 +10,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.inference import catalogue, hardware
 from fleet_agent.inference.loading import Model
+from fleet_agent.inference.opening import GGUF
 from fleet_agent.inference.weights import locate
 
 _MAX_TOKENS = 4096
@@ -27,7 +28,7 @@ class Scorer(Protocol):
 def load_scorer(name: str, model: Model, say: Callable[[str], None]) -> Scorer:
     """`auto` takes the largest listed reward model that fits and can be had, and failing that `self`."""
     device = hardware.pick_device("auto")
-    if model.network and (model.network.device.type == "cpu" or model.identity.precision != "gguf"):
+    if model.network and (model.network.device.type == "cpu" or model.identity.precision != GGUF):
         device = model.network.device
     if name not in ("auto", "self"):
         return Classifier(name, device, say)

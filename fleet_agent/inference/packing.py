@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 _NARROW = 64  # tokens; a wider pass is bound by arithmetic, and gains nothing from packing
-_PATIENCE = 16  # narrow passes, whose extra time adds up to about the time of packing
+_PATIENCE = 24  # narrow passes, whose extra time adds up to about the time of packing
 _TILE = 2**19  # weights that are widened at once, few enough to stay in the processor's cache
 
 

@@ -10,6 +10,7 @@ from fleet_agent.generators.llm.sampling import Sampling
 STRATEGIES: dict[str, Strategy] = {
     "fleet": Fleet,
     "fleet-logits": partial(Fleet, likeness="logits"),
+    "fleet-prefixes": partial(Fleet, likeness="prefix"),
     "paper": Paper,
     "sampling": Sampling,
 }

@@ -8,14 +8,14 @@ from fleet_agent.generators.llm.proposal import ForkPoint, Proposal
 from fleet_agent.generators.llm.rewriting import Rewriter
 from fleet_agent.generators.llm.seed import Seed
 from fleet_agent.generators.llm.site_prompt import SitePrompt
-from fleet_agent.generators.llm.splicing import Splice, Splicer
+from fleet_agent.generators.llm.splice import Splice
+from fleet_agent.generators.llm.splicing import Splicer
 from fleet_agent.search import puct
 from fleet_agent.search.experience import NEUTRAL, Experience, Likeness
 
 _REWRITES_IN_REPAIR, _REWRITES_IN_WRITING = 0.16, 0.9  # pUCT's prior; splices have the rest
 _SHORT = 80  # tokens; past this, a rewrite costs more and is right less often, so its prior falls
-_BATCH_IN_REPAIR, _BATCH_IN_WRITING = 4, 8
-_SAME_OUTCOMES, _OTHER_OUTCOMES, _NEARER = 0.0, 0.45, 0.85  # a splice's reward, for the states of its line
+_BATCH_IN_REPAIR, _BATCH_IN_WRITING, _MOST_IN_BATCH = 4, 8, 32
 _NEWS = 0.3  # nats
 
 
@@ -24,12 +24,14 @@ class Fleet:
         """`likeness` and `rewards` are there to measure what VectorDSU and the feedback add."""
         self._rewards = rewards
         self._experience = Experience(frame.model.calibration.similarity, likeness)
-        self._splicer = Splicer(self._experience)
-        batch = _BATCH_IN_REPAIR if frame.old else _BATCH_IN_WRITING
+        breadth = frame.model.engine.breadth
+        self._splicer = Splicer(self._experience, breadth)
+        batch = min(_MOST_IN_BATCH, breadth * (_BATCH_IN_REPAIR if frame.old else _BATCH_IN_WRITING))
         self._rewriter = Rewriter(frame, self._experience, batch, lens=likeness != "logits")
         share = _REWRITES_IN_REPAIR * min(1.0, _SHORT / len(frame.old)) if frame.old else _REWRITES_IN_WRITING
         self._arms = {self._splice: (1 - share, puct.Tally()), self._rewriter.take: (share, puct.Tally())}
-        self._spliced: Splice | None = None
+        self._spliced: dict[Proposal, Splice] = {}
+        self._spares: set[Proposal] = set()
         self._best_gain = 0.0
         self._leader: tuple[Sequence[int], float] | None = None  # the best attempt, until the splicer has it
         self._seen: set[tuple[int, str]] = set()  # how earlier rewrites failed
@@ -40,20 +42,31 @@ class Fleet:
     def propose(self) -> Proposal | None:
         visits = 1 + sum(tally.visits for _, tally in self._arms.values())
         for arm in sorted(self._arms, key=lambda arm: -puct.bound(*self._arms[arm], visits)):
-            self._spliced = None
             if proposal := arm():
                 return proposal
         return None
 
+    def spares(self, count: int) -> list[Proposal]:
+        """Return the next best splices. This is asked while an attempt is tested, so it prepares the next one."""
+        self._splicer.prepare()
+        with self._frame.meter.timing("search"):
+            found = list(filter(None, map(self._proposal, self._splicer.leaders(count))))
+        self._spares.update(found)
+        return found
+
     def learn(self, proposal: Proposal, verdict: Evaluation) -> Sequence[tuple[int, int]]:
         if not self._rewards:
             verdict = Evaluation(reward=0.0)
+        splice, is_spare = self._spliced.pop(proposal, None), proposal in self._spares
+        self._spares.discard(proposal)
+        if splice:
+            trajectory = self._splicer.learn(splice, verdict if self._rewards else None)
+        if splice and is_spare and (verdict.screened or proposal.frame is not self._frame):
+            return trajectory
         lead = verdict.gain - self._best_gain
         self._best_gain = max(self._best_gain, verdict.gain)
-        self._arms[self._splice if self._spliced else self._rewriter.take][1].add(max(lead, 0.0))
-        if self._spliced:
-            trajectory = self._blame_lines(self._spliced, verdict)
-        else:
+        self._arms[self._splice if splice else self._rewriter.take][1].add(max(lead, 0.0))
+        if not splice:
             trajectory = self._blame_branching_points(proposal, verdict)
         first_draft = proposal.how == "greedy" and not self._frame.old
         if (lead > 0 or first_draft) and self._frame.body(proposal.tokens) is not None:
@@ -92,24 +105,19 @@ class Fleet:
         if self._leader:
             self._splicer.add(self._seed(*self._leader))
             self._leader = None
-        self._spliced = splice = self._splicer.take()
-        if splice is None or not (edit := self._frame.admit(splice.edit)):
+        splice = self._splicer.take()
+        return self._proposal(splice) if splice else None
+
+    def _proposal(self, splice: Splice) -> Proposal | None:
+        if not (edit := self._frame.admit(splice.edit)):
             return None
         seed, start = splice.seed, splice.start
         # Past the edit, the seed's steps stand in for ones that were never computed.
         steps = [*seed.steps[:start], *splice.steps[:-1], *seed.steps[splice.end :]]
         fork_point = ForkPoint(start, seed.tokens[start : splice.end], splice.new, seed.steps[start])
-        return Proposal(self._frame, edit, "splice", splice.tokens, steps, fork_point)
-
-    def _blame_lines(self, splice: Splice, verdict: Evaluation) -> list[tuple[int, int]]:
-        """An edit that changes no outcome clears its line of suspicion. One that helps points at it."""
-        seed, start = splice.seed, splice.start
-        reward = _SAME_OUTCOMES if not verdict.changed else _NEARER if verdict.gain > seed.gain else _OTHER_OUTCOMES
-        line = [n for n, number in enumerate(seed.lines) if number == seed.lines[start]]
-        taken = {start: splice.tokens[start]}
-        pairs = [(seed.states[n], taken.get(n, seed.tokens[n])) for n in line]
-        self._experience.memory.back_up(pairs, reward if self._rewards else NEUTRAL)
-        return [(n, seed.states[n]) for n in line if n <= start]
+        proposal = Proposal(self._frame, edit, "splice", splice.tokens, steps, fork_point)
+        self._spliced[proposal] = splice
+        return proposal
 
     def _blame_branching_points(self, proposal: Proposal, verdict: Evaluation) -> list[tuple[int, int]]:
         """A rewrite that fails just as an earlier one did has taught nothing, and counts against its choices."""

@@ -75,15 +75,14 @@ class ModelGenerator:
         if isinstance(self._proposer, Listener):
             self._proposer.hear(self._feedback.in_file(self._site.span.source.path))
         proposal = self._proposer.propose() if self._proposer else None
-        if proposal is None:
+        return [self._candidate(baseline, proposal)] if proposal else []
+
+    def spares(self, baseline: Baseline, count: int) -> list[Candidate]:
+        from fleet_agent.generators.llm.proposal import Prolific
+
+        if not isinstance(self._proposer, Prolific):
             return []
-        self._made += 1
-        site = self._site
-        cost = _FIRST_COST + _COST_OF_WAITING * math.log(self._made) - math.log(site.prior)
-        origin = Origin("model", site.span.label, proposal.how, site.group, cost)
-        candidate = Candidate(baseline, proposal.edit.edits, origin, _trace(proposal))
-        self._flying[candidate] = proposal
-        return [candidate]
+        return [self._candidate(baseline, proposal) for proposal in self._proposer.spares(count)]
 
     def tell(self, candidate: Candidate, evaluation: Evaluation) -> Trajectory:
         from fleet_agent.generators.llm.site_prompt import TooLong
@@ -91,6 +90,8 @@ class ModelGenerator:
         assert self._proposer is not None
         proposal = self._flying.pop(candidate)
         trajectory = self._proposer.learn(proposal, evaluation)
+        if evaluation.screened:
+            return trajectory
         self._writer.remember(candidate, proposal)
         self._stalled = 0 if evaluation.gain > self._best else self._stalled + 1
         self._best = max(self._best, evaluation.gain)
@@ -104,6 +105,15 @@ class ModelGenerator:
             self._stalled, self._nearest = 0, None
         return trajectory
 
+    def _candidate(self, baseline: Baseline, proposal: "Proposal") -> Candidate:
+        self._made += 1
+        site = self._site
+        cost = _FIRST_COST + _COST_OF_WAITING * math.log(self._made) - math.log(site.prior)
+        origin = Origin("model", site.span.label, proposal.how, site.group, cost)
+        candidate = Candidate(baseline, proposal.edit.edits, origin, _trace(proposal))
+        self._flying[candidate] = proposal
+        return candidate
+
     def _start(self) -> "Proposer | None":
         writer = self._writer
         model = writer.model
@@ -116,6 +126,19 @@ class ModelGenerator:
                 raise EnvironmentFault(f"{error}.\nChoose a model with a longer context, or a smaller span.") from error
             writer.say(f"passing over a site: {error}")
             return None
+
+
+class Spares:
+    """The programs that a model's generator has found beside its attempts."""
+
+    def __init__(self, generator: ModelGenerator) -> None:
+        self._generator = generator
+
+    def ask(self, baseline: Baseline, count: int) -> list[Candidate]:
+        return self._generator.spares(baseline, count)
+
+    def tell(self, candidate: Candidate, evaluation: Evaluation) -> Trajectory:
+        return self._generator.tell(candidate, evaluation)
 
 
 def _trace(proposal: "Proposal") -> Trace:

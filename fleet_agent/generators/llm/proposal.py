@@ -58,6 +58,14 @@ class Listener(Protocol):
         """Take in the nats that those edits have added to the cost of each line."""
 
 
+@runtime_checkable
+class Prolific(Protocol):
+    """A proposer that finds more programs than it has attempts for."""
+
+    def spares(self, count: int) -> list[Proposal]:
+        """Return up to `count` further programs, to be screened. `learn` takes their verdicts too."""
+
+
 Strategy = Callable[[SitePrompt], Proposer]
 
 

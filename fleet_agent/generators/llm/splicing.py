@@ -1,61 +1,36 @@
-"""Small edits: fork from known code, write a few tokens, and rejoin it.
-
-A score is a log-odds that the edit is the fix. Its weights come from a conditional logit, fitted to
-tested candidates; docs/search.md gives the method.
-"""
+"""Small edits: fork from known code, write a few tokens, and rejoin it."""
 
 import heapq
 import math
-import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import islice
 
-from fleet_agent.generators.llm.editor import SpanEdit
+from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.generators.llm.seed import Seed
+from fleet_agent.generators.llm.splice import Splice, shape
 from fleet_agent.search.experience import Experience
-from fleet_agent.search.step import Step
+from fleet_agent.weights import WEIGHTS
 
-_NEW, _OLD, _SURPRISE, _AHEAD = 0.85, -0.1, -0.25, 0.6  # per nat
-_WORSE_JOIN, _BETTER_JOIN = 2.3, 0.35  # per nat by which the token at the seam is less or more likely than it was
-_DEPTH, _REMOVED, _SAME_SIZE, _DELETION, _OPERATOR, _IN_STRING = 0.85, -1.65, 1.7, 0.8, 0.5, -0.9
-_FEEDBACK, _SECOND_EDIT = 2.2, -1.5
+_SECOND_EDIT = -1.5
 _NEVER_RAN, _OCHIAI = -8.0, 1.5  # a line that no failing test ran matters only through the lines around it
 _PER_TOKEN = -0.35  # orders only which branches grow, so that long restylings do not take every pass
+_SAME_OUTCOMES, _OTHER_OUTCOMES, _NEARER = 0.0, 0.45, 0.85  # a splice's reward, for the states of its line
 
 _MAX_NEW, _MAX_OLD, _LOOKAHEAD, _LEAST_JOIN = 24, 40, 4, -4.0
 _FIRST_PASSES = (32, 12, 12, 8, 8, 8)  # branches grown in each pass before a seed's first attempt
-_LATER_PASSES = (10, 6)  # and before each later one
+_LATER_PASSES = (10, 6)  # and for each later one
 _FIRST_CHECKS, _LATER_CHECKS = 8, 3  # splices whose lookahead is read
 _MAX_DUDS = 300
-_OPERATORS = {*"<>=+-*/%", "<=", ">=", "==", "!=", "+=", "-=", "*=", "/=", "**", "//", "and", "or", "is", "in"}
-_LEXEME = re.compile(r"\w+|[<>=!+\-*/]=|\*\*|//|\S")
-
-
-@dataclass(eq=False, slots=True)
-class Splice:
-    """`seed.tokens[start:end]` become `new`. While it is a branch that is still growing, `end` is None."""
-
-    seed: Seed
-    start: int
-    new: tuple[int, ...]
-    score: float
-    end: int | None = None
-    steps: Sequence[Step] = ()  # before each new token, and after the last
-    edit: SpanEdit | None = None
-    checked: bool = False
-
-    @property
-    def tokens(self) -> list[int]:
-        return [*self.seed.tokens[: self.start], *self.new, *self.seed.tokens[self.end :]]
 
 
 class Splicer:
     """A best-first search over edits, grown a little before each attempt."""
 
-    def __init__(self, experience: Experience) -> None:
-        self._experience = experience
+    def __init__(self, experience: Experience, breadth: int = 1) -> None:
+        """Passes are `breadth` times as wide, and made for that many attempts at once."""
+        self._experience, self._breadth, self._taken = experience, breadth, 0
+        self._is_prepared = False
         self._branches: list[Splice] = []
         self._splices: list[Splice] = []
         self._unopened: list[Seed] = []
@@ -71,21 +46,51 @@ class Splicer:
         opened, self._unopened = self._unopened, []
         for seed in opened:
             self._open(seed)
-        for width in _FIRST_PASSES if opened else _LATER_PASSES:
-            self._grow(width)
-        for _ in range(_MAX_DUDS if not self._leaders(1) else 0):
-            if not self._branches or self._leaders(1):
+        if opened:
+            self._taken = 0
+            self._advance(_FIRST_PASSES, _FIRST_CHECKS)
+        else:
+            self.prepare()
+        self._taken, self._is_prepared = self._taken + 1, False
+        for _ in range(_MAX_DUDS):
+            if not self._branches or self.leaders(1):
                 break
-            self._grow(_FIRST_PASSES[0])
-        self._look_ahead([s for s in self._leaders(_FIRST_CHECKS if opened else _LATER_CHECKS) if not s.checked])
-        best = self._leaders(1)
+            self._grow(_FIRST_PASSES[0] * self._breadth)
+        best = self.leaders(1)
         if best and not best[0].checked:
-            self._look_ahead([splice for splice in self._leaders(_FIRST_CHECKS // 2) if not splice.checked])
-            best = self._leaders(1)
+            self.look_ahead(self.leaders(_FIRST_CHECKS // 2 * self._breadth))
+            best = self.leaders(1)
         return best[0] if best else None
 
+    def prepare(self) -> None:
+        """Make the passes for the next attempt. That need not wait for the verdict of the last."""
+        if not self._is_prepared and self._taken % self._breadth == 0:
+            self._advance(_LATER_PASSES, _LATER_CHECKS)
+        self._is_prepared = True
+
+    def learn(self, splice: Splice, verdict: Evaluation | None) -> list[tuple[int, int]]:
+        """An edit that changes no outcome clears its line of suspicion, and one that helps points at it.
+
+        Return the line's states up to the edit, by position. With no verdict, nothing is learned.
+        """
+        seed, start = splice.seed, splice.start
+        line = [n for n, number in enumerate(seed.lines) if number == seed.lines[start]]
+        if verdict:
+            reward = _SAME_OUTCOMES if not verdict.changed else _NEARER if verdict.gain > seed.gain else _OTHER_OUTCOMES
+            taken = {start: splice.tokens[start]}
+            self._experience.memory.back_up([(seed.states[n], taken.get(n, seed.tokens[n])) for n in line], reward)
+        return [(n, seed.states[n]) for n in line if n <= start]
+
+    def feedback(self, splice: Splice) -> float:
+        return self._experience.advantage(splice.seed.states[splice.start])
+
+    def _advance(self, widths: Sequence[int], checks: int) -> None:
+        for width in widths:
+            self._grow(width * self._breadth)
+        self.look_ahead(self.leaders(checks * self._breadth))
+
     def _worth(self, splice: Splice) -> float:
-        feedback = _FEEDBACK * self._experience.advantage(splice.seed.states[splice.start])
+        feedback = WEIGHTS["splices"]["feedback"] * self.feedback(splice)
         return splice.score + feedback + _PER_TOKEN * len(splice.new) * (splice.end is None)
 
     def _open(self, seed: Seed) -> None:
@@ -93,13 +98,12 @@ class Splicer:
             place = _places(seed)
             bonus = seed.bonus + _SECOND_EDIT * (seed.tokens != seed.frame.old)
             for start, line in seed.positions():
-                base = bonus + place[start] + _SURPRISE * seed.logprobs[start] + _DEPTH * math.log1p(start)
-                base += _IN_STRING * (line.count('"') % 2 or line.count("'") % 2)
+                root = Splice(seed, start, (), bonus + place[start], steps=seed.steps[start : start + 1])
+                in_string = line.count('"') % 2 or line.count("'") % 2
+                root.add({"first_old": seed.logprobs[start], "depth": math.log1p(start), "in_string": in_string})
                 learned = seed.learned(start)
-                self._rejoin(Splice(seed, start, (), base, steps=seed.steps[start : start + 1]), learned)
-                for token, logprob in seed.alternatives(start):
-                    score = base + _NEW * logprob + learned.get(token, 0.0)
-                    self._branches.append(Splice(seed, start, (token,), score))
+                self._rejoin(root, learned)
+                self._branches += [root.longer(t, p, learned.get(t, 0.0)) for t, p in seed.alternatives(start)]
 
     def _grow(self, width: int) -> None:
         """Read the step after each of the best branches: it shows where they can rejoin, and how they go on."""
@@ -116,10 +120,8 @@ class Splicer:
                 branch.steps = steps[branch.start :]
                 self._rejoin(branch, {})
                 if len(branch.new) < _MAX_NEW and "\n" not in frame.model.vocabulary.text(branch.new).lstrip():
-                    for token, logprob in islice(steps[-1].choices.items(), 2):
-                        if frame.is_code(token):
-                            score = branch.score + _NEW * logprob
-                            self._branches.append(Splice(branch.seed, branch.start, (*branch.new, token), score))
+                    likeliest = islice(steps[-1].choices.items(), 2)
+                    self._branches += [branch.longer(token, p) for token, p in likeliest if frame.is_code(token)]
 
     def _rejoin(self, branch: Splice, learned: Mapping[int, float]) -> None:
         """`learned` is for a deletion, whose first token is the one that it rejoins at."""
@@ -132,15 +134,14 @@ class Splicer:
             if longer or not (swap or seed.tokens[end] in step.choices):
                 continue
             join = step.logprob(seed.tokens[end]) - seed.logprobs[end]
+            if join <= _LEAST_JOIN:
+                continue
             before, after = "".join(seed.pieces[max(0, start - 1) : start]), seed.pieces[end]
-            if join > _LEAST_JOIN:
-                shape = _shape(before + "".join(seed.pieces[start:end]) + after, before + written + after)
-                if shape is not None:
-                    score = branch.score + shape + join * (_WORSE_JOIN if join < 0 else _BETTER_JOIN)
-                    score += _OLD * sum(seed.logprobs[start:end]) + learned.get(seed.tokens[end], 0.0)
-                    self._splices.append(Splice(seed, start, branch.new, score, end, branch.steps))
+            if features := shape(before + "".join(seed.pieces[start:end]) + after, before + written + after):
+                features |= {"worse_join" if join < 0 else "better_join": join, "old": sum(seed.logprobs[start:end])}
+                self._splices.append(replace(branch, end=end).add(features, learned.get(seed.tokens[end], 0.0)))
 
-    def _leaders(self, count: int) -> list[Splice]:
+    def leaders(self, count: int) -> list[Splice]:
         """The best splices that make different, new programs. Those found not to are dropped."""
         heap = [(-self._worth(splice), index) for index, splice in enumerate(self._splices)]
         heapq.heapify(heap)
@@ -158,9 +159,9 @@ class Splicer:
         self._splices = [splice for index, splice in enumerate(self._splices) if index not in dropped]
         return list(leaders.values())
 
-    def _look_ahead(self, splices: list[Splice]) -> None:
+    def look_ahead(self, splices: list[Splice]) -> None:
         """A true fix makes the old code after it likelier. A false one makes it a surprise."""
-        if splices:
+        if splices := [splice for splice in splices if not splice.checked]:
             frame = splices[0].seed.frame
             seams = [splice.start + len(splice.new) + 1 for splice in splices]
             replies = [splice.tokens[: seam + _LOOKAHEAD] for splice, seam in zip(splices, seams, strict=True)]
@@ -168,22 +169,7 @@ class Splicer:
             for splice, seam, reply, steps in zip(splices, seams, replies, read, strict=True):
                 now = [step.logprob(token) for step, token in zip(steps[seam:], reply[seam:], strict=True)]
                 was = splice.seed.logprobs[(splice.end or 0) + 1 :][: len(now)]
-                splice.score += _AHEAD * (sum(now) - sum(was))
-                splice.checked = True
-
-
-def _shape(old: str, new: str) -> float | None:
-    """Fixes remove little, and often put one thing for another. None if only spacing differs."""
-    before, after = _LEXEME.findall(old), _LEXEME.findall(new)
-    removed = (Counter(before) - Counter(after)).total()
-    if before == after:
-        indents = [re.findall(r"\n( *)(?!\s)", text) for text in (old, new)]
-        if indents[0] == indents[1] and not {'"', "'"} & set(before):
-            return None
-    if len(before) == len(after):
-        changed = {lexeme for pair in zip(before, after, strict=True) if pair[0] != pair[1] for lexeme in pair}
-        return _SAME_SIZE + _REMOVED * math.log1p(max(removed, 1)) + _OPERATOR * (changed <= _OPERATORS)
-    return _REMOVED * math.log1p(removed) + _DELETION * (removed == len(before) - len(after))
+                splice.add({"ahead": sum(now) - sum(was)})
 
 
 def _places(seed: Seed) -> list[float]:
