@@ -1,8 +1,9 @@
-"""Refit the weights in fleet_agent/weights.json, and report what they buy on repositories that a fit has not seen.
+"""Refit the weights in fleet_agent/weights.json, and report what they buy on cases that a fit has not seen.
 
-Usage: python benchmarks/fit.py real-bugs.json FOLDER [--clones DIR]
+Usage: python benchmarks/fit.py FOLDER --bugs real-bugs.json --repairs humanevalpack.jsonl [--clones DIR]
 
-FOLDER keeps each bug's verdicts. The first run makes them, in about half an hour of one core.
+FOLDER keeps the verdicts. The first run makes them, in about half an hour of one core for each data set. The weights
+of a data set that is left out stay as they are.
 """
 
 import argparse
@@ -11,23 +12,31 @@ from pathlib import Path
 
 from fit_order import fit_order
 from fit_selection import fit_selection
+from fit_splices import fit_splices
 from pools import pool_of
 
 from fleet_agent import weights
 from fleet_agent.bench.cases import RealBug, read_cases
+from fleet_agent.bench.problems import read_problems
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--clones", type=Path)
+    for flag in ("--bugs", "--repairs", "--clones"):
+        parser.add_argument(flag, type=Path)
     options = parser.parse_args()
-    bugs = [case for case in read_cases(options.data) or () if isinstance(case, RealBug)]
-    if not bugs:
-        parser.error(f"{options.data} holds no real bugs")
-    pools = [pool_of(bug, options.folder, options.clones) for bug in bugs]
-    fitted = {"order": fit_order(pools), "selection": fit_selection(pools)}
+    if not options.bugs and not options.repairs:
+        parser.error("give --bugs, --repairs or both")
+    fitted = dict(weights.WEIGHTS)
+    if options.repairs:
+        fitted["splices"] = fit_splices(read_problems(options.repairs, "repair"), options.folder)
+    if options.bugs:
+        bugs = [case for case in read_cases(options.bugs) or () if isinstance(case, RealBug)]
+        if not bugs:
+            parser.error(f"{options.bugs} holds no real bugs")
+        pools = [pool_of(bug, options.folder, options.clones) for bug in bugs]
+        fitted |= {"order": fit_order(pools), "selection": fit_selection(pools)}
     weights.PATH.write_text(json.dumps(fitted, indent=2) + "\n")
 
 

@@ -87,7 +87,7 @@ def _unused_gpu() -> Iterator[Finding]:
 
 
 def _model(task: Task) -> Finding:
-    from fleet_agent.inference import catalogue, hardware, weights
+    from fleet_agent.inference import catalogue, hardware, opening, weights
 
     names = [task.model]
     if task.model == "auto":
@@ -95,7 +95,7 @@ def _model(task: Task) -> Finding:
             device = hardware.pick_device(task.device)
         except FleetError:
             return Finding("model", "warning", "not checked, for want of a device")
-        names = [entry.name for entry in catalogue.RANKED if not hardware.misfit(entry, device, task.precision)]
+        names = [entry.name for entry in catalogue.RANKED if not opening.misfit(entry, device, task.precision)]
     if not names:
         return Finding("model", "failed", "No model on the `auto` list fits this hardware. Name one with --model.")
     here = [name for name in names if Path(name).expanduser().exists() or weights.cached(name)]

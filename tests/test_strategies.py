@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import fleet_agent
 from fleet_agent.code.spans import spans_of
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.source import Source
@@ -10,6 +11,7 @@ from fleet_agent.generators.llm.fleet import Fleet
 from fleet_agent.generators.llm.sampling import Sampling
 from fleet_agent.generators.llm.site_prompt import SitePrompt
 from fleet_agent.localize.site import Evidence, PromptContext, Site
+from tests.support import SMALL
 
 CODE = b'''def longest(words):
     """The longest word, or None if there is none."""
@@ -83,3 +85,35 @@ def test_sampling_goes_on_where_the_model_is_sure_of_one_answer(small):
     code = b'def add(a, b):\n    """The sum of a and b."""\n    return a - b\n'
     cold = partial(Sampling, temperature=0.2)
     assert len(set(bodies(small, cold, code, [NOTHING] * 3))) == 3
+
+
+def test_spare_splices_are_new_programs_and_their_verdicts_steer_the_next_attempt(small):
+    def next_line(favoured):
+        frame = SitePrompt(small, Site(spans_of(Source("m.py", CODE))[0], PromptContext()), set())
+        fleet = Fleet(frame)
+        first, spares = fleet.propose(), fleet.spares(20)
+        assert len({proposal.edit.key for proposal in (first, *spares)}) == 21
+        for spare in spares:
+            helps = frame.line(spare.tokens, spare.fork_point.position) == favoured
+            fleet.learn(spare, Evaluation(reward=0.0, gain=0.1 * helps, changed=helps, screened=True))
+        following = fleet.spares(1)[0]
+        return frame.line(following.tokens, following.fork_point.position)
+
+    assert [next_line(3), next_line(5)] == [3, 5]
+
+
+def test_a_run_screens_more_of_the_models_programs_than_it_has_attempts(repo):
+    files = {"m.py": CODE, "test_m.py": "from m import longest\ndef test_it():\n    assert longest('ab') == 1j\n"}
+    result = fleet_agent.fix(repo(files), model=SMALL, generators="model", attempts=3)
+    assert (result.status, result.attempts) == ("unsolved", 3) and result.screened > 6
+
+
+def test_a_device_with_wide_passes_makes_the_same_number_of_attempts_in_fewer(small, monkeypatch):
+    def passes(breadth):
+        monkeypatch.setattr(small.engine, "breadth", breadth)
+        small.engine.forget()
+        before = small.engine.meter.passes
+        assert len(set(bodies(small, Fleet, CODE, [NOTHING] * 5))) == 5
+        return small.engine.meter.passes - before
+
+    assert passes(4) < passes(1)

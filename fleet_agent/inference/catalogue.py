@@ -11,8 +11,13 @@ class Entry:
     billions: float
 
 
+# Search wants many quick passes, so nothing above 14B is taken unasked. A GGUF file is for a GPU that is too small for
+# the same model's safetensors.
 RANKED = (
+    Entry("Qwen/Qwen2.5-Coder-14B-Instruct", 14.8),
     Entry("Qwen/Qwen2.5-Coder-7B-Instruct", 7.6),
+    Entry("Qwen/Qwen2.5-Coder-7B-Instruct-GGUF/qwen2.5-coder-7b-instruct-q4_k_m.gguf", 7.6),
+    Entry("Qwen/Qwen3-4B-Instruct-2507", 4.0),
     Entry("Qwen/Qwen2.5-Coder-1.5B-Instruct", 1.5),
     Entry("Qwen/Qwen2.5-Coder-0.5B-Instruct", 0.5),
     Entry("HuggingFaceTB/SmolLM2-1.7B-Instruct", 1.7),

@@ -11,7 +11,7 @@ from fleet_agent.errors import EnvironmentFault
 from fleet_agent.inference import catalogue, hardware, profiles
 from fleet_agent.inference.engine import Engine
 from fleet_agent.inference.network import Network
-from fleet_agent.inference.opening import open_model, placement
+from fleet_agent.inference.opening import misfit, open_model, placement
 from fleet_agent.inference.vocabulary import Vocabulary
 from fleet_agent.inference.weights import is_gguf, locate
 from fleet_agent.search.calibration import Calibration
@@ -42,7 +42,7 @@ def load(
     if name != "auto":
         return _load(name, where, precision, say, sample)
     for entry in catalogue.RANKED:
-        reason = hardware.misfit(entry, where, precision)
+        reason = misfit(entry, where, precision)
         if reason is None:
             try:
                 model = _load(entry.name, where, precision, say, sample)

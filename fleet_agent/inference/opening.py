@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from fleet_agent.errors import EnvironmentFault, FleetError, InputError
-from fleet_agent.inference import hardware, native
+from fleet_agent.inference import catalogue, hardware, native
 from fleet_agent.inference.network import Network
 from fleet_agent.inference.tokenizer import PretrainedTokenizer, Tokenizer
 from fleet_agent.inference.weights import gguf_parts, is_gguf
@@ -24,6 +24,19 @@ def placement(name: str, device: str, precision: str) -> tuple[torch.device, str
     return where, hardware.pick_precision(precision, where)
 
 
+def misfit(entry: catalogue.Entry, device: torch.device, precision: str) -> str | None:
+    """Return why `auto` should not take this model, or None if it can."""
+    if not is_gguf(entry.name):
+        return hardware.misfit(entry, device, precision)
+    if reason := hardware.misfit(entry, device, "4bit"):
+        return reason
+    try:
+        _gguf_device(str(device), "auto")
+    except EnvironmentFault as error:
+        return str(error)
+    return None
+
+
 def open_model(name: str, path: Path, device: torch.device, precision: str) -> tuple[Network, Tokenizer, str]:
     """Also return the precision, which is another if the model cannot be packed."""
     transformers.logging.set_verbosity_error()
@@ -31,8 +44,8 @@ def open_model(name: str, path: Path, device: torch.device, precision: str) -> t
     if device.type == "cuda":  # cuDNN plans anew for each shape
         torch.backends.cuda.enable_cudnn_sdp(False)
     try:
-        if precision == GGUF:
-            return *_open_gguf(name, path, device), precision
+        if is_gguf(name):
+            return *_open_gguf(name, path, device), GGUF
         hardware.check_room(name, hardware.weight_bytes(path, device, precision), device)
         return _open_folder(path, device, precision)
     except FleetError:

@@ -8,9 +8,10 @@ import torch
 
 import fleet_agent
 from fleet_agent.errors import EnvironmentFault, InputError
-from fleet_agent.inference import hardware, weights
+from fleet_agent.inference import catalogue, hardware, weights
 from fleet_agent.inference.engine import Engine
 from fleet_agent.inference.loading import load
+from fleet_agent.inference.opening import misfit
 from tests.support import CALC, changed_lines, invoke, lay_out, result_of
 
 pytestmark = pytest.mark.xdist_group("gguf")
@@ -82,3 +83,12 @@ def test_a_split_file_from_the_hub_is_used_only_when_it_is_whole(tmp_path, monke
     assert weights.cached(name) is None
     lay_out(folder / snapshot, {"q4/m-00002-of-00002.gguf": ""})
     assert weights.locate(name, print) == (folder / snapshot / "q4/m-00001-of-00002.gguf", "a" * 40)
+
+
+def test_auto_takes_a_gguf_file_only_where_llama_cpp_can_use_the_gpu(small_gguf, monkeypatch):
+    monkeypatch.setattr(hardware, "free_memory", lambda _: 7 * catalogue.GIB)
+    chosen = []
+    for has_gpu in (True, False):
+        monkeypatch.setattr("fleet_agent.inference.gguf.network.has_gpu", lambda has_gpu=has_gpu: has_gpu)
+        chosen.append(next(e.name for e in catalogue.RANKED if not misfit(e, torch.device("cuda"), "bfloat16")))
+    assert chosen[0].endswith("7b-instruct-q4_k_m.gguf") and chosen[1].endswith("1.5B-Instruct")

@@ -1,5 +1,8 @@
 """Devices that CI lacks, through stand-ins for torch's own answers, and tokenizers that change a text."""
 
+import re
+import runpy
+import sys
 import unicodedata
 
 import pytest
@@ -12,7 +15,7 @@ from fleet_agent.inference.loading import load
 from fleet_agent.inference.pretrained import load_module
 from fleet_agent.inference.tokenizer import PretrainedTokenizer
 from fleet_agent.inference.vocabulary import Vocabulary
-from tests.support import byte_tokenizer, invoke, lay_out, save_tiny
+from tests.support import ROOT, byte_tokenizer, invoke, lay_out, save_tiny
 
 CPU = torch.device("cpu")
 
@@ -73,3 +76,16 @@ def test_a_tag_in_the_source_is_text_and_the_templates_own_is_a_token():
     prompt = vocabulary.frame("x = '<think>'", "", "")[0]
     assert prompt.count(tokenizer.convert_tokens_to_ids("<think>")) == 1
     assert vocabulary.text(prompt).startswith("2025x = '<think>'")
+
+
+@pytest.mark.parametrize("kind", ["cpu", "cuda"])
+def test_the_device_script_finds_parity_at_each_kind_of_pace(kind, monkeypatch, capsys):
+    pace = hardware.pace(kind)
+    monkeypatch.setattr(hardware, "pace", lambda _: pace)
+    monkeypatch.setattr(sys, "argv", ["device.py", "--tiny", "--device", "cpu", "--attempts", "10"])
+    runpy.run_path(str(ROOT / "benchmarks/device.py"), run_name="__main__")
+    assert re.findall(r"^(\w+): .* attempts a second", capsys.readouterr().out, re.M) == [
+        "reference",
+        "generate",
+        "fleet",
+    ]
