@@ -44,6 +44,7 @@ def test_imports_point_down():
 def test_libraries_stay_in_their_places():
     places = {
         "transformers": {"inference"},
+        "llama_cpp": {"inference"},
         "docker": {"sandbox"},
         "git": {"code"},
         "libcst": {"core"},

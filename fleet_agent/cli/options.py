@@ -57,7 +57,7 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 model = together(
-    click.option("--model", metavar="NAME", help="A hub name, a folder, or auto (the default)."),
+    click.option("--model", metavar="NAME", help="A hub name, a folder, a GGUF file, or auto (the default)."),
     click.option("--device", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps."),
     click.option("--precision", type=click.Choice(get_args(Precision)), help="The weights' number format."),
 )
