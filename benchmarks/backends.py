@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from fleet_agent.bench.memory import peak_memory
 
-PROMPT, ROUNDS = 256, 20
+PROMPT, ROUNDS = 256, 30
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -11,7 +11,7 @@ from fleet_agent.inference import native, packing
 from fleet_agent.inference.engine import Engine
 from fleet_agent.inference.pretrained import PlainPasses, PretrainedNetwork
 from fleet_agent.inference.tree import TreePasses
-from fleet_agent.search import Calibration, Steering, Uncertainty
+from fleet_agent.search import Calibration, Steering, Step, Uncertainty
 from tests.support import tiny_config
 
 ARCHITECTURES = {
@@ -150,6 +150,24 @@ def test_weights_are_packed_only_for_a_long_search_and_give_the_same_steps(monke
     logits = module(torch.tensor([PROMPT + row.tokens])).logits[0, len(PROMPT) - 1 : -1]
     assert len(packed) == 1
     assert [step.top_logit for step in row.steps] == pytest.approx(logits.max(-1).values.tolist(), abs=1e-3)
+
+
+def test_a_pass_stays_on_the_device_until_its_steps_are_read(monkeypatch):
+    """The meta device has no values to read back, and most operators refuse to mix it with the host."""
+    module, _ = pair_of("qwen2 native")
+    weights = {key.removeprefix("model."): value for key, value in module.named_parameters()}
+    network = native.NativeNetwork(module.config.to_dict(), weights, torch.device("meta"), "bfloat16")
+    read, batch = [], Step.batch
+
+    def read_back(logits, hidden):
+        read.append((logits.device.type, hidden.device.type, logits.dtype))
+        return batch(torch.randn(logits.shape), torch.randn(hidden.shape))
+
+    monkeypatch.setattr(Step, "batch", read_back)
+    engine = tree_engine(network, pads=True)
+    for count in (3, 40):
+        engine.generate([reply([n], 8) for n in range(count)])
+    assert read == [("meta", "meta", torch.bfloat16)] * engine.meter.passes and read
 
 
 def test_padded_passes_are_a_few_whole_graphs():
