@@ -47,8 +47,12 @@ class Fleet:
         return None
 
     def spares(self, count: int) -> list[Proposal]:
-        """Return the next best splices. This is asked while an attempt is tested, so it prepares the next one."""
-        self._splicer.prepare()
+        """Return the next best splices. This is asked while an attempt is tested, so it prepares the next one.
+
+        The first attempt is often the fix, so its verdict waits for no such passes.
+        """
+        if any(tally.visits for _, tally in self._arms.values()):
+            self._splicer.prepare()
         with self._frame.meter.timing("search"):
             found = list(filter(None, map(self._proposal, self._splicer.leaders(count))))
         self._spares.update(found)
