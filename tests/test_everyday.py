@@ -125,6 +125,39 @@ def test_what_the_error_spells_out_is_fixed(repo, monkeypatch, code, expected):
     assert set(expected) <= set(changed_lines(result))
 
 
+@pytest.mark.parametrize(
+    ("statement", "used", "untested", "expected"),
+    [
+        ("from datetime import datetime", "datetime.datetime(5, 1, 1).year", "0", ["+import datetime"]),
+        (
+            "from datetime import datetime",
+            "datetime.datetime(5, 1, 1).year",
+            "datetime.now()",
+            ["+    return datetime(5, 1, 1).year"],
+        ),
+        (
+            "from datetime import datetime",
+            "datetime.timedelta(5).days",
+            "datetime.now()",
+            ["+import datetime", "+    return datetime.datetime.now()"],
+        ),
+        ("import datetime", "datetime.fromordinal(5).day", "datetime.now()", ["+from datetime import datetime"]),
+        (
+            "import datetime",
+            "datetime.fromordinal(5).day",
+            "datetime.timedelta(1)",
+            ["+    return datetime.datetime.fromordinal(5).day"],
+        ),
+        ("import copy", "copy(5)", "copy.deepcopy([])", ["+    return copy.copy(5)"]),
+    ],
+)
+def test_a_module_and_its_namesake_are_told_apart_in_untested_code_too(repo, statement, used, untested, expected):
+    code = f"{statement}\n\n\ndef f():\n    return {used}\n\n\ndef untested():\n    return {untested}\n"
+    result = fleet_agent.fix(repo({"m.py": code, "test_m.py": "from m import f\ndef test_f():\n    assert f() == 5\n"}))
+    assert (result.status, result.generators) == ("solved", ["names"]), result
+    assert [line for line in changed_lines(result) if line.startswith("+")] == expected
+
+
 def test_a_keyword_that_a_dependency_has_changed_is_read_from_its_real_signature(repo):
     code = "import textwrap\n\n\ndef f(text):\n    return textwrap.fill(text, first_indent='> ')\n"
     test = "from m import f\ndef test_f():\n    assert f('a') == '> a'\n"

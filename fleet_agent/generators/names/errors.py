@@ -14,6 +14,7 @@ from fleet_agent.core.candidate import Edit
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.generators.drafts import Draft, Permits
 from fleet_agent.generators.names.homes import defining, import_statements, installed_homes
+from fleet_agent.generators.names.namesakes import namesakes
 from fleet_agent.localize import failures
 
 _NEAR, _VERY_NEAR = 0.6, 0.78  # how alike a name must be to be tried, and to be taken as the one that was meant
@@ -34,6 +35,7 @@ class Mender:
 
     def drafts(self) -> Iterator[Draft]:
         message = self._test.message
+        yield from namesakes(self._source, self._test)
         if found := _UNDEFINED.search(message):
             yield from self._undefined(found[1])
         elif found := _KEYWORD.search(message):
