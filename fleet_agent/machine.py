@@ -1,7 +1,9 @@
 """Where a solver's model and sandboxes run. By default that is this process and this machine."""
 
+import gc
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from fleet_agent.context import RepairContext
@@ -21,10 +23,22 @@ def share_cores() -> None:
         os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Pause the garbage collector, whose scans take a fifth of the time to import torch and transformers."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 class Machine:
     def load(self, task: Task, say: Callable[[str], None]) -> "Model":
         share_cores()
-        from fleet_agent.inference.loading import load
+        with _uncollected():
+            from fleet_agent.inference.loading import load
 
         return load(task.model, task.device, task.precision, say)
 
