@@ -13,8 +13,9 @@ from fleet_agent.errors import EnvironmentFault
 from fleet_agent.evaluate.hashing import failing_seed
 from fleet_agent.evaluate.pool import Pool
 from fleet_agent.evaluate.suite import Suite
+from fleet_agent.evaluate.withholding import depending
 from fleet_agent.localize import failures
-from fleet_agent.localize.blockers import Blockers
+from fleet_agent.localize.blockers import Blockers, reads_variable
 from fleet_agent.localize.diagnosis import Cause, diagnose
 from fleet_agent.localize.regression import find_change
 from fleet_agent.sandbox.variables import withheld
@@ -48,10 +49,14 @@ def inspect(context: RepairContext, pool: Pool, sandbox: str, say: Callable[[str
         say("running the tests again under another hash seed, since one of them failed there")
         pool.start_over(seed)
         suite = Suite(task, workspace, context.modules, pool)
-    results = _without_blocked(
-        suite.first, Blockers(workspace, withheld(task.sandbox.env), sandbox, bool(task.sandbox.timeout))
+    blockers = Blockers(workspace, withheld(task.sandbox.env), sandbox, bool(task.sandbox.timeout))
+    first = suite.first
+    results = _set_aside(
+        first, {n: blockers.why(t, first.missed) for n, t in {**first.failing, **first.skipped}.items()}
     )
-    _check_something_ran(suite.first, results)
+    unseen = depending(results, blockers.stand_ins(results), suite.jobs, pool)
+    results = _set_aside(results, {name: reads_variable(variable) for name, variable in unseen.items()})
+    _check_something_ran(first, results)
     baseline = replace(workspace.baseline, suite=results)
     if not results.failing:
         return Inspection(suite, baseline, Change(), [])
@@ -64,9 +69,9 @@ def inspect(context: RepairContext, pool: Pool, sandbox: str, say: Callable[[str
     return Inspection(suite, baseline, change, diagnose(results, sites, change, workspace.is_editable))
 
 
-def _without_blocked(suite: SuiteResult, blockers: Blockers) -> SuiteResult:
-    causes = {name: blockers.why(test, suite.missed) for name, test in {**suite.failing, **suite.skipped}.items()}
-    blocked = {name: cause for name, cause in causes.items() if cause}
+def _set_aside(suite: SuiteResult, causes: Mapping[str, str]) -> SuiteResult:
+    """Take out the tests that have a cause."""
+    blocked = {**suite.blocked, **{name: cause for name, cause in causes.items() if cause}}
     return replace(
         suite,
         failing={name: test for name, test in suite.failing.items() if name not in blocked},

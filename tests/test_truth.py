@@ -95,13 +95,33 @@ def test_a_folder_that_is_not_on_the_users_import_path_hides_no_standard_module(
         ),
         (one_test("assert os.path.exists('data/big.csv')"), "--include data/big.csv"),
         (one_test("assert glob.glob('data/*.csv')", "import glob"), "--include data"),
+        (one_test("assert subprocess.check_output('echo $SHOP_DSN', shell=True).strip()"), "--env SHOP_DSN"),
+        (one_test("assert [name for name in os.environ if name.startswith('SHOP_')]"), "--env SHOP_DSN"),
+        (one_test("assert subprocess.run(['cat', 'data/big.csv']).returncode == 0"), "--include data/big.csv"),
+        (
+            one_test("sqlite3.connect('file:data/big.csv?mode=ro', uri=True)", "import sqlite3"),
+            "--include data/big.csv",
+        ),
         (one_test("import local_settings"), "--include local_settings.py"),
         (one_test("socket.create_connection(('127.0.0.1', 5999))", "import socket"), "127.0.0.1:5999"),
         (one_test("subprocess.run(['no-such-compiler'])"), "`no-such-compiler`"),
         (one_test("pytest.exit('start the database')"), "pytest.exit"),
         (one_test("pytest.skip('needs a licence')"), "Every test was skipped"),
     ],
-    ids=["variable", "at import", "skip", "file", "folder", "module", "server", "program", "exit", "all skipped"],
+    ids=[
+        *(
+            "variable",
+            "at import",
+            "skip",
+            "file",
+            "folder",
+            "shell's variable",
+            "prefix",
+            "program's file",
+            "database",
+        ),
+        *("module", "server", "program", "exit", "all skipped"),
+    ],
 )
 def test_what_the_sandbox_lacks_is_named_and_not_patched(repo, either_sandbox, monkeypatch, files, words):
     monkeypatch.setenv("SHOP_DSN", DSN)
@@ -148,9 +168,28 @@ def test_a_test_that_lacks_something_is_set_aside_where_others_really_fail(repo,
     assert changed_lines(result) == RIGHT and "--env SHOP_DSN" in "".join(result.warnings)
 
 
-def test_a_variable_that_a_failing_test_does_not_use_is_no_excuse(repo, monkeypatch):
+def test_a_folder_in_the_users_home_is_named(repo, monkeypatch, tmp_path):
+    (tmp_path / "home/.shop").mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    result = fleet_agent.fix(repo(one_test("assert os.path.isdir(os.path.expanduser('~/.shop'))")))
+    assert result.exit_code == 3 and "~/.shop" in result.error
+
+
+def test_a_stand_in_and_not_the_value_shows_that_a_variable_matters(repo, monkeypatch):
     monkeypatch.setenv("SHOP_DSN", DSN)
-    calc = "import os\nURL = os.getenv('SHOP_DSN')\n" + CALC["calc.py"]
+    body = "assert 'hunter2' in subprocess.check_output('echo $SHOP_DSN', shell=True, text=True)"
+    seen, run = [], local.LocalSandbox.run
+    monkeypatch.setattr(local.LocalSandbox, "run", lambda self, job: seen.append(job.variables) or run(self, job))
+    assert fleet_agent.fix(repo(one_test(body))).exit_code == 3
+    assert {value for variables in seen for value in variables.values()} == {"1"}
+
+
+@pytest.mark.parametrize(
+    "reading", ["os.getenv('SHOP_DSN')", "[name for name in os.environ if name.startswith('SHOP_')]"]
+)
+def test_a_variable_that_a_failing_test_does_not_use_is_no_excuse(repo, monkeypatch, reading):
+    monkeypatch.setenv("SHOP_DSN", DSN)
+    calc = f"import os\nURL = {reading}\n" + CALC["calc.py"]
     assert fleet_agent.fix(repo(CALC | {"calc.py": calc})).status == "solved"
 
 
@@ -219,13 +258,15 @@ def test_a_test_that_passes_by_chance_is_not_fixed_by_a_change_that_does_nothing
     assert (result.status, result.verified) == ("unsolved", False)
 
 
-@pytest.mark.parametrize("helper", ["testing/helpers.py", "checks.py"])
-def test_test_support_is_protected_wherever_it_lives(repo, script, helper):
+@pytest.mark.parametrize(
+    ("helper", "name"), [("testing/helpers.py", "assert_same"), ("checks.py", "assert_same"), ("util.py", "same")]
+)
+def test_test_support_is_protected_wherever_it_lives(repo, script, helper, name):
     module = helper.removesuffix(".py").replace("/", ".")
-    files = ADD | {helper: "def assert_same(a, b):\n    assert a == b\n"}
-    script({"assert_same": ["return None"]})
+    files = ADD | {helper: f"def {name}(a, b):\n    assert a == b\n"}
+    script({name: ["return None"]})
     result = fleet_agent.fix(
-        repo(files | one_test("assert_same(add(2, 3), 5)", f"from {module} import *\nfrom calc import *"))
+        repo(files | one_test(f"{name}(add(2, 3), 5)", f"from {module} import *\nfrom calc import *"))
     )
     assert (result.status, result.attempts) == ("unsolved", 0)
 

@@ -10,6 +10,7 @@ from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Edit
 from fleet_agent.core.source import Source
 
+Use = tuple[Source, ast.Name | ast.Attribute]
 _BUILT_IN = {name for kind in (str, bytes, list, dict, set, int, type) for name in dir(kind)}
 
 
@@ -42,6 +43,17 @@ def following(baseline: Baseline, move: Move, modules: Mapping[str, str]) -> lis
         if any(_imported_as(source, offering, move.name, modules)):
             offering.add(imports.module_of(source.path, modules))
     return [edit for source in sources for edit in _uses(source, move, offering, modules)]
+
+
+def uses_of(baseline: Baseline, module: str, owner: str, name: str, modules: Mapping[str, str]) -> list[Use]:
+    """Return the expressions that surely name the definition, which are those that a renaming would change."""
+    ends = {(edit.path, edit.end) for edit in following(baseline, Move(module, name, module, "_", owner), modules)}
+    return [
+        (source, node)
+        for source in map(baseline.source, sorted({path for path, _ in ends}))
+        for node in _nodes(source)
+        if isinstance(node, ast.Name | ast.Attribute) and (source.path, source.end(node)) in ends
+    ]
 
 
 def following_module(baseline: Baseline, old: str, new: str, modules: Mapping[str, str]) -> list[Edit]:

@@ -1,4 +1,4 @@
-"""What the user's change renamed, moved or gave a new signature, and the edits that finish it."""
+"""What the user's change renamed, moved or gave a new signature or result, and the edits that finish it."""
 
 import ast
 import re
@@ -9,8 +9,9 @@ from difflib import SequenceMatcher
 from fleet_agent.code import imports, references, syntax
 from fleet_agent.code.calls import following_signature
 from fleet_agent.code.change import Change
-from fleet_agent.code.references import Move, members
-from fleet_agent.core.baseline import Baseline
+from fleet_agent.code.references import Move, Use, members
+from fleet_agent.code.results import following_keys, following_result
+from fleet_agent.core.baseline import Baseline, source_of
 from fleet_agent.core.candidate import Edit, overlap
 from fleet_agent.core.source import Source
 
@@ -60,7 +61,26 @@ def finishing_parts(baseline: Baseline, change: Change, modules: Mapping[str, st
             called = gone.owner.rpartition(".")[2] if gone.name == "__init__" else gone.name
             edits = following_signature(baseline, change, called, gone.node, came.node, bool(gone.owner))
             parts.append((f"{called} has a new signature", edits))
+            if _gives(gone.node) != _gives(came.node):
+                uses = references.uses_of(baseline, homes[0], gone.owner, gone.name, modules)
+                edits = [
+                    *following_result(gone.node, came.node, [use for use in uses if _is_old(use, baseline, change)])
+                ]
+                parts.append((f"{called} gives its result otherwise", edits))
+        parts.append((f"{came.name} has a new key", [*following_keys(baseline, came.name, gone.node, came.node)]))
     return [(words, list(dict.fromkeys(edits))) for words, edits in parts if edits]
+
+
+def _gives(function: syntax.Function) -> object:
+    """Return what decides how a caller gets the function's result."""
+    return type(function), [ast.dump(node) for node in (*function.decorator_list, function.body[-1])]
+
+
+def _is_old(use: Use, baseline: Baseline, change: Change) -> bool:
+    """A line that the user or a patch has written since is taken to be up to date."""
+    source, node = use
+    old = source_of(source.path, change.old.get(source.path, baseline.originals.get(source.path, b"")))
+    return source.lines[node.lineno - 1] in old.lines
 
 
 def _dotted(path: str, modules: Mapping[str, str]) -> str:

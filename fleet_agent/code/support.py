@@ -8,7 +8,10 @@ from pathlib import PurePosixPath
 from fleet_agent.code import syntax
 from fleet_agent.core.baseline import Baseline
 
-_FOR_TESTS = re.compile(r"testing|specs?|fixtures|factories|fakes?|mocks?|stubs|test_?\w+|\w+_tests?")
+_FOR_TESTS = re.compile(
+    r"testing|specs?|fixtures|factories|fakes?|mocks?|stubs|test_\w+|\w+_tests?"
+    r"|test(util|lib|help|support|data|tool|case|suite|app|proj|base|common|kit|bed|env|infra)\w*"
+)
 _TEST_LIBRARIES = {"pytest", "mock", "hypothesis", "factory"}
 _CHECKING = re.compile(r"_*(assert|expect|check|verify|should|ensure)", re.I)
 
@@ -60,7 +63,13 @@ def _only_checks(function: syntax.Function) -> bool:
     nodes = list(ast.walk(function))
     asserts = any(isinstance(node, ast.Assert) for node in nodes) or "AssertionError" in syntax.mentioned(function)
     gives = any(isinstance(node, ast.Return | ast.Yield) and node.value for node in nodes)
-    return asserts and not gives and bool(_CHECKING.match(function.name))
+    acts = any(
+        (isinstance(node, ast.Expr) and not syntax.is_docstring(node))
+        or (isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load))
+        or isinstance(node, ast.Global | ast.Nonlocal)
+        for node in nodes
+    )
+    return asserts and not gives and (not acts or bool(_CHECKING.match(function.name)))
 
 
 def _is_shipped(baseline: Baseline, path: str, support: set[str], is_test: Callable[[str], bool]) -> bool:

@@ -57,6 +57,11 @@ def functions_by_shape(tree: ast.AST) -> dict[str, Function]:
     return {owner + ast.dump(node): node for owner, node in _functions(tree)}
 
 
+@lru_cache(maxsize=16)
+def parents(tree: ast.AST | None) -> dict[ast.AST, ast.AST]:
+    return {child: node for node in (ast.walk(tree) if tree else ()) for child in ast.iter_child_nodes(node)}
+
+
 def own_lines(function: Function, line: int) -> set[int]:
     """Return the lines of the body of the innermost function at the line, less the bodies of those inside it."""
     bodies = _bodies(function)

@@ -23,6 +23,8 @@ def smells(candidate: Candidate) -> list[str]:
             found += list(now - was)
             if _branches(after) < _branches(before):
                 found.append("drops a branch")
+            if _assertions(before) - _assertions(after):
+                found.append("changes an assertion")
             kept = [node for node in syntax.functions_by_shape(old).values() if node not in before]
             bodies = set(map(_body, kept)) if len(after) > len(before) else set()
             names = {node.name for node in before}
@@ -77,6 +79,12 @@ def _repeats_itself(node: ast.Compare | ast.BoolOp | ast.Assign) -> bool:
 def _branches(functions: list[syntax.Function]) -> int:
     kinds = (ast.If, ast.IfExp, ast.While, ast.For, ast.ExceptHandler, ast.Raise)
     return sum(isinstance(node, kinds) for function in functions for node in ast.walk(function))
+
+
+def _assertions(functions: list[syntax.Function]) -> set[str]:
+    return {
+        ast.dump(node.test) for function in functions for node in ast.walk(function) if isinstance(node, ast.Assert)
+    }
 
 
 def _body(function: syntax.Function) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from fleet_agent.code import syntax
 from fleet_agent.code.snapshot import MAX_FILE_BYTES, is_clutter
 from fleet_agent.code.workspace import Workspace
-from fleet_agent.core.outcome import Miss, Outcome
+from fleet_agent.core.outcome import Miss, Outcome, SuiteResult
 from fleet_agent.localize import failures
 
 _NO_SERVER = re.compile(
@@ -21,6 +21,9 @@ _NO_SERVER = re.compile(
 _NO_GIT = re.compile(r"(?i)not a git repository|bad object|unable to read|no such remote")
 _SERVICE = "Start the service, and name it with --port (local sandbox) or --network (Docker)"
 _LANDLOCK = "Use Docker, or allow user namespaces"
+_OUTSIDE = "it reads {}, which is outside the repository. Keep a copy inside"
+_CODE = (".py", ".ini", ".toml", ".cfg", ".example", ".sh", ".js", ".mjs", ".ts")
+_SHORTEST_VARIABLE = 3
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/tmp/", "/fleet/", "/usr/", "/run/", "/.")
 
 
@@ -34,6 +37,21 @@ class Blockers:
         """Return what the sandbox kept from the test and how to mend that, or nothing if it kept nothing."""
         own = [*test.missed, *(miss for miss in at_import if self._bears_on(miss, test))]
         return next(filter(None, (self._limit(test), *map(self._miss, own), *self._said(test))), "")
+
+    def stand_ins(self, suite: SuiteResult) -> dict[str, str]:
+        """Return a harmless value for each withheld variable that the project spells out, and no test looked up."""
+        asked = {miss.name for test in suite.failing.values() for miss in (*test.missed, *suite.missed)}
+        names = [name for name in sorted(self._withheld) if name not in asked and self._is_spelled(name)]
+        return {name: os.environ[name] if self._is_named(os.environ[name]) else "1" for name in names}
+
+    def _is_spelled(self, variable: str) -> bool:
+        """Return whether the project has the name, a settings class's field for it, or its prefix in quotes."""
+        if len(variable) < _SHORTEST_VARIABLE:
+            return False
+        first, joined, _ = (part.encode(errors="replace").lower() for part in variable.partition("_"))
+        field, prefix = re.escape(os.fsencode(variable.lower())), re.escape(first + joined)
+        pattern = rb"^[ \t]+%b *:|(?i:['\"]%b['\"])" % (field, prefix)
+        return self._is_named(variable) or bool(first and joined and re.search(pattern, self._code, re.M))
 
     def _limit(self, test: Outcome) -> str:
         if test.error == "Exit":
@@ -73,9 +91,9 @@ class Blockers:
 
     def _miss(self, miss: Miss) -> str:
         if miss.kind == "variable" and miss.name in self._withheld and self._is_named(miss.name):
-            return _variable(miss.name)
+            return reads_variable(miss.name)
         if miss.kind in ("file", "folder"):
-            return self._file(miss.name, listed=miss.kind == "folder")
+            return self._file(miss.name, listed=miss.kind == "folder") or self._home_folder(miss)
         if miss.kind == "server":
             return f"it connects to {miss.name}, which the sandbox cannot reach. {_SERVICE}"
         wanted = miss.kind == "optional program" and shutil.which(miss.name) and self._is_named(miss.name)
@@ -95,7 +113,7 @@ class Blockers:
         if name.startswith(("/", "~", "..")):
             readable = os.path.isfile(full) and not Path(os.path.normpath(full)).is_relative_to(workspace.repo)
             readable = readable and self._is_named(full.name.lstrip("."))
-            return f"it reads {name}, which is outside the repository. Keep a copy inside" if readable else ""
+            return _OUTSIDE.format(name) if readable else ""
         if full.is_dir():
             copied = any(path.startswith(name + "/") for path in workspace.files)
             held = [
@@ -108,6 +126,14 @@ class Blockers:
             return f"it reads {name}, which is too large for the copy. Leave it out with pytest's --deselect"
         return f"it reads {name}, which is not in the copy. Add it with --include {name}"
 
+    def _home_folder(self, miss: Miss) -> str:
+        """Libraries look into many of these, so only one that the asking line names counts."""
+        folder = Path(miss.name).expanduser() if miss.name.startswith("~/") else None
+        if not folder or not os.path.isdir(folder) or miss.file not in self._workspace.files:
+            return ""
+        is_named = folder.name in self._workspace.baseline.source(miss.file).between(miss.line, miss.line)
+        return _OUTSIDE.format(miss.name) if is_named else ""
+
     def _said(self, test: Outcome) -> Iterator[str]:
         """Yield causes that only the message shows, since compiled code or another process met them."""
         message = test.message
@@ -119,7 +145,7 @@ class Blockers:
             yield "it needs git's remotes or earlier content, which the copy lacks. Leave it out with --deselect"
         if test.crashed or test.outcome == "skipped":
             words = {word for word in re.findall(r"\w{4,}", message) if word.isupper() or "_" in word}
-            yield from (_variable(word.upper()) for word in sorted(words) if word.upper() in self._withheld)
+            yield from (reads_variable(word.upper()) for word in sorted(words) if word.upper() in self._withheld)
         if module := failures.missing_import(test):
             for folder in sorted({".", "src", os.path.dirname(test.frames[-1][0] if test.frames else "")}):
                 yield self._file(os.path.normpath(os.path.join(folder, module.replace(".", "/") + ".py")))
@@ -157,8 +183,8 @@ class Blockers:
     @cached_property
     def _code(self) -> bytes:
         files = self._workspace.files.items()
-        return b"\n".join(f.content for path, f in files if path.endswith((".py", ".ini", ".toml", ".cfg", ".example")))
+        return b"\n".join(f.content for path, f in files if path.endswith(_CODE))
 
 
-def _variable(name: str) -> str:
+def reads_variable(name: str) -> str:
     return f"it reads the variable {name}, which the sandbox withholds. Pass it with --env {name}"

@@ -71,6 +71,7 @@ class Job:
     arguments: tuple[str, ...] = ()
     command: str = ""
     edits: Mapping[str, bytes] = field(default_factory=dict)
+    variables: Mapping[str, str] = field(default_factory=dict)  # for this run alone, and no secrets
     only: tuple[str, ...] | None = None  # run these ids, in this order
     files: tuple[str, ...] = ()  # collect these in place of the arguments' paths
     skip: tuple[str, ...] = ()

@@ -34,6 +34,11 @@ def test_signs_of_a_workaround(old, new, signs):
     assert smells(candidate(old, new)) == signs
 
 
+def test_changing_an_assertion_is_a_sign_too():
+    code = "def f(n):\n    assert n > 0\n    return n\n"
+    assert smells(candidate("n > 0", "n < 0", code)) == ["changes an assertion"]
+
+
 def test_of_two_that_pass_the_one_that_changes_less_is_chosen(repo, no_model):
     tests = "from m import f\ndef test_far():\n    assert f(30) and not f(2)\ndef test_edge():\n    assert f(18)\n"
     result = fleet_agent.fix(repo({"m.py": "def f(age):\n    return age > 18\n", "test_m.py": tests}))

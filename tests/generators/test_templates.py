@@ -42,6 +42,7 @@ KINDS = {
         "a.strip()\n    y",
     ),
     "string": ("def f(n):\n    return 'Total; %d' % n", "f(3) == 'Total: 3'", "'Total: %d'"),
+    "f-string": ("def f(name):\n    return 'Hello {name}'", "f('Al') == 'Hello Al'", "f'Hello {name}'"),
     "table": (
         "UNITS = {'k': 1000, 'M': 1000000}\ndef f(u):\n    return UNITS.get(u, 1)",
         "(f('h'), f('?')) == (100, 1)",

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from fleet_agent.code import syntax
 from fleet_agent.code.references import mentioning
+from fleet_agent.code.results import awaiting, is_handed_on
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Edit
 from fleet_agent.core.outcome import Outcome
@@ -13,7 +14,6 @@ from fleet_agent.core.source import Source
 from fleet_agent.generators.drafts import Draft
 
 _ASYNCIO = {"asyncio.sleep", "asyncio.gather", "asyncio.wait_for", "asyncio.wait", "asyncio.to_thread"}
-_TAKES_A_COROUTINE = re.compile(r"gather|task|future|wait|run|shield|append|start_soon")
 
 
 def missing_awaits(baseline: Baseline, tests: Sequence[Outcome]) -> Iterator[Draft]:
@@ -24,9 +24,7 @@ def missing_awaits(baseline: Baseline, tests: Sequence[Outcome]) -> Iterator[Dra
         source, ran = baseline.source(path), {line for test in tests for line in test.covered.get(path, ())}
         for call, parent in _unawaited(source):
             if call.lineno in ran:
-                text = f"await {source.code(call)}"
-                binds_tighter = isinstance(parent, ast.Attribute | ast.Subscript) and parent.value is call
-                edit = Edit(path, source.start(call), source.end(call), f"({text})" if binds_tighter else text)
+                edit = awaiting(source, call, parent)
                 how = f"await `{source.code(call.func)}`"
                 if _is_coroutine(baseline, source.code(call.func)):
                     known.append(edit)
@@ -40,8 +38,7 @@ def missing_awaits(baseline: Baseline, tests: Sequence[Outcome]) -> Iterator[Dra
 def _unawaited(source: Source) -> Iterator[tuple[ast.Call, ast.AST]]:
     for function in ast.walk(source.tree) if source.tree else ():
         for parent in ast.walk(function) if isinstance(function, ast.AsyncFunctionDef) else ():
-            handed_on = isinstance(parent, ast.Call) and _TAKES_A_COROUTINE.search(source.code(parent.func))
-            if not handed_on and not isinstance(parent, ast.Await | ast.withitem | ast.AsyncFor | ast.Starred):
+            if not is_handed_on(source, parent):
                 yield from ((child, parent) for child in ast.iter_child_nodes(parent) if isinstance(child, ast.Call))
 
 

@@ -15,6 +15,8 @@ from fleet_agent.core.outcome import Outcome
 from fleet_agent.generators.drafts import Draft, Permits
 from fleet_agent.generators.names.homes import defining, import_statements, installed_homes
 from fleet_agent.generators.names.namesakes import namesakes
+from fleet_agent.generators.names.parameters import missing_self, new_parameter
+from fleet_agent.generators.names.punctuation import syntax_repairs
 from fleet_agent.localize import failures
 
 _NEAR, _VERY_NEAR = 0.6, 0.78  # how alike a name must be to be tried, and to be taken as the one that was meant
@@ -36,10 +38,14 @@ class Mender:
     def drafts(self) -> Iterator[Draft]:
         message = self._test.message
         yield from namesakes(self._source, self._test)
+        yield from syntax_repairs(self._source)
+        yield from missing_self(self._baseline, message)
         if found := _UNDEFINED.search(message):
             yield from self._undefined(found[1])
         elif found := _KEYWORD.search(message):
-            yield from self._keyword(found[1] if found[2] in (None, "__init__") else found[2], found[3])
+            called = found[1] if found[2] in (None, "__init__") else found[2]
+            yield from self._keyword(called, found[3])
+            yield from new_parameter(self._baseline, called, found[3]) if self._in_test else ()
         elif module := failures.missing_module(self._test):
             yield from self._module(module)
         elif missing := failures.missing_definition(self._test):

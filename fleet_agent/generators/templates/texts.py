@@ -1,6 +1,7 @@
 """Templates for strings and tables, built from how the failing check's two sides differ."""
 
 import ast
+import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
@@ -9,6 +10,7 @@ from fleet_agent.generators.templates.place import Place
 
 _SHORTEST = 2  # a shorter string occurs in any result by chance
 _MOST_OTHERS = 6
+_FIELD = re.compile(r"\{(\w+)")
 
 
 def strings(place: Place) -> Iterator[Draft]:
@@ -42,6 +44,8 @@ def strings(place: Place) -> Iterator[Draft]:
                     yield place.replacing(node, code[:inside] + now + code[inside + len(was) :], cost, "string")
         if not isinstance(node, ast.Constant) or not isinstance(node.value, str):
             continue
+        if code[0] in "'\"" and set(_FIELD.findall(node.value)) & set(place.variables(node)):
+            yield place.replacing(node, f"f{code}", 1.5, "f-string")
         for got, expected in material.differences:
             if (
                 isinstance(got, str)

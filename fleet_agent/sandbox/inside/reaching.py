@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import socket
 import sys
 from types import FrameType
 from typing import Any
 
-_MOST = 300
+_MOST, _LONGEST_COMMAND = 300, 2000
+_FILE_NAME = re.compile(r"[\w./-]*\.\w+")  # among the words of a command
 _stat, _which = os.stat, shutil.which
 
 
@@ -95,7 +97,7 @@ class Reaches:
         elif event in ("os.listdir", "os.scandir"):
             self._note("folder", arguments[0] or ".")
         elif event == "sqlite3.connect":
-            self._note("file", arguments[0])
+            self._note("file", re.sub(r"^file:(?://)?|\?.*", "", os.fsdecode(arguments[0])))
         elif event == "os.chmod":
             self._note("chmod", "")
         elif event in ("subprocess.Popen", "os.system"):
@@ -104,6 +106,9 @@ class Reaches:
                 self._need(os.fsdecode(words[-1]).strip().partition(" ")[0], "optional program")
             else:
                 self._need(os.fsdecode(arguments[0]), "program")
+            for name in _FILE_NAME.findall(" ".join(map(os.fsdecode, words))[:_LONGEST_COMMAND]):
+                if not os.access(name, os.F_OK):
+                    self._note("file", name)
 
     def _need(self, program: str, kind: str) -> None:
         self._busy = True

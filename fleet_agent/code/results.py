@@ -1,0 +1,141 @@
+"""Rewriting the uses of a function that now gives its result in another way, or in another shape."""
+
+import ast
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from fleet_agent.code import syntax
+from fleet_agent.code.references import Use, mentioning
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.candidate import Edit
+from fleet_agent.core.source import Source
+
+_PROPERTIES = {"property", "cached_property"}
+_TAKES_A_COROUTINE = re.compile(r"gather|task|future|wait|run|shield|append|start_soon")
+_LOOK_UPS = {"get", "pop", "setdefault"}
+
+
+@dataclass(frozen=True)
+class _Call:
+    source: Source
+    node: ast.Call
+    parents: Mapping[ast.AST, ast.AST]
+
+
+def following_result(old: syntax.Function, new: syntax.Function, uses: Sequence[Use]) -> Iterator[Edit]:
+    """Yield edits for a function that has become, or stopped being, a property or a coroutine, or wraps its result."""
+    for source, use in uses:
+        parents = syntax.parents(source.tree)
+        node = parents[use]
+        if not (isinstance(node, ast.Call) and node.func is use):
+            if _is_property(old) and not _is_property(new) and isinstance(use.ctx, ast.Load):
+                yield Edit(source.path, source.end(use), source.end(use), "()")
+        elif _is_property(new) and not _is_property(old) and not node.args and not node.keywords:
+            yield Edit(source.path, source.end(use), source.end(node), "")
+        elif type(old) is not type(new):
+            yield from _following_coroutine(_Call(source, node, parents), isinstance(new, ast.AsyncFunctionDef))
+        elif isinstance(new, ast.FunctionDef):
+            yield from _following_shape(_Call(source, node, parents), _result(old), _result(new))
+
+
+def following_keys(baseline: Baseline, name: str, old: ast.stmt, new: ast.stmt) -> Iterator[Edit]:
+    """Yield edits for the keys that the definition's dictionaries have renamed, in statements that mention it."""
+    renamed = _renamed_keys(old, new)
+    for source in mentioning(baseline, name) if renamed else ():
+        for _, statement in syntax.statements(source.tree) if source.tree else ():
+            if not isinstance(statement, ast.ClassDef) and name in syntax.mentioned(statement):
+                for key in _keys_read(statement):
+                    if isinstance(key.value, str) and key.value in renamed:
+                        text = source.code(key).replace(key.value, renamed[key.value])
+                        yield Edit(source.path, source.start(key), source.end(key), text)
+
+
+def _is_property(function: syntax.Function) -> bool:
+    return any(_PROPERTIES & syntax.mentioned(decorator) for decorator in function.decorator_list)
+
+
+def _following_coroutine(call: _Call, is_coroutine: bool) -> Iterator[Edit]:
+    source, node, parent = call.source, call.node, call.parents[call.node]
+    if isinstance(parent, ast.Await):
+        if not is_coroutine:
+            yield Edit(source.path, source.start(parent), source.end(parent), source.code(node))
+        return
+    holder = parent
+    while holder in call.parents and not isinstance(holder, syntax.Function | ast.Lambda):
+        holder = call.parents[holder]
+    if is_coroutine and isinstance(holder, ast.AsyncFunctionDef) and not is_handed_on(source, parent):
+        yield awaiting(source, node, parent)
+
+
+def is_handed_on(source: Source, parent: ast.AST) -> bool:
+    """Return whether a coroutine that stands directly in `parent` is used as one."""
+    takes_it = isinstance(parent, ast.Call) and _TAKES_A_COROUTINE.search(source.code(parent.func))
+    return bool(takes_it) or isinstance(parent, ast.Await | ast.withitem | ast.AsyncFor | ast.Starred)
+
+
+def awaiting(source: Source, call: ast.Call, parent: ast.AST) -> Edit:
+    text = f"await {source.code(call)}"
+    binds_tighter = isinstance(parent, ast.Attribute | ast.Subscript) and parent.value is call
+    return Edit(source.path, source.start(call), source.end(call), f"({text})" if binds_tighter else text)
+
+
+def _result(function: syntax.Function) -> ast.expr | None:
+    last = function.body[-1]
+    return last.value if isinstance(last, ast.Return) else None
+
+
+def _following_shape(call: _Call, old: ast.expr | None, new: ast.expr | None) -> Iterator[Edit]:
+    """The old result is now a part of the new one: take that part, or unpack the longer tuple."""
+    source, parent = call.source, call.parents[call.node]
+    if old is None or new is None or isinstance(parent, ast.Expr):
+        return
+    target = parent.targets[0] if isinstance(parent, ast.Assign) and len(parent.targets) == 1 else None
+    parts = list(map(ast.dump, new.elts)) if isinstance(new, ast.Tuple) else []
+    names: dict[str, str] = {}
+    if isinstance(old, ast.Tuple) and isinstance(target, ast.Tuple) and len(old.elts) == len(target.elts) < len(parts):
+        names = dict(zip(map(ast.dump, old.elts), map(source.code, target.elts), strict=True))
+    elif isinstance(target, ast.Name | ast.Attribute):
+        names = {ast.dump(old): source.code(target)}
+    if target and names and names.keys() <= set(parts):
+        unpacked = ", ".join(names.pop(part, "_") for part in parts)
+        yield Edit(source.path, source.start(target), source.end(target), unpacked)
+    elif access := _accessor(ast.dump(old), new):
+        yield Edit(source.path, source.end(call.node), source.end(call.node), access)
+
+
+def _accessor(wanted: str, whole: ast.expr) -> str:
+    """Return what follows a tuple, a dictionary or a new record to take the wanted part of it."""
+    parts: dict[str, ast.expr] = {}
+    if isinstance(whole, ast.Tuple):
+        parts = {f"[{number}]": part for number, part in enumerate(whole.elts)}
+    elif isinstance(whole, ast.Dict):
+        pairs = zip(whole.keys, whole.values, strict=True)
+        parts = {f"[{ast.unparse(key)}]": part for key, part in pairs if isinstance(key, ast.Constant)}
+    elif isinstance(whole, ast.Call) and ast.unparse(whole.func)[:1].isupper():
+        parts = {f".{keyword.arg}": keyword.value for keyword in whole.keywords if keyword.arg}
+    return next((access for access, part in parts.items() if ast.dump(part) == wanted), "")
+
+
+def _renamed_keys(old: ast.stmt, new: ast.stmt) -> dict[str, str]:
+    """A key has been renamed if it has gone, and a new one holds its value."""
+    before, after = _entries(old), _entries(new)
+    came = {value: key for key, value in after.items() if key not in before}
+    return {key: came[value] for key, value in before.items() if key not in after and value in came}
+
+
+def _entries(definition: ast.stmt) -> dict[str, str]:
+    return {
+        key.value: ast.dump(value)
+        for node in ast.walk(definition)
+        if isinstance(node, ast.Dict)
+        for key, value in zip(node.keys, node.values, strict=True)
+        if isinstance(key, ast.Constant) and isinstance(key.value, str)
+    }
+
+
+def _keys_read(statement: ast.stmt) -> Iterator[ast.Constant]:
+    for node in ast.walk(statement):
+        is_look_up = isinstance(node, ast.Call) and getattr(node.func, "attr", "") in _LOOK_UPS
+        keys = [node.slice] if isinstance(node, ast.Subscript) else node.args[:1] if is_look_up else []  # type: ignore[attr-defined]
+        yield from (key for key in keys if isinstance(key, ast.Constant))
