@@ -26,6 +26,7 @@ from fleet_agent.task import Task
 from fleet_agent.taskfile import Origin
 
 _CONFLICT = re.compile(rb"^<{7}( .*)?\r?\n(?s:.*?)^={7}\r?\n(?s:.*?)^>{7}( |\r?$)", re.M)
+_PARSED = (".py", ".json", ".toml", ".yaml", ".yml", ".ini", ".cfg")
 
 
 class RepairContext:
@@ -110,17 +111,22 @@ def _roots_on_pythonpath(repo: Path) -> list[str]:
 
 
 def _check_conflicts(workspace: Workspace, scope: Scope) -> None:
-    """Markers inside a string that parses are a test's data, and no conflict."""
     named, places = {path for path, _ in scope.entries}, []
     for path, file in workspace.files.items():
         found = _CONFLICT.search(file.content) if b"<<<<<<<" in file.content else None
-        if found and (path.endswith(".py") or path in named) and workspace.baseline.source(path).tree is None:
+        if found and (path.endswith(_PARSED) or path in named) and _is_unresolved(workspace, path):
             places.append(f"{path}:{len(file.content[: found.start()].splitlines()) + 1}")
     if places:
         raise InputError(
             f"There are conflict markers at {', '.join(places[:10])}.\n"
             "Resolve the merge and run again: only you know which side to keep."
         )
+
+
+def _is_unresolved(workspace: Workspace, path: str) -> bool:
+    """Markers in a string that parses, or in a data file among the tests, are a test's data and no conflict."""
+    source = workspace.baseline.source(path)
+    return source.tree is None and (source.is_python or "/" not in path or not workspace.is_protected(path))
 
 
 def _scope(task: Task, origin: Origin, workspace: Workspace) -> Scope:

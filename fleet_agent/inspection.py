@@ -51,9 +51,7 @@ def inspect(context: RepairContext, pool: Pool, sandbox: str, say: Callable[[str
         suite = Suite(task, workspace, context.modules, pool)
     blockers = Blockers(workspace, withheld(task.sandbox.env), sandbox, bool(task.sandbox.timeout))
     first = suite.first
-    results = _set_aside(
-        first, {n: blockers.why(t, first.missed) for n, t in {**first.failing, **first.skipped}.items()}
-    )
+    results = _set_aside(first, {n: blockers.why(t, first) for n, t in {**first.failing, **first.skipped}.items()})
     unseen = depending(results, blockers.stand_ins(results), suite.jobs, pool)
     results = _set_aside(results, {name: reads_variable(variable) for name, variable in unseen.items()})
     _check_something_ran(first, results)

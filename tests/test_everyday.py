@@ -203,6 +203,24 @@ def test_undoing_a_commit_is_said_and_the_other_reading_is_offered(repo):
     assert git(folder, "diff", "--name-only") == "test_money.py"
 
 
+def test_a_reworded_error_is_not_brought_back_with_confidence(repo):
+    code = "def half(n):\n    raise ValueError('bad input')\n"
+    test = (
+        "import pytest, m\ndef test_it():\n    with pytest.raises(ValueError, match='bad input'):\n        m.half(1)\n"
+    )
+    folder = committed(repo({"m.py": code, "test_m.py": test}))
+    commit(folder, "Reword", {"m.py": code.replace("bad input", "n is odd (1)")})
+    result = fleet_agent.fix(folder)
+    assert result.confidence == "low" and "Reword" in result.warnings[0]
+    assert r"match='n is odd \\(1\\)'" in result.test_patch.read_text()
+
+
+def test_conflict_markers_in_a_data_file_stop_the_run_unless_it_is_a_tests(repo):
+    merged = "<<<<<<< HEAD\n1\n=======\n2\n>>>>>>> other\n"
+    result = invoke("fix", repo(CALC | {"rates.json": merged, "tests/sample.json": merged}))
+    assert result.exit_code == 2 and "at rates.json:1." in result.output
+
+
 def test_tests_that_use_an_old_name_are_stale(repo):
     folder = committed(repo(PRICE))
     lay_out(folder, {"money.py": PRICE["money.py"].replace("price", "as_dollars")})

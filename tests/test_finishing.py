@@ -30,6 +30,12 @@ CHANGES = {
         "n = box.size()",
         "n = box.size().cm",
     ),
+    "generator": (
+        PLAIN.replace("4", "[4]"),
+        PLAIN.replace("return", "yield"),
+        "n = box.size()[0]",
+        "n = list(box.size())[0]",
+    ),
     "key": (
         PLAIN.replace("4", "{'w': 4}"),
         PLAIN.replace("4", "{'width': 4}"),
@@ -53,3 +59,38 @@ def test_the_callers_follow_and_namesakes_stay(repo, kind):
     result = fleet_agent.fix(lay_out(committed(repo(files)), {"box.py": new}))
     assert (result.status, result.confidence, result.generators) == ("solved", "high", ["history"]), result
     assert changed_lines(result) == [f"-    {before}", f"+    {after}"] * 2
+
+
+def test_a_method_with_a_common_name_is_followed_only_on_its_own_class(repo):
+    cart = "class Cart:\n    def add(self, n):\n        return n\n"
+    user = (
+        "from cart import Cart\n\n\ndef tested():\n    seen = set()\n    seen.add(1)\n    full = Cart()\n"
+        "    return full.add(3)\n\n\ndef untested(cart: Cart, full):\n    full.add(1)\n    return cart.add(4)\n"
+    )
+    files = {
+        "cart.py": cart,
+        "user.py": user,
+        "test_it.py": "import user\ndef test_it():\n    assert user.tested() == 3\n",
+    }
+    result = fleet_agent.fix(lay_out(committed(repo(files)), {"cart.py": cart.replace("add", "put")}))
+    assert changed_lines(result)[1::2] == ["+    return full.put(3)", "+    return cart.put(4)"]
+
+
+def test_a_handler_also_catches_what_is_now_raised(repo):
+    old = "def number(text):\n    if not text:\n        raise ValueError('empty')\n    return int(text)\n"
+    new = "class Empty(Exception):\n    pass\n\n\n" + old.replace("ValueError", "Empty")
+    user = (
+        "import parse\n\n\ndef safe(text):\n    try:\n        return parse.number(text)\n"
+        "    except ValueError:\n        return 0\n"
+    )
+    files = {
+        "parse.py": old,
+        "user.py": user,
+        "test_it.py": "import user\ndef test_it():\n    assert user.safe('') == 0\n",
+    }
+    result = fleet_agent.fix(lay_out(committed(repo(files)), {"parse.py": new}))
+    assert changed_lines(result) == [
+        "+from parse import Empty",
+        "-    except ValueError:",
+        "+    except (ValueError, Empty):",
+    ]

@@ -102,6 +102,14 @@ def test_a_folder_that_is_not_on_the_users_import_path_hides_no_standard_module(
             one_test("sqlite3.connect('file:data/big.csv?mode=ro', uri=True)", "import sqlite3"),
             "--include data/big.csv",
         ),
+        (one_test("assert os.access('data/big.csv', os.R_OK)"), "--include data/big.csv"),
+        (
+            one_test(
+                "assert LOCAL", "LOCAL = False\ntry:\n    from local_settings import *\nexcept ImportError:\n    pass"
+            ),
+            "--include local_settings.py",
+        ),
+        (one_test("assert subprocess.run(['git', 'show', 'HEAD~1:a.txt']).returncode == 0"), "earlier content"),
         (one_test("import local_settings"), "--include local_settings.py"),
         (one_test("socket.create_connection(('127.0.0.1', 5999))", "import socket"), "127.0.0.1:5999"),
         (one_test("subprocess.run(['no-such-compiler'])"), "`no-such-compiler`"),
@@ -120,7 +128,7 @@ def test_a_folder_that_is_not_on_the_users_import_path_hides_no_standard_module(
             "program's file",
             "database",
         ),
-        *("module", "server", "program", "exit", "all skipped"),
+        *("unhooked look-up", "optional module", "history", "module", "server", "program", "exit", "all skipped"),
     ],
 )
 def test_what_the_sandbox_lacks_is_named_and_not_patched(repo, either_sandbox, monkeypatch, files, words):
@@ -191,6 +199,12 @@ def test_a_variable_that_a_failing_test_does_not_use_is_no_excuse(repo, monkeypa
     monkeypatch.setenv("SHOP_DSN", DSN)
     calc = f"import os\nURL = {reading}\n" + CALC["calc.py"]
     assert fleet_agent.fix(repo(CALC | {"calc.py": calc})).status == "solved"
+
+
+def test_an_ignored_file_that_the_test_writes_is_no_excuse(repo):
+    body = "open('out.log', 'w').close()\nassert add(2, 3) == 5 and add(7, 1) == 8"
+    files = ADD | one_test(body, "from calc import add") | {".gitignore": "*.log\n", "out.log": ""}
+    assert changed_lines(fleet_agent.fix(repo(files))) == RIGHT
 
 
 def test_passed_values_and_included_files_reach_the_tests_and_are_never_stored(repo, either_sandbox, tmp_path):

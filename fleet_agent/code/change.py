@@ -7,10 +7,11 @@ from difflib import SequenceMatcher
 
 from fleet_agent.core.baseline import Baseline, Changes, source_of
 from fleet_agent.core.candidate import Edit, edited
-from fleet_agent.core.source import Source, differences
+from fleet_agent.core.source import Source, differences, split_lines
 
 _TOKEN = re.compile(r"\w+|\s+|.")
 _MOST_TOKENS = 4000
+_TELLING = 24  # characters; a line as long as this does not come back by chance
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,22 @@ class Change:
             now, patched = baseline.source(path), source_of(path, changes[path])
             if _distance(self.before(path), patched) < _distance(self.before(path), now):
                 return True
-        return False
+        lost = [(h.path, line.strip()) for h in self.culprits for line in split_lines(h.old) if h.path in changes]
+        return any(
+            len(line) >= _TELLING
+            and line in source_of(path, changes[path]).text
+            and line not in baseline.source(path).text
+            for path, line in lost
+        )
+
+    def is_touched_by(self, baseline: Baseline, changes: Changes) -> bool:
+        """Return whether the patch changes a line that a culprit wrote, or one beside a culprit's deletion."""
+        return any(
+            not set(culprit.around).isdisjoint(edit.lines)
+            for culprit in self.culprits
+            if culprit.path in changes
+            for edit in hunks_between(source_of(culprit.path, changes[culprit.path]), baseline.source(culprit.path))
+        )
 
 
 def hunks_between(old: Source, new: Source) -> list[Hunk]:

@@ -148,18 +148,37 @@ def _uses(source: Source, move: Move, offering: set[str], modules: Mapping[str, 
 
 
 def _member_uses(sources: list[Source], move: Move) -> Iterator[Edit]:
-    """If another class has a member of that name too, only uses on the class's own `self` are sure."""
+    """If another class has a member of that name too, only uses on what is seen to be of this class are sure."""
     others = [
         owner for source in sources for owner, name in members(source) if name == move.name and owner != move.owner
     ]
+    is_ambiguous = bool(others) or move.name in _BUILT_IN
     for source in sources:
-        scopes: list[ast.AST] = [source.tree] if source.tree else []
-        if ambiguous := bool(others) or move.name in _BUILT_IN:
-            scopes = [node for node in _nodes(source) if isinstance(node, ast.ClassDef) and node.name == move.owner]
-        for node in (node for scope in scopes for node in ast.walk(scope)):
+        for node in _nodes(source):
             named = isinstance(node, ast.Attribute) and node.attr == move.name
-            if named and (not ambiguous or source.code(node).rpartition(".")[0] in ("self", "cls")):
+            if named and (not is_ambiguous or _is_instance(source, node.value, move.owner)):  # type: ignore[attr-defined]
                 yield renaming(source, node, move.name, move.new_name)
+
+
+def _is_instance(source: Source, value: ast.expr, owner: str) -> bool:
+    """Return whether it is the class's own `self`, a new instance, or a variable that is given one or annotated so."""
+
+    def names_it(node: ast.expr | None) -> bool:
+        return node is not None and owner.rpartition(".")[2] == ast.unparse(node).strip("'").rpartition(".")[2]
+
+    text, found = source.code(value), syntax.function_at(source.tree, value.lineno) if source.tree else None
+    if text in ("self", "cls"):
+        return found is not None and found[0] == owner
+    if isinstance(value, ast.Call):
+        return names_it(value.func)
+    scope = ast.walk(found[1]) if found and isinstance(value, ast.Name) else _nodes(source)
+    signs = []
+    for node in scope:
+        if isinstance(node, ast.arg) and node.arg == text:
+            signs.append(names_it(node.annotation))
+        elif isinstance(node, ast.Assign) and text in map(source.code, node.targets):
+            signs.append(isinstance(node.value, ast.Call) and names_it(node.value.func))
+    return bool(signs) and all(signs)
 
 
 def members(source: Source) -> dict[tuple[str, str], ast.stmt]:

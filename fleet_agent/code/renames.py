@@ -8,6 +8,7 @@ from difflib import SequenceMatcher
 
 from fleet_agent.code import imports, references, syntax
 from fleet_agent.code.calls import following_signature
+from fleet_agent.code.catching import following_exception
 from fleet_agent.code.change import Change
 from fleet_agent.code.references import Move, Use, members
 from fleet_agent.code.results import following_keys, following_result
@@ -57,23 +58,19 @@ def finishing_parts(baseline: Baseline, change: Change, modules: Mapping[str, st
         if (homes[0], gone.name) != (homes[1], came.name):
             words = f"{gone.name} is now {came.name if homes[0] == homes[1] else f'{homes[1]}.{came.name}'}"
             parts.append((words, references.following(baseline, move, modules)))
+        if ast.dump(gone.node) == ast.dump(came.node):
+            continue
         if isinstance(gone.node, syntax.Function) and isinstance(came.node, syntax.Function):
             called = gone.owner.rpartition(".")[2] if gone.name == "__init__" else gone.name
             edits = following_signature(baseline, change, called, gone.node, came.node, bool(gone.owner))
             parts.append((f"{called} has a new signature", edits))
-            if _gives(gone.node) != _gives(came.node):
-                uses = references.uses_of(baseline, homes[0], gone.owner, gone.name, modules)
-                edits = [
-                    *following_result(gone.node, came.node, [use for use in uses if _is_old(use, baseline, change)])
-                ]
-                parts.append((f"{called} gives its result otherwise", edits))
+            uses = references.uses_of(baseline, homes[0], gone.owner, gone.name, modules)
+            uses = [use for use in uses if _is_old(use, baseline, change)]
+            parts.append((f"{called} gives its result otherwise", [*following_result(gone.node, came.node, uses)]))
+            edits = [*following_exception(gone.node, came.node, came.source, uses, modules)]
+            parts.append((f"{called} raises another exception", edits))
         parts.append((f"{came.name} has a new key", [*following_keys(baseline, came.name, gone.node, came.node)]))
     return [(words, list(dict.fromkeys(edits))) for words, edits in parts if edits]
-
-
-def _gives(function: syntax.Function) -> object:
-    """Return what decides how a caller gets the function's result."""
-    return type(function), [ast.dump(node) for node in (*function.decorator_list, function.body[-1])]
 
 
 def _is_old(use: Use, baseline: Baseline, change: Change) -> bool:

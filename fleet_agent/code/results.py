@@ -13,6 +13,7 @@ from fleet_agent.core.source import Source
 
 _PROPERTIES = {"property", "cached_property"}
 _TAKES_A_COROUTINE = re.compile(r"gather|task|future|wait|run|shield|append|start_soon")
+_ITERATING = {"list", "tuple", "set", "dict", "sorted", "sum", "min", "max", "any", "all", "enumerate", "zip", "join"}
 _LOOK_UPS = {"get", "pop", "setdefault"}
 
 
@@ -24,7 +25,7 @@ class _Call:
 
 
 def following_result(old: syntax.Function, new: syntax.Function, uses: Sequence[Use]) -> Iterator[Edit]:
-    """Yield edits for a function that has become, or stopped being, a property or a coroutine, or wraps its result."""
+    """Yield edits for a function that now is, or no longer is, a property or a coroutine, or that yields or wraps."""
     for source, use in uses:
         parents = syntax.parents(source.tree)
         node = parents[use]
@@ -35,6 +36,9 @@ def following_result(old: syntax.Function, new: syntax.Function, uses: Sequence[
             yield Edit(source.path, source.end(use), source.end(node), "")
         elif type(old) is not type(new):
             yield from _following_coroutine(_Call(source, node, parents), isinstance(new, ast.AsyncFunctionDef))
+        elif _yields(new) and not _yields(old):
+            if not _only_iterates(node, parents[node]):
+                yield Edit(source.path, source.start(node), source.end(node), f"list({source.code(node)})")
         elif isinstance(new, ast.FunctionDef):
             yield from _following_shape(_Call(source, node, parents), _result(old), _result(new))
 
@@ -53,6 +57,17 @@ def following_keys(baseline: Baseline, name: str, old: ast.stmt, new: ast.stmt) 
 
 def _is_property(function: syntax.Function) -> bool:
     return any(_PROPERTIES & syntax.mentioned(decorator) for decorator in function.decorator_list)
+
+
+def _yields(function: syntax.Function) -> bool:
+    plain = isinstance(function, ast.FunctionDef) and not function.decorator_list
+    return plain and any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(function))
+
+
+def _only_iterates(call: ast.Call, parent: ast.AST) -> bool:
+    if isinstance(parent, ast.Call):
+        return getattr(parent.func, "id", getattr(parent.func, "attr", "")) in _ITERATING
+    return getattr(parent, "iter", None) is call or isinstance(parent, ast.YieldFrom | ast.Starred)
 
 
 def _following_coroutine(call: _Call, is_coroutine: bool) -> Iterator[Edit]:

@@ -61,7 +61,7 @@ class Span:
         return range(self.first_line + self.old.startswith("\n"), self.first_line + self.old.count("\n") + 1)
 
     def statement_scores(self, scores: Mapping[int, float]) -> dict[int, float]:
-        """Executor the scores of lines that ran over their statements."""
+        """Spread the scores of lines that ran over their statements."""
         spread = dict(scores)
         for node in ast.walk(tree) if (tree := self.node or self.source.tree) else ():
             if isinstance(node, ast.stmt) and not hasattr(node, "body"):

@@ -14,7 +14,7 @@ Place = tuple[str, int]  # a file and a line
 class Miss(BaseModel, frozen=True):
     """Something that the code asked for and did not get, with the line that asked."""
 
-    kind: str  # variable, file, folder, server, program, optional program or chmod
+    kind: str  # variable, file, folder, server, program, optional program, git's history or chmod
     name: str
     file: str
     line: int

@@ -65,7 +65,12 @@ def conclusion(
         doubts.append("Part of the patch was kept only because it brought the tests nearer to passing.")
     if not solved and found.verified:
         doubts.append("Some tests still fail.")
-    may_be_stale = change.regressed and (undoes or not solved or _works_around(first, change, steps))
+    works_around = _works_around(first, change, steps)
+    if works_around and found.verified and not undoes and not change.is_touched_by(first, found.changes):
+        doubts.append(
+            f"The patch brings back a result from before {_named(change)}, and leaves the lines that changed it."
+        )
+    may_be_stale = change.regressed and (undoes or not solved or works_around)
     if may_be_stale and (tests := stale_tests()):
         doubts.append(
             f"The tests passed before {_named(change)}. If that change was meant, they are out of date: "

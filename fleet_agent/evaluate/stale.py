@@ -1,6 +1,7 @@
 """The other reading of a regression: that the change was meant, and the tests are out of date."""
 
 import ast
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,6 +18,7 @@ from fleet_agent.sandbox.protocol import Report
 
 _ROUNDS = 8  # a test stops at its first stale value, so each round mends one more
 _NO_VALUE = object()
+_MISMATCH = re.compile(r"(?:Regex|Expected regex): (.+)\n\s*(?:Input|Actual message): (.+)")
 
 
 def updated_tests(
@@ -39,6 +41,8 @@ def updated_tests(
 def _new_expectation(baseline: Baseline, test: Outcome) -> Edit | None:
     """Return the edit that puts what the code gave in place of the one literal that the test compared it with."""
     function, source = failures.node_of(baseline, test), baseline.source(test.file)
+    if isinstance(function, syntax.Function) and (edit := _new_pattern(source, function, test)):
+        return edit
     if not test.compared or not isinstance(function, syntax.Function) or "***" in "".join(test.compared):
         return None
     left, right = map(_value, test.compared)
@@ -52,6 +56,18 @@ def _new_expectation(baseline: Baseline, test: Outcome) -> Edit | None:
             if len(same) == 1 and got is not _NO_VALUE:
                 return Edit(test.file, source.start(same[0]), source.end(same[0]), _spelled(got, source, same[0]))
     return None
+
+
+def _new_pattern(source: Source, function: syntax.Function, test: Outcome) -> Edit | None:
+    """Return the edit that makes `pytest.raises` match the message that the code now gives."""
+    found = _MISMATCH.search(test.message)
+    wanted, got = map(_value, found.groups()) if found and "***" not in found[0] else (None, None)
+    patterns = [node.value for node in ast.walk(function) if isinstance(node, ast.keyword) and node.arg == "match"]
+    same = [node for node in patterns if _equal(_value(source.code(node)), wanted)]
+    if len(same) != 1 or not isinstance(got, str):
+        return None
+    text = _spelled(re.escape(got).replace("\\ ", " "), source, same[0])
+    return Edit(source.path, source.start(same[0]), source.end(same[0]), text)
 
 
 def _sides(check: ast.AST) -> list[ast.expr]:

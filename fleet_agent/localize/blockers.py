@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Collection, Iterator
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from fleet_agent.code import syntax
@@ -13,6 +14,7 @@ from fleet_agent.code.snapshot import MAX_FILE_BYTES, is_clutter
 from fleet_agent.code.workspace import Workspace
 from fleet_agent.core.outcome import Miss, Outcome, SuiteResult
 from fleet_agent.localize import failures
+from fleet_agent.localize.uncopied import uncopied
 
 _NO_SERVER = re.compile(
     r"(?i)connection refused|could not connect|can't connect|network is unreachable|name or service not known"
@@ -21,6 +23,7 @@ _NO_SERVER = re.compile(
 _NO_GIT = re.compile(r"(?i)not a git repository|bad object|unable to read|no such remote")
 _SERVICE = "Start the service, and name it with --port (local sandbox) or --network (Docker)"
 _LANDLOCK = "Use Docker, or allow user namespaces"
+_HISTORY = "it needs git's remotes or earlier content, which the copy lacks. Leave it out with --deselect"
 _OUTSIDE = "it reads {}, which is outside the repository. Keep a copy inside"
 _CODE = (".py", ".ini", ".toml", ".cfg", ".example", ".sh", ".js", ".mjs", ".ts")
 _SHORTEST_VARIABLE = 3
@@ -33,10 +36,11 @@ class Blockers:
         self._workspace, self._withheld, self._own_timeout = workspace, withheld, own_timeout
         self._landlock = "landlock" in sandbox
 
-    def why(self, test: Outcome, at_import: Collection[Miss]) -> str:
+    def why(self, test: Outcome, suite: SuiteResult) -> str:
         """Return what the sandbox kept from the test and how to mend that, or nothing if it kept nothing."""
-        own = [*test.missed, *(miss for miss in at_import if self._bears_on(miss, test))]
-        return next(filter(None, (self._limit(test), *map(self._miss, own), *self._said(test))), "")
+        own = [*test.missed, *(miss for miss in suite.missed if self._bears_on(miss, test))]
+        spelled = (self._file(path) for path in uncopied(self._workspace, test) if path not in suite.touched)
+        return next(filter(None, chain([self._limit(test)], map(self._miss, own), self._said(test), spelled)), "")
 
     def stand_ins(self, suite: SuiteResult) -> dict[str, str]:
         """Return a harmless value for each withheld variable that the project spells out, and no test looked up."""
@@ -99,6 +103,8 @@ class Blockers:
         wanted = miss.kind == "optional program" and shutil.which(miss.name) and self._is_named(miss.name)
         if miss.kind == "program" or wanted:
             return f"it runs `{miss.name}`, which the sandbox lacks. Install it system-wide, or with `sandbox.setup`"
+        if miss.kind == "history":
+            return _HISTORY
         if miss.kind == "chmod" and self._landlock:
             return f"it changes a file's mode, which has no effect under Landlock. {_LANDLOCK}"
         return ""
@@ -142,7 +148,7 @@ class Blockers:
         if self._landlock and test.error in ("PermissionError", "OSError") and re.search("denied|pty", message):
             yield f"it needs a socket, a terminal or shared memory, which Landlock refuses. {_LANDLOCK}"
         if test.outcome != "skipped" and "git" in message and _NO_GIT.search(message):
-            yield "it needs git's remotes or earlier content, which the copy lacks. Leave it out with --deselect"
+            yield _HISTORY
         if test.crashed or test.outcome == "skipped":
             words = {word for word in re.findall(r"\w{4,}", message) if word.isupper() or "_" in word}
             yield from (reads_variable(word.upper()) for word in sorted(words) if word.upper() in self._withheld)

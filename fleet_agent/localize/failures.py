@@ -18,6 +18,18 @@ _MISSING = (
     re.compile(r"module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'"),
     re.compile(r"'(?P<owner>\w+)' (?:object )?has no attribute '(?P<name>\w+)'"),
 )
+# What Python says of a class that lacks each special method.
+_SPECIAL = {
+    "__len__": r"object of type '([A-Z]\w*)' has no len",
+    "__iter__": r"'([A-Z]\w*)' object is not iterable",
+    "__contains__": r"argument of type '([A-Z]\w*)' is not",
+    "__getitem__": r"'([A-Z]\w*)' object is not subscriptable",
+    "__setitem__": r"'([A-Z]\w*)' object does not support item assignment",
+    "__lt__": r"'<' not supported between instances of '([A-Z]\w*)'",
+    "__add__": r"operand type\(s\) for \+: '([A-Z]\w*)'",
+    "__sub__": r"operand type\(s\) for -: '([A-Z]\w*)'",
+    "__mul__": r"operand type\(s\) for \*: '([A-Z]\w*)'",
+}
 
 
 def node_of(baseline: Baseline, outcome: Outcome) -> ast.AST | None:
@@ -86,6 +98,9 @@ def missing_definition(outcome: Outcome) -> tuple[str, str, str] | None:
         if match := pattern.search(outcome.message):
             found = match.groupdict()
             return found.get("module", ""), found.get("owner", ""), found["name"]
+    for method, words in _SPECIAL.items():
+        if match := re.search(words, outcome.message):
+            return "", match[1], method
     return None
 
 

@@ -43,6 +43,7 @@ KINDS = {
     ),
     "string": ("def f(n):\n    return 'Total; %d' % n", "f(3) == 'Total: 3'", "'Total: %d'"),
     "f-string": ("def f(name):\n    return 'Hello {name}'", "f('Al') == 'Hello Al'", "f'Hello {name}'"),
+    "default": ("def f(x, to=[]):\n    to.append(x)\n    return to", "f(1) == [1] and f(2) == [2]", "if to is None:"),
     "table": (
         "UNITS = {'k': 1000, 'M': 1000000}\ndef f(u):\n    return UNITS.get(u, 1)",
         "(f('h'), f('?')) == (100, 1)",

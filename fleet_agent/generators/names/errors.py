@@ -13,6 +13,7 @@ from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Edit
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.generators.drafts import Draft, Permits
+from fleet_agent.generators.names.classes import missing_super, new_exception
 from fleet_agent.generators.names.homes import defining, import_statements, installed_homes
 from fleet_agent.generators.names.namesakes import namesakes
 from fleet_agent.generators.names.parameters import missing_self, new_parameter
@@ -22,6 +23,7 @@ from fleet_agent.localize import failures
 _NEAR, _VERY_NEAR = 0.6, 0.78  # how alike a name must be to be tried, and to be taken as the one that was meant
 _MOST, _NO_TYPO = 4, 3.0
 _UNDEFINED = re.compile(r"name '(\w+)' is not defined")
+_ADVICE = re.compile(r"\b[Uu]se (?:the \w+ )?`+([\w.]+)`")
 _KEYWORD = re.compile(r"(\w+)(?:\.(\w+))?\(\) got an unexpected keyword argument '(\w+)'")
 
 
@@ -50,7 +52,10 @@ class Mender:
             yield from self._module(module)
         elif missing := failures.missing_definition(self._test):
             module, owner, name = missing
-            yield from self._moved(module, name) if module else ()
+            yield from self._moved(module, name) if module else missing_super(self._baseline, owner)
+            yield from self._advised(name)
+            if self._in_test and module in self._modules and not defining(self._baseline, name, self._modules):
+                yield from new_exception(self._baseline.source(self._modules[module]), name, self._source)
             yield from self._misspelt_definition(module, owner, name) if self._in_test else self._misspelt_use(name)
 
     def _undefined(self, name: str) -> Iterator[Draft]:
@@ -143,6 +148,16 @@ class Mender:
                 yield Draft(
                     cost, f"export `{name}` from `{module}`", (imports.add_import(source, statement),), certain=True
                 )
+
+    def _advised(self, name: str) -> Iterator[Draft]:
+        """A library's message may say what to write in place of the name that it has removed."""
+        source = self._source
+        attributes = [node for node in self._nodes if isinstance(node, ast.Attribute) and node.attr == name]
+        here = [source.code(node) for node in attributes if node.lineno == self._line]
+        nodes = [node for node in attributes if source.code(node) in here[:1]]
+        for rank, other in enumerate(dict.fromkeys(_ADVICE.findall(self._test.message))):
+            edits = tuple(Edit(source.path, source.start(node), source.end(node), other) for node in nodes)
+            yield Draft(0.2 + 2.5 * rank, f"`{name}` -> `{other}`, as the error advises", edits, certain=True)
 
     def _misspelt_use(self, name: str) -> Iterator[Draft]:
         source = self._source

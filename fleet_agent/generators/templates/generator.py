@@ -33,7 +33,7 @@ TEMPLATES: tuple[Callable[[Place], Iterable[Draft]], ...] = (
     *(names.variables, names.attributes, names.expressions),
     *(calls.wrapping, calls.unwrapping, calls.arguments, calls.lookups),
     *(conditions.changing, conditions.asking, conditions.choosing, guards.guards, guards.handlers),
-    *(statements.keywords, statements.deleting, statements.moving, statements.adding),
+    *(statements.keywords, statements.deleting, statements.moving, statements.adding, statements.unsharing),
     *(exceptions.catching, exceptions.raising, exceptions.declining, siblings.borrowing, siblings.tidying),
     *(texts.strings, texts.tables, patterns.patterns),
 )

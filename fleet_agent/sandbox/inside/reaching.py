@@ -12,6 +12,7 @@ from typing import Any
 
 _MOST, _LONGEST_COMMAND = 300, 2000
 _FILE_NAME = re.compile(r"[\w./-]*\.\w+")  # among the words of a command
+_NEEDS_HISTORY = re.compile(r"\bgit (remote|blame|config .*remote\.|(show|diff|cat-file) .*([~^]|origin/))")
 _stat, _which = os.stat, shutil.which
 
 
@@ -106,9 +107,16 @@ class Reaches:
                 self._need(os.fsdecode(words[-1]).strip().partition(" ")[0], "optional program")
             else:
                 self._need(os.fsdecode(arguments[0]), "program")
-            for name in _FILE_NAME.findall(" ".join(map(os.fsdecode, words))[:_LONGEST_COMMAND]):
+            command = " ".join(map(os.fsdecode, words))[:_LONGEST_COMMAND]
+            folder = arguments[2] if event == "subprocess.Popen" else None
+            if _NEEDS_HISTORY.search(command) and self._is_inside(folder or "."):
+                self._note("history", "")
+            for name in _FILE_NAME.findall(command):
                 if not os.access(name, os.F_OK):
                     self._note("file", name)
+
+    def _is_inside(self, folder: Any) -> bool:
+        return f"{os.path.abspath(os.fsdecode(folder))}/".startswith(self._root + "/")
 
     def _need(self, program: str, kind: str) -> None:
         self._busy = True
