@@ -1,6 +1,6 @@
 """The first look at a task with tests: what fails, what the sandbox is to blame for, and what brought the rest."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -29,6 +29,7 @@ class Inspection:
     baseline: Baseline
     change: Change
     diagnosis: list[Cause]
+    unseen: Sequence[str] = ()  # if no test fails: flags for what the user's run has and ours lacks
 
     @property
     def skipped(self) -> list[str]:
@@ -37,7 +38,11 @@ class Inspection:
 
     @property
     def warnings(self) -> list[str]:
-        return [f"Set aside: {line}" for line in _by_cause(self.baseline.suite.blocked)]
+        found = [f"Set aside: {line}" for line in _by_cause(self.baseline.suite.blocked)]
+        if self.unseen:
+            flags = " ".join(self.unseen[:_CAUSES])
+            found.append(f"The tests ran without some of what you have. If they fail for you, try: {flags}")
+        return found
 
 
 def inspect(context: RepairContext, pool: Pool, sandbox: str, say: Callable[[str], None]) -> Inspection:
@@ -57,7 +62,7 @@ def inspect(context: RepairContext, pool: Pool, sandbox: str, say: Callable[[str
     _check_something_ran(first, results)
     baseline = replace(workspace.baseline, suite=results)
     if not results.failing:
-        return Inspection(suite, baseline, Change(), [])
+        return Inspection(suite, baseline, Change(), [], blockers.unseen(results))
     tests = {outcome.file for outcome in (*results.failing.values(), *results.passing.values())}
     named = {path for path, _ in context.scope.entries}
     workspace.protect(support_files(baseline, context.modules, tests, workspace.is_protected) - named)

@@ -36,6 +36,13 @@ CHANGES = {
         "n = box.size()[0]",
         "n = list(box.size())[0]",
     ),
+    "field": (
+        RECORD + PLAIN.replace("4", "{'w': 4}"),
+        RECORD + PLAIN.replace("4", "SimpleNamespace(w=4)"),
+        "n = box.size()['w']",
+        "n = box.size().w",
+    ),
+    "parameter": (PLAIN, "def size(side):\n    return side\n", "n = box.size()", "n = box.size(4)"),
     "key": (
         PLAIN.replace("4", "{'w': 4}"),
         PLAIN.replace("4", "{'width': 4}"),
@@ -53,7 +60,7 @@ def test_the_callers_follow_and_namesakes_stay(repo, kind):
         "box.py": old,
         "tested.py": caller,
         "untested.py": caller,
-        "other.py": "from elsewhere import size\n\n\ndef wide():\n    return size() + 1\n\n\nW = {}.get('w')\n",
+        "other.py": "from elsewhere import size\n\n\ndef wide():\n    return size(1) + 1\n\n\nW = {}.get('w')\n",
         "test_it.py": "import asyncio, tested\ndef test_it():\n    assert asyncio.run(tested.doubled()) == 8\n",
     }
     result = fleet_agent.fix(lay_out(committed(repo(files)), {"box.py": new}))

@@ -113,6 +113,7 @@ def test_a_folder_that_is_not_on_the_users_import_path_hides_no_standard_module(
         (one_test("import local_settings"), "--include local_settings.py"),
         (one_test("socket.create_connection(('127.0.0.1', 5999))", "import socket"), "127.0.0.1:5999"),
         (one_test("subprocess.run(['no-such-compiler'])"), "`no-such-compiler`"),
+        (one_test('raise RuntimeError("can\'t start new thread")'), "more threads"),
         (one_test("pytest.exit('start the database')"), "pytest.exit"),
         (one_test("pytest.skip('needs a licence')"), "Every test was skipped"),
     ],
@@ -128,7 +129,17 @@ def test_a_folder_that_is_not_on_the_users_import_path_hides_no_standard_module(
             "program's file",
             "database",
         ),
-        *("unhooked look-up", "optional module", "history", "module", "server", "program", "exit", "all skipped"),
+        *(
+            "unhooked look-up",
+            "optional module",
+            "history",
+            "module",
+            "server",
+            "program",
+            "threads",
+            "exit",
+            "all skipped",
+        ),
     ],
 )
 def test_what_the_sandbox_lacks_is_named_and_not_patched(repo, either_sandbox, monkeypatch, files, words):
@@ -199,6 +210,20 @@ def test_a_variable_that_a_failing_test_does_not_use_is_no_excuse(repo, monkeypa
     monkeypatch.setenv("SHOP_DSN", DSN)
     calc = f"import os\nURL = {reading}\n" + CALC["calc.py"]
     assert fleet_agent.fix(repo(CALC | {"calc.py": calc})).status == "solved"
+
+
+def test_a_green_run_names_what_could_make_the_users_red(repo, monkeypatch):
+    monkeypatch.setenv("SHOP_DSN", DSN)
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-W error")
+    body = "assert not os.getenv('SHOP_DSN') and not os.path.exists('local.json')"
+    result = fleet_agent.fix(repo(one_test(body) | {".gitignore": "local.json\n", "local.json": "{}"}))
+    assert result.status == "nothing_to_fix"
+    assert result.warnings[-1].endswith("--env PYTEST_ADDOPTS --env SHOP_DSN --include local.json")
+
+
+def test_warnings_are_errors_inside_if_they_are_outside(repo, either_sandbox, monkeypatch):
+    monkeypatch.setenv("PYTHONWARNINGS", "error::UserWarning")
+    assert "UserWarning: old" in invoke("diagnose", repo(one_test("import warnings; warnings.warn('old')"))).output
 
 
 def test_an_ignored_file_that_the_test_writes_is_no_excuse(repo):

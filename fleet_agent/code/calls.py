@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from fleet_agent.code import syntax
-from fleet_agent.code.change import Change
+from fleet_agent.code.change import Change, replacements
 from fleet_agent.code.references import mentioning
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Edit, smallest_edit
@@ -35,12 +35,20 @@ def following_signature(
     gone, came = ([n for n in one.names if n not in other.names] for one, other in ((before, after), (after, before)))
     # A parameter that went where another came has been renamed.
     renamed = {a: b for a, b in zip(before.names, after.names, strict=False) if a in gone and b in came}
+    constants = _replaced_constants(old, new)
     edits = []
     for source in mentioning(baseline, name):
         for call in _calls(source, name):
             if source.path not in change.old or source.code(call) in change.before(source.path).text:
-                edits += _rewritten(source, call, before, after, renamed)
+                edits += _rewritten(source, call, before, after, renamed, constants)
     return edits
+
+
+def _replaced_constants(old: syntax.Function, new: syntax.Function) -> dict[str, str]:
+    """Return, for each name in the new body that stands where a constant stood, that constant."""
+    before, after = ("\n".join(map(ast.unparse, function.body)) for function in (old, new))
+    constants = {ast.unparse(node) for node in ast.walk(old) if isinstance(node, ast.Constant)}
+    return {after[start:end]: text for start, end, text in replacements(before, after) if text in constants}
 
 
 def _calls(source: Source, name: str) -> Iterator[ast.Call]:
@@ -50,7 +58,12 @@ def _calls(source: Source, name: str) -> Iterator[ast.Call]:
 
 
 def _rewritten(
-    source: Source, call: ast.Call, before: _Signature, after: _Signature, renamed: dict[str, str]
+    source: Source,
+    call: ast.Call,
+    before: _Signature,
+    after: _Signature,
+    renamed: dict[str, str],
+    constants: dict[str, str],
 ) -> list[Edit]:
     keywords = {keyword.arg or "": source.code(keyword.value) for keyword in call.keywords}
     given = dict(zip(before.positional, map(source.code, call.args), strict=False)) | keywords
@@ -64,6 +77,7 @@ def _rewritten(
     holder = syntax.function_at(source.tree, call.lineno) if source.tree else None
     at_hand = {*syntax.parameters(holder[1]), *syntax.variables(holder[1])} if holder else set()
     values |= {name: name for name in after.required if name not in values and name in at_hand}
+    values |= {name: constants[name] for name in after.required if name not in values and name in constants}
     by_keyword = {renamed.get(name, name) for name in keywords}
     count = next(
         (n for n, name in enumerate(after.positional) if name not in values or name in by_keyword),

@@ -44,15 +44,18 @@ def following_result(old: syntax.Function, new: syntax.Function, uses: Sequence[
 
 
 def following_keys(baseline: Baseline, name: str, old: ast.stmt, new: ast.stmt) -> Iterator[Edit]:
-    """Yield edits for the keys that the definition's dictionaries have renamed, in statements that mention it."""
-    renamed = _renamed_keys(old, new)
-    for source in mentioning(baseline, name) if renamed else ():
+    """Yield edits for keys that the definition has renamed or made a record's fields, in statements that mention it."""
+    renamed, fields = _renamed_keys(old, new), _new_fields(old, new)
+    for source in mentioning(baseline, name) if renamed or fields else ():
         for _, statement in syntax.statements(source.tree) if source.tree else ():
-            if not isinstance(statement, ast.ClassDef) and name in syntax.mentioned(statement):
-                for key in _keys_read(statement):
-                    if isinstance(key.value, str) and key.value in renamed:
-                        text = source.code(key).replace(key.value, renamed[key.value])
-                        yield Edit(source.path, source.start(key), source.end(key), text)
+            is_user = not isinstance(statement, ast.ClassDef) and name in syntax.mentioned(statement)
+            for key, word in _keys_read(statement) if is_user else ():
+                look_up = syntax.parents(source.tree)[key]
+                if word in renamed:
+                    text = source.code(key).replace(word, renamed[word])
+                    yield Edit(source.path, source.start(key), source.end(key), text)
+                elif word in fields and isinstance(look_up, ast.Subscript):
+                    yield Edit(source.path, source.end(look_up.value), source.end(look_up), f".{word}")
 
 
 def _is_property(function: syntax.Function) -> bool:
@@ -139,6 +142,11 @@ def _renamed_keys(old: ast.stmt, new: ast.stmt) -> dict[str, str]:
     return {key: came[value] for key, value in before.items() if key not in after and value in came}
 
 
+def _new_fields(old: ast.stmt, new: ast.stmt) -> set[str]:
+    keywords = {node.arg for node in ast.walk(new) if isinstance(node, ast.keyword)}
+    return {key for key in _entries(old).keys() - _entries(new).keys() if key in keywords}
+
+
 def _entries(definition: ast.stmt) -> dict[str, str]:
     return {
         key.value: ast.dump(value)
@@ -149,8 +157,8 @@ def _entries(definition: ast.stmt) -> dict[str, str]:
     }
 
 
-def _keys_read(statement: ast.stmt) -> Iterator[ast.Constant]:
+def _keys_read(statement: ast.stmt) -> Iterator[tuple[ast.Constant, str]]:
     for node in ast.walk(statement):
         is_look_up = isinstance(node, ast.Call) and getattr(node.func, "attr", "") in _LOOK_UPS
         keys = [node.slice] if isinstance(node, ast.Subscript) else node.args[:1] if is_look_up else []  # type: ignore[attr-defined]
-        yield from (key for key in keys if isinstance(key, ast.Constant))
+        yield from ((key, key.value) for key in keys if isinstance(key, ast.Constant) and isinstance(key.value, str))

@@ -1,5 +1,6 @@
 """Running passing patches and the old code on the same inputs, to see what each one changes."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,7 @@ from fleet_agent.sandbox.protocol import Sandbox
 # Exceptions that code raises by accident. A new ValueError may well be the fix.
 _CRASHES = {"!" + name for name in ("TypeError", "AttributeError", "NameError", "UnboundLocalError", "IndexError")}
 _CRASHES |= {"!KeyError", "!ZeroDivisionError", "!RecursionError", "!StopIteration", "!slow"}
+_SEVERAL = 4
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,12 @@ class Behaviour:
         if not all(call.old.startswith("!") for call in self.calls if call.failing and not call.varied):
             return []
         return [(call, new) for call, new in self._pairs() if call.old != new and not call.old.startswith("!")]
+
+    @property
+    def silenced(self) -> list[str]:
+        """Exceptions that several calls raised on purpose, and that none raises now."""
+        raised = Counter(call.old for call in self.calls if call.old.startswith("!") and call.old not in _CRASHES)
+        return [kind[1:] for kind, count in raised.items() if count >= _SEVERAL and kind not in self.results]
 
     def changes_less_than(self, other: "Behaviour") -> bool:
         """Return whether the other changes all that this one does, in the same way, and also calls that worked."""

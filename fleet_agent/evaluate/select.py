@@ -109,6 +109,13 @@ def _other_kinds(ranked: Sequence[Ranked]) -> set[str]:
     return {kind(e) for e in alike if e.candidate.origin.cost < best.candidate.origin.cost + _AS_LIKELY} - {kind(best)}
 
 
+def _is_raised_on_purpose(kind: str, candidate: Candidate) -> bool:
+    """Return whether one of the failing tests ended at a `raise` of that exception."""
+    baseline = candidate.baseline
+    ends = [test.frames[-1] for test in baseline.suite.failing.values() if test.error == kind and test.frames]
+    return any(baseline.source(path).between(line, line).lstrip().startswith("raise ") for path, line in ends)
+
+
 def doubts(ranked: Sequence[Ranked], has_holdout: bool) -> list[str]:
     """Return each reason not to trust the first of the candidates."""
     best, *rivals = distinct(ranked)
@@ -121,6 +128,8 @@ def doubts(ranked: Sequence[Ranked], has_holdout: bool) -> list[str]:
         call, result = min(best.behaviour.side_effects, key=lambda pair: len(pair[0].text))
         found.append(f"The patch also changes a call that worked: {call.text[:200]} gave {call.old[:80]}.")
     if seen := best.behaviour:
+        checks = [kind for kind in seen.silenced if _is_raised_on_purpose(kind, best.candidate)]
+        found += [f"The patch may switch off a check: no call that was tried raises {kind} now." for kind in checks]
         rivals = [rival for rival in rivals if not (rival.behaviour and seen.changes_less_than(rival.behaviour))]
     if best.candidate.origin.certain:
         rivals = [rival for rival in rivals if rival.candidate.origin.certain]

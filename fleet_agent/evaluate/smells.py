@@ -3,12 +3,14 @@
 import ast
 from collections import Counter
 from collections.abc import Iterator
+from difflib import get_close_matches
 
 from fleet_agent.code import syntax
 from fleet_agent.core.baseline import source_of
 from fleet_agent.core.candidate import Candidate
 
 _LEAST_COPIED = 12  # nodes in a body, below which two functions may well be alike by chance
+_A_TYPO = 0.85  # how alike two names must be
 _ENDINGS = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 
 
@@ -29,6 +31,9 @@ def smells(candidate: Candidate) -> list[str]:
             bodies = set(map(_body, kept)) if len(after) > len(before) else set()
             names = {node.name for node in before}
             found += [f"adds `{n.name}`, a copy" for n in after if n.name not in names and _body(n) in bodies - {""}]
+            for name in sorted({node.name for node in after} - names):
+                alike = get_close_matches(name, [node.name for node in kept if node.name != name], 1, _A_TYPO)
+                found += [f"adds `{name}`, which may be a misspelling of `{other}`" for other in alike]
     return found
 
 

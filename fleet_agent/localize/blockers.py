@@ -27,6 +27,7 @@ _HISTORY = "it needs git's remotes or earlier content, which the copy lacks. Lea
 _OUTSIDE = "it reads {}, which is outside the repository. Keep a copy inside"
 _CODE = (".py", ".ini", ".toml", ".cfg", ".example", ".sh", ".js", ".mjs", ".ts")
 _SHORTEST_VARIABLE = 3
+_LOOK_UP = re.compile(rb"""(?:env|environ|environ\.get)[(\[]['"](\w+)""")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/tmp/", "/fleet/", "/usr/", "/run/", "/.")
 
 
@@ -47,6 +48,14 @@ class Blockers:
         asked = {miss.name for test in suite.failing.values() for miss in (*test.missed, *suite.missed)}
         names = [name for name in sorted(self._withheld) if name not in asked and self._is_spelled(name)]
         return {name: os.environ[name] if self._is_named(os.environ[name]) else "1" for name in names}
+
+    def unseen(self, suite: SuiteResult) -> list[str]:
+        """Return a flag for each variable and file that the user's own run has, and that the passing tests may read."""
+        read = {"PYTEST_ADDOPTS", *map(os.fsdecode, _LOOK_UP.findall(self._code))}
+        variables = sorted(read.intersection(self._withheld))
+        paths = {path for test in suite.passing.values() for path in uncopied(self._workspace, test)} - suite.touched
+        files = [path for path in sorted(paths) if self._file(path)]
+        return [*(f"--env {name}" for name in variables), *(f"--include {path}" for path in files)]
 
     def _is_spelled(self, variable: str) -> bool:
         """Return whether the project has the name, a settings class's field for it, or its prefix in quotes."""
@@ -145,6 +154,8 @@ class Blockers:
         message = test.message
         if _NO_SERVER.search(message) and test.error != "AssertionError":
             yield f"it connects to a server that the sandbox cannot reach. {_SERVICE}"
+        if test.error == "RuntimeError" and "can't start new thread" in message:
+            yield "it starts more threads than the sandbox allows. Leave it out with pytest's --deselect"
         if self._landlock and test.error in ("PermissionError", "OSError") and re.search("denied|pty", message):
             yield f"it needs a socket, a terminal or shared memory, which Landlock refuses. {_LANDLOCK}"
         if test.outcome != "skipped" and "git" in message and _NO_GIT.search(message):

@@ -104,6 +104,12 @@ def missing_definition(outcome: Outcome) -> tuple[str, str, str] | None:
     return None
 
 
+def is_own_slip(baseline: Baseline, outcome: Outcome) -> bool:
+    """Return whether the test's own file uses a name that it never defines, which no other file can mend."""
+    in_test = outcome.error == "NameError" and bool(outcome.frames) and outcome.frames[-1][0] == outcome.file
+    return in_test and "import *" not in baseline.source(outcome.file).text
+
+
 def missing_module(outcome: Outcome) -> str | None:
     match = re.match(r"ModuleNotFoundError: No module named '([\w.]+)'", outcome.message)
     return match[1] if match else None
@@ -118,7 +124,7 @@ def missing_import(outcome: Outcome) -> str | None:
 def missing_dependency(outcome: Outcome, modules: Collection[str], declared: Collection[str]) -> str | None:
     """What the test lacks, if that is something to install and not a slip in the project's code."""
     if outcome.error == "FixtureLookupError":
-        return "the pytest plugin that provides a fixture"
+        return "a pytest plugin's fixture (unless its name is misspelt)"
     if "async def functions are not natively supported" in outcome.message:
         return "a pytest plugin for async tests"
     top = missing_module(outcome) or ""

@@ -68,6 +68,8 @@ class Locator:
         groups: defaultdict[str, list[Outcome]] = defaultdict(list)
         culprits_by_failure: dict[object, str] = {}
         for number, test in enumerate(suite.failing.values()):
+            if self._workspace.is_protected(test.file) and failures.is_own_slip(baseline, test):
+                continue
             # Past the first few, tests that fail alike are taken to share their culprit.
             alike = (test.error, test.frames[-1:] if test.crashed else test.file)
             if number < _TESTS_RANKED or alike not in culprits_by_failure:

@@ -8,7 +8,14 @@ from fleet_agent.errors import InputError
 _HARMLESS = {
     *("CI", "TZ", "LANG", "LANGUAGE", "TERM", "COLORTERM", "NO_COLOR", "SHELL", "USER", "LOGNAME"),
     *("EDITOR", "VISUAL", "PAGER", "LESS", "DJANGO_SETTINGS_MODULE", "DJANGO_CONFIGURATION", "MPLBACKEND"),
-    *("PYTHONHASHSEED", "PYTHONUTF8", "PYTHONIOENCODING", "PYTEST_PLUGINS", "PYTEST_DISABLE_PLUGIN_AUTOLOAD"),
+    *(
+        "PYTHONHASHSEED",
+        "PYTHONWARNINGS",
+        "PYTHONUTF8",
+        "PYTHONIOENCODING",
+        "PYTEST_PLUGINS",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD",
+    ),
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENBLAS_CORETYPE", "MKL_NUM_THREADS", "SOURCE_DATE_EPOCH"),
 }
 # These describe the host's own files and sessions, and would mean nothing inside.
@@ -36,4 +43,5 @@ def requested(entries: Sequence[str]) -> dict[str, str]:
 def withheld(entries: Sequence[str]) -> set[str]:
     """Return the names that the user's own run of the tests would have, and ours lacks."""
     passed = {*harmless(), *(entry.partition("=")[0] for entry in entries), "HOME", "PATH", "COLUMNS"}
-    return {name for name in os.environ if name not in passed and not name.startswith(_OF_THE_HOST)}
+    names = os.environ.keys() - passed
+    return {name for name in names if name == "PYTEST_ADDOPTS" or not name.startswith(_OF_THE_HOST)}

@@ -39,6 +39,20 @@ def test_changing_an_assertion_is_a_sign_too():
     assert smells(candidate("n > 0", "n < 0", code)) == ["changes an assertion"]
 
 
+def test_a_new_function_with_nearly_an_old_name_is_a_sign_too():
+    code = "def total(xs):\n    return sum(xs)\n"
+    added = candidate(code, code + "def totall(xs):\n    return 3\n", code)
+    assert "adds `totall`, which may be a misspelling of `total`" in smells(added)
+
+
+def test_switching_off_a_check_is_doubted(repo, script):
+    script({"pay": ["if n > have > 10**9:\n    raise ValueError('no funds')\nreturn have - n"]})
+    code = "def pay(have, n):\n    if n > have:\n        raise ValueError('no funds')\n    return have - n\n"
+    tests = "from m import pay\ndef test_pay():\n    assert pay(1, 3) == -2\n"
+    result = fleet_agent.fix(repo({"m.py": code, "test_m.py": tests}))
+    assert result.confidence == "low" and "switch off a check" in "".join(result.warnings)
+
+
 def test_of_two_that_pass_the_one_that_changes_less_is_chosen(repo, no_model):
     tests = "from m import f\ndef test_far():\n    assert f(30) and not f(2)\ndef test_edge():\n    assert f(18)\n"
     result = fleet_agent.fix(repo({"m.py": "def f(age):\n    return age > 18\n", "test_m.py": tests}))

@@ -75,8 +75,9 @@ def test_syntax_errors_in_new_work_are_mended_and_the_work_stays(repo):
             "not f(2).any()",
             ["+    return np.zeros(n, float)"],
         ),
+        ("from math import no_such_thing, pi\nf = pi", "f > 3", ["+from math import pi"]),
     ],
-    ids=["self", "cls", "constant", "passed on", "super", "advice"],
+    ids=["self", "cls", "constant", "passed on", "super", "advice", "unused import"],
 )
 def test_the_code_gets_what_the_error_says_that_it_lacks(repo, code, check, expected):
     result = fleet_agent.fix(
@@ -99,3 +100,14 @@ def test_a_special_method_that_a_test_needs_is_the_first_suspect(repo):
     code = "class Bag:\n    def __init__(self, items):\n        self.items = items\n"
     result = fleet_agent.fix(repo({"m.py": code, "test_m.py": test}), attempts=1)
     assert result.diagnosis[0].suspects[0] == "m.py::Bag.__len__"
+
+
+def test_a_name_that_the_test_itself_lacks_starts_no_search(repo):
+    test = "import m\ndef test_it():\n    assert m.f() == math.floor(1.5)\n"
+    result = fleet_agent.fix(repo({"m.py": "def f():\n    return 1\n", "test_m.py": test}))
+    assert (result.status, result.screened, result.attempts, result.diagnosis[0].file) == (
+        "unsolved",
+        0,
+        0,
+        "test_m.py",
+    )

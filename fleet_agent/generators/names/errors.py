@@ -54,6 +54,7 @@ class Mender:
             module, owner, name = missing
             yield from self._moved(module, name) if module else missing_super(self._baseline, owner)
             yield from self._advised(name)
+            yield from self._unused_import(name)
             if self._in_test and module in self._modules and not defining(self._baseline, name, self._modules):
                 yield from new_exception(self._baseline.source(self._modules[module]), name, self._source)
             yield from self._misspelt_definition(module, owner, name) if self._in_test else self._misspelt_use(name)
@@ -148,6 +149,16 @@ class Mender:
                 yield Draft(
                     cost, f"export `{name}` from `{module}`", (imports.add_import(source, statement),), certain=True
                 )
+
+    def _unused_import(self, name: str) -> Iterator[Draft]:
+        """A name that no file uses need not be imported."""
+        source = self._source
+        counts = (len(re.findall(rf"\b{name}\b", other.text)) for other in mentioning(self._baseline, name))
+        is_unused = all(count == 1 for count in counts) and not source.path.endswith("__init__.py")
+        for node in imports.from_statements(source) if is_unused else ():
+            if alias := next((alias for alias in node.names if alias.name == name and not alias.asname), None):
+                is_gone = not defining(self._baseline, name, self._modules)
+                yield Draft(2.0, f"drop the import of `{name}`", (imports.without(source, node, alias),), is_gone)
 
     def _advised(self, name: str) -> Iterator[Draft]:
         """A library's message may say what to write in place of the name that it has removed."""

@@ -48,7 +48,8 @@ def handlers(place: Place) -> Iterator[Draft]:
             and kind not in ("NameError", "UnboundLocalError")
         )
         for statement in place.statements if known else ():
-            if line in syntax.lines_of(statement) and not hasattr(statement, "body") and place.function_of(statement):
+            is_simple = not hasattr(statement, "body") and not isinstance(statement, ast.Raise)
+            if line in syntax.lines_of(statement) and is_simple and place.function_of(statement):
                 raising = [
                     (cost, text.replace("...", "str(error)") + " from error")
                     for cost, text in _raises(place, statement)
