@@ -55,11 +55,8 @@ def inspect(context: RepairContext, pool: Pool, sandbox: str, say: Callable[[str
         pool.start_over(seed)
         suite = Suite(task, workspace, context.modules, pool)
     blockers = Blockers(workspace, withheld(task.sandbox.env), sandbox, bool(task.sandbox.timeout))
-    first = suite.first
-    results = _set_aside(first, {n: blockers.why(t, first) for n, t in {**first.failing, **first.skipped}.items()})
-    unseen = depending(results, blockers.stand_ins(results), suite.jobs, pool)
-    results = _set_aside(results, {name: reads_variable(variable) for name, variable in unseen.items()})
-    _check_something_ran(first, results)
+    results = _without_blocked(suite, blockers, pool)
+    _check_something_ran(suite.first, results)
     baseline = replace(workspace.baseline, suite=results)
     if not results.failing:
         return Inspection(suite, baseline, Change(), [], blockers.unseen(results))
@@ -70,6 +67,14 @@ def inspect(context: RepairContext, pool: Pool, sandbox: str, say: Callable[[str
     _check_dependencies(context, results, change)
     sites = context.locator.sites(baseline, change)
     return Inspection(suite, baseline, change, diagnose(results, sites, change, workspace.is_editable))
+
+
+def _without_blocked(suite: Suite, blockers: Blockers, pool: Pool) -> SuiteResult:
+    first = suite.first
+    causes = {name: blockers.why(test, first) for name, test in {**first.failing, **first.skipped}.items()}
+    results = _set_aside(first, causes)
+    variables = depending(results, blockers.stand_ins(results), suite.jobs, pool)
+    return _set_aside(results, {name: reads_variable(variable) for name, variable in variables.items()})
 
 
 def _set_aside(suite: SuiteResult, causes: Mapping[str, str]) -> SuiteResult:

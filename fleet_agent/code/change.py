@@ -7,11 +7,11 @@ from difflib import SequenceMatcher
 
 from fleet_agent.core.baseline import Baseline, Changes, source_of
 from fleet_agent.core.candidate import Edit, edited
-from fleet_agent.core.source import Source, differences, split_lines
+from fleet_agent.core.source import Source, differences
 
 _TOKEN = re.compile(r"\w+|\s+|.")
 _MOST_TOKENS = 4000
-_TELLING = 24  # characters; a line as long as this does not come back by chance
+_TELLING = re.compile(r"^ *(?!import |from )(\S.{23,})", re.M)  # a line that does not come back by chance
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,11 @@ class Change:
             now, patched = baseline.source(path), source_of(path, changes[path])
             if _distance(self.before(path), patched) < _distance(self.before(path), now):
                 return True
-        lost = [(h.path, line.strip()) for h in self.culprits for line in split_lines(h.old) if h.path in changes]
         return any(
-            len(line) >= _TELLING
-            and line in source_of(path, changes[path]).text
-            and line not in baseline.source(path).text
-            for path, line in lost
+            line in source_of(hunk.path, changes[hunk.path]).text and line not in baseline.source(hunk.path).text
+            for hunk in self.culprits
+            if hunk.path in changes
+            for line in _TELLING.findall(hunk.old)
         )
 
     def is_touched_by(self, baseline: Baseline, changes: Changes) -> bool:

@@ -10,8 +10,9 @@ from fleet_agent.code import imports, references, syntax
 from fleet_agent.code.calls import following_signature
 from fleet_agent.code.catching import following_exception
 from fleet_agent.code.change import Change
+from fleet_agent.code.keys import following_keys
 from fleet_agent.code.references import Move, Use, members
-from fleet_agent.code.results import following_keys, following_result
+from fleet_agent.code.results import following_result
 from fleet_agent.core.baseline import Baseline, source_of
 from fleet_agent.core.candidate import Edit, overlap
 from fleet_agent.core.source import Source

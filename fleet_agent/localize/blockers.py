@@ -14,6 +14,7 @@ from fleet_agent.code.snapshot import MAX_FILE_BYTES, is_clutter
 from fleet_agent.code.workspace import Workspace
 from fleet_agent.core.outcome import Miss, Outcome, SuiteResult
 from fleet_agent.localize import failures
+from fleet_agent.localize.hangs import hangs
 from fleet_agent.localize.uncopied import uncopied
 
 _NO_SERVER = re.compile(
@@ -74,33 +75,12 @@ class Blockers:
             if test.outcome == "timeout" or not test.error
             else None
         )
-        if not limit or self._hangs(test):
+        if not limit or hangs(self._workspace, test, self._own_timeout):
             return ""
         if limit[1] in ("processes", "output"):
             return f"it was {test.message}. Leave it out with pytest's --deselect"
         key = "memory" if limit[1] == "memory" else "timeout"
         return f"it was stopped by a limit of ours ({test.message}). Raise `sandbox.{key}`"
-
-    def _hangs(self, test: Outcome) -> bool:
-        """Return whether a test that was stopped was caught in the project's code, and not merely at slow work."""
-        inside = [(path, line) for path, line in test.frames if self._workspace.is_editable(path)]
-        if not test.seconds and inside:  # a fixture was being set up
-            inside = [] if test.fixture_seconds and not self._loops(inside) else inside
-        return (self._own_timeout and (bool(inside) or not test.frames)) or self._loops(inside)
-
-    def _loops(self, frames: Collection[tuple[str, int]]) -> bool:
-        """Return whether the traceback runs through a loop that need not end, or through a recursion."""
-        for path, line in frames:
-            tree = self._workspace.baseline.source(path).tree
-            for node in ast.walk(tree) if tree else ():
-                if isinstance(node, ast.While | ast.For) and node.lineno <= line <= syntax.last_line(node):
-                    body = set().union(*map(syntax.mentioned, node.body))
-                    if isinstance(node, ast.While):
-                        return True
-                    feeds_itself = syntax.mentioned(node.iter) & body and body & {"append", "extend", "insert"}
-                    if feeds_itself or syntax.mentioned(node.iter) & {"count", "cycle", "repeat", "iter"}:
-                        return True
-        return len(set(frames)) < len(frames)
 
     def _miss(self, miss: Miss) -> str:
         if miss.kind == "variable" and miss.name in self._withheld and self._is_named(miss.name):

@@ -15,7 +15,7 @@ from fleet_agent.code.workspace import Workspace
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.core.source import Source
 
-_FILE_NAME = re.compile(r"(?!/)[\w*./-]{0,200}\.[A-Za-z]\w*")
+_FILE_NAME = re.compile(r"(\w[\w.-]*/)*[\w*.-]{0,100}\.[A-Za-z]\w*")  # never above the folder, and `*` only last
 
 
 def uncopied(workspace: Workspace, test: Outcome) -> Iterator[str]:

@@ -4,8 +4,7 @@ import ast
 import builtins
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from difflib import SequenceMatcher
+from collections.abc import Iterator, Mapping
 
 from fleet_agent.code import imports, references, syntax
 from fleet_agent.code.references import Move, members, mentioning, renaming
@@ -15,13 +14,13 @@ from fleet_agent.core.outcome import Outcome
 from fleet_agent.generators.drafts import Draft, Permits
 from fleet_agent.generators.names.classes import missing_super, new_exception
 from fleet_agent.generators.names.homes import defining, import_statements, installed_homes
+from fleet_agent.generators.names.likeness import VERY_NEAR, likeness_of, near_miss, nearest
 from fleet_agent.generators.names.namesakes import namesakes
 from fleet_agent.generators.names.parameters import missing_self, new_parameter
 from fleet_agent.generators.names.punctuation import syntax_repairs
 from fleet_agent.localize import failures
 
-_NEAR, _VERY_NEAR = 0.6, 0.78  # how alike a name must be to be tried, and to be taken as the one that was meant
-_MOST, _NO_TYPO = 4, 3.0
+_MOST = 4
 _UNDEFINED = re.compile(r"name '(\w+)' is not defined")
 _ADVICE = re.compile(r"\b[Uu]se (?:the \w+ )?`+([\w.]+)`")
 _KEYWORD = re.compile(r"(\w+)(?:\.(\w+))?\(\) got an unexpected keyword argument '(\w+)'")
@@ -69,9 +68,9 @@ class Mender:
         own = [node for node in uses if holder and node.lineno in syntax.lines_of(holder[1])]
         local = _bound_in(holder[1], own[0].lineno) if holder and own else []
         shared = [*sorted(syntax.defined(source.tree) if source.tree else ()), *dir(builtins)]
-        for likeness, other in _nearest(name, [*local, *shared]):
+        for likeness, other in nearest(name, [*local, *shared]):
             edits = tuple(renaming(source, node, name, other) for node in (own if other in local else uses))
-            yield _near_miss(likeness, name, other, edits)
+            yield near_miss(likeness, name, other, edits)
         # What is defined and never used may be what has taken the place of what is used and never defined.
         for other in sorted(syntax.unread(holder[1])) if holder else ():
             yield Draft(3.0, f"`{name}` -> `{other}`", tuple(renaming(source, node, name, other) for node in own))
@@ -80,7 +79,7 @@ class Mender:
             alike = not owner and isinstance(node, syntax.Function | ast.ClassDef) == is_called
             if alike and len(re.findall(rf"\b{other}\b", source.text)) == 1:
                 edits = tuple(renaming(source, use, name, other) for use in uses)
-                yield Draft(6.0 - 4 * _likeness(name, other), f"`{name}` -> `{other}`", edits)
+                yield Draft(6.0 - 4 * likeness_of(name, other), f"`{name}` -> `{other}`", edits)
         if holder and holder[0] and (holder[0], name) in members(source):
             edits = tuple(renaming(source, node, name, f"self.{name}") for node in own)
             yield Draft(1.0, f"`{name}` -> `self.{name}`", edits, certain=True)
@@ -106,7 +105,7 @@ class Mender:
             if given.arg == keyword
         ]
         taken = {given.arg for given in call.keywords}
-        for likeness, other in _nearest(keyword, [name for name in self._test.names if name not in taken], 0.0, 24):
+        for likeness, other in nearest(keyword, [name for name in self._test.names if name not in taken], 0.0, 24):
             cost, how = 3.0 - 3 * likeness, f"keyword `{keyword}` -> `{other}` of {called}"
             every = [renaming(source, given, keyword, other) for source, given in places]
             yield Draft(cost, how, tuple(edit for edit in every if self._permits(self._baseline, edit)), certain=True)
@@ -116,9 +115,9 @@ class Mender:
             yield Draft(cost + 2.5, how, here, certain=True)
 
     def _module(self, module: str) -> Iterator[Draft]:
-        for likeness, other in _nearest(module, [*self._modules, *sorted(sys.stdlib_module_names)], _VERY_NEAR):
+        for likeness, other in nearest(module, [*self._modules, *sorted(sys.stdlib_module_names)], VERY_NEAR):
             edits = references.following_module(self._baseline, module, other, self._modules)
-            yield _near_miss(likeness, module, other, tuple(e for e in edits if self._permits(self._baseline, e)))
+            yield near_miss(likeness, module, other, tuple(e for e in edits if self._permits(self._baseline, e)))
         for node in self._nodes:
             if isinstance(node, ast.ImportFrom) and node.lineno == self._line:
                 homes = [
@@ -179,12 +178,12 @@ class Mender:
             aliases = [node for node in self._nodes if isinstance(node, ast.alias) and node.name == name]
             nodes = [*aliases, *(references.global_uses(source, name) if not any(a.asname for a in aliases) else ())]
         known = self._test.names or [node.attr for node in self._nodes if isinstance(node, ast.Attribute)]
-        for likeness, other in _nearest(name, known, 0.35, 10):
-            yield _near_miss(likeness, name, other, tuple(renaming(source, node, name, other) for node in nodes))
+        for likeness, other in nearest(name, known, 0.35, 10):
+            yield near_miss(likeness, name, other, tuple(renaming(source, node, name, other) for node in nodes))
 
     def _misspelt_definition(self, module: str, owner: str, name: str) -> Iterator[Draft]:
         """A test asks for a name, and the project has nearly that name, which no test uses."""
-        for likeness, other in _nearest(name, self._test.names, _VERY_NEAR):
+        for likeness, other in nearest(name, self._test.names, VERY_NEAR):
             for source in mentioning(self._baseline, other):
                 for (holder, defined), node in members(source).items():
                     if (
@@ -196,24 +195,7 @@ class Mender:
                         uses = references.following(
                             self._baseline, Move(home, other, home, name, holder), self._modules
                         )
-                        yield _near_miss(likeness, other, name, (*uses, renaming(source, node, other, name)))
-
-
-def _near_miss(likeness: float, old: str, new: str, edits: tuple[Edit, ...]) -> Draft:
-    is_typo = likeness >= _VERY_NEAR and abs(len(old) - len(new)) <= 2
-    return Draft(12 * (1 - likeness) + (0.0 if is_typo else _NO_TYPO), f"`{old}` -> `{new}`", edits, certain=is_typo)
-
-
-def _nearest(name: str, others: Iterable[str], least: float = _NEAR, most: int = _MOST) -> list[tuple[float, str]]:
-    scored = [(_likeness(name, other), other) for other in dict.fromkeys(others) if other != name]
-    return sorted((pair for pair in scored if pair[0] >= least), key=lambda pair: -pair[0])[:most]
-
-
-def _likeness(one: str, other: str) -> float:
-    """Return how alike two names are, in [0, 1]. Case, underscores and two swapped letters count for little."""
-    one, other = (name.lower().replace("_", "") for name in (one, other))
-    ratio = SequenceMatcher(None, one, other).ratio()
-    return min(0.98, max(ratio, 0.85) if len(one) > 2 and sorted(one) == sorted(other) else ratio)
+                        yield near_miss(likeness, other, name, (*uses, renaming(source, node, other, name)))
 
 
 def _bound_in(function: syntax.Function, line: int) -> list[str]:
