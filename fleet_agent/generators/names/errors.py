@@ -150,14 +150,15 @@ class Mender:
                 )
 
     def _unused_import(self, name: str) -> Iterator[Draft]:
-        """A name that no file uses need not be imported."""
+        """A name that is nowhere to be had, and that no file uses, need not be imported."""
         source = self._source
+        if defining(self._baseline, name, self._modules) or installed_homes(self._baseline, self._test):
+            return
         counts = (len(re.findall(rf"\b{name}\b", other.text)) for other in mentioning(self._baseline, name))
         is_unused = all(count == 1 for count in counts) and not source.path.endswith("__init__.py")
         for node in imports.from_statements(source) if is_unused else ():
             if alias := next((alias for alias in node.names if alias.name == name and not alias.asname), None):
-                is_gone = not defining(self._baseline, name, self._modules)
-                yield Draft(2.0, f"drop the import of `{name}`", (imports.without(source, node, alias),), is_gone)
+                yield Draft(2.0, f"drop the import of `{name}`", (imports.without(source, node, alias),), certain=True)
 
     def _advised(self, name: str) -> Iterator[Draft]:
         """A library's message may say what to write in place of the name that it has removed."""
