@@ -2,8 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 from fleet_agent.code import syntax
 from fleet_agent.code.references import Use
@@ -13,13 +12,6 @@ from fleet_agent.core.source import Source
 _PROPERTIES = {"property", "cached_property"}
 _TAKES_A_COROUTINE = re.compile(r"gather|task|future|wait|run|shield|append|start_soon")
 _ITERATING = {"list", "tuple", "set", "dict", "sorted", "sum", "min", "max", "any", "all", "enumerate", "zip", "join"}
-
-
-@dataclass(frozen=True)
-class _Call:
-    source: Source
-    node: ast.Call
-    parents: Mapping[ast.AST, ast.AST]
 
 
 def following_result(old: syntax.Function, new: syntax.Function, uses: Sequence[Use]) -> Iterator[Edit]:
@@ -33,12 +25,12 @@ def following_result(old: syntax.Function, new: syntax.Function, uses: Sequence[
         elif _is_property(new) and not _is_property(old) and not node.args and not node.keywords:
             yield Edit(source.path, source.end(use), source.end(node), "")
         elif type(old) is not type(new):
-            yield from _following_coroutine(_Call(source, node, parents), isinstance(new, ast.AsyncFunctionDef))
+            yield from _following_coroutine(source, node, isinstance(new, ast.AsyncFunctionDef))
         elif _yields(new) and not _yields(old):
             if not _only_iterates(node, parents[node]):
                 yield Edit(source.path, source.start(node), source.end(node), f"list({source.code(node)})")
         elif isinstance(new, ast.FunctionDef):
-            yield from _following_shape(_Call(source, node, parents), _result(old), _result(new))
+            yield from _following_shape(source, node, _result(old), _result(new))
 
 
 def _is_property(function: syntax.Function) -> bool:
@@ -56,15 +48,16 @@ def _only_iterates(call: ast.Call, parent: ast.AST) -> bool:
     return getattr(parent, "iter", None) is call or isinstance(parent, ast.YieldFrom | ast.Starred)
 
 
-def _following_coroutine(call: _Call, is_coroutine: bool) -> Iterator[Edit]:
-    source, node, parent = call.source, call.node, call.parents[call.node]
+def _following_coroutine(source: Source, node: ast.Call, is_coroutine: bool) -> Iterator[Edit]:
+    parents = syntax.parents(source.tree)
+    parent = parents[node]
     if isinstance(parent, ast.Await):
         if not is_coroutine:
             yield Edit(source.path, source.start(parent), source.end(parent), source.code(node))
         return
     holder = parent
-    while holder in call.parents and not isinstance(holder, syntax.Function | ast.Lambda):
-        holder = call.parents[holder]
+    while holder in parents and not isinstance(holder, syntax.Function | ast.Lambda):
+        holder = parents[holder]
     if is_coroutine and isinstance(holder, ast.AsyncFunctionDef) and not is_handed_on(source, parent):
         yield awaiting(source, node, parent)
 
@@ -86,9 +79,9 @@ def _result(function: syntax.Function) -> ast.expr | None:
     return last.value if isinstance(last, ast.Return) else None
 
 
-def _following_shape(call: _Call, old: ast.expr | None, new: ast.expr | None) -> Iterator[Edit]:
+def _following_shape(source: Source, node: ast.Call, old: ast.expr | None, new: ast.expr | None) -> Iterator[Edit]:
     """The old result is now a part of the new one: take that part, or unpack the longer tuple."""
-    source, parent = call.source, call.parents[call.node]
+    parent = syntax.parents(source.tree)[node]
     if old is None or new is None or isinstance(parent, ast.Expr):
         return
     target = parent.targets[0] if isinstance(parent, ast.Assign) and len(parent.targets) == 1 else None
@@ -102,7 +95,7 @@ def _following_shape(call: _Call, old: ast.expr | None, new: ast.expr | None) ->
         unpacked = ", ".join(names.pop(part, "_") for part in parts)
         yield Edit(source.path, source.start(target), source.end(target), unpacked)
     elif access := _accessor(ast.dump(old), new):
-        yield Edit(source.path, source.end(call.node), source.end(call.node), access)
+        yield Edit(source.path, source.end(node), source.end(node), access)
 
 
 def _accessor(wanted: str, whole: ast.expr) -> str:

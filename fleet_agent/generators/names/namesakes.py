@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
+from fleet_agent.code import syntax
 from fleet_agent.code.references import global_uses, renaming
 from fleet_agent.core.candidate import Edit
 from fleet_agent.core.outcome import Outcome
@@ -54,9 +55,8 @@ def _module_meant(source: Source, statement: ast.ImportFrom, name: str, test: Ou
 
 def _uses(source: Source, name: str) -> dict[ast.Name, str]:
     """Return each read of the name, with the attribute that is taken from it, if any."""
-    nodes = ast.walk(source.tree) if source.tree else ()
-    attributes = {node.value: node.attr for node in nodes if isinstance(node, ast.Attribute)}
-    return {use: attributes.get(use, "") for use in global_uses(source, name)}
+    parents = syntax.parents(source.tree)
+    return {use: getattr(parents[use], "attr", "") for use in global_uses(source, name)}
 
 
 def _fails_at(uses: list[ast.Name], test: Outcome) -> bool:
