@@ -18,9 +18,9 @@ from functools import partial
 from pathlib import Path
 
 from fleet_agent.core.meter import Meter
-from fleet_agent.evaluate.suite import Suite
+from fleet_agent.pipeline.intake import repo_context
 from fleet_agent.sandbox.pool import Pool
-from fleet_agent.solver.intake import repo_context
+from fleet_agent.suite.suite import Suite
 
 
 def seconds(work: Callable[[], object]) -> float:

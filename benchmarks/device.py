@@ -22,10 +22,6 @@ from fleet_agent.bench.reference import Reference
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.source import Source
 from fleet_agent.diagnosis.site import PromptContext, Site
-from fleet_agent.generators.infill.editor import SpanEdit
-from fleet_agent.generators.infill.fleet import Fleet
-from fleet_agent.generators.infill.proposal import Proposer
-from fleet_agent.generators.infill.site_prompt import SitePrompt
 from fleet_agent.languages.python.spans import spans_of
 from fleet_agent.models.local import hardware
 from fleet_agent.models.local.engine import Engine
@@ -34,6 +30,10 @@ from fleet_agent.models.local.native import NativeNetwork
 from fleet_agent.models.local.pretrained import PretrainedNetwork
 from fleet_agent.models.local.profiles import Identity
 from fleet_agent.models.local.vocabulary import Vocabulary
+from fleet_agent.repairs.small_model.editor import SpanEdit
+from fleet_agent.repairs.small_model.fleet import Fleet
+from fleet_agent.repairs.small_model.proposal import Proposer
+from fleet_agent.repairs.small_model.site_prompt import SitePrompt
 from fleet_agent.search import Calibration, Uncertainty
 
 sys.path.insert(0, str(Path(__file__).parents[1]))

@@ -10,9 +10,9 @@ from pools import CasePool, Passed
 
 from fleet_agent.bench.cases import RealBug, Slip
 from fleet_agent.config.fitted import WEIGHTS
-from fleet_agent.evaluate.confidence import doubts, select
-from fleet_agent.evaluate.confidence.evidence import Evidence
-from fleet_agent.evaluate.confidence.signs import signs_against
+from fleet_agent.judge import doubts, select
+from fleet_agent.judge.evidence import Evidence
+from fleet_agent.judge.signs import signs_against
 from fleet_agent.repo.change import Change
 
 GRID = [{"rival": cost} for cost in (2.0, 1.0, 3.0, 4.0)]  # the value that judgement gave is first, and wins a tie

@@ -6,7 +6,7 @@ import numpy as np
 from logit import Contest, Weights, held_out
 from pools import CasePool
 
-from fleet_agent.evaluate.confidence import select
+from fleet_agent.judge import select
 
 # By judgement. `surprise` needs the model, which the pools lack, so it stays as it is here.
 START = {

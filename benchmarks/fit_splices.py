@@ -16,16 +16,16 @@ from fleet_agent.config.folders import write_whole
 from fleet_agent.core.candidate import Candidate, Origin
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.meter import Meter
-from fleet_agent.evaluate.evaluator import TestEvaluator
-from fleet_agent.generators.infill.seed import Seed
-from fleet_agent.generators.infill.site_prompt import SitePrompt
-from fleet_agent.generators.infill.splice import Splice
-from fleet_agent.generators.infill.splicing import Splicer
 from fleet_agent.models.local.loading import Model, load
+from fleet_agent.pipeline import intake
+from fleet_agent.pipeline.inspection import inspect
+from fleet_agent.repairs.small_model.seed import Seed
+from fleet_agent.repairs.small_model.site_prompt import SitePrompt
+from fleet_agent.repairs.small_model.splice import Splice
+from fleet_agent.repairs.small_model.splicing import Splicer
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.search.experience import Experience
-from fleet_agent.solver import intake
-from fleet_agent.solver.inspection import inspect
+from fleet_agent.suite.evaluator import TestEvaluator
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 START, SPREAD, FOLDS = WEIGHTS["splices"], 0.3, 4

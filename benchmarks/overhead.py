@@ -14,12 +14,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from fleet_agent import Agent
+from fleet_agent.agent.context.relevance import Brief
+from fleet_agent.agent.context.visible import Hidden, Visible
+from fleet_agent.agent.edits.draft import Draft
+from fleet_agent.agent.exchange import Exchange
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.outcome import Outcome, SuiteResult
-from fleet_agent.generators.conversation.editing.draft import Draft
-from fleet_agent.generators.conversation.exchange import Exchange
-from fleet_agent.generators.conversation.showing.relevance import Brief
-from fleet_agent.generators.conversation.showing.visible import Hidden, Visible
 from fleet_agent.models.chat import Reply
 from fleet_agent.repo.workspace import Workspace
 from fleet_agent.runners.output import Output

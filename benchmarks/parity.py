@@ -18,9 +18,9 @@ from pathlib import Path
 from fleet_agent.bench.cases import environment, find_clone, read_cases, rebuild
 from fleet_agent.core.meter import Meter
 from fleet_agent.errors import FleetError
+from fleet_agent.pipeline import intake
+from fleet_agent.pipeline.inspection import inspect
 from fleet_agent.sandbox.pool import Pool
-from fleet_agent.solver import intake
-from fleet_agent.solver.inspection import inspect
 
 WORDS = {"PASSED": "passed", "XPASS": "passed", "SKIPPED": "skipped", "XFAIL": "skipped"}
 

@@ -16,14 +16,14 @@ import psutil
 
 from fleet_agent.bench.memory import peak_memory
 from fleet_agent.delivery.deliver import Delivery
+from fleet_agent.pipeline import intake
+from fleet_agent.pipeline.solver import Solver
+from fleet_agent.runs.observer import Observer
 from fleet_agent.runs.records import Attempt
 from fleet_agent.sandbox import engine
 from fleet_agent.sandbox.container import DockerSandbox
 from fleet_agent.sandbox.environments.base_image import DEFAULT_IMAGE
 from fleet_agent.sandbox.protocol import File, Job, Project
-from fleet_agent.solver import intake
-from fleet_agent.solver.observer import Observer
-from fleet_agent.solver.solver import Solver
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SAMPLE = """def merge(ranges):

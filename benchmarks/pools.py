@@ -18,15 +18,15 @@ from fleet_agent.core.baseline import Baseline, Changes
 from fleet_agent.core.candidate import Candidate, Origin
 from fleet_agent.core.generator import Arm
 from fleet_agent.core.meter import Meter
-from fleet_agent.evaluate import screen
-from fleet_agent.evaluate.confidence.evidence import Evidence, gather
-from fleet_agent.evaluate.evaluator import TestEvaluator
-from fleet_agent.generators.arms import plain_arms
+from fleet_agent.judge.evidence import Evidence, gather
+from fleet_agent.pipeline import intake
+from fleet_agent.pipeline.inspection import inspect
+from fleet_agent.repairs.arms import plain_arms
 from fleet_agent.repo.change import Change
 from fleet_agent.repo.workspace import is_product_code
 from fleet_agent.sandbox.pool import Pool
-from fleet_agent.solver import intake
-from fleet_agent.solver.inspection import inspect
+from fleet_agent.suite import screen
+from fleet_agent.suite.evaluator import TestEvaluator
 
 EDITS, SECONDS, PASSING, BATCH, HOPELESS = 4000, 20, 12, 128, 3.5
 

@@ -15,12 +15,12 @@ from pathlib import Path
 from fleet_agent.bench.cases import Case, environment, find_clone, read_cases, rebuild
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.meter import Meter
-from fleet_agent.evaluate import screen
-from fleet_agent.evaluate.evaluator import TestEvaluator
-from fleet_agent.generators.arms import template_arms
+from fleet_agent.pipeline import intake
+from fleet_agent.pipeline.inspection import inspect
+from fleet_agent.repairs.arms import template_arms
 from fleet_agent.sandbox.pool import Pool
-from fleet_agent.solver import intake
-from fleet_agent.solver.inspection import inspect
+from fleet_agent.suite import screen
+from fleet_agent.suite.evaluator import TestEvaluator
 
 BATCH = 64
 

@@ -20,10 +20,10 @@ from git import Repo
 from fleet_agent.core.candidate import edited
 from fleet_agent.core.source import Source, differences, parse
 from fleet_agent.diagnosis.site import PromptContext, Site
-from fleet_agent.generators.templates.clues import Clues
-from fleet_agent.generators.templates.generator import TEMPLATES
-from fleet_agent.generators.templates.place import Place
 from fleet_agent.languages.python.spans import spans_of
+from fleet_agent.repairs.templates.clues import Clues
+from fleet_agent.repairs.templates.generator import TEMPLATES
+from fleet_agent.repairs.templates.place import Place
 
 MOST_LINES, MOST_FIXES = 6, 400
 

@@ -2,7 +2,7 @@
 
 from fleet_agent.api import Agent, diagnose, fix, resume, solve, verify
 from fleet_agent.config.task import Task
+from fleet_agent.pipeline.solver import Interrupted
 from fleet_agent.runs.records import Result
-from fleet_agent.solver.solver import Interrupted
 
 __all__ = ["Agent", "Interrupted", "Result", "Task", "diagnose", "fix", "resume", "solve", "verify"]

@@ -8,13 +8,13 @@ from typing import Any, Self
 from fleet_agent.config.task import Task
 from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.errors import FleetError
+from fleet_agent.pipeline import diagnose_only, intake
+from fleet_agent.pipeline.intake import PathLike
+from fleet_agent.pipeline.machine import Machine
+from fleet_agent.pipeline.solver import Interrupted, Solver
+from fleet_agent.runs.observer import Lines, Observer
 from fleet_agent.runs.records import Result, failure, interruption
 from fleet_agent.runs.store import find_run
-from fleet_agent.solver import diagnose_only, intake
-from fleet_agent.solver.intake import PathLike
-from fleet_agent.solver.machine import Machine
-from fleet_agent.solver.observer import Lines, Observer
-from fleet_agent.solver.solver import Interrupted, Solver
 
 TaskLike = PathLike | Task | Mapping[str, Any]
 

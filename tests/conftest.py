@@ -7,7 +7,7 @@ import platformdirs
 import pytest
 from hypothesis import settings
 
-from fleet_agent.solver.solver import Solver
+from fleet_agent.pipeline.solver import Solver
 from tests.chat_server import chat_server
 from tests.support import NO_MODEL, ROOT, SMALL, Scripted, ScriptedGenerator, lacking, lay_out, save_tiny
 

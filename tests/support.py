@@ -12,8 +12,8 @@ from click.testing import CliRunner
 
 from fleet_agent.cli import main
 from fleet_agent.core.candidate import Candidate, Origin, Trace
-from fleet_agent.generators.infill.editor import Editor
-from fleet_agent.generators.infill.prompts import compose
+from fleet_agent.repairs.small_model.editor import Editor
+from fleet_agent.repairs.small_model.prompts import compose
 
 ROOT = Path(__file__).parent.parent
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -149,7 +149,7 @@ class Scripted:
         seen.append(frame)
 
     def propose(self):
-        from fleet_agent.generators.infill.proposal import Proposal
+        from fleet_agent.repairs.small_model.proposal import Proposal
 
         edit = next(filter(self.frame.admit, self.edits), None)
         return edit and Proposal(self.frame, edit, "scripted", [], [])

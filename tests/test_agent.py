@@ -9,7 +9,7 @@ import psutil
 from mcp import Client, StdioServerParameters
 
 import fleet_agent
-from fleet_agent.solver.machine import Machine
+from fleet_agent.pipeline.machine import Machine
 from tests.chat_server import fenced
 from tests.support import CALC, NO_MODEL, committed, contents, environment, lay_out
 

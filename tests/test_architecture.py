@@ -5,8 +5,8 @@ from tests.support import ROOT
 # A part may import only from those before it.
 LAYERS = [
     *("errors", "search", "core", "config", "models", "languages", "runners", "sandbox", "repo", "diagnosis"),
-    *("evaluate", "generators", "runs", "delivery", "solver", "cluster", "api", "mcp_server", "bench", "cli"),
-    *("__init__", "__main__"),
+    *("runs", "suite", "agent", "judge", "repairs", "delivery", "pipeline", "cluster", "api", "mcp_server", "bench"),
+    *("cli", "__init__", "__main__"),
 ]
 
 

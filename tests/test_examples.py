@@ -7,8 +7,8 @@ import pytest
 
 import fleet_agent
 from fleet_agent.delivery.deliver import Delivery
-from fleet_agent.solver.intake import task_context
-from fleet_agent.solver.solver import Solver
+from fleet_agent.pipeline.intake import task_context
+from fleet_agent.pipeline.solver import Solver
 from tests.support import CALC, COMMAND, MEDIUM, ROOT, SMALL, invoke
 
 EXAMPLES = sorted(path.parent.name for path in ROOT.glob("tasks/*/task.yaml"))

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from fleet_agent.core.source import Source
 from fleet_agent.errors import InputError
-from fleet_agent.evaluate.untested.examples import examples_in, generated_calls
-from fleet_agent.generators.infill.editor import Editor
+from fleet_agent.judge.untested.examples import examples_in, generated_calls
 from fleet_agent.languages.python.spans import spans_of
+from fleet_agent.repairs.small_model.editor import Editor
 from fleet_agent.sandbox.environments.requirements import declared
 
 

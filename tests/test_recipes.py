@@ -4,11 +4,11 @@ import re
 
 import fleet_agent
 from fleet_agent.core.candidate import Edit
-from fleet_agent.generators import arms
-from fleet_agent.generators.drafts import Draft
 from fleet_agent.models.servers import connect
 from fleet_agent.models.servers.openai_style import OpenAIStyle
 from fleet_agent.models.servers.server import Wishes
+from fleet_agent.repairs import arms
+from fleet_agent.repairs.drafts import Draft
 from tests.models.test_servers import HELLO
 from tests.support import ROOT, changed_lines
 

@@ -8,11 +8,11 @@ from fleet_agent.bench.mining import code_of
 from fleet_agent.config.task import Task
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Candidate, Origin
-from fleet_agent.evaluate.confidence.behaviour import observe
-from fleet_agent.evaluate.test_runs.jobs import Jobs
-from fleet_agent.evaluate.test_runs.triage import triage
+from fleet_agent.judge.behaviour import observe
 from fleet_agent.repo.patch_file import read_patch
 from fleet_agent.repo.workspace import Workspace
+from fleet_agent.suite.jobs import Jobs
+from fleet_agent.suite.triage import triage
 
 
 def difference_from_theirs(fix: Fix, clone: Path, repo: Path, patch: bytes) -> str | None:

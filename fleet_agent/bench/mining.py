@@ -10,11 +10,11 @@ from typing import TypeVar
 
 from fleet_agent.bench.cases import Fix, commit_files, rebuild, sandbox_for
 from fleet_agent.diagnosis.failures import summary
-from fleet_agent.evaluate.test_runs.jobs import run_whole
 from fleet_agent.languages.registry import is_test_or_settings
 from fleet_agent.repo.git import git
 from fleet_agent.repo.workspace import is_product_code
 from fleet_agent.sandbox.protocol import Job
+from fleet_agent.suite.jobs import run_whole
 
 Kind = TypeVar("Kind", bound=Fix)
 GREEN_BEFORE = "its tests pass without its code too"

@@ -9,13 +9,13 @@ from pydantic import BaseModel
 
 from fleet_agent.config.task import Task
 from fleet_agent.core.evaluation import Evaluation
-from fleet_agent.generators.infill.editor import SpanEdit
+from fleet_agent.repairs.small_model.editor import SpanEdit
 from fleet_agent.runs.records import Result
 from fleet_agent.sandbox.protocol import Job, SandboxMaker
 
 if TYPE_CHECKING:
-    from fleet_agent.generators.infill.proposal import Proposal, Proposer, Strategy
-    from fleet_agent.generators.infill.site_prompt import SitePrompt
+    from fleet_agent.repairs.small_model.proposal import Proposal, Proposer, Strategy
+    from fleet_agent.repairs.small_model.site_prompt import SitePrompt
 
 
 class Picks(BaseModel, frozen=True):
@@ -49,7 +49,7 @@ class _Watched:
 
     def spares(self, count: int) -> list["Proposal"]:
         """Ask for none, so that strategies are compared attempt for attempt."""
-        from fleet_agent.generators.infill.proposal import HasSpares
+        from fleet_agent.repairs.small_model.proposal import HasSpares
 
         return self._proposer.spares(0) if isinstance(self._proposer, HasSpares) else []
 

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 
 from fleet_agent.core.evaluation import Evaluation
-from fleet_agent.generators.infill.editor import SpanEdit
-from fleet_agent.generators.infill.proposal import Proposal, first_fork
-from fleet_agent.generators.infill.site_prompt import SitePrompt
 from fleet_agent.models.local.lens import Lens
+from fleet_agent.repairs.small_model.editor import SpanEdit
+from fleet_agent.repairs.small_model.proposal import Proposal, first_fork
+from fleet_agent.repairs.small_model.site_prompt import SitePrompt
 from fleet_agent.search.step import TOP_K, Step, Uncertainty
 from fleet_agent.search.trigger import Trigger, target_share
 

@@ -23,15 +23,15 @@ from fleet_agent.core.generator import Author
 from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.models.chat import Chat
-from fleet_agent.solver import intake
-from fleet_agent.solver.goals.goal import Goal
-from fleet_agent.solver.machine import Machine
-from fleet_agent.solver.observer import Observer
-from fleet_agent.solver.solver import Solver
+from fleet_agent.pipeline import intake
+from fleet_agent.pipeline.goals.goal import Goal
+from fleet_agent.pipeline.machine import Machine
+from fleet_agent.pipeline.solver import Solver
+from fleet_agent.runs.observer import Observer
 
 if TYPE_CHECKING:
-    from fleet_agent.generators.infill.proposal import Strategy
     from fleet_agent.models.local.loading import Model
+    from fleet_agent.repairs.small_model.proposal import Strategy
 
 CONVERSING = (*get_args(StrategyName), "fleet-seeds")
 NAMES = (*CONVERSING, "reference", "fleet-no-reward")
@@ -191,9 +191,9 @@ class BenchSolver(Solver):
 
     def strategy(self, task: Task) -> "Strategy":
         from fleet_agent.bench.reference import Reference
-        from fleet_agent.generators.infill.fleet import Fleet
-        from fleet_agent.generators.infill.sampling import TEMPERATURE, Sampling
-        from fleet_agent.generators.infill.strategies import STRATEGIES
+        from fleet_agent.repairs.small_model.fleet import Fleet
+        from fleet_agent.repairs.small_model.sampling import TEMPERATURE, Sampling
+        from fleet_agent.repairs.small_model.strategies import STRATEGIES
 
         known: dict[str, Strategy] = STRATEGIES | {
             "reference": partial(Reference, network=self._plain),

@@ -15,7 +15,7 @@ from fleet_agent.cli.options import Commands
 from fleet_agent.cli.searching import fix, resume, solve
 from fleet_agent.cli.stored import export, report, runs
 from fleet_agent.cli.verify import verify
-from fleet_agent.solver.machine import share_cores
+from fleet_agent.pipeline.machine import share_cores
 
 
 class _Interrupted(KeyboardInterrupt):

@@ -26,7 +26,7 @@ from fleet_agent.cli.terminal import write_raw
 from fleet_agent.config.folders import runs_folder
 from fleet_agent.config.settings import from_environment
 from fleet_agent.config.task import StrategyName
-from fleet_agent.solver.machine import Machine
+from fleet_agent.pipeline.machine import Machine
 
 _ATTEMPTS, _FIXES = 16, 10
 

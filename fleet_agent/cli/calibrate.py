@@ -19,8 +19,8 @@ from fleet_agent.config.task import Task
 from fleet_agent.config.task_file import Origin
 from fleet_agent.errors import InputError
 from fleet_agent.languages.python.spans import spans_of
-from fleet_agent.solver import intake
-from fleet_agent.solver.context import RepairContext
+from fleet_agent.pipeline import intake
+from fleet_agent.pipeline.context import RepairContext
 
 
 @click.command()

@@ -16,9 +16,9 @@ from fleet_agent.delivery.ci import artifacts
 from fleet_agent.delivery.ci.branch import current_branch, last_good
 from fleet_agent.delivery.ci.pipeline import PREFIX, detect
 from fleet_agent.errors import FleetError
+from fleet_agent.pipeline import intake
+from fleet_agent.pipeline.solver import Solver
 from fleet_agent.runs.records import Result, failure
-from fleet_agent.solver import intake
-from fleet_agent.solver.solver import Solver
 
 
 @click.command(cls=options.WithPytestArguments)

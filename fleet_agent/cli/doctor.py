@@ -14,7 +14,7 @@ from fleet_agent.config.settings import settle
 from fleet_agent.config.task import Task
 from fleet_agent.config.task_file import Origin
 from fleet_agent.errors import EnvironmentFault
-from fleet_agent.solver.machine_checks import examine
+from fleet_agent.pipeline.machine_checks import examine
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 

@@ -8,8 +8,8 @@ from rich.text import Text
 
 from fleet_agent.cli.terminal import printable, write
 from fleet_agent.runs.messages import attempt_line
+from fleet_agent.runs.observer import Lines
 from fleet_agent.runs.records import Attempt
-from fleet_agent.solver.observer import Lines
 
 
 class Progress(Lines):

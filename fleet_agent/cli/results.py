@@ -9,7 +9,7 @@ from fleet_agent.cli.terminal import complain, write, write_raw
 from fleet_agent.runs.messages import counted, diagnosis, headline, ruled_out
 from fleet_agent.runs.records import Result
 from fleet_agent.runs.store import dump
-from fleet_agent.solver.ledger import SCREENED_FOR_AN_ATTEMPT
+from fleet_agent.suite.ledger import SCREENED_FOR_AN_ATTEMPT
 
 _LISTED = 10
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}

@@ -13,11 +13,11 @@ from fleet_agent.cli.progress import Progress
 from fleet_agent.cli.results import show
 from fleet_agent.cluster.executor import Executor
 from fleet_agent.errors import FleetError
+from fleet_agent.pipeline import intake
+from fleet_agent.pipeline.machine import Machine
+from fleet_agent.pipeline.solver import Interrupted
 from fleet_agent.runs.records import Result, failure
 from fleet_agent.runs.store import find_run
-from fleet_agent.solver import intake
-from fleet_agent.solver.machine import Machine
-from fleet_agent.solver.solver import Interrupted
 
 _WORST_FIRST = (130, 3, 2, 1, 4, 0)
 

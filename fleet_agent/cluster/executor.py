@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import TypeVar
 
 from fleet_agent.errors import EnvironmentFault, InputError
-from fleet_agent.solver.machine import Machine
+from fleet_agent.pipeline.machine import Machine
 
 Job = TypeVar("Job")
 Hand = TypeVar("Hand")

@@ -17,9 +17,9 @@ from fleet_agent.cluster.actors import Pool
 from fleet_agent.cluster.workers import CacheKey, ModelWorker, SandboxWorker
 from fleet_agent.config.task import Task
 from fleet_agent.errors import EnvironmentFault, InputError
+from fleet_agent.pipeline.context import RepairContext
+from fleet_agent.pipeline.machine import Machine
 from fleet_agent.sandbox.protocol import Job, Report, Sandbox, SandboxFault, SandboxMaker
-from fleet_agent.solver.context import RepairContext
-from fleet_agent.solver.machine import Machine
 
 if TYPE_CHECKING:
     from fleet_agent.models.local.loading import Model

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import ray
 
+from fleet_agent.pipeline.machine import share_cores
 from fleet_agent.sandbox.choice import sandboxes
 from fleet_agent.sandbox.protocol import Job, Report, Sandbox
-from fleet_agent.solver.machine import share_cores
 
 if TYPE_CHECKING:
     from fleet_agent.models.local.engine import Engine

@@ -8,7 +8,6 @@ from statistics import fmean
 from typing import Any
 
 from fleet_agent.core.source import shared_start
-from fleet_agent.generators.infill.editor import FENCE
 from fleet_agent.runs.records import Attempt
 from fleet_agent.runs.store import Run
 
@@ -100,7 +99,7 @@ def _lead(attempt: Attempt) -> int:
 
 def _reply(attempt: Attempt, body: str) -> str:
     head = attempt.head[: len(attempt.head) - _lead(attempt)]
-    return head + body + FENCE * head.startswith("```")
+    return head + body + "\n```" if head.startswith("```") else head + body
 
 
 def _prompt(run: Run, attempt: Attempt) -> tuple[str, str]:

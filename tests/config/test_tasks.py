@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fleet_agent.config.task import Task
 from fleet_agent.config.task_file import read_task, schema
 from fleet_agent.errors import InputError
-from fleet_agent.solver.intake import task_context
+from fleet_agent.pipeline.intake import task_context
 from tests.support import CALC, ROOT, invoke
 
 CLEAN = "prompt: café\nfiles: [src/a.py]\ntests: [tests/test_a.py]\nattempts: 3\n"

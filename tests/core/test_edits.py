@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet_agent.core.source import Source
-from fleet_agent.generators.infill.editor import Editor
 from fleet_agent.languages.python.spans import spans_of
+from fleet_agent.repairs.small_model.editor import Editor
 
 CODE = b'''class Box:
     def size(self):

@@ -1,6 +1,6 @@
 import fleet_agent
-from fleet_agent.generators.infill.editor import Editor
 from fleet_agent.languages.python.spans import spans_of
+from fleet_agent.repairs.small_model.editor import Editor
 
 LIBRARY = """
     def clean(text):

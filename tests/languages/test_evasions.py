@@ -3,8 +3,8 @@ import pytest
 from fleet_agent.config.task import Task
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.outcome import BUILD_ID, Outcome, SuiteResult
-from fleet_agent.evaluate.evasions import meddling, silenced
-from fleet_agent.evaluate.test_runs.jobs import Jobs
+from fleet_agent.suite.evasions import meddling, silenced
+from fleet_agent.suite.jobs import Jobs
 
 VUE = '<template>\n%s<p />\n</template>\n<script setup lang="ts">\nconst n: number = "a"%s\n</script>\n'
 

@@ -1,9 +1,9 @@
 import pytest
 
-from fleet_agent.generators.conversation.editing.applying import apply
-from fleet_agent.generators.conversation.editing.blocks import blocks_in
-from fleet_agent.generators.conversation.editing.draft import Draft
-from fleet_agent.generators.conversation.showing.visible import Hidden, Visible
+from fleet_agent.agent.context.visible import Hidden, Visible
+from fleet_agent.agent.edits.applying import apply
+from fleet_agent.agent.edits.blocks import blocks_in
+from fleet_agent.agent.edits.draft import Draft
 from fleet_agent.repo.workspace import Workspace
 
 GO = "package a\n\ntype Cart struct {\n\tn int\n}\n\nfunc (c Cart) One() int { return 1 }\n\nfunc (c Cart) Two() int { return 0 }\n"  # noqa: E501

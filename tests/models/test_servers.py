@@ -153,7 +153,7 @@ def test_an_older_llama_server_continues_a_reply_when_it_is_told_nothing_of_thin
 def test_a_reply_that_repeats_itself_is_stopped_and_code_is_not(serve):
     reply = ask(serve(lambda _: "and so on, " * 2000, has_logprobs=True))
     assert reply.ending == "loop" and len(reply.text) < 2000
-    assert not is_looping((ROOT / "fleet_agent/solver/loop.py").read_text())
+    assert not is_looping((ROOT / "fleet_agent/pipeline/loop.py").read_text())
 
 
 @pytest.fixture
@@ -184,8 +184,8 @@ def _answers(url):
 def test_the_readmes_example_through_a_real_llama_server(llama_server, monkeypatch):
     checks = invoke("doctor", "--server", llama_server, "--sandbox", "local").stdout
     assert "llama-server with" in checks and "2,048 tokens" in checks and "not offered" not in checks
-    monkeypatch.setattr("fleet_agent.generators.conversation.exchange._SMALL_REPLY", 48)
-    monkeypatch.setattr("fleet_agent.solver.solver.Solver.most_duds", 1)
+    monkeypatch.setattr("fleet_agent.agent.exchange._SMALL_REPLY", 48)
+    monkeypatch.setattr("fleet_agent.pipeline.solver.Solver.most_duds", 1)
     task = ROOT / "tasks/pages/task.yaml"
     result = result_of("solve", task, "--server", llama_server, "--generators", "conversation", "--attempts", 1)
     assert (result["error"], result["steering"]) == (None, "logprobs") and result["tokens"]["prompt"] > 300

@@ -6,11 +6,11 @@ import pytest
 
 from fleet_agent.core.candidate import Candidate, Edit, Origin
 from fleet_agent.core.meter import Meter
-from fleet_agent.evaluate.evaluator import TestEvaluator
+from fleet_agent.pipeline.context import RepairContext
+from fleet_agent.pipeline.inspection import Inspection, inspect
+from fleet_agent.pipeline.intake import repo_context
 from fleet_agent.sandbox.pool import Pool
-from fleet_agent.solver.context import RepairContext
-from fleet_agent.solver.inspection import Inspection, inspect
-from fleet_agent.solver.intake import repo_context
+from fleet_agent.suite.evaluator import TestEvaluator
 from tests.support import ROOT, lacking
 
 NODE_TOOLS = ROOT / ".venv/node/node_modules"

@@ -9,14 +9,14 @@ import torch
 import fleet_agent
 from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.errors import InputError
-from fleet_agent.generators.infill.generator import Writer
+from fleet_agent.pipeline.intake import run_context, task_context
+from fleet_agent.pipeline.solver import Solver
+from fleet_agent.repairs.small_model.generator import Writer
 from fleet_agent.runs import priors
 from fleet_agent.runs.store import Run
 from fleet_agent.search import priors as search_priors
 from fleet_agent.search import puct
 from fleet_agent.search.priors import Lesson, Priors
-from fleet_agent.solver.intake import run_context, task_context
-from fleet_agent.solver.solver import Solver
 from tests.support import CALC, FIX, SMALL, lay_out
 
 BUGGY = '''def total(prices, count):

@@ -16,9 +16,9 @@ import pytest
 
 import fleet_agent
 from fleet_agent.cli import main
-from fleet_agent.evaluate import evaluator
+from fleet_agent.pipeline.intake import run_context
 from fleet_agent.runs.store import Run, stored_runs
-from fleet_agent.solver.intake import run_context
+from fleet_agent.suite import evaluator
 from tests.support import CALC, COMMAND, NO_MODEL, ROOT, SMALL, invoke, lay_out, result_of
 
 WRONG_THEN_RIGHT = {"add": ["return 1", "return 2", "return 3", "return a + b"]}
@@ -194,7 +194,7 @@ def test_a_format_1_run_lists_and_goes_on_from_its_stored_attempts(tmp_path, scr
     lay_out(folder, {"run.json": json.dumps(header), "attempts.jsonl": "".join(f"{line}\n" for line in lines[:2])})
     assert json.loads(invoke("runs", "--json", "--out", folder.parent).stdout)["attempts"] == 2
     script({"merge": [textwrap.dedent(json.loads(line)["body"]).strip("\n") for line in (*lines[:2], lines[-1])]})
-    monkeypatch.setattr("fleet_agent.solver.search_job.plain_arms", lambda *_: [])
+    monkeypatch.setattr("fleet_agent.pipeline.search_job.plain_arms", lambda *_: [])
     result = fleet_agent.resume(folder)
     assert (result.status, result.attempts, result.kept) == ("solved", 3, [3])
     assert (folder / "attempts.jsonl").read_text().splitlines()[:2] == lines[:2]

@@ -1,0 +1,88 @@
+"""Chosen lines of files, and their layout in a prompt."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+
+from fleet_agent.agent.context.relevance import Piece
+from fleet_agent.core.source import Source
+from fleet_agent.languages.registry import language_of, outline
+from fleet_agent.models.chat import estimate_tokens
+
+Shown = Mapping[str, frozenset[int]]  # the lines of each file that a conversation has shown
+GAP = "⋮"
+_IMPORT_LINES, _SMALL_GAP, _LONG_LINE = 30, 2, 1000
+_NAMES, _TOKENS_FOR_A_FILE, _TOKENS_FOR_A_GAP = 60, 20, 10
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    path: str
+    block: str  # the lines in a fence
+    is_whole: bool
+    others: str  # the names of the definitions that are left out
+
+
+def choose(pieces: Iterable[Piece], source_at: Callable[[str], Source], tokens: int, shown: Shown) -> Shown:
+    """Return the lines of as many pieces as fit, in order, less those that have been `shown`.
+
+    A method comes with its class's first lines, and the first piece of a file with the file's imports.
+    """
+    chosen: dict[str, set[int]] = {}
+    for path, lines in pieces:
+        source, have = source_at(path), chosen.get(path, set())
+        before = shown.get(path, frozenset())
+        if not (new := set(lines) - have) or new <= before:
+            continue
+        if len(new & before) > len(new) / 2:  # mostly a repeat. Otherwise a definition is better shown whole again
+            new -= before
+        definitions = outline(source)
+        new.update(n for d in definitions if d.kind == "class" and lines.start in d.lines for n in d.header)
+        cost = _TOKENS_FOR_A_GAP
+        if not have and not before:
+            new.update([n for d in definitions if d.kind == "import" for n in d.lines][:_IMPORT_LINES])
+            cost += _TOKENS_FOR_A_FILE + 5 * min(_NAMES, len(definitions))
+        new -= have
+        cost += estimate_tokens("".join(source.lines[n - 1][:_LONG_LINE] for n in new if n <= len(source.lines)))
+        if cost <= tokens:
+            tokens -= cost
+            chosen[path] = have | new
+    return {path: _without_small_gaps(lines, source_at(path)) for path, lines in chosen.items()}
+
+
+def joined(one: Shown, other: Shown) -> Shown:
+    return {path: one.get(path, frozenset()) | other.get(path, frozenset()) for path in {**one, **other}}
+
+
+def excerpts(chosen: Shown, source_at: Callable[[str], Source], with_names: Callable[[str], bool]) -> list[Excerpt]:
+    found = []
+    for path, lines in chosen.items():
+        source, text = source_at(path), ""
+        for is_shown, group in groupby(range(1, len(source.lines) + 1), lines.__contains__):
+            numbers = list(group)
+            shown = (_cut(source.lines[n - 1]) for n in numbers)
+            text += "".join(shown) if is_shown else f"{GAP} lines {numbers[0]}-{numbers[-1]}\n"
+        left_out = [d for d in outline(source) if d.kind in ("function", "class") and d.lines.start not in lines]
+        in_view = {d.name for d in outline(source) if d.lines.start in lines} | {""}
+        names = list(dict.fromkeys(d.name for d in left_out if d.owner in in_view)) if with_names(path) else []
+        others = ", ".join(names[:_NAMES]) + (f" and {len(names) - _NAMES} more" if names[_NAMES:] else "")
+        found.append(Excerpt(path, fenced(text, language_of(path).tags[0]), len(lines) >= len(source.lines), others))
+    return found
+
+
+def fenced(text: str, tag: str = "") -> str:
+    """Return the text in a fence that none of its own lines can close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"^ {0,3}(`{3,})", text, re.M))])
+    return f"{fence}{tag}\n{text.rstrip()}\n{fence}"
+
+
+def _cut(line: str) -> str:
+    return line if len(line) <= _LONG_LINE else f"{line[:_LONG_LINE]} {GAP}\n"
+
+
+def _without_small_gaps(lines: set[int], source: Source) -> frozenset[int]:
+    size = len(source.lines)
+    gaps = [list(group) for is_shown, group in groupby(range(1, size + 1), lines.__contains__) if not is_shown]
+    small = (gap for gap in gaps if sum(bool(source.lines[n - 1].strip()) for n in gap) <= _SMALL_GAP - 1)
+    return frozenset(n for n in lines.union(*small) if 0 < n <= size)

@@ -1,1 +1,0 @@
-"""Judging candidates: screening, scoring, verifying and choosing."""

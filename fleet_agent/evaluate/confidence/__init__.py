@@ -1,1 +1,0 @@
-"""Choosing among the patches that pass, and deciding whether to trust the choice."""

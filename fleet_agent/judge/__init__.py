@@ -1,0 +1,1 @@
+"""Deciding whether a patch that passes can be trusted."""

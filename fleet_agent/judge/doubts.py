@@ -1,0 +1,83 @@
+"""Whether to trust each of several passing patches. This runs no code."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from fleet_agent.config.fitted import WEIGHTS
+from fleet_agent.core.candidate import Candidate
+from fleet_agent.judge.select import Ranked, distinct
+from fleet_agent.judge.signs import signs_against
+from fleet_agent.repo.change import Change
+
+_OF_EFFECT = ("only_removes", "flips_option", "swallows", "one_sided", "undoes")  # and not of how a patch is written
+_AS_LIKELY, _AS_CERTAIN = 1.5, 0.5
+# A cost above this is too much for a patch that one test vouches for. Fitting it did worse on repositories left out.
+_LONG_SHOT = 8.0
+_FOR_EACH_DOUBLING, _FOR_HOLDOUT = 0.5, 4.0  # how much more is allowed when more tests do
+
+
+def with_doubts(
+    ranked: Sequence[Ranked],
+    change: Change,
+    has_holdout: bool,
+    objections: Mapping[Candidate, list[str]],
+    general: Collection[Candidate] = (),
+) -> list[Ranked]:
+    """Return the patches with their doubts. Those that nothing speaks against come first, and are the only rivals.
+
+    `general` are those that are known to be no special case of the tests.
+    """
+    found_by_name = {entry: signs_against(entry.evidence, change) for entry in ranked}
+    for entry in (entry for entry in ranked if entry.candidate in general):
+        found_by_name[entry].pop("special_case", None)
+    signs = {entry: [*found.values(), *objections.get(entry.candidate, ())] for entry, found in found_by_name.items()}
+    # A guess that does just what a faulted patch does is the same patch in other words.
+    for faulted, found in found_by_name.items():
+        is_seen = faulted.behaviour is not None and bool(faulted.behaviour.example)
+        reasons = [text for name, text in found.items() if name in _OF_EFFECT and is_seen]
+        reasons += objections.get(faulted.candidate, ())
+        for entry in ranked if reasons else ():
+            if not signs[entry] and entry.fingerprint == faulted.fingerprint and not entry.candidate.origin.reasoned:
+                signs[entry] = [f"It behaves like another patch, of which this holds: {reasons[0]}"]
+    ranked = sorted(ranked, key=lambda entry: (bool(signs[entry]), not entry.candidate.origin.reasoned))
+    judged = []
+    for index, entry in enumerate(ranked):
+        doubts = signs[entry]
+        if not entry.candidate.origin.reasoned:
+            rivals = [other for other in ranked[index + 1 :] if not signs[other] or doubts]
+            doubts = [*doubts, *_of_a_guess(entry, rivals, has_holdout)]
+        judged.append(replace(entry, doubts=doubts))
+    return judged
+
+
+def _of_a_guess(best: Ranked, others: Sequence[Ranked], has_holdout: bool) -> Iterator[str]:
+    """Yield the doubts of an edit that was one of many tried, since among so many some pass by chance."""
+    seen, is_certain = best.behaviour, best.candidate.origin.certain
+    rivals = [rival for rival in distinct([best, *others])[1:] if rival.candidate.origin.certain or not is_certain]
+    rivals = [rival for rival in rivals if not (seen and rival.behaviour and seen.changes_less_than(rival.behaviour))]
+    close = _AS_CERTAIN if is_certain else WEIGHTS["doubt"]["rival"]  # a rival within this cost leaves the choice open
+    if rivals and rivals[0].cost - best.cost < close and not has_holdout:
+        example = seen.difference(rivals[0].behaviour) if seen and rivals[0].behaviour else ""
+        yield f"Another patch passes too, and the tests cannot tell them apart{': ' if example else ''}{example}."
+    if is_certain:
+        return
+    if len(_other_kinds(best, others)) > 1 and not has_holdout:
+        yield "Unrelated edits pass too, and are as likely, so the tests say little about what is right."
+    tests = {name.partition("[")[0] for name in best.evaluation.fixed}
+    if best.cost > _LONG_SHOT + _FOR_EACH_DOUBLING * math.log2(len(tests)) + _FOR_HOLDOUT * has_holdout:
+        yield "Few tests vouch for the patch, and edits like it often pass without being right."
+
+
+def _other_kinds(best: Ranked, others: Sequence[Ranked]) -> set[str]:
+    """Return the kinds of edit, on other lines and about as likely as the best, that were seen to do what it does."""
+
+    def kind(entry: Ranked) -> str:
+        return entry.candidate.origin.how.partition(":")[0]
+
+    def line(entry: Ranked) -> tuple[str, int]:
+        edit = entry.candidate.edits[-1]
+        return edit.path, entry.candidate.baseline.source(edit.path).line_at(edit.start)
+
+    alike = [entry for entry in others if entry.fingerprint == best.fingerprint and line(entry) != line(best)]
+    return {kind(e) for e in alike if e.candidate.origin.cost < best.candidate.origin.cost + _AS_LIKELY} - {kind(best)}

@@ -1,0 +1,1 @@
+"""The stages of a run, its budget and its result. Start with pipeline.py."""

@@ -1,0 +1,79 @@
+"""A report in words, on a green suite: it is turned into a failing test, and the search then mends that."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import count, islice
+from pathlib import PurePosixPath
+
+from fleet_agent.agent.context.relevance import Brief, ranked_pieces
+from fleet_agent.agent.reproduction import Reproduction, reproductions
+from fleet_agent.core.baseline import Changes
+from fleet_agent.core.conclusion import Conclusion
+from fleet_agent.judge.select import Ranked
+from fleet_agent.languages.registry import outline
+from fleet_agent.models.asker import Asker
+from fleet_agent.suite.suite import Suite
+
+_WANTED, _EXAMPLE_LINES, _WORDS = 3, 40, 4
+
+
+@dataclass(frozen=True)
+class Reproduced:
+    path: str
+    test: Reproduction  # that is delivered
+    others: Sequence[Reproduction]  # that only vote on a patch
+
+    @property
+    def changes(self) -> Changes:
+        return {self.path: self.test.text.encode(errors="replace")}
+
+    def disagreement(self, suite: Suite, best: Ranked) -> list[str]:
+        """Return a doubt if most of the reproductions, the delivered one counted, fail with the patch."""
+        runs = [suite.run_new_tests(best.candidate.changes, {self.path: other.text}) for other in self.others]
+        failed = [test for run in runs for test in [t for t in run.values() if t.failing][:1]]
+        if 2 * len(failed) <= len(runs) + 1:
+            return []
+        return [f"The model's other tests of the report fail with the patch: {failed[0].message.splitlines()[0][:200]}"]
+
+    def added_to(self, conclusion: Conclusion) -> Conclusion:
+        note = f"{self.path} is the model's own test of your report. Check that it asserts what you meant."
+        return replace(
+            conclusion,
+            changes={**conclusion.changes, **self.changes},
+            finalists=tuple(replace(each, changes={**each.changes, **self.changes}) for each in conclusion.finalists),
+            warnings=(*conclusion.warnings, note),
+            new_tests=self.test.failing,
+        )
+
+
+def reproduce(brief: Brief, suite: Suite, asker: Asker, say: Callable[[str], None]) -> Reproduced | None:
+    say("no test fails, so the model is writing one that shows the report")
+    beside = _nearest_test_file(brief)
+    path = _new_path(brief, PurePosixPath(beside))
+    source = brief.visible.source(beside)
+    first_test = next((found.lines[-1] for found in outline(source) if found.short_name.startswith("test")), 0)
+    example = source.between(1, min(first_test, _EXAMPLE_LINES))
+    found = list(
+        islice(reproductions(brief, asker, example, lambda text: suite.run_new_tests({}, {path: text})), _WANTED)
+    )
+    return Reproduced(path, found[0], [other for other in found[1:] if other != found[0]]) if found else None
+
+
+def _nearest_test_file(brief: Brief) -> str:
+    """Return the test file that runs most of the code which the report seems to be about."""
+    pieces = [piece for piece, _ in ranked_pieces(brief, ())[:3]]
+    scores: dict[str, int] = {}
+    for test in brief.visible.baseline.suite.passing.values():
+        if not test.in_source and test.file in brief.visible.paths:
+            ran = sum(any(line in lines for line in test.covered.get(path, ())) for path, lines in pieces)
+            scores[test.file] = scores.get(test.file, 0) + ran
+    return max(scores, key=scores.__getitem__, default="")
+
+
+def _new_path(brief: Brief, beside: PurePosixPath) -> str:
+    words = "_".join(re.findall(r"[a-z]{3,20}", brief.prompt.lower())[:_WORDS]) or "report"
+    form = "{}_test.py" if beside.name.endswith("_test.py") else "test_{}.py"
+    names = (beside.parent / form.format(words + f"_{number}" * (number > 1)) for number in count(1))
+    workspace = brief.visible.workspace
+    return next(name.as_posix() for name in names if not (workspace.repo / name).exists())

@@ -1,0 +1,238 @@
+"""From a task to all that a search needs but the model: the workspace, what may change, and sandboxes."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from fleet_agent.agent.context.visible import Hidden, Visible
+from fleet_agent.config.settings import read_pyproject
+from fleet_agent.config.task import Task
+from fleet_agent.config.task_file import Origin
+from fleet_agent.core.baseline import Baseline, Changes
+from fleet_agent.diagnosis.locate import Locator
+from fleet_agent.diagnosis.site import PromptContext, Scope, matches
+from fleet_agent.errors import EnvironmentFault, InputError
+from fleet_agent.languages.python.spans import new_function, spans_of
+from fleet_agent.languages.registry import language_of
+from fleet_agent.repo import git_log
+from fleet_agent.repo.surroundings import surroundings
+from fleet_agent.repo.workspace import Workspace
+from fleet_agent.runners.registry import detected_command
+from fleet_agent.runs.records import JobKind
+from fleet_agent.sandbox import variables
+from fleet_agent.sandbox.choice import sandboxes
+from fleet_agent.sandbox.environments.interpreter import find_interpreter
+from fleet_agent.sandbox.environments.requirements import declared
+from fleet_agent.sandbox.pool import pool_size
+from fleet_agent.sandbox.protocol import Project, SandboxMaker
+
+_CONFLICT = re.compile(rb"^<{7}( .*)?\r?\n(?s:.*?)^={7}\r?\n(?s:.*?)^>{7}( |\r?$)", re.M)
+_PARSED = (".py", ".json", ".toml", ".yaml", ".yml", ".ini", ".cfg")
+
+
+class RepairContext:
+    """Making one checks the task against the repository, and starts nothing."""
+
+    def __init__(
+        self,
+        task: Task,
+        origin: Origin,
+        find_base: Callable[[], str | None] = lambda: None,
+        workspace: Workspace | None = None,
+    ) -> None:
+        """`find_base` gives the last good commit where the task does not. It is called only if a test fails."""
+        self.workspace = workspace = workspace or Workspace(task.repo, task.sandbox.include)
+        if task.tests is not None and (command := detected_command(workspace.baseline.originals, task.tests)):
+            task = task.model_copy(update={"tests": None, "command": command})
+        self.task, self.origin, self._find_base = task, origin, find_base
+        self.job: JobKind = "search"
+        self.patch: Changes = {}  # for `verify`
+        self.scope = _scope(task, origin, workspace)
+        _check_conflicts(workspace, self.scope)
+        shown = [_existing(workspace, origin, ("context", n), path) for n, path in enumerate(task.context)]
+        workspace.protect(shown)
+        for index, (path, _) in enumerate(self.scope.entries):
+            if workspace.is_protected(path):
+                cause = f"{path} is a test, configuration or `context`, and a patch may not change those"
+                raise origin.error(("files", index), cause)
+        if not task.has_tests and not task.prompt.strip():
+            raise origin.error((), "a task without `tests` or `command` needs a `prompt`")
+        for key, arguments in (("tests", task.tests or []), ("holdout", task.holdout)):
+            _check_test_paths(workspace, origin, key, arguments)
+        if task.base:
+            git_log.check_base(task.repo, task.base)
+        self._variables = variables.requested(task.sandbox.env)
+        known = _roots_on_pythonpath(task.repo)
+        self._aliases: dict[str, str] = {}
+        self.installed: object = None  # differs if the project's environment does
+        with suppress(EnvironmentFault):  # if that environment is needed, the sandbox reports it
+            python = find_interpreter(task.repo)
+            self.installed = python.stamp
+            known += python.roots_in(task.repo)
+            self._aliases = python.aliases_in(task.repo)
+        roots = workspace.import_roots(known)
+        self._late_roots = [root for root in roots if root not in (*known, ".") and workspace.would_shadow(root)]
+        self._roots = [root for root in roots if root not in self._late_roots]
+        self.modules = self._modules([*self._roots, *self._late_roots])
+        self.needs = declared(workspace.files, read_pyproject(task.repo))
+        if self.needs.installable and (version := git_log.tagged_version(task.repo)):
+            self.needs = replace(self.needs, version=version)
+        prompt = PromptContext(task.prompt, context=tuple(map(workspace.baseline.source, shown)))
+        self.locator = Locator(workspace, self.scope, prompt, self.modules, has_coverage=not task.command)
+
+    def with_files(self, changes: Changes, also_run: Sequence[str] = ()) -> "RepairContext":
+        """Return the context as if the user's tree had these files. `also_run` join any tests that the task names."""
+        task, workspace = self.task, self.workspace.with_files(changes)
+        if any(
+            argument.partition("::")[0] and workspace.repo.joinpath(argument.partition("::")[0]).exists()
+            for argument in task.tests or ()
+        ):
+            task = task.model_copy(update={"tests": [*(task.tests or ()), *also_run]})
+        other = RepairContext(task, self.origin, self._find_base, workspace)
+        other.job, other.patch = self.job, self.patch
+        return other
+
+    @property
+    def project(self) -> Project:
+        workspace = self.workspace
+        modules = self._modules(self._roots)
+        tops = {name.partition(".")[0] for name, path in modules.items() if workspace.is_editable(path)}
+        folder, around = surroundings(workspace.repo, self._size)
+        return Project(
+            workspace.files,
+            tuple(self._roots),
+            tuple(sorted(tops - sys.stdlib_module_names)),
+            int(self.task.sandbox.memory),
+            tuple(self._late_roots),
+            folder,
+            around,
+            variables.harmless(workspace.repo),
+            self._variables,
+            workspace.secrets,
+            _top_name(workspace.repo, folder),
+            self._aliases,
+        )
+
+    def visible(self, baseline: Baseline, held_out: Sequence[str] = ()) -> Visible:
+        """Return what may be shown of the files."""
+        return Visible(baseline, self.workspace, Hidden(held_out, [*self._variables.values(), *self.workspace.secrets]))
+
+    @property
+    def stored_task(self) -> Task:
+        """The task with no secret in it. A pasted traceback may hold one."""
+        prompt = self.visible(self.workspace.baseline).mask(self.task.prompt)
+        return self.task.without_values().model_copy(update={"prompt": prompt})
+
+    @property
+    def shares_service(self) -> bool:
+        """Whether tests that ran side by side could disturb each other through a service."""
+        return bool(self.task.sandbox.ports or self.task.sandbox.network)
+
+    @property
+    def pool_size(self) -> int:
+        return 1 if self.shares_service else pool_size(self._size)
+
+    def sandboxes(self, say: Callable[[str], None]) -> SandboxMaker:
+        return sandboxes(self.task, self.project, self.needs, say)
+
+    def base(self) -> str | None:
+        return self.task.base or self._find_base()
+
+    def _modules(self, roots: list[str]) -> dict[str, str]:
+        return self.workspace.modules(roots, [path for path, _ in self.scope.entries], self._aliases)
+
+    @property
+    def _size(self) -> int:
+        return sum(len(file.content) for file in self.workspace.files.values())
+
+
+def _top_name(repo: Path, folder: str) -> str:
+    """Return the name of the user's folder that the copy's top stands for. A colon would split PYTHONPATH."""
+    top = [repo, *repo.parents][len(Path(folder).parts)]
+    return top.name.replace(":", "_") or "project"
+
+
+def _roots_on_pythonpath(repo: Path) -> list[str]:
+    paths = [Path(entry).resolve() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    return [path.relative_to(repo).as_posix() for path in paths if path.is_relative_to(repo)]
+
+
+def _check_conflicts(workspace: Workspace, scope: Scope) -> None:
+    named, places = {path for path, _ in scope.entries}, []
+    for path, file in workspace.files.items():
+        found = _CONFLICT.search(file.content) if b"<<<<<<<" in file.content else None
+        if found and (path.endswith(_PARSED) or path in named) and _is_unresolved(workspace, path):
+            places.append(f"{path}:{len(file.content[: found.start()].splitlines()) + 1}")
+    if places:
+        raise InputError(
+            f"There are conflict markers at {', '.join(places[:10])}.\n"
+            "Resolve the merge and run again: only you know which side to keep."
+        )
+
+
+def _is_unresolved(workspace: Workspace, path: str) -> bool:
+    """Markers in a string that parses, or in a data file among the tests, are a test's data and no conflict."""
+    source = workspace.baseline.source(path)
+    return source.tree is None and (source.is_python or "/" not in path or not workspace.is_protected(path))
+
+
+def _scope(task: Task, origin: Origin, workspace: Workspace) -> Scope:
+    entries = []
+    for index, entry in enumerate(task.files):
+        given, _, name = entry.partition("::")
+        name, place = name.replace("::", "."), ("files", index)
+        path = workspace.inside(given)
+        if path is None:
+            raise origin.error(place, f"{given} is outside the repository, {workspace.repo}")
+        if name and not all(part.isidentifier() for part in name.split(".")):
+            raise origin.error(place, f"`{name}` is not the name of a function")
+        if (workspace.repo / path).is_dir():
+            prefix = "" if path == "." else path + "/"
+            held = [p for p in workspace.files if p.startswith(prefix) and language_of(p).suffixes]
+            if not (held := list(filter(workspace.is_editable, held))):
+                raise origin.error(place, f"the folder {given} holds no source file that may change")
+            _check_name(workspace, origin, place, held, name)
+            entries += [(p, name) for p in held]
+            continue
+        if (workspace.repo / path).exists() and b"\0\0" in workspace.files[
+            _existing(workspace, origin, place, given)
+        ].content:
+            raise origin.error(place, f"{given} is not a text file")
+        if any(path.startswith(other + "/") for other in workspace.files):
+            raise origin.error(place, f"{given} cannot be made: part of its path is a file")
+        _check_name(workspace, origin, place, [path], name)
+        entries.append((path, name))
+    return Scope(tuple(entries))
+
+
+def _check_name(workspace: Workspace, origin: Origin, place: tuple[str, int], paths: list[str], name: str) -> None:
+    """A function may be new, but its class must exist."""
+    for source in map(workspace.baseline.source, paths if "." in name else ()):
+        if source.tree is None or new_function(source, name) or any(matches(s.name, name) for s in spans_of(source)):
+            return
+    if "." in name:
+        raise origin.error(place, f"{paths[0]} has no class `{name.rpartition('.')[0]}`")
+
+
+def _existing(workspace: Workspace, origin: Origin, place: tuple[str, int], given: str) -> str:
+    path = workspace.inside(given)
+    if path is None or path not in workspace.files:
+        there = path is not None and (workspace.repo / path).is_file()
+        cause = (
+            "is ignored by git or too large, so it is not in the copy" if there else f"is no file in {workspace.repo}"
+        )
+        raise origin.error(place, f"{given} {cause}")
+    return path
+
+
+def _check_test_paths(workspace: Workspace, origin: Origin, key: str, arguments: list[str]) -> None:
+    for index, argument in enumerate(arguments):
+        path = argument.partition("::")[0]
+        option = argument.startswith("-") or (index and arguments[index - 1].startswith("-"))
+        exists = path in workspace.files or (workspace.repo / path).exists()
+        if not option and (workspace.inside(path) is None or not exists):
+            raise origin.error((key, index), f"{path} is no file or folder in {workspace.repo}")

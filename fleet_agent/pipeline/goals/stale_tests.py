@@ -1,0 +1,117 @@
+"""The other reading of a regression: that the change was meant, and the tests are out of date."""
+
+import ast
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from fleet_agent.core.baseline import Baseline, Changes
+from fleet_agent.core.candidate import Candidate, Edit, Origin
+from fleet_agent.core.outcome import Outcome
+from fleet_agent.core.source import Source
+from fleet_agent.diagnosis import failures
+from fleet_agent.languages.python import syntax
+from fleet_agent.repairs.history.renames import finishing_edits
+from fleet_agent.repo.change import Change
+from fleet_agent.sandbox.protocol import Report
+from fleet_agent.suite.jobs import passes
+from fleet_agent.suite.suite import Suite
+
+_ROUNDS = 8  # a test stops at its first stale value, so each round mends one more
+_NO_VALUE = object()
+_MISMATCH = re.compile(r"(?:Regex|Expected regex): (.+)\n\s*(?:Input|Actual message): (.+)")
+
+
+def stale_tests(suite: Suite, baseline: Baseline, change: Change) -> Changes:
+    """Return changes that bring the tests into line with the user's change, if some do."""
+    if not change.regressed or suite.jobs.plain.command:
+        return {}
+    renames = finishing_edits(baseline, change, suite.modules)
+    changes = updated_tests(baseline, change.regressed, renames, lambda c, names: suite.run(baseline.suite, c, names))
+    return changes if any(map(suite.workspace.is_protected, changes)) else {}
+
+
+def updated_tests(
+    baseline: Baseline, tests: Sequence[str], renames: Sequence[Edit], run: Callable[[Changes, Sequence[str]], Report]
+) -> Changes:
+    """Return changes with which the tests pass, made of `renames` and new expected values, or none."""
+    edits: Sequence[Edit] = renames
+    for _ in range(_ROUNDS):
+        baseline = replace(baseline, changes=Candidate(baseline, tuple(edits), Origin("history", "", "")).changes)
+        report = run(baseline.changes, tests)
+        if all(passes(name, report) for name in tests):
+            return baseline.changes
+        found = (_new_expectation(baseline, outcome) for outcome in report.outcomes.values() if outcome.failing)
+        edits = list({(edit.path, edit.start): edit for edit in found if edit}.values())
+        if not edits:
+            break
+    return {}
+
+
+def _new_expectation(baseline: Baseline, test: Outcome) -> Edit | None:
+    """Return the edit that puts what the code gave in place of the one literal that the test compared it with."""
+    function, source = failures.node_of(baseline, test), baseline.source(test.file)
+    if isinstance(function, syntax.Function) and (edit := _new_pattern(source, function, test)):
+        return edit
+    if not test.compared or not isinstance(function, syntax.Function) or "***" in "".join(test.compared):
+        return None
+    left, right = map(_value, test.compared)
+    line = next((line for path, line in reversed(test.frames) if path == test.file), 0)
+    simple = [node for node in ast.walk(function) if isinstance(node, ast.Assert | ast.Expr)]
+    checks: list[ast.AST] = [node for node in simple if line in syntax.lines_of(node)]
+    sides = [side for check in checks for side in _sides(check)]
+    for nodes in (sides, [part for node in function.body for part in _assigned(node)], _cases(function)):
+        for expected, got in ((right, left), (left, right)):
+            same = [node for node in nodes if _equal(_value(source.code(node)), expected)]
+            if len(same) == 1 and got is not _NO_VALUE:
+                return Edit(test.file, source.start(same[0]), source.end(same[0]), _spelled(got, source, same[0]))
+    return None
+
+
+def _new_pattern(source: Source, function: syntax.Function, test: Outcome) -> Edit | None:
+    """Return the edit that makes `pytest.raises` match the message that the code now gives."""
+    found = _MISMATCH.search(test.message)
+    wanted, got = map(_value, found.groups()) if found and "***" not in found[0] else (None, None)
+    patterns = [node.value for node in ast.walk(function) if isinstance(node, ast.keyword) and node.arg == "match"]
+    same = [node for node in patterns if _equal(_value(source.code(node)), wanted)]
+    if len(same) != 1 or not isinstance(got, str):
+        return None
+    text = _spelled(re.escape(got).replace("\\ ", " "), source, same[0])
+    return Edit(source.path, source.start(same[0]), source.end(same[0]), text)
+
+
+def _sides(check: ast.AST) -> list[ast.expr]:
+    if isinstance(check, ast.Assert) and isinstance(check.test, ast.Compare):
+        return [check.test.left, *check.test.comparators]
+    return check.value.args[:2] if isinstance(check, ast.Expr) and isinstance(check.value, ast.Call) else []
+
+
+def _assigned(statement: ast.stmt) -> list[ast.expr]:
+    return [statement.value] if isinstance(statement, ast.Assign) else []
+
+
+def _cases(function: syntax.Function) -> list[ast.expr]:
+    """Return the last value of each of the test's parameter sets, which by custom is the expected one."""
+    rows = [
+        node for decorator in function.decorator_list for node in ast.walk(decorator) if isinstance(node, ast.Tuple)
+    ]
+    return [row.elts[-1] for row in rows if row.elts]
+
+
+def _value(text: str) -> Any:
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError):
+        value = ast.literal_eval(f"({text})")
+        return _NO_VALUE if "Ellipsis" in repr(value) or "..." in text else value  # it was cut short
+    return _NO_VALUE
+
+
+def _equal(one: Any, other: Any) -> bool:
+    return one is not _NO_VALUE and type(one) is type(other) and one == other
+
+
+def _spelled(value: Any, source: Source, old: ast.expr) -> str:
+    """Return the value as a literal, with the kind of quotes that the old one had."""
+    text = repr(value)
+    return text.replace("'", '"') if '"' in source.code(old) and '"' not in text and "\\'" not in text else text

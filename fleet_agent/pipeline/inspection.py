@@ -1,0 +1,191 @@
+"""The first look at a task with tests: what fails, what the sandbox is to blame for, and what brought the rest."""
+
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.outcome import COMMAND_ID, Outcome, SuiteResult
+from fleet_agent.diagnosis import failures
+from fleet_agent.diagnosis.causes import Cause, diagnose
+from fleet_agent.diagnosis.regression import find_change
+from fleet_agent.diagnosis.sandbox_faults.blockers import Blockers, reads_variable
+from fleet_agent.diagnosis.sandbox_faults.django_tests import check_runner
+from fleet_agent.diagnosis.upgrades import find_upgrades
+from fleet_agent.errors import EnvironmentFault, InputError
+from fleet_agent.languages.python.support import support_files
+from fleet_agent.pipeline.context import RepairContext
+from fleet_agent.repo.change import Change
+from fleet_agent.sandbox.pool import Pool
+from fleet_agent.sandbox.variables import withheld
+from fleet_agent.suite.missing_env import depending
+from fleet_agent.suite.repeats import only_flaky
+from fleet_agent.suite.reruns import red_run
+from fleet_agent.suite.suite import Suite
+
+_CAUSES = 5
+_QUICK_SECONDS = 10.0  # a green suite that took less is run again in full
+
+
+@dataclass(frozen=True)
+class Inspection:
+    suite: Suite
+    baseline: Baseline
+    change: Change
+    diagnosis: list[Cause]
+    unseen: Sequence[str] = ()  # if no test fails: flags for what the user's run has and ours lacks
+
+    @property
+    def skipped(self) -> list[str]:
+        results = self.baseline.suite
+        return [*results.blocked, *(name for name, o in results.skipped.items() if o.message != "expected to fail")]
+
+    @property
+    def warnings(self) -> list[str]:
+        flaky = dict.fromkeys(sorted(self.suite.verifier.still_red), "it is flaky, and still fails with the patch")
+        found = [f"Set aside: {line}" for line in _by_cause({**self.baseline.suite.blocked, **flaky})]
+        findings = (outcome.file for outcome in self.baseline.suite.failing.values() if outcome.is_finding)
+        if paths := sorted(set(filter(self.suite.workspace.is_protected, findings)))[:_CAUSES]:
+            found.append(f"A patch may not change tests or settings, so the findings in {', '.join(paths)} stay.")
+        if self.unseen:
+            flags = " ".join(self.unseen[:_CAUSES])
+            found.append(f"The tests ran without some of what you have. If they fail for you, try: {flags}")
+        return found
+
+
+def inspect(context: RepairContext, pool: Pool, sandbox: str, say: Callable[[str], None]) -> Inspection:
+    """Raises EnvironmentFault where the tests say nothing about the code, because of where they ran."""
+    task, workspace = context.task, context.workspace
+    if "PYTEST_ADDOPTS" in withheld(task.sandbox.env) and not task.command:
+        raise EnvironmentFault(
+            "PYTEST_ADDOPTS seems to hold a secret, so the sandbox withholds it, and its tests would not be yours.\n"
+            "Pass it with --env PYTEST_ADDOPTS, or unset it."
+        )
+    say(f"running the tests: {task.command}" if task.command else "running the tests")
+    suite = _first_runs(context, pool, say)
+    blockers = Blockers(workspace, withheld(task.sandbox.env), sandbox, bool(task.sandbox.timeout), context.patch)
+    results = _without_blocked(suite, blockers, pool)
+    _check_something_ran(suite.first, results)
+    baseline = replace(workspace.baseline, suite=results)
+    if not results.failing:
+        return Inspection(suite, baseline, Change(), [], blockers.unseen(results))
+    tests = {
+        outcome.file for outcome in (*results.failing.values(), *results.passing.values()) if not outcome.in_source
+    }
+    named = {path for path, _ in context.scope.entries}
+    workspace.protect(support_files(baseline, context.modules, tests, workspace.is_protected) - named)
+    # Older code lacks a finding only because it lacks the user's work, so that is no regression to look for.
+    lints = all(outcome.is_finding for outcome in results.failing.values())
+    passes = (lambda changes, names: ()) if lints else partial(suite.passing, results)
+    base = context.base()
+    change = find_change(workspace, baseline, base, passes)
+    if not change.regressed:
+        change = replace(change, upgrades=find_upgrades(workspace, baseline, base))
+    _check_dependencies(context, results, change)
+    pool.check_deadline()
+    sites = context.locator.sites(baseline, change)
+    causes = diagnose(results, sites, change, workspace.is_editable, context.visible(baseline).mask)
+    return Inspection(suite, baseline, change, causes)
+
+
+def _first_runs(context: RepairContext, pool: Pool, say: Callable[[str], None]) -> Suite:
+    """Run the suite and, if it is green, run it again to see that it stays so."""
+    began, suite = time.monotonic(), _run(context, pool)
+    if suite.first.failing:
+        return suite
+    is_quick = time.monotonic() - began < _QUICK_SECONDS
+    if red := red_run(suite.first, context.workspace, suite.jobs, pool, whole=is_quick):
+        say("running the tests again under another hash seed, since one of them failed there")
+        pool.start_over(red.seed)
+        suite = _run(context, pool)
+        if red.failed and not suite.first.failing:
+            raise only_flaky(red.failed)
+    return suite
+
+
+def _run(context: RepairContext, pool: Pool) -> Suite:
+    task, workspace = context.task, context.workspace
+    is_whole = not (task.tests or task.command or task.holdout)
+    try:
+        suite = Suite(task, workspace, context.modules, pool)
+    except InputError:  # pytest found no tests
+        check_runner(workspace, SuiteResult(), is_whole)
+        raise
+    if not task.command:
+        check_runner(workspace, suite.first, is_whole)
+    return suite
+
+
+def _without_blocked(suite: Suite, blockers: Blockers, pool: Pool) -> SuiteResult:
+    first = suite.first
+    causes = {}
+    for name, test in {**first.failing, **first.skipped}.items():
+        pool.check_deadline()
+        causes[name] = blockers.why(test, first)
+    results = _set_aside(first, causes)
+    variables = depending(results, blockers.stand_ins(results), suite.jobs, pool)
+    return _set_aside(results, {name: reads_variable(variable) for name, variable in variables.items()})
+
+
+def _set_aside(suite: SuiteResult, causes: Mapping[str, str]) -> SuiteResult:
+    """Take out the tests that have a cause."""
+    blocked = {**suite.blocked, **{name: cause for name, cause in causes.items() if cause}}
+    return replace(
+        suite,
+        failing={name: test for name, test in suite.failing.items() if name not in blocked},
+        skipped={name: test for name, test in suite.skipped.items() if name not in blocked},
+        earlier=tuple(name for name in suite.earlier if name not in blocked),
+        blocked=blocked,
+    )
+
+
+def _check_something_ran(first: SuiteResult, results: SuiteResult) -> None:
+    if results.failing:
+        return
+    if results.blocked:
+        verb = "fails or is skipped" if first.failing and first.skipped else "fails" if first.failing else "is skipped"
+        causes = "".join(f"\n  {line}" for line in _by_cause(results.blocked))
+        raise EnvironmentFault(
+            f"A test {verb} for want of something that the sandbox lacks, and that is no bug to patch:{causes}"
+        )
+    reasons = {name: test.message for name, test in results.skipped.items() if test.message != "expected to fail"}
+    if reasons and results.passing.keys() <= {COMMAND_ID} and not results.flaky:
+        causes = "".join(f"\n  {line}" for line in _by_cause(reasons))
+        raise EnvironmentFault(f"Every test was skipped in the sandbox, so nothing is known of the code:{causes}")
+
+
+def _by_cause(causes: Mapping[str, str]) -> list[str]:
+    groups: dict[str, list[str]] = {}
+    for name, cause in causes.items():
+        groups.setdefault(cause, []).append(name or "conftest.py")
+    lines = [
+        f"{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {cause}." for cause, names in groups.items()
+    ]
+    return lines[:_CAUSES]
+
+
+def _check_dependencies(context: RepairContext, results: SuiteResult, change: Change) -> None:
+    """A test that lacks a package is no bug to patch around. One that lacks a module of the user's own is."""
+    paths = [*change.old, *(path for path in context.patch if path.endswith(".py"))]
+    own = [*context.modules, *(path.removesuffix(".py").replace("/", ".") for path in paths)]
+    for name, outcome in results.failing.items():
+        module = failures.missing_module(outcome) or ""
+        if module and _is_yet_to_be_written(module, outcome, context):
+            continue
+        if lacking := failures.missing_dependency(outcome, own, context.needs.names):
+            raise EnvironmentFault(
+                f"{name or 'conftest.py'} needs {lacking}, which is not installed where the tests run.\n"
+                "Install it in the project's environment, declare it for Docker in pyproject.toml or "
+                "`sandbox.setup`, or leave that test out with pytest's --ignore."
+                + f" If {module} is yours and yet to be written, name {module}.py as a file to change."
+                * bool(module)
+            )
+
+
+def _is_yet_to_be_written(module: str, test: Outcome, context: RepairContext) -> bool:
+    """It is if nothing declares it, only a test imports it, and that test's file or the prompt is named after it."""
+    is_asked_by_test = all(context.workspace.is_protected(path) for path, _ in test.frames)
+    is_named = module in re.split(r"test_|_test|\W", test.file) or f"{module}.py" in context.task.prompt
+    return is_asked_by_test and is_named and module.lower() not in context.needs.names

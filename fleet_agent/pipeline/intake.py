@@ -1,0 +1,93 @@
+"""From what the user gave to a checked context, for each kind of call."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fleet_agent.config.settings import settle
+from fleet_agent.config.task import Task
+from fleet_agent.config.task_file import Origin, read_task
+from fleet_agent.core.baseline import Changes
+from fleet_agent.errors import InputError
+from fleet_agent.pipeline.context import RepairContext
+from fleet_agent.repo.patch_file import earlier_files, read_patch
+from fleet_agent.runs.store import Run
+
+SOLVE_ATTEMPTS = 32
+FIX_ATTEMPTS = 400  # for a whole repository, where the place is not known either
+OF_THE_SERVER = ("server", "model", "context_tokens", "parallel")
+_CHANGEABLE = ("attempts", "time_limit", *OF_THE_SERVER)  # when a run is resumed
+PathLike = str | Path
+
+
+def task_context(source: PathLike | Task | Mapping[str, Any], settings: Mapping[str, Any]) -> RepairContext:
+    if isinstance(source, str | Path):
+        task, origin = read_task(Path(source).expanduser())
+    else:
+        origin = Origin()
+        task = source if isinstance(source, Task) else origin.validate(source)
+    task = settle(task, origin, settings)
+    return RepairContext(task.model_copy(update={"attempts": task.attempts or SOLVE_ATTEMPTS}), origin)
+
+
+def repo_context(
+    repo: PathLike,
+    pytest_args: Sequence[str],
+    settings: Mapping[str, Any],
+    find_base: Callable[[], str | None] = lambda: None,
+) -> RepairContext:
+    origin = Origin(str(Path(repo).expanduser().resolve()))
+    tests = {"tests": pytest_args if isinstance(pytest_args, str) else list(pytest_args)} if pytest_args else {}
+    task = settle(Task(), origin, {**settings, **tests, "repo": repo})
+    update = {"attempts": task.attempts or FIX_ATTEMPTS, **({} if task.has_tests else {"tests": []})}
+    return RepairContext(task.model_copy(update=update), origin, find_base)
+
+
+def fix_context(repo: PathLike, pytest_args: Sequence[str], settings: Mapping[str, Any]) -> RepairContext:
+    """A prompt that is given here, and not in the project's settings, is a report: it counts even if no test fails."""
+    context = repo_context(repo, pytest_args, settings)
+    context.job = "report" if (settings.get("prompt") or "").strip() else "search"
+    return context
+
+
+def patch_context(
+    repo: PathLike, pytest_args: Sequence[str], settings: Mapping[str, Any], patch: PathLike | bytes | None
+) -> RepairContext:
+    """Return the repository as it is without the patch, and holding the patch."""
+    context = repo_context(repo, pytest_args, settings)
+    workspace, base = context.workspace, context.task.base
+    if patch is None:
+        earlier = earlier_files(workspace, base or "HEAD")
+        changes: Changes = {path: workspace.original(path) for path in earlier}
+        context = context.with_files(earlier)
+    else:
+        try:
+            diff, name = (patch, "The patch") if isinstance(patch, bytes) else (Path(patch).read_bytes(), str(patch))
+        except OSError as error:
+            raise InputError(f"Cannot read {patch!s}: {error.strerror}") from error
+        changes = read_patch(workspace, diff, name)
+    if not changes:
+        cause = "The patch changes nothing" if patch is not None else f"Nothing has changed since {base or 'HEAD'}"
+        raise InputError(f"{cause}, so there is nothing to verify. Name a patch with --patch, or a commit with --base.")
+    context.job, context.patch = "verify", changes
+    return context
+
+
+def run_context(run: Run, settings: Mapping[str, Any], needs_more: bool = False) -> RepairContext:
+    """With `needs_more`, the run gets further attempts unless the settings give a number."""
+    if run.header.job == "verify":
+        raise InputError(f"{run.folder} judged a patch, and has no search to resume.")
+    given = {key: value for key, value in settings.items() if value is not None}
+    if fixed := sorted(given.keys() - set(_CHANGEABLE)):
+        raise InputError(f"A resumed run keeps its `{fixed[0]}`. Only these may change: {', '.join(_CHANGEABLE)}.")
+    if run.header.task.server and run.replies:
+        given.setdefault("model", run.header.model)  # the server may list others by now
+    origin = Origin(run.header.origin)
+    task = Origin("options").validate(run.header.task.model_dump() | given)
+    if not task.repo.is_dir():
+        raise InputError(f"The run's repository, {task.repo}, is gone.")
+    if (task.attempts or 0) < len(run.attempts):
+        raise InputError(f"The run has made {len(run.attempts)} attempts already. Give a larger --attempts.")
+    if needs_more and "attempts" not in given:
+        task = task.model_copy(update={"attempts": max(task.attempts or 0, len(run.attempts) + SOLVE_ATTEMPTS)})
+    return RepairContext(task, origin)

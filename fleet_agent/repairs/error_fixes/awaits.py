@@ -1,0 +1,55 @@
+"""A missing `await`."""
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.candidate import Edit
+from fleet_agent.core.outcome import Outcome
+from fleet_agent.core.source import Source
+from fleet_agent.languages.python import syntax
+from fleet_agent.languages.python.references import mentioning
+from fleet_agent.repairs.drafts import Draft
+from fleet_agent.repairs.history.return_values import awaiting, is_handed_on
+
+_ASYNCIO = {"asyncio.sleep", "asyncio.gather", "asyncio.wait_for", "asyncio.wait", "asyncio.to_thread"}
+
+
+def missing_awaits(baseline: Baseline, tests: Sequence[Outcome]) -> Iterator[Draft]:
+    """Yield an `await` for all the calls of known coroutines that the tests ran in async code, and for each alone."""
+    named = any(re.search("coroutine|Future|Task", test.message) for test in tests)
+    known: list[Edit] = []
+    for path in sorted({path for test in tests for path in test.covered if b"async " in baseline.source(path).content}):
+        source, ran = baseline.source(path), {line for test in tests for line in test.covered.get(path, ())}
+        for call, parent in _unawaited(source):
+            if call.lineno in ran:
+                edit = awaiting(source, call, parent)
+                how = f"await `{source.code(call.func)}`"
+                if _is_coroutine(baseline, source.code(call.func)):
+                    known.append(edit)
+                    yield Draft(2.5, how, (edit,), certain=True)
+                elif named:
+                    yield Draft(3.5, how, (edit,))
+    for path in dict.fromkeys(edit.path for edit in known):
+        yield Draft(0.5, "await the coroutines", tuple(edit for edit in known if edit.path == path), certain=True)
+
+
+def _unawaited(source: Source) -> Iterator[tuple[ast.Call, ast.AST]]:
+    for function in ast.walk(source.tree) if source.tree else ():
+        for parent in ast.walk(function) if isinstance(function, ast.AsyncFunctionDef) else ():
+            if not is_handed_on(source, parent):
+                yield from ((child, parent) for child in ast.iter_child_nodes(parent) if isinstance(child, ast.Call))
+
+
+def _is_coroutine(baseline: Baseline, called: str) -> bool:
+    name = called.rpartition(".")[2]
+    if called in _ASYNCIO or not name.isidentifier():
+        return called in _ASYNCIO
+    nodes = (
+        node
+        for source in mentioning(baseline, f"def {name}")
+        if source.tree
+        for _, node in syntax.statements(source.tree)
+    )
+    return any(isinstance(node, ast.AsyncFunctionDef) and node.name == name for node in nodes)

@@ -1,0 +1,65 @@
+"""A parameter that a definition lacks: `self`, or one that a test passes by keyword."""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.candidate import Edit
+from fleet_agent.core.source import Source
+from fleet_agent.languages.python import syntax
+from fleet_agent.languages.python.references import members, mentioning
+from fleet_agent.repairs.drafts import Draft
+
+_ONE_TOO_MANY = re.compile(r"(\w+)\(\) (?:takes .*positional arguments? but|got multiple values)")
+_FOR_CONSTANT, _PASSED_ON = 3.0, 4.5
+
+
+def missing_self(baseline: Baseline, message: str) -> Iterator[Draft]:
+    found = _ONE_TOO_MANY.search(message)
+    for source, owner, function in _functions(baseline, found[1]) if found else ():
+        marks = set().union(*map(syntax.mentioned, function.decorator_list))
+        taken, name = syntax.parameters(function), "cls" if "classmethod" in marks else "self"
+        opening = re.search(r"def\s+\w+[^(]*\(\s*", source.code(function))
+        if owner and opening and "staticmethod" not in marks and not {"self", "cls"} & set(taken[:1]):
+            at = source.start(function) + opening.end()
+            edit = Edit(source.path, at, at, f"{name}, " if taken else name)
+            yield Draft(1.0, f"give `{function.name}` its `{name}`", (edit,), certain=True)
+
+
+def new_parameter(baseline: Baseline, called: str, keyword: str) -> Iterator[Draft]:
+    """Yield edits that make one of the function's constants the parameter, with that constant as its default."""
+    for source, _, function in _functions(baseline, called):
+        constants: dict[str, list[ast.Constant]] = {}
+        nodes = [node for part in syntax.code_of(function) for node in ast.walk(part)]
+        in_texts = {part for node in nodes if isinstance(node, ast.JoinedStr) for part in ast.walk(node)}
+        for node in nodes:
+            if isinstance(node, ast.Constant) and node not in in_texts:
+                constants.setdefault(source.code(node), []).append(node)
+        for default, places in constants.items():
+            for chosen in [places, *([place] for place in places if places[1:])]:
+                edits = [Edit(source.path, source.start(node), source.end(node), keyword) for node in chosen]
+                how = f"make `{default[:30]}` the parameter `{keyword}`"
+                yield Draft(_FOR_CONSTANT, how, (_declaring(source, function, f"{keyword}={default}"), *edits))
+        for call in (node for node in nodes if isinstance(node, ast.Call) and node not in in_texts):
+            given = [*call.args, *call.keywords]
+            at = max(map(source.end, given), default=source.end(call) - 1)
+            edit = Edit(source.path, at, at, f"{', ' if given else ''}{keyword}={keyword}")
+            for default in ("False", "None"):
+                how = f"add the parameter `{keyword}`, and pass it on"
+                yield Draft(_PASSED_ON, how, (_declaring(source, function, f"{keyword}={default}"), edit))
+
+
+def _functions(baseline: Baseline, name: str) -> Iterator[tuple[Source, str, syntax.Function]]:
+    """Yield the functions that a call of this name may reach. For a class, that is its `__init__`."""
+    for source in mentioning(baseline, name):
+        for (owner, defined), node in members(source).items():
+            if isinstance(node, syntax.Function) and (defined == name or (owner, defined) == (name, "__init__")):
+                yield source, owner, node
+
+
+def _declaring(source: Source, function: syntax.Function, parameter: str) -> Edit:
+    """Return the edit that adds a last parameter."""
+    ends = [source.end(node) for node in ast.iter_child_nodes(function.args)]
+    at = max(ends, default=source.text.index("(", source.start(function)) + 1)
+    return Edit(source.path, at, at, f", {parameter}" if ends else parameter)

@@ -1,0 +1,80 @@
+"""Candidates from the user's recent change: finishing it or, failing that, undoing as little of it as will do."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.candidate import Edit, overlap, smallest_edit
+from fleet_agent.core.source import split_lines
+from fleet_agent.repairs.drafts import Draft, Permits
+from fleet_agent.repairs.history.renames import finishing_parts
+from fleet_agent.repo.change import Change, Hunk, replacements
+
+_WORDS, _LINE, _HUNK, _EVERYTHING = 1.0, 4.0, 8.0, 11.0  # the cost of undoing so much
+_NOT_A_CULPRIT, _PER_SIZE = 1.0, 1.5  # for a hunk not known to break the tests; for each e-fold of tokens
+_MOST_HUNKS, _MOST_LINES = 8, 12
+
+
+def finishing(baseline: Baseline, change: Change, modules: Mapping[str, str], permits: Permits) -> Iterator[Draft]:
+    """Yield the edits of all callers of what was renamed, moved or re-signed: together, and then for each thing."""
+    parts = [
+        (words, [edit for edit in edits if permits(baseline, edit)])
+        for words, edits in finishing_parts(baseline, change, modules)
+    ]
+    parts = [(words, edits) for words, edits in parts if edits]
+    everything: list[Edit] = []
+    for words, edits in parts:
+        everything += [edit for edit in edits if not overlap([*everything, edit])]
+        yield Draft(1.0, f"finish the change: {words}", tuple(edits), certain=True)
+    yield Draft(-2.0, f"finish the change: {'; '.join(words for words, _ in parts)}", tuple(everything), certain=True)
+
+
+def undoing(baseline: Baseline, change: Change) -> Iterator[Draft]:
+    """Yield undoings of a few words, of a line, of a hunk, and of all the hunks that break the tests."""
+    hunks = change.hunks(baseline)
+    culprits = list(filter(change.is_culprit, hunks))
+    ran = {
+        (path, line)
+        for test in baseline.suite.failing.values()
+        for path, lines in test.covered.items()
+        for line in lines
+    }
+    reached = [hunk for hunk in hunks if any((hunk.path, line) in ran for line in hunk.around)]
+    for hunk in (culprits or reached)[:_MOST_HUNKS]:
+        whole, extra = hunk.undoing(baseline), 0.0 if culprits else _NOT_A_CULPRIT
+        for start, end, text in replacements(hunk.old, hunk.new):
+            if (
+                hunk.old
+                and hunk.new
+                and _depth(text) == _depth(hunk.new[start:end])
+                and (text + hunk.new[start:end]).strip()
+            ):
+                edit = Edit(hunk.path, whole.start + start, whole.start + end, text)
+                size = math.log(max(1, len(re.findall(r"\w+|\S", f"{text} {hunk.new[start:end]}")) - 1)) * _PER_SIZE
+                yield Draft(_WORDS + extra + size, f"restore {text.strip()[:40]!r} from before the change", (edit,))
+        yield from (
+            Draft(_LINE + extra, "restore a line from before the change", (edit,)) for edit in _lines(hunk, whole.start)
+        )
+        if culprits:
+            yield Draft(
+                _HUNK, "undo a hunk of the change", (smallest_edit(hunk.path, hunk.new, hunk.old, whole.start),)
+            )
+    yield Draft(_EVERYTHING, "undo the hunks that break the tests", tuple(hunk.undoing(baseline) for hunk in culprits))
+
+
+def _depth(code: str) -> int:
+    """Return how many more brackets the code opens than it closes."""
+    return sum(map(code.count, "([{")) - sum(map(code.count, ")]}"))
+
+
+def _lines(hunk: Hunk, start: int) -> Iterator[Edit]:
+    """Yield each old line put in place of each new one, and before it."""
+    old = [line for line in split_lines(hunk.old) if line.strip()][:_MOST_LINES]
+    for new in split_lines(hunk.new)[:_MOST_LINES] or [""]:
+        indent = new[: len(new) - len(new.lstrip())]
+        for line in old if new.strip() or not hunk.new else ():
+            yield Edit(hunk.path, start, start, indent + line.lstrip() if new else line)
+            if new:
+                yield smallest_edit(hunk.path, new, indent + line.lstrip(), start)
+        start += len(new)

@@ -1,0 +1,122 @@
+"""The default strategy: one fork per attempt, best first, with pUCT sharing the budget between two kinds."""
+
+from collections.abc import Sequence
+
+from fleet_agent.core.evaluation import Evaluation
+from fleet_agent.repairs.small_model.proposal import ForkPoint, Proposal
+from fleet_agent.repairs.small_model.rewriting import Rewriter
+from fleet_agent.repairs.small_model.seed import Seed
+from fleet_agent.repairs.small_model.site_prompt import SitePrompt
+from fleet_agent.repairs.small_model.splice import Splice
+from fleet_agent.repairs.small_model.splicing import Splicer
+from fleet_agent.search import puct
+from fleet_agent.search.experience import NEUTRAL, Experience, Likeness
+
+_REWRITES_IN_REPAIR, _REWRITES_IN_WRITING = 0.16, 0.9  # pUCT's prior; splices have the rest
+_SHORT = 80  # tokens; past this, a rewrite costs more and is right less often, so its prior falls
+_BATCH_IN_REPAIR, _BATCH_IN_WRITING, _MOST_IN_BATCH = 4, 8, 32
+
+
+class Fleet:
+    def __init__(self, frame: SitePrompt, likeness: Likeness = "hidden", rewards: bool = True) -> None:
+        """`likeness` and `rewards` are there to measure what VectorDSU and the feedback add."""
+        self._rewards = rewards
+        self._experience = Experience(frame.model.calibration.similarity, likeness)
+        breadth = frame.model.engine.breadth
+        self._splicer = Splicer(self._experience, breadth)
+        batch = min(_MOST_IN_BATCH, breadth * (_BATCH_IN_REPAIR if frame.old else _BATCH_IN_WRITING))
+        self._rewriter = Rewriter(frame, self._experience, batch, lens=likeness != "logits")
+        share = _REWRITES_IN_REPAIR * min(1.0, _SHORT / len(frame.old)) if frame.old else _REWRITES_IN_WRITING
+        self._arms = {self._splice: (1 - share, puct.Tally()), self._rewriter.take: (share, puct.Tally())}
+        self._spliced: dict[Proposal, Splice] = {}
+        self._spares: set[Proposal] = set()
+        self._best_gain = 0.0
+        self._leader: tuple[Sequence[int], float] | None = None  # the best attempt, until the splicer has it
+        self._seen: set[tuple[int, str]] = set()  # how earlier rewrites failed
+        self._start(frame)
+
+    def propose(self) -> Proposal | None:
+        visits = 1 + sum(tally.visits for _, tally in self._arms.values())
+        for arm in sorted(self._arms, key=lambda arm: -puct.bound(*self._arms[arm], visits)):
+            if proposal := arm():
+                return proposal
+        return None
+
+    def spares(self, count: int) -> list[Proposal]:
+        """Return the next best splices. This is asked while an attempt is tested, so it prepares the next one.
+
+        The first attempt is often the fix, so its verdict waits for no such passes.
+        """
+        if any(tally.visits for _, tally in self._arms.values()):
+            self._splicer.prepare()
+        with self._frame.meter.timing("search"):
+            found = list(filter(None, map(self._proposal, self._splicer.leaders(count))))
+        self._spares.update(found)
+        return found
+
+    def learn(self, proposal: Proposal, verdict: Evaluation) -> Sequence[tuple[int, int]]:
+        if not self._rewards:
+            verdict = Evaluation(reward=0.0)
+        splice, is_spare = self._spliced.pop(proposal, None), proposal in self._spares
+        self._spares.discard(proposal)
+        if splice:
+            trajectory = self._splicer.learn(splice, verdict if self._rewards else None)
+        if splice and is_spare and (verdict.screened or proposal.frame is not self._frame):
+            return trajectory
+        lead = verdict.gain - self._best_gain
+        self._best_gain = max(self._best_gain, verdict.gain)
+        self._arms[self._splice if splice else self._rewriter.take][1].add(max(lead, 0.0))
+        if not splice:  # a rewrite may have been under way when the prompt changed, and the rewriter forgot it
+            trajectory = self._blame_branching_points(proposal, verdict) if proposal.frame is self._frame else []
+        first_draft = proposal.how == "greedy" and not self._frame.old
+        if (lead > 0 or first_draft) and self._frame.body(proposal.tokens) is not None:
+            self._leader = (proposal.tokens, verdict.gain)
+        return trajectory
+
+    def reframe(self, frame: SitePrompt) -> None:
+        self._splicer.forget()
+        self._rewriter.restart(frame)
+        self._start(frame)
+
+    def _start(self, frame: SitePrompt) -> None:
+        self._frame = frame
+        self._leader = None
+        if frame.old:  # the failing code is attempt zero
+            self._splicer.add(self._seed(frame.old, 0.0))
+
+    def _seed(self, tokens: Sequence[int], gain: float) -> Seed:
+        frame = self._frame
+        steps = frame.model.engine.score(frame.prompt, [tokens])[0]
+        with frame.meter.timing("search"):
+            return Seed(frame, self._experience.trajectory(frame.prompt, tokens, steps), gain)
+
+    def _splice(self) -> Proposal | None:
+        if self._leader:
+            self._splicer.add(self._seed(*self._leader))
+            self._leader = None
+        splice = self._splicer.take()
+        return self._proposal(splice) if splice else None
+
+    def _proposal(self, splice: Splice) -> Proposal | None:
+        if not (edit := self._frame.admit(splice.edit)):
+            return None
+        seed, start = splice.seed, splice.start
+        # Past the edit, the seed's steps stand in for ones that were never computed.
+        steps = [*seed.steps[:start], *splice.steps[:-1], *seed.steps[splice.end :]]
+        fork_point = ForkPoint(start, seed.tokens[start : splice.end], splice.new, seed.steps[start])
+        proposal = Proposal(self._frame, edit, "splice", splice.tokens, steps, fork_point)
+        self._spliced[proposal] = splice
+        return proposal
+
+    def _blame_branching_points(self, proposal: Proposal, verdict: Evaluation) -> list[tuple[int, int]]:
+        """A rewrite that fails just as an earlier one did has taught nothing, and counts against its choices."""
+        seed = self._rewriter.offer_last(verdict.gain)
+        outcome = (verdict.passed, verdict.failure)
+        repeated = outcome in self._seen and bool(verdict.failure)
+        self._seen.add(outcome)
+        reward = NEUTRAL + (verdict.gain - self._best_gain / 2) / 2 - 0.25 * repeated
+        forked = proposal.fork_point.position if proposal.fork_point else 0
+        points = sorted({forked, *self._rewriter.branching_points(seed)})
+        pairs = [(seed.states[n], seed.tokens[n]) for n in points if n >= forked]
+        self._experience.memory.back_up(pairs, min(1.0, max(0.0, reward)))
+        return [(n, seed.states[n]) for n in points]

@@ -1,0 +1,69 @@
+"""What a strategy hands to the loop."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from fleet_agent.core.evaluation import Evaluation
+from fleet_agent.repairs.small_model.editor import SpanEdit
+from fleet_agent.repairs.small_model.site_prompt import SitePrompt
+from fleet_agent.search.step import Step
+
+MAX_DUDS = 24  # replies in a row that are repeats or no programs, after which a site counts as exhausted
+
+
+@dataclass(frozen=True)
+class ForkPoint:
+    """Where a reply leaves the one that it came from."""
+
+    position: int
+    old: Sequence[int]
+    new: Sequence[int]
+    step: Step | None = None  # for a splice: the view from which it left
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    frame: SitePrompt
+    edit: SpanEdit
+    how: str
+    tokens: Sequence[int]
+    steps: Sequence[Step]
+    fork_point: ForkPoint | None = None
+
+    @property
+    def choices(self) -> list[tuple[Step, int]]:
+        """The tokens that the search chose, as against the model or the old code."""
+        if self.fork_point and self.fork_point.step:
+            return [(self.fork_point.step, self.tokens[self.fork_point.position])]
+        return [(step, token) for step, token in zip(self.steps, self.tokens, strict=True) if token != step.greedy]
+
+
+class Proposer(Protocol):
+    def propose(self) -> Proposal | None:
+        """A program that has not been tested, or None when there are no more."""
+
+    def learn(self, proposal: Proposal, verdict: Evaluation) -> Sequence[tuple[int, int]]:
+        """Take in the verdict. Returns the attempt's trajectory, as (position, state)."""
+
+    def reframe(self, frame: SitePrompt) -> None:
+        """Go on under a new prompt, keeping what has been learned."""
+
+
+@runtime_checkable
+class HasSpares(Protocol):
+    """A proposer that finds more programs than it has attempts for."""
+
+    def spares(self, count: int) -> list[Proposal]:
+        """Return up to `count` further programs, to be screened. `learn` takes their verdicts too."""
+
+
+Strategy = Callable[[SitePrompt], Proposer]
+
+
+def first_fork(tokens: Sequence[int], steps: Sequence[Step]) -> ForkPoint | None:
+    """The first token that is not the greedy one."""
+    for position, (token, step) in enumerate(zip(tokens, steps, strict=True)):
+        if token != step.greedy:
+            return ForkPoint(position, [step.greedy], [token])
+    return None

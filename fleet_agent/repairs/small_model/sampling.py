@@ -1,0 +1,65 @@
+"""The strongest simple baseline: greedy first, then nucleus sampling. It learns nothing."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import count, cycle, islice
+
+from fleet_agent.core.evaluation import Evaluation
+from fleet_agent.models.backend import Reply, sampler
+from fleet_agent.repairs.small_model.proposal import MAX_DUDS, Proposal, first_fork
+from fleet_agent.repairs.small_model.site_prompt import SitePrompt
+
+TEMPERATURE = 0.6
+_WARMING, _HOTTEST = 1.5, 2.0
+_BATCH = 17  # a batch lasts as long as its longest reply, so one wide batch is cheaper than several narrow ones
+
+
+class Sampling:
+    def __init__(self, frame: SitePrompt, temperature: float = TEMPERATURE) -> None:
+        self._frame, self._temperature = frame, temperature
+        self._seeds = count()
+        self._ready: deque[Reply] = deque()
+        self._greedy_is_next = True
+
+    def propose(self) -> Proposal | None:
+        """When the samples are mostly programs already tested, it goes on at a higher temperature."""
+        meter = self._frame.meter
+        while True:
+            repeats = meter.repeats
+            if proposal := self._draw():
+                return proposal
+            if 2 * (meter.repeats - repeats) < MAX_DUDS or self._temperature >= _HOTTEST:
+                return None
+            self._temperature *= _WARMING
+            self._ready.clear()
+
+    def learn(self, proposal: Proposal, verdict: Evaluation) -> Sequence[tuple[int, int]]:
+        return ()
+
+    def reframe(self, frame: SitePrompt) -> None:
+        self._frame, self._ready, self._greedy_is_next = frame, deque(), True
+
+    def _draw(self) -> Proposal | None:
+        frame = self._frame
+        for _ in range(MAX_DUDS):
+            if self._greedy_is_next:
+                self._ready, self._greedy_is_next = deque([frame.reply()]), False
+                frame.model.engine.generate(self._ready)
+            elif not self._ready:
+                self._ready.extend(samples(frame, self._seeds, self._temperature))
+            reply = self._ready.popleft()
+            if edit := frame.admit(frame.edit(reply.tokens)):
+                fork_point = first_fork(reply.tokens, reply.steps)
+                return Proposal(
+                    frame, edit, "sample" if fork_point else "greedy", reply.tokens, reply.steps, fork_point
+                )
+        return None
+
+
+def samples(frame: SitePrompt, seeds: Iterator[int], temperature: float = TEMPERATURE) -> list[Reply]:
+    """One decoded batch, spread over the frame's prompts by their shares."""
+    turns = sorted(((n + 0.5) / share, prompt) for prompt, share in frame.views for n in range(share))
+    prompts = islice(cycle(prompt for _, prompt in turns), _BATCH)
+    replies = [Reply(prompt, frame.finished, choose=sampler(next(seeds), temperature)) for prompt in prompts]
+    frame.model.engine.generate(replies)
+    return replies

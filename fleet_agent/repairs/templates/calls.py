@@ -1,0 +1,275 @@
+"""Templates that wrap a value in a call, take it out of one, or change a call's arguments."""
+
+import ast
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fleet_agent.languages.python import imports, syntax
+from fleet_agent.repairs.drafts import Draft
+from fleet_agent.repairs.templates.place import Place
+
+_NUMBERS, _TEXTS, _SEQUENCES = {"int", "float"}, {"str", "bytes"}, {"list", "tuple", "set", "dict", "generator"}
+# (form, cost, the types that it suits). A value of unknown type suits any.
+_FORMS: list[tuple[str, float, set[str]]] = [
+    *((f"{name}({{}})", 5.0, _SEQUENCES) for name in ("list", "tuple", "sorted", "set")),
+    *((f"{name}({{}})", 5.5, set()) for name in ("str", "int", "float", "repr")),
+    ("abs({})", 5.0, _NUMBERS),
+    ("round({})", 6.0, _NUMBERS),
+    ("max(0, {})", 5.5, _NUMBERS),
+    ("len({})", 6.0, _SEQUENCES | _TEXTS),
+    ("dict({})", 5.5, {"dict"}),
+    ("list(dict.fromkeys({}))", 7.0, {"list", "tuple"}),
+    ("[{}]", 6.5, set()),
+    ("({},)", 6.5, set()),
+    *((f"{{}}.{name}()", 5.0, _TEXTS) for name in ("strip", "lower")),
+    *((f"{{}}.{name}()", 6.0, _TEXTS) for name in ("rstrip", "lstrip", "upper", "encode", "decode")),
+    *((f"{{}}.{name}()", 6.0, {"dict"}) for name in ("items", "values")),
+    ("{}.copy()", 5.0, {"list", "dict", "set"}),
+    *((f"{{}}[{part}]", 6.0, {"list", "tuple", *_TEXTS}) for part in (":-1", "1:", "::-1", "0", "-1")),
+    ("-{}", 6.5, _NUMBERS),
+    *((f"({{}} or {empty})", 5.0, {"NoneType"}) for empty in ("[]", "{{}}", '""', "0")),
+]
+_COPIES = (("copy", 5.5), ("deepcopy", 5.0))
+_MOST_WRAPPERS, _NONE_UNHANDLED = 14, 2.5
+# Keywords of the standard library's that are often forgotten.
+_USUAL_KEYWORDS = {
+    **{name: {"encoding": '"utf-8"'} for name in ("open", "read_text", "write_text")},
+    **{name: {"errors": '"replace"'} for name in ("decode", "encode")},
+    **{name: {"keep_blank_values": "True"} for name in ("parse_qs", "parse_qsl")},
+    "makedirs": {"exist_ok": "True"},
+    "mkdir": {"exist_ok": "True", "parents": "True"},
+    "dumps": {"ensure_ascii": "False", "sort_keys": "True"},
+    "splitlines": {"keepends": "True"},
+    "urlencode": {"doseq": "True"},
+}
+
+
+def wrapping(place: Place) -> Iterator[Draft]:
+    own = _wrappers(place)
+    wrapped = {(ast.unparse(call.func), ast.unparse(call.args[0])) for call in place.module_calls if call.args}
+    for node in filter(lambda node: _is_wrappable(place, node), place.expressions):
+        text, parent = place.code(node), place.parents.get(node)
+        types = place.types(text)
+        doubt = 0.0 if types else 0.7
+        for form, cost, suited in _FORMS:
+            if not suited or not types or suited & types:
+                new = form.format(text if "({}" in form or "{})" in form or form == "[{}]" else place.atom(node))
+                bare = " or " in form and isinstance(parent, ast.Call | ast.Assign | ast.Return | ast.For | ast.keyword)
+                yield place.replacing(node, new[1:-1] if bare else new, cost + (doubt if suited else 0.0), "wrap")
+        for function, cost in own.items():
+            if not text.startswith(f"{function}(") and not (
+                isinstance(parent, ast.Call) and place.code(parent.func) == function
+            ):
+                cost -= (1.5 if function in place.used else 3.5) * ((function, text) in wrapped)
+                if _may_be_none(place, node):
+                    kept = f"None if {text} is None else {function}({text})"
+                    bare = isinstance(parent, ast.Call | ast.Assign | ast.Return | ast.keyword)
+                    yield place.replacing(node, kept if bare else f"({kept})", cost, "wrap")
+                    cost += _NONE_UNHANDLED
+                yield place.replacing(node, f"{function}({text})", cost, "wrap")
+        if isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Mod) and node is parent.right:
+            yield place.replacing(node, f"({text},)", 3.0, "format one value")
+        if isinstance(parent, ast.Return):
+            yield place.replacing(node, f"bool({text})", 6.0, "wrap")
+        if not types or types & _TEXTS:
+            yield from _trimming(place, node)
+        if isinstance(parent, ast.Return | ast.Assign) and isinstance(node, ast.Name | ast.Attribute | ast.Call):
+            yield from _copying(place, node)
+
+
+def unwrapping(place: Place) -> Iterator[Draft]:
+    for node in place.expressions:
+        if isinstance(node, ast.Call):
+            if node.args and not isinstance(node.args[0], ast.Starred | ast.GeneratorExp):
+                yield place.replacing(node, place.atom(node.args[0]), 4.5 + len(node.args[1:]), "unwrap")
+            if isinstance(node.func, ast.Attribute):
+                yield place.replacing(node, place.atom(node.func.value), 5.0, "unwrap")
+            if len(node.args) == 1 and not node.keywords and isinstance(node.func, ast.Name):
+                for function, cost in _wrappers(place).items():
+                    yield place.replacing(node.func, function, cost + 1.5, "function")
+        elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
+            yield place.replacing(node, place.code(node.value), 5.5, "unwrap")
+
+
+def arguments(place: Place) -> Iterator[Draft]:
+    for call in (node for node in place.expressions if isinstance(node, ast.Call)):
+        parts = sorted([*call.args, *call.keywords], key=place.source.start)
+        texts = [
+            place.atom(p) if isinstance(p, ast.GeneratorExp) and place.code(p)[0] != "(" else place.code(p)
+            for p in parts
+        ]
+        callee, at_hand = place.code(call.func), place.variables(call)
+        for index in range(len(parts) if len(parts) > 1 or call.keywords else 0):
+            yield place.replacing(
+                call, f"{callee}({', '.join(texts[:index] + texts[index + 1 :])})", 5.5, "drop an argument"
+            )
+        given = {keyword.arg for keyword in call.keywords}
+        additions = [
+            (f"{name}={value}", cost) for name, value, cost in _keywords(place, call, at_hand) if name not in given
+        ]
+        if not call.keywords:
+            additions += [
+                (name, 7.0 - 3.0 * (name in place.unread)) for name in at_hand[:12] if name not in (*texts, "self")
+            ]
+            additions += [(place.literal(value), 6.5) for value in ("", 0, 1, None)]
+            twins = [
+                other
+                for other in place.module_calls
+                if len(other.args) == len(call.args) + 1 and ast.unparse(other.func) == callee
+            ]
+            additions += [(ast.unparse(other.args[-1]), 5.0) for other in twins[:3]]
+        function = place.function_of(call)
+        rest = function.args.kwarg.arg if function and function.args.kwarg else ""
+        if rest and None not in given:
+            additions.append((f"**{rest}", 2.5 if rest in place.unread else 6.0))
+        for text, cost in additions:
+            yield place.replacing(call, _with_argument(place, call, texts, text), cost, "add an argument")
+
+
+def lookups(place: Place) -> Iterator[Draft]:
+    """Where a look-up raised, give it a fallback."""
+    raised = {(kind, line) for kind, path, line in place.material.errors if path == place.path}
+    for node in place.expressions:
+        statement = next((outer for outer in place.ancestors(node) if isinstance(outer, ast.stmt)), None)
+        kinds = {kind for kind, line in raised if statement and line in syntax.lines_of(statement)}
+        if not isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
+            continue
+        if isinstance(node, ast.Subscript) and "KeyError" in kinds:
+            for cost, default in ((3.0, ""), (4.0, ", 0"), (4.0, ", []"), (4.0, ', ""'), (4.5, ", {}")):
+                yield place.replacing(
+                    node, f"{place.atom(node.value)}.get({place.code(node.slice)}{default})", cost, "fallback"
+                )
+        elif isinstance(node, ast.Attribute) and any(
+            f"attribute '{node.attr}'" in t.message for t in place.material.tests
+        ):
+            holder = place.code(node.value)
+            for cost, default in (
+                (3.5, "None"),
+                (3.0 if "name" in node.attr else 5.0, f"repr({holder})"),
+                (4.5, holder),
+                (4.5, "()"),
+            ):
+                yield place.replacing(
+                    node, f"getattr({holder}, {place.literal(node.attr)}, {default})", cost, "fallback"
+                )
+        elif isinstance(node, ast.Call) and len(node.args) == 1 and kinds & {"StopIteration", "ValueError", "KeyError"}:
+            word = {"next": "", "min": "default=", "max": "default="}.get(place.code(node.func))
+            for default in ("None", "0") if word is not None or place.code(node.func).endswith(".pop") else ():
+                text = _with_argument(place, node, [place.atom(node.args[0])], f"{word or ''}{default}")
+                yield place.replacing(node, text, 3.5, "fallback")
+
+
+def _is_wrappable(place: Place, node: ast.expr) -> bool:
+    parent = place.parents.get(node)
+    is_callee = isinstance(parent, ast.Call) and parent.func is node
+    is_value = isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call | ast.BinOp | ast.ListComp)
+    is_shared = isinstance(node, ast.Name) and (
+        node.id not in place.variables(node) or (isinstance(parent, ast.Attribute) and node.id == "self")
+    )
+    is_read = isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
+    return is_value and is_read and not is_callee and not is_shared and not isinstance(parent, ast.Expr | ast.Raise)
+
+
+def _may_be_none(place: Place, node: ast.expr) -> bool:
+    """Return whether the variable may have been given None by then, and no condition has looked at it since."""
+    function = place.function_of(node)
+    if not (function and isinstance(node, ast.Name)):
+        return False
+    defaults = zip(reversed(function.args.args), reversed(function.args.defaults), strict=False)
+    given = [function.lineno for name, value in defaults if name.arg == node.id and ast.unparse(value) == "None"]
+    checked = [0]
+    for earlier in (n for n in ast.walk(function) if getattr(n, "lineno", math.inf) <= node.lineno):
+        if isinstance(earlier, ast.Assign | ast.AnnAssign) and node.id in syntax.defined(earlier):
+            given += [earlier.lineno] if earlier.value and ast.unparse(earlier.value) == "None" else []
+        elif isinstance(earlier, ast.If | ast.IfExp | ast.While | ast.Assert | ast.BoolOp):
+            checked += [earlier.lineno] if node.id in syntax.mentioned(getattr(earlier, "test", earlier)) else []
+    return max(given, default=0) > max(checked)
+
+
+def _wrappers(place: Place) -> dict[str, float]:
+    """Return the functions that the module calls on one value. Those that this function calls cost less."""
+    plain = [call for call in place.module_calls if len(call.args) == 1 and not call.keywords]
+    counts = Counter(ast.unparse(call.func) for call in plain)
+    visible = [
+        name
+        for name in counts
+        if name.partition(".")[0] in {*place.globals, "self"} and name.replace(".", "_").isidentifier()
+    ]
+    visible = [
+        name
+        for name in visible
+        if not name.endswith(("Error", "Exception"))
+        and (not name.startswith("self.") or (place.owner, name[5:]) in place.members or name in place.used)
+    ]
+    costs = {name: 8.0 - 4.0 * (name in place.used) - 0.4 * math.log(counts[name]) for name in visible}
+    return dict(sorted(costs.items(), key=lambda item: item[1])[:_MOST_WRAPPERS])
+
+
+def _trimming(place: Place, node: ast.expr) -> Iterator[Draft]:
+    """Take from a string, or add to it, what the two sides of the failed check differ by."""
+    text = place.atom(node)
+    for before, old, new, after in place.material.rewrites[:8]:
+        if old and len(old) <= 4 and len(new) <= 4:
+            piece = place.literal(old)
+            if not new and not (before and after):
+                yield place.replacing(node, f"{text}.remove{'suffix' if before else 'prefix'}({piece})", 6.0, "trim")
+            yield place.replacing(node, f"{text}.replace({piece}, {place.literal(new)})", 7.5, "trim")
+        elif (
+            not old
+            and len(new) <= 4
+            and not (before and after)
+            and isinstance(place.parents.get(node), ast.Return | ast.Assign)
+        ):
+            yield place.replacing(
+                node, f"{text} + {place.literal(new)}" if before else f"{place.literal(new)} + {text}", 7.0, "pad"
+            )
+
+
+def _copying(place: Place, node: ast.expr) -> Iterator[Draft]:
+    """Copy a value, or build an object of the method's own class by copying `self`."""
+    builds = isinstance(node, ast.Call) and place.code(node.func) in (place.owner, "self.__class__", "type(self)")
+    if isinstance(node, ast.Call) and not builds:
+        return
+    for name, cost in _COPIES:
+        if name in place.globals and f"import {name}\n" not in place.source.text.replace("from copy import", ""):
+            function, needed = name, ""
+        elif "copy" in place.globals and "copy" not in place.assignments(place.function_of(node) or place.tree):
+            function, needed = f"copy.{name}", ""
+        else:
+            function, needed = (
+                (name, "from copy import deepcopy") if name == "deepcopy" else ("copy.copy", "import copy")
+            )
+        draft = place.replacing(node, f"{function}({'self' if builds else place.code(node)})", cost - builds, "copy")
+        yield replace(draft, edits=(imports.add_import(place.source, needed), *draft.edits)) if needed else draft
+
+
+def _keywords(place: Place, call: ast.Call, at_hand: list[str]) -> Iterator[tuple[str, str, float]]:
+    """Yield keywords that the callee takes, or that other calls of it give, each with a value and a cost."""
+    name = ast.unparse(call.func).rpartition(".")[2]
+    wanted = {(name, "__init__")} | {(owner, name) for owner, _ in place.members}
+    defined = [node for key, node in place.members.items() if key in wanted and isinstance(node, syntax.Function)]
+    taken = [p for node in defined[:2] for p in syntax.parameters(node) if p not in ("self", "cls")][len(call.args) :]
+    for keyword in dict.fromkeys([*taken, *(("key", "reverse") if name in ("sorted", "sort", "min", "max") else ())]):
+        for value in (keyword, f"self.{keyword}", f"self._{keyword}"):
+            if value in at_hand or value in place.seen:
+                yield keyword, value, 3.5 - 2.0 * (value in place.unread)
+        yield from ((keyword, value, 6.0) for value in ("True", "False"))
+    for other in place.module_calls:
+        for given in other.keywords if ast.unparse(other.func) == ast.unparse(call.func) else ():
+            if given.arg:
+                yield given.arg, ast.unparse(given.value), 5.0
+    yield from ((keyword, value, 5.0) for keyword, value in _USUAL_KEYWORDS.get(name, {}).items())
+    yield from ((name, name, 4.5) for name in at_hand if name in place.unread)
+
+
+def _with_argument(place: Place, call: ast.Call, texts: list[str], argument: str) -> str:
+    """Return the call with one more argument, laid out as it was."""
+    parts, source = [*call.args, *call.keywords], place.source
+    if not parts or any(isinstance(part, ast.GeneratorExp) for part in parts):
+        return f"{place.code(call.func)}({', '.join([*texts, argument])})"
+    end = max(map(source.end, parts))
+    rest = source.text[end : source.end(call)]
+    end += len(rest) - len(rest.lstrip(")")) - (rest.strip(")") == "")  # past the last argument's own brackets
+    return f"{source.text[source.start(call) : end]}, {argument}{source.text[end : source.end(call)]}"

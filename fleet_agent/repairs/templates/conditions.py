@@ -1,0 +1,163 @@
+"""Conditions that single out the failing case, and templates that change an existing condition."""
+
+import ast
+import builtins
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import permutations
+
+from fleet_agent.languages.python import syntax
+from fleet_agent.repairs.drafts import Draft
+from fleet_agent.repairs.templates.place import Place
+
+_MOST = 20
+_SIZED = {"str", "bytes", "list", "tuple", "dict", "set"}
+_COMMON_TYPES = ("str", "int", "list", "dict")
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A test that held at some moment of a failing run."""
+
+    cost: float
+    text: str
+    opposite: str
+    subject: str
+    complaint: str  # for the message of an exception
+
+
+def conditions(place: Place, node: ast.AST) -> list[Condition]:
+    """Return the cheapest conditions on what is in scope at the node."""
+    at_hand = place.variables(node)
+    attributes = [name for name in place.seen if "." in name and name.partition(".")[0] in at_hand and "__" not in name]
+    near = set(re.findall(r"[\w.]+", place.source.between(node.lineno, min(node.end_lineno, node.lineno + 3))))  # type: ignore[attr-defined]
+    found = []
+    for subject in (*at_hand, *attributes):
+        if subject not in ("self", "cls") and not _is_fixed(place, subject, node):
+            is_near = any(word == subject or word.startswith(subject + ".") for word in near)
+            distance = 0.0 if is_near else 0.5 if subject in place.used or "." not in subject else 1.5
+            found += [
+                Condition(c.cost + distance, c.text, c.opposite, subject, c.complaint) for c in _on(place, subject)
+            ]
+    found += _from_errors(place, node)
+    numbers = [name for name in at_hand if place.types(name) & {"int", "float"}][:4]
+    sizes = [f"len({name})" for name in at_hand if place.types(name) & _SIZED][:3]
+    for one, other in permutations([*numbers, *sizes], 2):
+        for sign, opposite, words in ((">", "<=", "more than"), (">=", "<", "as much as"), ("!=", "==", "other than")):
+            found.append(
+                Condition(
+                    4.0,
+                    f"{one} {sign} {other}",
+                    f"{one} {opposite} {other}",
+                    one.removeprefix("len(").rstrip(")"),
+                    f"{one} must not be {words} {other}",
+                )
+            )
+    return sorted(found, key=lambda condition: condition.cost)[:_MOST]
+
+
+def _from_errors(place: Place, node: ast.AST) -> Iterator[Condition]:
+    """Yield the tests that would have foreseen a missing key or attribute in the statement."""
+    kinds = {kind for kind, path, _ in place.material.errors if path == place.path}
+    lacking = {name for test in place.material.tests for name in re.findall(r"no attribute '(\w+)'", test.message)}
+    for part in place.expressions:
+        if not (isinstance(part, ast.Subscript | ast.Attribute) and 0 <= part.lineno - node.lineno <= 1):  # type: ignore[attr-defined]
+            continue
+        holder = place.code(part.value)
+        if isinstance(part, ast.Subscript) and "KeyError" in kinds:
+            key = place.atom(part.slice)
+            yield Condition(1.0, f"{key} not in {holder}", f"{key} in {holder}", holder, f"{holder} lacks the key")
+        elif isinstance(part, ast.Attribute) and part.attr in lacking and "NoneType" not in place.kinds(holder):
+            has = f"hasattr({holder}, {place.literal(part.attr)})"
+            yield Condition(1.5, f"not {has}", has, holder, f"{holder} must have `{part.attr}`")
+
+
+def _is_fixed(place: Place, name: str, node: ast.AST) -> bool:
+    """Return whether all that has happened to a variable by then is that it was given a literal."""
+    if any(
+        isinstance(outer, ast.For | ast.While) for outer in (node, *place.ancestors(node))[isinstance(node, ast.stmt) :]
+    ):
+        return False
+    start = place.source.offset(place.source.line_at(place.source.start(node)))
+    earlier = [use for use in place.all_expressions if place.source.end(use) <= start and place.code(use) == name]
+    given = place.parents[earlier[0]] if len(earlier) == 1 else None
+    function = place.function_of(node)
+    is_literal = isinstance(given, ast.Assign) and earlier[0] in given.targets and not syntax.mentioned(given.value)
+    return is_literal and not (function and name in syntax.parameters(function))
+
+
+def _on(place: Place, name: str) -> Iterator[Condition]:
+    kinds, types = place.kinds(name), place.types(name)
+
+    def condition(cost: float, text: str, opposite: str, must: str) -> Condition:
+        return Condition(
+            cost + (0.0 if kinds else 2.0), text.format(name), opposite.format(name), name, f"{name} must {must}"
+        )
+
+    if "NoneType" in kinds or not kinds:
+        yield condition(0.0, "{} is None", "{} is not None", "not be None")
+    if kinds & {"=empty", "=false"} or not kinds:
+        yield condition(0.0 if "=empty" in kinds else 1.5, "not {}", "{}", "not be empty")
+    if "=zero" in kinds:
+        yield condition(0.5, "{} == 0", "{} != 0", "not be zero")
+    if "=negative" in kinds or not kinds:
+        yield condition(0.0, "{} < 0", "{} >= 0", "not be negative")
+    if kinds & {"=negative", "=zero"}:
+        yield condition(0.8 if "=zero" in kinds else 1.5, "{} <= 0", "{} > 0", "be positive")
+    if types - {"NoneType"}:
+        yield condition(3.0, "{} is not None", "{} is None", "be None")
+        yield condition(3.0, "{}", "not {}", "be empty")
+    if types & _SIZED and "=empty" not in kinds:
+        yield condition(4.0, "len({}) == 1", "len({}) != 1", "have more than one item")
+    for kind in sorted(types & {*place.globals, *dir(builtins)}):
+        yield condition(2.5, f"isinstance({{}}, {kind})", f"not isinstance({{}}, {kind})", f"not be a {kind}")
+    if any(kind == "TypeError" for kind, _ in place.material.expected_errors):
+        for kind in (kind for kind in _COMMON_TYPES if kind not in types):
+            yield condition(2.5, f"not isinstance({{}}, {kind})", f"isinstance({{}}, {kind})", f"be a {kind}")
+
+
+def changing(place: Place) -> Iterator[Draft]:
+    """Negate, narrow or widen a condition, and tell being None from being false."""
+    for node in place.expressions:
+        parent, text = place.parents.get(node), place.code(node)
+        is_test = getattr(parent, "test", None) is node or node in getattr(parent, "ifs", ())
+        is_negated = isinstance(parent, ast.UnaryOp) and isinstance(parent.op, ast.Not)
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call):
+            falsy = 0.0 if place.kinds(text) & {"=zero", "=empty", "=false"} else 1.5
+            falsy += 6.0 * (place.types(text) == {"bool"})  # a flag is never None, so the test would never vary
+            if is_negated and parent:
+                yield place.replacing(parent, f"{text} is None", 1.5 + falsy, "None, not false")
+            elif is_test or (isinstance(parent, ast.BoolOp) and _is_in_test(place, parent)):
+                yield place.replacing(node, f"{text} is not None", 1.5 + falsy, "None, not false")
+            elif isinstance(parent, ast.BoolOp) and isinstance(parent.op, ast.Or) and parent.values[0] is node:
+                rest = " or ".join(map(place.code, parent.values[1:]))
+                yield place.replacing(parent, f"{rest} if {text} is None else {text}", 2.0 + falsy, "None, not false")
+        elif isinstance(node, ast.Compare) and place.code(node.comparators[0]) == "None":
+            left = place.atom(node.left)
+            yield place.replacing(
+                node, f"not {left}" if isinstance(node.ops[0], ast.Is | ast.Eq) else left, 3.0, "false, not None"
+            )
+        if (is_test or isinstance(parent, ast.BoolOp)) and not isinstance(node, ast.UnaryOp | ast.Compare):
+            yield place.replacing(node, f"not {place.atom(node)}", 4.0, "negate")
+        if is_test or (isinstance(parent, ast.Return) and isinstance(node, ast.Compare | ast.BoolOp)):
+            yield from _extended(place, node)
+        if isinstance(node, ast.Call) and place.code(node.func) == "isinstance" and len(node.args) == 2:
+            kinds = node.args[1]
+            listed = [place.code(kind) for kind in (kinds.elts if isinstance(kinds, ast.Tuple) else [kinds])]
+            for kind in sorted(place.types(place.code(node.args[0])) & {*place.globals, *dir(builtins)} - set(listed)):
+                yield place.replacing(kinds, f"({', '.join([*listed, kind])})", 3.0, "accept a type")
+
+
+def _extended(place: Place, node: ast.expr) -> Iterator[Draft]:
+    text = place.code(node)
+    tight = place.atom(node) if isinstance(node, ast.IfExp) or isinstance(getattr(node, "op", None), ast.Or) else text
+    for condition in conditions(place, node):
+        if condition.text not in text.split(" and ") and condition.opposite not in text.split(" and "):
+            yield place.replacing(node, f"{condition.opposite} and {tight}", 4.0 + condition.cost, "narrow")
+            yield place.replacing(node, f"{condition.text} or {text}", 4.2 + condition.cost, "widen")
+
+
+def _is_in_test(place: Place, node: ast.AST) -> bool:
+    parent = place.parents.get(node)
+    return getattr(parent, "test", None) is node or (isinstance(parent, ast.BoolOp) and _is_in_test(place, parent))

@@ -1,0 +1,109 @@
+"""All the templates at one site, handed out cheapest first."""
+
+import ast
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.candidate import Candidate, Edit, Origin, overlap, smallest_edit
+from fleet_agent.core.evaluation import Evaluation
+from fleet_agent.core.generator import Trajectory
+from fleet_agent.diagnosis.site import Site
+from fleet_agent.repairs.drafts import Draft
+from fleet_agent.repairs.templates import (
+    calls,
+    conditions,
+    guards,
+    names,
+    operators,
+    siblings,
+    statements,
+    texts,
+)
+from fleet_agent.repairs.templates.clues import Clues
+from fleet_agent.repairs.templates.place import Place
+
+TEMPLATES: tuple[Callable[[Place], Iterable[Draft]], ...] = (
+    *(operators.operators, operators.constants, operators.offsets),
+    *(names.variables, names.attributes, names.expressions),
+    *(calls.wrapping, calls.unwrapping, calls.arguments, calls.lookups),
+    *(conditions.changing, guards.guards, guards.handlers),
+    *(statements.keywords, statements.deleting, statements.moving, statements.adding),
+    *(siblings.borrowing, texts.strings, texts.tables),
+)
+_DEAREST = 11.5  # an edit that costs more, with its site, passes far more often by chance than by being right
+_TWINS, _COPIES = 1.0, -0.3  # the cost of making an edit at two places: any two, or two with the same statement
+
+
+class TemplateGenerator:
+    def __init__(self, site: Site, material: Clues, cost: float) -> None:
+        """`cost` is what the site adds to each of its edits."""
+        self._site, self._material, self._extra = site, material, cost
+        self._drafts: list[Draft] | None = None
+
+    def ask(self, baseline: Baseline, count: int) -> list[Candidate]:
+        site = self._site
+        if self._drafts is None:
+            self._drafts = drafts_at(Place(site, self._material), _DEAREST - self._extra)
+        batch, self._drafts = self._drafts[:count], self._drafts[count:]
+        return [
+            Candidate(
+                baseline,
+                draft.edits,
+                Origin("templates", site.span.label, draft.how, site.group, draft.cost + self._extra),
+            )
+            for draft in batch
+        ]
+
+    def tell(self, candidate: Candidate, evaluation: Evaluation) -> Trajectory:
+        return ()
+
+
+def drafts_at(place: Place, dearest: float) -> list[Draft]:
+    """Return the different drafts that cost no more than this, cheapest first."""
+    drafts = [draft for template in TEMPLATES for draft in template(place) if draft.cost <= dearest]
+    cheapest: dict[tuple[Edit, ...], Draft] = {}
+    for draft in sorted([*drafts, *_twins(place, drafts)], key=lambda draft: draft.cost):
+        edits = tuple(smallest_edit(e.path, place.source.text[e.start : e.end], e.text, e.start) for e in draft.edits)
+        if draft.cost <= dearest and any(edit.text or edit.start < edit.end for edit in edits):
+            cheapest.setdefault(edits, draft)
+    return list(cheapest.values())
+
+
+def _twins(place: Place, drafts: list[Draft]) -> Iterator[Draft]:
+    """Yield each edit of an expression together with the same edit of its next twin, and of all its twins."""
+    source = place.source
+    twins: defaultdict[str, list[ast.expr]] = defaultdict(list)
+    for node in place.all_expressions:
+        if not isinstance(getattr(node, "ctx", None), ast.Store):
+            twins[place.code(node)].append(node)
+    for draft in drafts:
+        edit = draft.edits[-1]
+        nodes = twins.get(source.text[edit.start : edit.end], [])
+        index = next((n for n, node in enumerate(nodes) if source.start(node) == edit.start), None)
+        if index is None or len(nodes) < 2 or len(draft.edits) > 1:
+            continue
+        line = source.lines[nodes[index].lineno - 1].strip()
+        copies = [
+            n
+            for n in nodes
+            if source.lines[n.lineno - 1].strip() == line and _column(place, n) == _column(place, nodes[index])
+        ]
+        # A copy that the failing tests ran too has had its say. One that they did not is likely to share the fault.
+        unseen = sum(place.cost(node.lineno) < math.inf for node in copies) == 1 and not place.material.unset
+        for cost, group in (
+            (_COPIES if unseen else _TWINS, copies),
+            (_TWINS, nodes[index : index + 2]),
+            (_TWINS + 0.3, nodes if index == 0 else []),
+        ):
+            edits = tuple(replace(edit, start=source.start(node), end=source.end(node)) for node in group)
+            if 2 <= len(group) <= 6 and not overlap(edits):
+                yield Draft(draft.cost + cost, f"{draft.how}, at {len(group)} places", edits)
+
+
+def _column(place: Place, node: ast.expr) -> int:
+    """Return the node's column, counted from its line's indentation."""
+    line = place.source.lines[node.lineno - 1]
+    return node.col_offset - (len(line) - len(line.lstrip()))

@@ -1,0 +1,159 @@
+"""Templates that handle a case which the code has left out: a guard before a statement, or a `try` around it."""
+
+import ast
+import builtins
+import math
+import textwrap
+from collections.abc import Iterator
+
+from fleet_agent.core.candidate import Edit
+from fleet_agent.languages.python import syntax
+from fleet_agent.repairs.drafts import Draft
+from fleet_agent.repairs.templates.conditions import Condition, conditions
+from fleet_agent.repairs.templates.place import Place
+
+_GUARD, _ELSEWHERE = 2.5, 2.0  # the cost of a guard, and of putting it where such guards seldom stand
+_EMPTY = ("0", "[]", "False", "True", "{}", "()")
+_MOST_STATEMENTS = 40
+
+
+def guards(place: Place) -> Iterator[Draft]:
+    crashed = {line for _, path, line in place.material.errors if path == place.path}
+    for statement in sorted(place.statements, key=lambda node: place.cost(node.lineno))[:_MOST_STATEMENTS]:
+        if not place.function_of(statement):
+            continue
+        exits = list(_exits(place, statement))
+        for condition in conditions(place, statement):
+            line = min(place.cost(statement.lineno), 1.0) + _position(place, statement, condition, crashed)
+            raising = [
+                (cost, text.replace("...", place.literal(condition.complaint)))
+                for cost, text in _raises(place, statement)
+            ]
+            for cost, body in (*raising, *exits, *_repairs(place, condition)):
+                text = f"if {condition.text}:\n{textwrap.indent(body, place.step)}"
+                yield inserting(place, statement, text, _GUARD + line + condition.cost + cost, "guard")
+            if not isinstance(statement, ast.Return | syntax.Function):
+                cost = 5.0 + place.cost(statement.lineno) + condition.cost
+                yield enclosing(
+                    place, statement, f"if {condition.opposite}:", "", cost, f"only if `{condition.opposite}`"
+                )
+
+
+def handlers(place: Place) -> Iterator[Draft]:
+    """Catch the exception that the test died of, at the statement that it came through."""
+    for kind, path, line in place.material.errors:
+        known = (
+            path == place.path
+            and kind in {*dir(builtins), *place.globals}
+            and kind not in ("NameError", "UnboundLocalError")
+        )
+        for statement in place.statements if known else ():
+            is_simple = not hasattr(statement, "body") and not isinstance(statement, ast.Raise)
+            if line in syntax.lines_of(statement) and is_simple and place.function_of(statement):
+                raising = [
+                    (cost, text.replace("...", "str(error)") + " from error")
+                    for cost, text in _raises(place, statement)
+                ]
+                target = place.code(statement.targets[0]) if isinstance(statement, ast.Assign) else ""
+                fallbacks = (
+                    [(2.0, f"{target} = {value}") for value in ("None", *_EMPTY[:2])] if target else [(1.5, "pass")]
+                )
+                # These are as a rule a bug to mend, and the others a case to handle.
+                base = 6.5 if kind in ("TypeError", "AttributeError", "IndexError", "RuntimeError") else 3.5
+                for cost, body in (*raising, *_exits(place, statement), *fallbacks):
+                    tail = (
+                        f"except {kind}{' as error' if 'error' in body else ''}:\n{textwrap.indent(body, place.step)}"
+                    )
+                    yield enclosing(place, statement, "try:", tail, base + cost, f"catch {kind}: `{body[:40]}`")
+
+
+def inserting(place: Place, statement: ast.stmt, code: str, cost: float, how: str) -> Draft:
+    """Return the draft that puts lines before the statement, and before the comment that goes with it."""
+    line = syntax.first_line(statement)
+    while place.source.lines[line - 2].lstrip().startswith("#"):
+        line -= 1
+    at = place.source.offset(line)
+    text = textwrap.indent(code, " " * statement.col_offset) + "\n"
+    return Draft(cost, f"{how}: `{' '.join(code.split())[:90]}`", (Edit(place.path, at, at, text),))
+
+
+def enclosing(place: Place, statement: ast.stmt, header: str, tail: str, cost: float, how: str) -> Draft:
+    source, indent = place.source, " " * statement.col_offset
+    first, last = syntax.first_line(statement), syntax.last_line(statement)
+    old = source.between(first, last)
+    text = f"{indent}{header}\n{textwrap.indent(old, place.step)}" + (
+        textwrap.indent(tail, indent) + "\n" if tail else ""
+    )
+    cost = math.inf if '"""' in old or "'''" in old else cost  # indenting would change a string
+    return Draft(cost, how, (Edit(place.path, source.offset(first), source.offset(last + 1), text),))
+
+
+def _position(place: Place, statement: ast.stmt, condition: Condition, crashed: set[int]) -> float:
+    """A guard stands as a rule where its subject has just got its value, or else just before what would crash."""
+    function, block = place.function_of(statement), place.block_of(statement)
+    assert function is not None
+    root, index = condition.subject.partition(".")[0], block.index(statement)
+    if statement is syntax.code_of(function)[0]:
+        return 0.0
+    if index and root in syntax.defined(block[index - 1]):
+        return 0.3
+    if not index and root in syntax.defined(getattr(place.parents[statement], "target", ast.Pass())):
+        return 0.3
+    own = (
+        range(statement.lineno, statement.body[0].lineno) if hasattr(statement, "body") else syntax.lines_of(statement)
+    )
+    return 0.6 if crashed & set(own) else _ELSEWHERE
+
+
+def _raises(place: Place, statement: ast.stmt) -> Iterator[tuple[float, str]]:
+    """Yield `raise` statements for what the test expects, with `...` where the message goes."""
+    for kind, wanted in place.material.expected_errors:
+        if kind in place.globals or hasattr(builtins, kind):
+            yield 0.0, f"raise {kind}({place.literal(wanted) if wanted else '...'})"
+            for sibling in ast.walk(place.outermost or statement):
+                call = sibling.exc if isinstance(sibling, ast.Raise) else None
+                if isinstance(call, ast.Call) and place.code(call.func) == kind and (call.keywords or call.args[1:]):
+                    rest = [ast.unparse(part) for part in (*call.args[1:], *call.keywords)]
+                    yield -0.2, f"raise {kind}({', '.join([place.literal(wanted) if wanted else '...', *rest])})"
+
+
+def _exits(place: Place, statement: ast.stmt) -> Iterator[tuple[float, str]]:
+    """Yield ways to leave early. Where the test waits for an exception, none of them is likely."""
+    function = place.function_of(statement)
+    assert function is not None
+    unlikely = 4.0 if place.material.expected_errors else 0.0
+    own = [node for node in ast.walk(function) if place.function_of(node) is function]
+    given = [place.code(node.value) for node in own if isinstance(node, ast.Return) and node.value]
+    if any(isinstance(outer, ast.For | ast.While) for outer in place.ancestors(statement)):
+        yield from ((unlikely + 0.8, "continue"), (unlikely + 1.5, "break"))
+    if not given or any(isinstance(node, ast.Yield | ast.YieldFrom) for node in own):
+        yield unlikely + 0.3, "return"
+        return
+    expected = {place.literal(value) for value in place.material.sides}
+    for value in ("None", place.literal(""), *_EMPTY):
+        yield unlikely + (0.8 if value in expected or value in given else 1.8), f"return {value}"
+    for value in dict.fromkeys(text for text in given if "\n" not in text):
+        yield unlikely + 1.3, f"return {value}"
+    for name in place.variables(statement)[:8]:
+        yield unlikely + (1.2 if name in syntax.parameters(function) else 2.2), f"return {name}"
+
+
+def _repairs(place: Place, condition: Condition) -> Iterator[tuple[float, str]]:
+    """Yield assignments that turn the odd value into an ordinary one."""
+    name = condition.subject
+    if condition.text.endswith(" is None"):
+        yield from ((1.5, f"{name} = {value}") for value in ("[]", "{}", "0", place.literal(""), "()"))
+    elif condition.text.endswith("< 0"):
+        yield from ((2.0, f"{name} = 0"), (2.5, f"{name} = -{name}"))
+    elif condition.text.startswith("isinstance"):
+        yield from (
+            (1.5, f"{name} = {form.format(name)}")
+            for form in ("[{}]", "str({})", "list({})", "{}.decode()", "{}.encode()")
+        )
+    elif condition.text.endswith(" is not None"):
+        converted = [
+            call
+            for call in place.module_calls
+            if list(map(ast.unparse, call.args)) == [name] and call.lineno in place.lines
+        ]
+        yield from ((-0.5, f"{name} = {ast.unparse(call)}") for call in converted[:3])

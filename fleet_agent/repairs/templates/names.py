@@ -1,0 +1,202 @@
+"""Templates that put one name, attribute or expression in scope for another."""
+
+import ast
+import builtins
+import math
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+
+from fleet_agent.languages.python import syntax
+from fleet_agent.repairs.drafts import Draft
+from fleet_agent.repairs.templates.place import Place
+
+_MOST = 24  # replacements for one name
+# Functions and methods that are mistaken for each other.
+_SIBLINGS = [
+    set(family.split())
+    for family in (
+        *(
+            "min max",
+            "any all",
+            "int float round",
+            "str repr",
+            "list tuple set sorted",
+            "sorted reversed",
+            "floor ceil",
+        ),
+        *("sum len", "strip lstrip rstrip", "lower upper casefold", "startswith endswith", "split rsplit splitlines"),
+        *(
+            "find rfind index",
+            "partition rpartition",
+            "append extend add",
+            "keys values items",
+            "match search fullmatch",
+        ),
+        *(
+            "copy deepcopy",
+            "get pop setdefault",
+            "remove discard",
+            "ljust rjust center",
+            "pop popleft",
+            "encode decode",
+        ),
+        *("isdigit isdecimal isalnum isalpha", "isinstance issubclass", "now utcnow", "lstrip removeprefix"),
+        *("rstrip removesuffix", "bisect_left bisect_right", "heappush heappushpop", "union intersection difference"),
+    )
+]
+_BUILT_IN = {"min", "max", "any", "all", "int", "float", "round", "str", "repr", "list", "tuple", "set", "sorted"}
+_BUILT_IN |= {"reversed", "sum", "len", "isinstance", "issubclass"}
+
+
+def variables(place: Place) -> Iterator[Draft]:
+    for node in place.expressions:
+        if not isinstance(node, ast.Name):
+            continue
+        old, at_hand = node.id, place.variables(node)
+        is_local = any(
+            old in place.assignments(f) or old in syntax.parameters(f)
+            for f in place.ancestors(node)
+            if isinstance(f, syntax.Function)
+        )
+        if isinstance(node.ctx, ast.Store):
+            yield from (place.replacing(node, new, 6.5, "variable") for new in at_hand[:_MOST] if new != old)
+        elif is_local or old in at_hand or old not in {*place.globals, *dir(builtins)}:
+            yield from _for_variable(place, node, at_hand)
+        else:
+            yield from _for_global(place, node, at_hand)
+
+
+def attributes(place: Place) -> Iterator[Draft]:
+    for node in place.expressions:
+        if not isinstance(node, ast.Attribute):
+            continue
+        holder, old = place.code(node.value), node.attr
+        parent = place.parents.get(node)
+        is_called = isinstance(parent, ast.Call) and parent.func is node
+        options = {new: 3.0 for family in _SIBLINGS if old in family for new in sorted(family)}
+        others = _members_of(place, holder, is_called)
+        for new in others:
+            same = place.types(f"{holder}.{old}") & place.types(f"{holder}.{new}")
+            cost = 4.5 + 0.6 * math.log(len(others)) - 3.0 * _likeness(old, new) - bool(same)
+            options.setdefault(
+                new, cost - 0.7 * (f"{holder}.{new}" in place.used) - place.familiarity(node, f"{holder}.{new}")
+            )
+        for new, cost in sorted(options.items(), key=lambda option: option[1])[:_MOST]:
+            if new != old:
+                yield place.replacing(node, f"{place.atom(node.value)}.{new}", cost, "attribute")
+        if isinstance(node.ctx, ast.Load) and not is_called:
+            yield place.replacing(node, f"{place.code(node)}()", 6.0, "call it")
+            for method in dict.fromkeys(name for owner, name in place.members if owner and old in name and name != old):
+                given = ", ".join(sorted(place.unread & set(place.variables(node))))
+                yield place.replacing(node, f"{holder}.{method}({given})", 4.0 if given else 6.5, "call a method")
+            yield place.replacing(node, holder, 6.0, "drop an attribute")
+            yield from (
+                place.replacing(node, new, 7.0 - 4.0 * _likeness(old, new), "variable")
+                for new in place.variables(node)[:_MOST]
+            )
+
+
+def expressions(place: Place) -> Iterator[Draft]:
+    """Put another of the function's calls, attributes or subscripts in place of an argument or an operand."""
+    kinds = (ast.Attribute, ast.Subscript, ast.Call)
+    pool = [
+        n for n in place.all_expressions if isinstance(n, kinds) and _is_value(place, n) and len(place.code(n)) < 40
+    ]
+    for node in place.expressions:
+        if isinstance(node, (ast.Name, *kinds)) and _is_value(place, node):
+            near = sorted(pool, key=lambda other: abs(other.lineno - node.lineno))
+            known = {*place.variables(node), *place.globals, "len"}
+            usable = [n for n in near if {part.id for part in ast.walk(n) if isinstance(part, ast.Name)} <= known]
+            for rank, text in enumerate(list(dict.fromkeys(map(place.code, usable)))[:8]):
+                if text != place.code(node):
+                    yield place.replacing(node, text, 8.0 + 0.15 * rank, "expression")
+
+
+def _for_variable(place: Place, node: ast.Name, at_hand: list[str]) -> Iterator[Draft]:
+    old = node.id
+    unset = old not in at_hand or old in place.material.unset  # and so surely wrong
+    shared = [f"self.{old}"] if f"self.{old}" in place.seen else []
+    named = [name for name in place.used if name in place.globals and name.isupper()]
+    lines = {
+        name: line
+        for function in place.ancestors(node)
+        if isinstance(function, syntax.Function)
+        for name, line in place.assignments(function).items()
+    }
+    options = {}
+    for new in (*at_hand, *shared, *named):
+        cost = 4.0 + 0.5 * math.log(1 + len(at_hand)) - 2.0 * _likeness(old, new) - 2.5 * (new in place.unread)
+        cost -= 0.7 * bool(place.types(old) & place.types(new)) + 0.7 * (0 < node.lineno - lines.get(new, -9) <= 3)
+        cost -= place.familiarity(node, new)
+        options[new] = cost - 2.0 * unset + 1.5 * (old in ("self", "cls")) + 1.0 * (new in ("self", "cls"))
+    for new, cost in sorted(options.items(), key=lambda option: option[1])[: 2 * _MOST]:
+        if new != old:
+            yield place.replacing(node, new, cost, "variable")
+    # A parameter's default is often what the rest of the function has taken for granted.
+    function = place.function_of(node)
+    defaults = zip(reversed(function.args.args), reversed(function.args.defaults), strict=False) if function else ()
+    for parameter, default in defaults:
+        if parameter.arg == old and not (isinstance(default, ast.Constant) and default.value in (None, True, False)):
+            yield place.replacing(node, place.code(default), 5.5, "use the default")
+
+
+def _for_global(place: Place, node: ast.Name, at_hand: list[str]) -> Iterator[Draft]:
+    old = node.id
+    if old == place.owner.rpartition(".")[2] or isinstance(place.members.get(("", old)), ast.ClassDef):
+        own = old == place.owner.rpartition(".")[2]
+        if "self" in at_hand:
+            spelling = "self.__class__" if "self.__class__" in place.source.text else "type(self)"
+            yield place.replacing(node, spelling, 2.5 if own else 4.0, "keep the subclass")
+        if "cls" in at_hand:
+            yield place.replacing(node, "cls", 2.5 if own else 5.0, "keep the subclass")
+    for new in sorted({new for family in _SIBLINGS if old in family for new in family} - {old}):
+        if new in _BUILT_IN or new in place.globals:
+            yield place.replacing(node, new, 3.0, "function")
+    if old in place.globals:
+        alike = [new for new in sorted(place.globals) if new != old and _shape(new) == _shape(old)]
+        for new in sorted(alike, key=lambda new: -_likeness(old, new))[: _MOST // 2]:
+            yield place.replacing(node, new, 7.0 - 4.0 * _likeness(old, new), "name")
+        yield from (
+            place.replacing(node, new, 7.0 - 3.0 * (new in place.unread), "variable") for new in at_hand[:_MOST]
+        )
+
+
+def _members_of(place: Place, holder: str, callable_ones: bool) -> list[str]:
+    """Return the attributes that the object was seen to have, that its class defines, or that the file uses on it."""
+    found = (
+        []
+        if callable_ones
+        else [name.removeprefix(holder + ".") for name in place.seen if name.startswith(holder + ".")]
+    )
+    owners = {place.owner} if holder in ("self", "cls") else place.types(holder)
+    found += [
+        name
+        for (owner, name), node in place.members.items()
+        if owner and owner in owners and isinstance(node, syntax.Function) == callable_ones
+    ]
+    called = {id(call.func) for call in place.module_calls}
+    for node in place.all_expressions if not callable_ones else (call.func for call in place.module_calls):
+        if (
+            isinstance(node, ast.Attribute)
+            and (id(node) in called) == callable_ones
+            and ast.unparse(node.value) == holder
+        ):
+            found.append(node.attr)
+    return [name for name in dict.fromkeys(found) if not name.endswith("__")]
+
+
+def _is_value(place: Place, node: ast.expr) -> bool:
+    parent = place.parents.get(node)
+    is_callee = isinstance(parent, ast.Call) and parent.func is node
+    is_read = not isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
+    return is_read and not is_callee and not isinstance(parent, ast.Attribute | ast.Expr)
+
+
+def _shape(name: str) -> tuple[bool, bool]:
+    """Return whether it is named like a constant, and whether like a class."""
+    return name.isupper(), name.lstrip("_")[:1].isupper()
+
+
+def _likeness(one: str, other: str) -> float:
+    """Return how alike two names are, beyond what any two have in common."""
+    return max(0.0, SequenceMatcher(None, one, other.rpartition(".")[2]).ratio() - 0.3) / 0.7

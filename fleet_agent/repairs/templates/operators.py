@@ -1,0 +1,167 @@
+"""Templates that change an operator, a constant or the order of two things."""
+
+import ast
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from fleet_agent.repairs.drafts import Draft
+from fleet_agent.repairs.templates.place import Place
+
+_SYMBOLS: dict[type, str] = {
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.FloorDiv: "//",
+    ast.Mod: "%",
+    ast.Pow: "**",
+    ast.BitAnd: "&",
+    ast.BitOr: "|",
+    ast.BitXor: "^",
+    ast.LShift: "<<",
+    ast.RShift: ">>",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Is: "is",
+    ast.IsNot: "is not",
+    ast.In: "in",
+    ast.NotIn: "not in",
+    ast.And: "and",
+    ast.Or: "or",
+}
+# Operators that are mistaken for each other, with the cost of putting one for another. The first match counts.
+_FAMILIES = (
+    (1.5, [("<", "<="), (">", ">=")]),
+    (2.0, [("and", "or"), ("+", "-"), ("/", "//")]),
+    (3.0, [("==", "!="), ("is", "is not"), ("in", "not in"), ("<", ">"), ("<=", ">="), ("&", "|"), ("<<", ">>")]),
+    (3.5, [("is", "=="), ("is not", "!="), ("*", "/")]),
+    (4.5, [("<", "<=", ">", ">=", "==", "!="), ("+", "-", "*", "/", "//", "%", "**"), ("&", "|", "^")]),
+    (6.0, [("==", "in"), ("+", "|")]),
+)
+
+
+def operators(place: Place) -> Iterator[Draft]:
+    for node in place.expressions:
+        if isinstance(node, ast.BinOp):
+            yield from _between(place, node, node.left, node.right, node.op)
+            if not isinstance(node.op, ast.Mult | ast.BitAnd | ast.BitOr):
+                yield from _swapped(place, node, node.left, node.right, 4.5)
+            yield from (
+                place.replacing(node, place.code(side), 5.0, "drop an operand") for side in (node.left, node.right)
+            )
+        elif isinstance(node, ast.Compare):
+            for left, op, right in zip([node.left, *node.comparators], node.ops, node.comparators, strict=False):
+                yield from _between(place, node, left, right, op)
+        elif isinstance(node, ast.BoolOp):
+            for left, right in pairwise(node.values):
+                yield from _between(place, node, left, right, node.op)
+            word = f" {_SYMBOLS[type(node.op)]} "
+            if len(node.values) > 2:
+                flipped = re.sub(rf"\b{word.strip()}\b", "or" if word == " and " else "and", place.code(node))
+                yield place.replacing(node, flipped, 3.0, "operator")
+            for value in node.values:
+                rest = [
+                    place.atom(v) if isinstance(v, ast.BoolOp | ast.IfExp) else place.code(v)
+                    for v in node.values
+                    if v is not value
+                ]
+                yield place.replacing(node, word.join(rest), 4.5, "drop a condition")
+        elif isinstance(node, ast.UnaryOp):
+            yield place.replacing(node, place.code(node.operand), 3.5, "drop an operator")
+        elif isinstance(node, ast.IfExp):
+            yield from _swapped(place, node, node.body, node.orelse, 4.0)
+        elif isinstance(node, ast.Call | ast.Tuple):
+            parts = node.args if isinstance(node, ast.Call) else node.elts
+            for left, right in pairwise(parts[:6]):
+                yield from _swapped(place, node, left, right, 4.0)
+    for statement in place.statements:
+        if isinstance(statement, ast.AugAssign):
+            yield from _between(place, statement, statement.target, statement.value, statement.op)
+            yield place.replacing(
+                statement, f"{place.code(statement.target)} = {place.code(statement.value)}", 4.5, "operator"
+            )
+        elif isinstance(statement, ast.Assign) and place.code(statement.targets[0]) in place.variables(statement):
+            yield place.replacing(statement, place.code(statement).replace("=", "+=", 1), 4.5, "operator")
+
+
+def constants(place: Place) -> Iterator[Draft]:
+    for node in place.expressions:
+        if not isinstance(node, ast.Constant):
+            continue
+        value = node.value
+        options: list[tuple[float, object]] = []
+        if isinstance(value, bool):
+            options = [(2.5, not value), (6.0, None)]
+        elif isinstance(value, int | float):
+            options = [(3.0, value + 1), (3.0, value - 1), (4.0, 0), (4.0, 1), (5.0, -1), (5.0, 2), (5.0, -value)]
+            options += [(5.5, value * 10), (5.5, value + 2), (5.5, value - 2)]
+            options += [(6.0, other) for other in place.material.literals if not isinstance(other, str)]
+        elif value is None:
+            options = [(5.5, 0), (5.5, ""), (5.5, []), (5.5, False), (5.5, {})]
+        options += [(3.5, new) for old, new in place.material.differences if type(old) is type(value) and old == value]
+        for cost, other in options:
+            if other != value or type(other) is not type(value):
+                yield place.replacing(node, place.literal(other), cost, "constant")
+
+
+def offsets(place: Place) -> Iterator[Draft]:
+    """Add or take one where a number is used as an index, a bound or a length."""
+    for node in place.expressions:
+        parent = place.parents.get(node)
+        is_bound = isinstance(parent, ast.Slice) or (
+            isinstance(parent, ast.Call) and place.code(parent.func) == "range" and node in parent.args
+        )
+        is_index = isinstance(parent, ast.Subscript) and node is parent.slice and not isinstance(node, ast.Slice)
+        is_number = place.code(node).startswith("len(") or bool(place.types(place.code(node)) & {"int", "float"})
+        if isinstance(node, ast.Constant) or isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
+            continue
+        if (
+            is_bound
+            or is_index
+            or is_number
+            or (isinstance(node, ast.BinOp) and isinstance(parent, ast.Return | ast.Assign))
+        ):
+            for sign in "+-":
+                text = f"{place.code(node)} {sign} 1"
+                tight = isinstance(parent, ast.BinOp | ast.UnaryOp | ast.Attribute)
+                yield place.replacing(node, f"({text})" if tight else text, 3.5 if is_bound else 5.5, "off by one")
+
+
+def _between(place: Place, node: ast.AST, left: ast.AST, right: ast.AST, op: ast.AST) -> Iterator[Draft]:
+    old, source = _SYMBOLS.get(type(op)), place.source
+    start, end = source.end(left), source.start(right)
+    found = old and re.search(
+        re.escape(old).replace(r"\ ", r"\s+"), re.sub("#.*", lambda m: " " * len(m[0]), source.text[start:end])
+    )
+    if not found:
+        return
+    costs: dict[str, float] = {}
+    for cost, families in _FAMILIES:
+        costs |= {
+            new: cost for family in families if old in family for new in family if new != old and new not in costs
+        }
+    before, after = (
+        source.text[source.start(node) : start + found.start()],
+        source.text[start + found.end() : source.end(node)],
+    )
+    for new, cost in costs.items():
+        yield place.replacing(node, before + new + after, cost, "operator")
+
+
+def _swapped(place: Place, node: ast.AST, left: ast.AST, right: ast.AST, cost: float) -> Iterator[Draft]:
+    source = place.source
+    start, end, first, last = source.start(left), source.end(left), source.start(right), source.end(right)
+    text = source.text
+    swapped = (
+        text[source.start(node) : start]
+        + text[first:last]
+        + text[end:first]
+        + text[start:end]
+        + text[last : source.end(node)]
+    )
+    yield place.replacing(node, swapped, cost, "swap")

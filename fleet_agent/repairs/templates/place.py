@@ -1,0 +1,220 @@
+"""One site as the templates see it: its code, the names in scope there, and what the failing tests showed of them."""
+
+import ast
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from fleet_agent.core.candidate import Edit
+from fleet_agent.diagnosis.site import Site
+from fleet_agent.languages.python import syntax
+from fleet_agent.languages.python.references import members
+from fleet_agent.repairs.drafts import Draft
+from fleet_agent.repairs.templates.clues import Clues
+
+_LINE = 2.0  # nats for each e-fold by which a line is less suspect than the site's worst
+_MOST_FOR_LINE = 4.0
+_ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Constant, ast.List, ast.Dict, ast.Set, ast.JoinedStr)
+_ATOMS += (ast.ListComp, ast.DictComp, ast.SetComp)  # type: ignore[assignment]
+
+
+class Place:
+    def __init__(self, site: Site, material: Clues) -> None:
+        self.source, self.material, self._site = site.span.source, material, site
+        self.path, tree = self.source.path, site.span.source.tree
+        assert tree is not None
+        self.tree, self.lines = tree, site.span.lines
+        found = syntax.function_at(tree, self.lines.start)
+        self.owner = found[0] if found else ""
+        self.outermost: syntax.Function | None = found[1] if found else None
+        self._root: ast.AST = self.outermost or site.span.node or tree
+        self.parents = {child: node for node in ast.walk(self._root) for child in ast.iter_child_nodes(node)}
+        self._scores = site.span.statement_scores(site.lines) if site.lines else {}
+
+    def cost(self, line: int) -> float:
+        """Return what it costs to edit this line: nothing for the most suspect, and infinity for one that never ran."""
+        if line not in self.lines:
+            return math.inf
+        if not self._scores:
+            return 0.0
+        score = self._scores.get(line, 0.0)
+        return min(_MOST_FOR_LINE, _LINE * math.log(self._worst / score)) if score else math.inf
+
+    def replacing(self, node: ast.AST, text: str, cost: float, how: str) -> Draft:
+        """The cost of the node's line is added to the edit's own."""
+        edit = Edit(self.path, self.source.start(node), self.source.end(node), text)
+        cost += self.cost(node.lineno)  # type: ignore[attr-defined]
+        return Draft(cost, f"{how}: {_short(self.code(node))} -> {_short(text)}", (edit,))
+
+    def code(self, node: ast.AST) -> str:
+        return self.source.code(node)
+
+    def atom(self, node: ast.AST) -> str:
+        """Return the node's code, in brackets if an operator or a dot could not otherwise follow it."""
+        text = self.code(node)
+        return text if isinstance(node, _ATOMS) or (isinstance(node, ast.Tuple) and text[0] == "(") else f"({text})"
+
+    def literal(self, value: Any) -> str:
+        """Return the value as code, with the quotes that the file prefers."""
+        text = repr(value)
+        plain = isinstance(value, str | bytes) and '"' not in text and text.count("'") == 2
+        return text.replace("'", '"') if plain and self._prefers_double_quotes else text
+
+    @cached_property
+    def expressions(self) -> list[ast.expr]:
+        """Those on lines that the tests ran, other than annotations, docstrings and the insides of f-strings."""
+        return [node for node in self.all_expressions if self.cost(node.lineno) < math.inf]
+
+    @cached_property
+    def all_expressions(self) -> list[ast.expr]:
+        return sorted((n for n in self._walk(self._root) if isinstance(n, ast.expr)), key=self.source.start)
+
+    @cached_property
+    def statements(self) -> list[ast.stmt]:
+        """Those inside the function that the tests ran, and that start their line."""
+        nodes = [node for node in self._walk(self._root) if isinstance(node, ast.stmt) and node is not self._root]
+        own = [
+            n
+            for n in nodes
+            if not self.source.lines[n.lineno - 1][: n.col_offset].strip() and not self.code(n).startswith("elif")
+        ]
+        return sorted((node for node in own if self.cost(node.lineno) < math.inf), key=self.source.start)
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while node in self.parents:
+            node = self.parents[node]
+            yield node
+
+    def function_of(self, node: ast.AST) -> syntax.Function | None:
+        return next((outer for outer in self.ancestors(node) if isinstance(outer, syntax.Function)), None)
+
+    def block_of(self, statement: ast.stmt) -> list[ast.stmt]:
+        parent = self.parents[statement]
+        blocks = (getattr(parent, name, None) for name in ("body", "orelse", "finalbody"))
+        return next(block for block in blocks if isinstance(block, list) and statement in block)
+
+    def variables(self, node: ast.AST) -> list[str]:
+        """Return the variables that have been given a value by the time that the node runs."""
+        in_loop = [outer for outer in self.ancestors(node) if isinstance(outer, ast.For | ast.While)]
+        own = next((outer for outer in (node, *self.ancestors(node)) if isinstance(outer, ast.stmt)), node)
+        until = syntax.last_line(in_loop[-1]) + 1 if in_loop and own is not node else own.lineno  # type: ignore[attr-defined]
+        found: list[str] = []
+        for outer in self.ancestors(node):
+            if isinstance(outer, syntax.Function | ast.Lambda):
+                found += syntax.parameters(outer)
+                found += [name for name, line in self.assignments(outer).items() if line < until]
+            elif isinstance(outer, ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp):
+                found += sorted(name for loop in outer.generators for name in syntax.defined(loop.target))
+        return list(dict.fromkeys(found))
+
+    def assignments(self, function: ast.AST) -> dict[str, int]:
+        """Return the line on which each of the function's variables first gets a value."""
+        if function not in self._assignments:
+            lines: dict[str, int] = {}
+            for node in ast.walk(function):
+                in_comprehension = isinstance(node, ast.Name) and any(
+                    isinstance(o, ast.comprehension) for o in self.ancestors(node)
+                )
+                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and not in_comprehension:
+                    lines[node.id] = min(node.lineno, lines.get(node.id, node.lineno))
+                elif isinstance(node, ast.ExceptHandler) and node.name:
+                    lines.setdefault(node.name, node.lineno)
+            self._assignments[function] = lines
+        return self._assignments[function]
+
+    def familiarity(self, node: ast.AST, text: str) -> float:
+        """Return nats for how often the function already has the text beside what stands on each side of the node."""
+        source, code = self.source, self.code(self._root) if self._root is not self.tree else ""
+        before = re.search(r"(\w+\W{0,3}|\S+ ?)\Z", source.text[max(0, source.start(node) - 30) : source.start(node)])
+        after = re.match(r"\W{1,3}\w*|\s*\S+", source.text[source.end(node) : source.end(node) + 30])
+        counts = [code.count(before[0] + text) if before else 0, code.count(text + after[0]) if after else 0]
+        return min(2.0, 0.6 * sum(map(math.log1p, counts)))
+
+    def kinds(self, expression: str) -> set[str]:
+        """Return the types that a variable or an attribute had in the failing tests, and marks such as `=empty`."""
+        return self.seen.get(expression, set())
+
+    def types(self, expression: str) -> set[str]:
+        return {kind for kind in self.kinds(expression) if not kind.startswith("=")}
+
+    @cached_property
+    def seen(self) -> dict[str, set[str]]:
+        lines = syntax.lines_of(self.outermost) if self.outermost else range(0)
+        found: dict[str, set[str]] = {}
+        for test in self.material.tests:
+            for values in (values for line, values in test.values.get(self.path, {}).items() if line in lines):
+                for expression, kinds in values.items():
+                    found.setdefault(expression, set()).update(kinds)
+        return found
+
+    @cached_property
+    def unread(self) -> set[str]:
+        functions = [node for node in ast.walk(self._root) if isinstance(node, syntax.Function)]
+        return {name for function in functions for name in syntax.unread(function)}
+
+    @cached_property
+    def used(self) -> Counter[str]:
+        """How often the function has each name, attribute and subscript."""
+        return Counter(
+            self.code(n) for n in self.all_expressions if isinstance(n, ast.Name | ast.Attribute | ast.Subscript)
+        )
+
+    @cached_property
+    def members(self) -> dict[tuple[str, str], ast.stmt]:
+        return members(self.source)
+
+    @cached_property
+    def globals(self) -> set[str]:
+        return syntax.defined(self.tree)
+
+    @cached_property
+    def module_calls(self) -> list[ast.Call]:
+        return [node for node in ast.walk(self.tree) if isinstance(node, ast.Call)]
+
+    @cached_property
+    def step(self) -> str:
+        """One level of indentation."""
+        function = self.outermost
+        return (
+            " " * max(2, function.body[0].col_offset - function.col_offset)
+            if function and function.body[0].lineno > function.lineno
+            else "    "
+        )
+
+    @cached_property
+    def _assignments(self) -> dict[ast.AST, dict[str, int]]:
+        return {}
+
+    @cached_property
+    def _worst(self) -> float:
+        return max(self._scores.values())
+
+    @cached_property
+    def _prefers_double_quotes(self) -> bool:
+        text = self.source.text.replace('"""', "")
+        return text.count('"') >= text.count("'")
+
+    def _walk(self, node: ast.AST) -> Iterator[ast.AST]:
+        yield node
+        for field, value in ast.iter_fields(node):
+            for child in value if isinstance(value, list) else [value]:
+                skipped = field in ("annotation", "returns", "format_spec", "pattern")
+                if not isinstance(child, ast.AST) or skipped or syntax.is_docstring(child):
+                    continue
+                if not isinstance(node, ast.JoinedStr):
+                    yield from self._walk(child)
+                elif isinstance(child, ast.FormattedValue) and self._is_placed(child):
+                    yield from self._walk(child.value)
+
+    def _is_placed(self, part: ast.FormattedValue) -> bool:
+        """Before Python 3.12, positions inside an f-string may be wrong."""
+        value = part.value
+        return (value.end_lineno or 0) <= len(self.source.lines) and self.code(value) == ast.unparse(value)
+
+
+def _short(code: str) -> str:
+    code = " ".join(code.split())
+    return f"`{code if len(code) <= 48 else code[:45] + '...'}`"

@@ -1,0 +1,159 @@
+"""Templates that delete, move, add or change the kind of a statement."""
+
+import ast
+import re
+import textwrap
+from collections.abc import Iterator
+
+from fleet_agent.core.candidate import Edit, smallest_edit
+from fleet_agent.languages.python import syntax
+from fleet_agent.repairs.drafts import Draft
+from fleet_agent.repairs.templates.guards import inserting
+from fleet_agent.repairs.templates.place import Place
+
+_FIRST_VALUES = (
+    (r"\b{}\.(append|extend|insert)\(", "[]"),
+    (r"\b{}\.add\(", "set()"),
+    (r"\b{}(\[.*\] =|\.(update|setdefault|get)\()", "{}"),
+    *((r"\b{} [-+|]=", value) for value in ("0", '""', "[]")),
+    (r"\b{} \*=", "1"),
+    (r"\b{} = True", "False"),
+    (r"\b{} = False", "True"),
+)
+_FARTHEST = 6  # statements that one may be moved past
+_KEYWORDS = {
+    "if": (("while", 3.5), ("elif", 5.0)),
+    "while": (("if", 5.5),),
+    "break": (("continue", 3.0),),
+    "continue": (("break", 3.0),),
+}
+
+
+def keywords(place: Place) -> Iterator[Draft]:
+    for statement in place.statements:
+        text = place.code(statement)
+        word = re.split(r"\W", text)[0]
+        for new, cost in _KEYWORDS.get(word, ()):
+            if new != "while" or not getattr(statement, "orelse", None):
+                start = place.source.start(statement)
+                edit = Edit(place.path, start, start + len(word), new)
+                yield Draft(cost + place.cost(statement.lineno), f"`{word}` -> `{new}`", (edit,))
+        if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+            is_error = place.code(statement.value.func).endswith(("Error", "Exception"))
+            if is_error or statement is place.block_of(statement)[-1]:
+                yield place.replacing(
+                    statement, f"{'raise' if is_error else 'return'} {text}", 2.0 if is_error else 3.5, "statement"
+                )
+            # A call that gives a new value, and was taken for one that changes the old.
+            call = statement.value
+            for held in (getattr(call.func, "value", None), *call.args[:1]):
+                if isinstance(held, ast.Name) and held.id in place.variables(statement) and held.id != "self":
+                    yield place.replacing(statement, f"{held.id} = {text}", 4.0, "keep the result")
+
+
+def deleting(place: Place) -> Iterator[Draft]:
+    source = place.source
+    for statement in place.statements:
+        start, end = _extent(place, statement)
+        cost, shown = 6.5 + place.cost(statement.lineno), source.lines[statement.lineno - 1].strip()[:60]
+        if len(place.block_of(statement)) > 1:
+            yield Draft(
+                cost + 0.3 * len(syntax.lines_of(statement)), f"delete `{shown}`", (Edit(place.path, start, end, ""),)
+            )
+        if isinstance(statement, ast.If) and not statement.orelse and statement.body[0].lineno > statement.lineno:
+            body = _reindented(source.text[_extent(place, statement.body[0])[0] : end], statement.col_offset)
+            yield Draft(cost, f"always do what `{shown}` does", (Edit(place.path, start, end, body),))
+
+
+def moving(place: Place) -> Iterator[Draft]:
+    """Move a statement within its block, out of the end of its block, or into the end of the block before it."""
+    text = place.source.text
+    for statement in place.statements:
+        block, (start, end) = place.block_of(statement), _extent(place, statement)
+        index, own = block.index(statement), text[start:end]
+        moves = []
+        for other in range(max(0, index - _FARTHEST), min(len(block), index + _FARTHEST + 1)):
+            if other != index and not syntax.is_docstring(block[other]):
+                at = _extent(place, block[other])[other > index]
+                moves.append((5.5 + 0.3 * abs(other - index), at, own))
+        parent = place.parents[statement]
+        if (
+            isinstance(parent, ast.For | ast.While | ast.If | ast.With)
+            and len(block) > 1
+            and parent in place.statements
+        ):
+            outside = _reindented(own, parent.col_offset)
+            moves += [(4.5, _extent(place, parent)[1], outside)] if index == len(block) - 1 else []
+            moves += [(5.5, _extent(place, parent)[0], outside)] if index == 0 else []
+        for neighbour in block[max(0, index - 1) : index + 2]:
+            if isinstance(neighbour, ast.For | ast.While | ast.If | ast.With) and neighbour is not statement:
+                at = (
+                    _extent(place, neighbour.body[-1])[1]
+                    if neighbour.lineno < statement.lineno
+                    else _extent(place, neighbour.body[0])[0]
+                )
+                moves.append((5.5, at, _reindented(own, neighbour.body[0].col_offset)))
+        for cost, at, moved in moves:
+            first, last = min(at, start), max(at, end)
+            new = moved + text[at:start] if at <= start else text[end:at] + moved
+            how = f"move `{own.strip().partition(chr(10))[0][:60]}` to line {place.source.line_at(at)}"
+            yield Draft(
+                cost + place.cost(statement.lineno), how, (smallest_edit(place.path, text[first:last], new, first),)
+            )
+
+
+def adding(place: Place) -> Iterator[Draft]:
+    """Give a first value to a variable that has none, return a result that is dropped, or step a loop that hangs."""
+    for name in place.material.unset:
+        yield from _first_values(place, name)
+    for statement in place.statements:
+        parent, end = place.parents[statement], _extent(place, statement)[1]
+        lines = []
+        if (
+            isinstance(parent, syntax.Function)
+            and statement is parent.body[-1]
+            and not isinstance(statement, ast.Return | ast.Raise)
+        ):
+            lines = [
+                (4.5 - 1.5 * (name in place.unread), f"return {name}")
+                for name in [*place.assignments(parent), "self"][-6:]
+            ]
+        elif isinstance(parent, ast.While) and statement is parent.body[-1]:
+            counters = sorted(syntax.mentioned(parent.test) & set(place.variables(statement)))
+            lines = [(4.0, f"{name} {step}") for name in counters for step in ("+= 1", "-= 1")]
+        elif (
+            isinstance(parent, ast.If)
+            and statement is parent.body[-1]
+            and any(isinstance(o, ast.For | ast.While) for o in place.ancestors(parent))
+        ):
+            lines = [(5.0, "break"), (5.5, "continue")]
+        for cost, line in lines:
+            edit = Edit(place.path, end, end, f"{' ' * statement.col_offset}{line}\n")
+            yield Draft(cost + place.cost(statement.lineno), f"add `{line}`", (edit,))
+
+
+def _first_values(place: Place, name: str) -> Iterator[Draft]:
+    """The way in which a variable is used says what it starts as. If none does, it is more likely the wrong name."""
+    uses = [node for node in place.all_expressions if isinstance(node, ast.Name) and node.id == name]
+    if not uses or not place.outermost:
+        return
+    code, word = place.code(place.outermost), re.escape(name)
+    values = dict.fromkeys(("None", "[]", "0", "False", "True", place.literal("")), 6.5)
+    values |= {value: 2.5 for use, value in _FIRST_VALUES if re.search(use.format(word), code)}
+    values |= dict.fromkeys(re.findall(rf"\b{word} (?:is not|is|==|!=) ([A-Z_]\w+)", code), 2.0)
+    shared = [node for node in ast.walk(place.outermost) if isinstance(node, ast.Nonlocal) and name in node.names]
+    holders = [outer for outer in place.ancestors(uses[0]) if isinstance(outer, ast.stmt) and outer in place.parents]
+    for depth, holder in enumerate(reversed(holders[-1:] if shared else holders)):
+        yield from (
+            inserting(place, holder, f"{name} = {value}", cost + 0.7 * depth, "first value")
+            for value, cost in values.items()
+        )
+
+
+def _extent(place: Place, statement: ast.stmt) -> tuple[int, int]:
+    """Return where the statement's lines start and end."""
+    return place.source.offset(syntax.first_line(statement)), place.source.offset(syntax.last_line(statement) + 1)
+
+
+def _reindented(code: str, column: int) -> str:
+    return textwrap.indent(textwrap.dedent(code), " " * column)

@@ -1,0 +1,123 @@
+"""Templates for strings and tables, built from how the failing check's two sides differ."""
+
+import ast
+import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+
+from fleet_agent.repairs.drafts import Draft
+from fleet_agent.repairs.templates.place import Place
+
+_SHORTEST = 2  # a shorter string occurs in any result by chance
+_MOST_OTHERS = 6
+_FIELD = re.compile(r"\{(\w+)")
+
+
+def strings(place: Place) -> Iterator[Draft]:
+    material = place.material
+    texts = [
+        node
+        for node in place.expressions
+        if isinstance(node, ast.JoinedStr) or isinstance(getattr(node, "value", None), str)
+    ]
+    own = list(
+        dict.fromkeys(
+            n.value
+            for n in place.all_expressions
+            if isinstance(n, ast.Constant) and isinstance(n.value, str) and len(n.value) < 20
+        )
+    )
+    for node in texts:
+        code = place.code(node)
+        for before, old, new, after in material.rewrites:
+            for cost, left, right in (
+                (3.5, before, after),
+                (4.5, before, ""),
+                (4.5, "", after),
+                (5.5, before[-1:], ""),
+                (5.5, "", after[:1]),
+                (5.0, "", ""),
+            ):
+                was, now = (repr(left + middle + right)[1:-1] for middle in (old, new))
+                inside = code.find(was, code.index(code[-1]) + 1, -1) if was else -1
+                if inside >= 0 and len(new) <= 12:
+                    yield place.replacing(node, code[:inside] + now + code[inside + len(was) :], cost, "string")
+        if not isinstance(node, ast.Constant) or not isinstance(node.value, str):
+            continue
+        if code[0] in "'\"" and set(_FIELD.findall(node.value)) & set(place.variables(node)):
+            yield place.replacing(node, f"f{code}", 1.5, "f-string")
+        for got, expected in material.differences:
+            if (
+                isinstance(got, str)
+                and isinstance(expected, str)
+                and len(node.value) >= _SHORTEST
+                and node.value in got
+                and node.value != got
+            ):
+                for new in sorted(_counterparts(got[:2000], expected[:2000], got.index(node.value), len(node.value))):
+                    yield place.replacing(node, place.literal(new), 3.0, "string")
+        if len(node.value) < 20:
+            others = sorted(
+                (text for text in own if text != node.value),
+                key=lambda text: -SequenceMatcher(None, text, code).ratio(),
+            )
+            literals = [text for text in material.literals if isinstance(text, str) and text != node.value]
+            for cost, choices in ((6.0, others), (7.0, literals), (6.0, ["", " "] if len(node.value) <= 1 else [])):
+                yield from (
+                    place.replacing(node, place.literal(text), cost, "string") for text in choices[:_MOST_OTHERS]
+                )
+
+
+def tables(place: Place) -> Iterator[Draft]:
+    """Add what the failing check looks up to a table or a list of constants."""
+    material = place.material
+    expected = [new for _, new in material.differences if isinstance(new, str | int)]
+    for node in place.expressions:
+        keys = (
+            node.keys
+            if isinstance(node, ast.Dict)
+            else node.elts
+            if isinstance(node, ast.List | ast.Tuple | ast.Set)
+            else []
+        )
+        if len(keys) < 2 or not all(isinstance(key, ast.Constant) for key in keys):
+            continue
+        last, source = node.values[-1] if isinstance(node, ast.Dict) else keys[-1], place.source
+        assert last is not None and keys[-1] is not None
+        known = [key.value for key in keys if isinstance(key, ast.Constant)]
+        gap = "\n" + " " * keys[-1].col_offset if keys[-1].lineno > keys[-2].lineno else " "  # type: ignore[union-attr]
+        for key in (key for key in material.literals if type(key) is type(known[0]) and key not in known):
+            entries = [place.literal(key)]
+            if isinstance(node, ast.Dict):
+                entries = [f"{place.literal(key)}: {place.literal(value)}" for value in expected if value != key]
+            for entry in entries[:_MOST_OTHERS]:
+                head, tail = (
+                    source.text[source.start(node) : source.end(last)],
+                    source.text[source.end(last) : source.end(node)],
+                )
+                draft = place.replacing(node, f"{head},{gap}{entry}{tail}", 4.5, "")
+                yield Draft(draft.cost, f"add `{entry}` to a table", draft.edits)
+
+
+def _counterparts(got: str, expected: str, start: int, size: int) -> set[str]:
+    """Return what stands in `expected` where a string stands in `got`, with and without additions at its ends."""
+    blocks = SequenceMatcher(None, got, expected, False).get_opcodes()
+
+    def places(at: int) -> list[int]:
+        return [
+            edge
+            for tag, low, high, first, last in blocks
+            if low <= at <= high
+            for edge in (
+                [first + at - low]
+                if tag == "equal"
+                else [first]
+                if at == low < high
+                else [last]
+                if at == high > low
+                else [first, last]
+            )
+        ]
+
+    found = {expected[first:last] for first in places(start) for last in places(start + size)}
+    return {text for text in found if text != got[start : start + size] and len(text) <= 2 * size + 8}

@@ -1,1 +1,0 @@
-"""One run from start to end: the first look, the loop, the budget and the result."""

@@ -1,0 +1,181 @@
+"""The first run of the suite: what fails, what is flaky, and what is wrong with the set-up instead."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from fleet_agent.core.baseline import Changes
+from fleet_agent.core.outcome import BUILD_ID, COMMAND_ID, RUN_ONCE, Outcome, SuiteResult
+from fleet_agent.diagnosis.failures import summary
+from fleet_agent.errors import EnvironmentFault, InputError
+from fleet_agent.languages.registry import is_test_or_settings, language_of
+from fleet_agent.sandbox.protocol import Job, Report, Sandbox
+from fleet_agent.suite.jobs import Jobs, run_whole
+
+TRACE = 20_000  # events of each test for which lines are recorded
+_DEEP_TRACE = 1_000_000  # for a failing test, whose lines matter most
+_DEEP_TRACES, _TRACED = 4, 16  # tests that get all of that; the most that share it, one for each way of failing
+_RERUNS = 50  # failing tests that are run again; of more, it is safe to say that they are not flukes
+
+
+def triage(sandbox: Sandbox, jobs: Jobs) -> SuiteResult:
+    """Run the suite, and then its failures twice more: once watched closely, and once not at all."""
+    report = run_whole(sandbox, replace(jobs.plain, trace=TRACE, keep_bytecode=True))
+    suite = suite_of(report)
+    if jobs.task.command:
+        _check_command(report, jobs)
+        again = sandbox.run(jobs.plain).outcomes if suite.failing else {}
+        return without_flaky(suite, {name for name in suite.failing if name in again and again[name].passed})
+    check_usable(report, jobs.plain)
+    watched = watch(sandbox, jobs, suite, {})
+    if any(test.outcome == "broken" and name not in watched.outcomes for name, test in suite.failing.items()):
+        suite = replace(suite, collects_all=True)  # a file that can be collected alone is broken by another's import
+        watched = watch(sandbox, jobs, suite, {})
+    doubtful = _doubtful(suite)
+    alone = _rerun(sandbox, jobs, suite, doubtful)
+    # A test that twice comes out alike alone, and otherwise in the suite, depends on the rest of the suite.
+    moved = [name for name in doubtful if _way(alone.get(name)) != _way(suite.failing[name])]
+    if steady := [name for name in moved if _way(alone.get(name)) == _way(watched.outcomes.get(name))]:
+        for earlier, collects_all in _companies(suite, steady):
+            trial = replace(suite, earlier=earlier, collects_all=collects_all or suite.collects_all)
+            again = _rerun(sandbox, jobs, trial, doubtful)
+            if all(_way(again.get(name)) == _way(suite.failing[name]) for name in steady):
+                suite, alone, watched = trial, again, watch(sandbox, jobs, trial, {})
+                break
+    flaky = {name for name in doubtful for seen in (alone, watched.outcomes) if name in seen and seen[name].passed}
+    return without_flaky(deepened(suite, watched), flaky)
+
+
+def suite_of(report: Report) -> SuiteResult:
+    outcomes = report.outcomes.items()
+    return SuiteResult(
+        failing={name: outcome for name, outcome in outcomes if outcome.failing},
+        passing={name: outcome for name, outcome in outcomes if outcome.passed},
+        skipped={name: outcome for name, outcome in outcomes if outcome.outcome == "skipped"},
+        order=report.collected,
+        touched=frozenset(report.touched),
+    )
+
+
+def without_flaky(suite: SuiteResult, flaky: set[str]) -> SuiteResult:
+    return replace(
+        suite,
+        failing={name: outcome for name, outcome in suite.failing.items() if name not in flaky},
+        passing={name: outcome for name, outcome in suite.passing.items() if name not in flaky},
+        flaky=suite.flaky | flaky,
+    )
+
+
+def watch(sandbox: Sandbox, jobs: Jobs, suite: SuiteResult, changes: Changes) -> Report:
+    """Run the failing and the skipped tests, recording what they reach for, and some with a deep trace."""
+    failing = [name for name, outcome in suite.failing.items() if outcome.outcome != "timeout"]
+    skipped = [name for name, outcome in suite.skipped.items() if outcome.message != "expected to fail"]
+    if not failing and not skipped:
+        return Report({})
+    kinds = {(suite.failing[name].error, suite.failing[name].frames[-1:]): name for name in reversed(failing)}
+    traced = tuple(dict.fromkeys([*failing[:_DEEP_TRACES], *list(kinds.values())[::-1]]))[:_TRACED]
+    trace = _DEEP_TRACE * _DEEP_TRACES // max(_DEEP_TRACES, len(traced))
+    job = replace(jobs.some(suite, changes, [*failing, *skipped]), limits={}, timeout=jobs.plain.timeout)
+    return run_whole(sandbox, replace(job, trace=trace, traced=traced, watch=True))
+
+
+def deepened(suite: SuiteResult, watched: Report) -> SuiteResult:
+    """Return the suite, with what a watched run has added to its failing and skipped tests."""
+
+    def merged(outcomes: Mapping[str, Outcome]) -> dict[str, Outcome]:
+        return {name: _deepened(first, watched.outcomes.get(name)) for name, first in outcomes.items()}
+
+    failing, skipped = merged(suite.failing), merged(suite.skipped)
+    return replace(suite, failing=failing, skipped=skipped, missed=watched.missed, import_calls=watched.import_calls)
+
+
+def _deepened(first: Outcome, alone: Outcome | None) -> Outcome:
+    """Run alone, a test also pays for set-up that happens once in a process, which no passing test can vouch for."""
+    if alone is None or alone.outcome != first.outcome:
+        return first
+    keys = ("missed", "names", "homes", *(("covered", "by_step", "values") if alone.covered else ()))
+    update = {key: getattr(alone, key) for key in keys}
+    if first.trace_is_whole and alone.covered:
+        once = {path: sorted({*lines} - {*first.covered.get(path, ())}) for path, lines in alone.covered.items()}
+        # Other processes are followed only in a watched run, so a file that is new there is no set-up.
+        once = {path: lines for path, lines in once.items() if path in first.covered}
+        update["by_step"] = {**first.by_step, RUN_ONCE: once}
+    return first.model_copy(update=update)
+
+
+def _doubtful(suite: SuiteResult) -> list[str]:
+    return [name for name, outcome in suite.failing.items() if outcome.outcome == "failed"][:_RERUNS]
+
+
+def _rerun(sandbox: Sandbox, jobs: Jobs, suite: SuiteResult, names: list[str]) -> Mapping[str, Outcome]:
+    return run_whole(sandbox, jobs.some(suite, {}, names)).outcomes if names else {}
+
+
+def _way(outcome: Outcome | None) -> object:
+    """Return something that is equal for runs of a test that came out the same way."""
+    return outcome and (outcome.outcome, summary(outcome), outcome.frames[-1:])
+
+
+def _companies(suite: SuiteResult, names: list[str]) -> list[tuple[tuple[str, ...], bool]]:
+    """Return what these tests may need, least first: the tests to run before them, and whether to import every file."""
+    last = max(suite.order.index(name) for name in names)
+    before = tuple(name for name in suite.order[:last] if name in suite.passing or name in suite.failing)
+    near = tuple(name for name in before if name.partition("::")[0] in {other.partition("::")[0] for other in names})
+    companies = [(near, False), ((), True), (before, False), (before, True)]
+    return [company for company in dict.fromkeys(companies) if any(company)]
+
+
+def _check_command(report: Report, jobs: Jobs) -> None:
+    what, tail, runner = f"`{jobs.task.command}`", _tail(report), jobs.plan.runner
+    if report.code in (126, 127):
+        raise EnvironmentFault(
+            f"{what} cannot run in the sandbox:\n{tail}\nInstall it, or name a `sandbox.image` that has it."
+        )
+    if report.lacks:
+        raise EnvironmentFault(f"{what} needs {report.lacks}, since the tests have no network.")
+    if not report.outcomes:
+        raise EnvironmentFault(f"{what} was stopped at the limit on {report.stopped} before it ran a test.")
+    command, build = report.outcomes[COMMAND_ID], report.outcomes.get(BUILD_ID)
+    if build and is_test_or_settings(build.file) and not language_of(build.file).suffixes:
+        raise EnvironmentFault(f"{what} stops at {build.file}, which a patch may not change:\n{tail}")
+    if runner.program and len(report.outcomes) == 1 and not report.stopped:
+        if command.passed and not runner.lints:
+            raise InputError(f"{what} found no tests:\n{tail}")
+        # A formatter names a file, and no line.
+        code = [path for path in jobs.files if runner.lints and not is_test_or_settings(path)]
+        if command.failing and not command.frames and not any(path in report.output for path in code):
+            raise EnvironmentFault(f"{what} ended with code {report.code}, and named no place in the code:\n{tail}")
+
+
+def _tail(report: Report) -> str:
+    return "\n".join(f"  {line}" for line in report.output.strip().splitlines()[-8:])
+
+
+def check_usable(report: Report, job: Job) -> None:
+    """Raise if a run of pytest says nothing about the code."""
+    what, tail = f"`{' '.join(['pytest', *job.arguments])}`", _tail(report)
+    for package, path in report.strays.items():
+        raise EnvironmentFault(
+            f"The tests import `{package}` from {path}, and not from the repository, so no patch could reach them.\n"
+            "Uninstall that copy, or install the project with `pip install -e .`"
+        )
+    if report.outcomes and (
+        report.code != 4 or "" in report.outcomes or any(o.outcome == "broken" for o in report.outcomes.values())
+    ):
+        if unfinished := [name for name in report.collected if name not in report.outcomes]:
+            raise EnvironmentFault(f"{what} kept stopping early, and never ran {unfinished[0]}:\n{tail}")
+        return
+    if (
+        report.code == 4
+        and "unrecognized arguments" in report.output
+        and not any(
+            a in report.output.partition("unrecognized arguments")[2].partition("\n")[0].split() for a in job.arguments
+        )
+    ):
+        raise EnvironmentFault(
+            f"The project's pytest settings need a plugin that is not installed:\n{tail}\n"
+            "Install the project's test dependencies, or take the option out of `addopts` or PYTEST_ADDOPTS."
+        )
+    if report.code in (4, 5):
+        raise InputError(f"{what} found no tests:\n{tail}")
+    cause = f"was stopped at the limit on {report.stopped}" if report.stopped else f"ended with code {report.code}"
+    raise EnvironmentFault(f"{what} {cause} before it ran a test:\n{tail}\nSee `sandbox.timeout` and `sandbox.memory`.")

@@ -1,0 +1,245 @@
+"""Replies that mix edits with quotations, examples and fragments. Each must change what it means to, and no more."""
+
+import pytest
+
+from fleet_agent.agent.context.excerpts import choose
+from fleet_agent.agent.context.lookups import look_up, requests_in
+from fleet_agent.agent.context.visible import Hidden, Visible
+from fleet_agent.agent.edits.applying import apply
+from fleet_agent.agent.edits.blocks import EditError, blocks_in
+from fleet_agent.agent.edits.draft import Draft
+from fleet_agent.agent.edits.limits import check_text
+from fleet_agent.diagnosis.site import Scope
+from fleet_agent.repo.workspace import Workspace
+from tests.chat_server import fenced, swap
+
+TAX = "def tax(net):\n    if net < 0:\n        raise ValueError(net)\n    gross = net * RATE\n    return gross\n"
+HEAD = "import datetime\nfrom collections import Mapping\n\nRATE = 2\n\n\n"
+GETTER = "    @property\n    def size(self):\n        return self._size\n"
+SETTER = "    @size.setter\n    def size(self, size):\n        self._size = size\n"
+TOTAL = '    def total(self):\n        return """\\\nSum:\n""" + str(1)\n'
+CART = f"{HEAD}@dataclass\nclass Cart(Base):\n{GETTER}\n{SETTER}\n{TOTAL}\n\n{TAX}"
+MENDED, MEND = CART.replace("net < 0", "net <= 0"), swap("cart.py", "    if net < 0:\n", "    if net <= 0:\n")
+TWINS = (
+    "import os\n\n\nclass A:\n    def f(self):\n        return 1\n\n\nclass B:\n    def f(self):\n        return 1\n"
+)
+
+
+@pytest.fixture
+def see(repo):
+    def make(files, values=()):
+        workspace = Workspace(repo(files))
+        return Visible(workspace.baseline, workspace, Hidden((), values))
+
+    return make
+
+
+@pytest.fixture
+def edit(see):
+    def make(reply, old=CART, path="cart.py", shown=range(1, 99)):
+        draft = Draft(visible := see({path: old}), {}, {path: frozenset(shown)})
+        apply(blocks_in(reply), draft, lambda _: "")
+        check_text(visible.source(path), draft.source(path), Scope(), visible.mask)
+        assert list(draft.texts) == [path]
+        return draft.texts[path]
+
+    return make
+
+
+@pytest.mark.parametrize(
+    "aside",
+    [
+        fenced("def tax(net):\n    if net < 0:\n        raise ValueError(net)\n", "In `cart.py`:"),
+        fenced("def tax(net):\n    if net < 0:  # <-- bug\n        raise ValueError(net)\n", "The fault:"),
+        fenced("    return gross\n", "In `cart.py`:"),
+        fenced("    gross = net * RATE\n", "In `cart.py`, line 4:"),
+        fenced("from cart import tax\nRATE = 5\nresult = tax(1)\n", "For example:"),
+        fenced("RATE = 5\nprint(tax(1))\n", "For example:"),
+    ],
+)
+@pytest.mark.parametrize("mend", [MEND, fenced(TAX.replace("<", "<="), "cart.py")])
+def test_a_quotation_or_an_example_changes_nothing(edit, aside, mend):
+    assert edit(aside + mend) == MENDED
+
+
+def test_a_copy_that_stops_short_is_an_edit_when_it_is_the_only_block(edit):
+    assert edit(fenced(TAX.replace("    return gross\n", ""))) == CART.replace("    return gross\n", "")
+
+
+def test_a_function_beside_a_swap_is_an_edit_unless_it_shows_the_result(edit):
+    helper, call = "def _up(x):\n    return x + 1\n", swap("cart.py", "    return gross\n", "    return _up(gross)\n")
+    wanted = CART.replace("return gross", "return _up(gross)").replace("def tax", f"{helper}\n\ndef tax")
+    assert (
+        edit(call + fenced(helper, "And add this:") + fenced("def tax(net):\n    return _up(net)\n", "So:")) == wanted
+    )
+
+
+@pytest.mark.parametrize(
+    ("reply", "start"),
+    [
+        (fenced("from datetime import datetime\n\ndef tax(net):\n    return datetime.now()\n"), "from datetime import"),
+        (
+            fenced("from collections.abc import Mapping\n\ndef tax(net):\n    return Mapping\n"),
+            ".abc import Mapping\n\n",
+        ),
+        (fenced("import re\n", "Add this:") + fenced("def tax(net):\n    return re.I\n"), "datetime\nimport re\nfrom"),
+        (fenced("from decimal import Decimal\n\nRATE = Decimal(2)\n"), "import Decimal\n\nRATE = Decimal(2)\n"),
+        (fenced("import re\nA = re.I\nB = A\n\ndef tax(net):\n    return B\n"), "A = re.I\nB = A\n\n\ndef tax"),
+    ],
+)
+def test_the_imports_and_constants_that_an_edit_needs_come_with_it(edit, reply, start):
+    text = edit(reply)
+    assert start in text and text.count("import datetime") == text.count("import Mapping") == 1
+    assert ("re.I" in text) == ("import re\n" in text) and not text.startswith("\n")
+
+
+@pytest.mark.parametrize(
+    ("reply", "old", "new"),
+    [
+        (fenced(TOTAL.replace("(1)", "(2)"), "**Fixed `Cart.total`:**"), "(1)", "(2)"),
+        (fenced(SETTER.replace("= size", "= 0"), "cart.py"), "= size", "= 0"),
+        (fenced(f"class Cart:\n{GETTER}\n{TOTAL}".replace("(1)", "(2)")), "(1)", "(2)"),
+        (fenced(f"class Cart:\n{GETTER}\n{SETTER}\n{TOTAL}".replace("(1)", "(2)")), "(1)", "(2)"),
+        (fenced(f"class Cart(Other):\n{TOTAL}"), "Base", "Other"),
+        (
+            fenced(f"{TOTAL}\n    @staticmethod\n    def g(x): ...\n"),
+            TOTAL,
+            f"{TOTAL}\n    @staticmethod\n    def g(x): ...\n",
+        ),
+        (swap("cart.py", "gross = net * RATE\n", "    gross = net\n"), "net * RATE", "net"),
+        (
+            swap("cart.py", "if net < 0:\n        raise ValueError(net)\n", "if net:\n        pass\n    net += 1\n"),
+            "if net < 0:\n        raise ValueError(net)\n",
+            "if net:\n        pass\n    net += 1\n",
+        ),
+    ],
+)
+def test_the_rest_of_a_class_and_the_depth_of_a_line_are_kept(edit, reply, old, new):
+    assert edit(reply) == CART.replace(old, new)
+
+
+def test_a_new_setter_goes_below_its_getter(edit):
+    assert edit(fenced(SETTER, "cart.py"), CART.replace(f"\n{SETTER}", "")) == CART
+
+
+def test_part_of_a_file_is_not_taken_for_the_whole(edit):
+    exports = "from .a import A\nfrom .b import B\n"
+    assert edit(fenced("from .c import C\n", "__init__.py"), exports, "__init__.py") == exports + "from .c import C\n"
+    imports = "".join(f"import {name}\n" for name in "abcdefgh")
+    main, guard = "\n\ndef main():\n    return 1\n", "\n\nif __name__ == '__main__':\n    main()\n"
+    new = imports + main.replace("1", "2")
+    assert edit(fenced(new, "cart.py"), imports + main + guard) == new + guard
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "block"),
+    [
+        ("c.yaml", "db:\n  host: x\n  port: 1\nlog:\n  level: 3\n", "db:\n  host: x\n  port: 2\n"),
+        ("m.py", "def a(x)\n    x += 1\n    return x\ndef b():\n    pass\n", "def a(x):\n    x += 1\n    return x\n"),
+        ("cart.py", CART, "    gross = net\n"),
+    ],
+)
+def test_a_fragment_with_no_place_goes_back(edit, path, old, block):
+    with pytest.raises(EditError, match="Use SEARCH and REPLACE"):
+        edit(fenced(block, path), old, path)
+
+
+@pytest.mark.parametrize("rest", ["...  # and so on", "# (rest stays the same)", "pass  # existing code", "# Then..."])
+def test_a_remark_that_ends_a_body_in_the_place_of_code_goes_back(edit, rest):
+    with pytest.raises(EditError, match="leaves code out"):
+        edit(fenced(f"def tax(net):\n    net = net or 0\n    {rest}\n"))
+
+
+def test_a_remark_about_the_code_below_it_is_kept(edit):
+    new = TAX.replace("    gross = net * RATE\n", "    # The rest is the same for all.\n    gross = net\n")
+    assert edit(fenced(new)) == CART.replace(TAX, new)
+
+
+@pytest.mark.parametrize(
+    ("reply", "shown"),
+    [
+        (swap("", "import os\n", "import os\n" + "X = 1\n" * 5) + swap("", "return 1\n", "return 2\n"), (1, 9, 10, 11)),
+        (
+            "@@ -1 +1,6 @@\n import os\n" + "+X = 1\n" * 5 + "@@ -11 +16 @@\n-        return 1\n+        return 2\n",
+            range(99),
+        ),
+        (
+            "*** Begin Patch\n@@\n import os\n"
+            + "+X = 1\n" * 5
+            + "@@ class B:\n@@ def f(self):\n-        return 1\n+        return 2\n",
+            range(99),
+        ),
+    ],
+)
+def test_an_earlier_block_does_not_move_what_a_later_one_points_to(edit, reply, shown):
+    assert edit(reply, TWINS, shown=shown) == TWINS.replace("os\n", "os\n" + "X = 1\n" * 5)[:-2] + "2\n"
+
+
+def test_good_code_that_our_grammar_refuses_is_left_to_the_toolchain(edit):
+    old = "export function A() {\n  return <p>Terms</p>;\n}\n"
+    assert "& Co" in edit(swap("a.tsx", "Terms\n", "Terms & Co\n"), old, "a.tsx")
+    with pytest.raises(EditError, match="does not parse"):
+        edit(swap("a.tsx", "A() {\n", "A( {\n"), old, "a.tsx")
+
+
+def test_a_setting_that_names_the_project_is_not_masked_but_a_password_in_a_string_is(see):
+    code = "is_production = 'swordfishes'\n"
+    visible = see({"inventory/a.py": code}, ("inventory", "production", "swordfishes"))
+    assert visible.mask(f"inventory/a.py {code}") == "inventory/a.py is_production = '***'\n"
+
+
+@pytest.mark.parametrize("request_", ["READ Cart.save", "READ `save` to see why", "READ m.py:L2-L3"])
+def test_a_method_is_read_in_part_if_it_is_inherited_and_too_long(see, request_):
+    visible = see({"m.py": "class Base:\n    def save(self):\n" + "        x = 1\n" * 200 + "class Cart(Base): ...\n"})
+    pieces = look_up(requests_in(request_), visible, visible.source).pieces
+    assert choose(pieces, visible.source, 400, {})["m.py"] & {2, 3, 150} == {2, 3}
+
+
+EMIT = "    def emit(self):\n        return self.handlers\n"
+INIT = "    def __init__(self):\n        self.handlers = []\n\n"
+CONFIG = "    class Config:\n        frozen = True\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_whole"),
+    [
+        (f"class A:\n    handlers = []\n\n{EMIT}", f"class A:\n{INIT}{EMIT}", True),
+        (
+            f"class A:\n    handlers = []\n\n{EMIT}",
+            f"class A:\n{EMIT}\n    def f(self):\n        self.handlers = 1\n",
+            False,
+        ),
+        (f"class A:\n    x: int\n\n{CONFIG}", "class A:\n    model_config = {}\n\n    x: int\n", True),
+        (f"class A:\n    x: int\n\n{CONFIG}", "class A:\n    x: int\n    y: int\n", False),
+        (f"class A:\n{INIT}{EMIT}", f"class B:\n{EMIT}\n\nclass A(B):\n{INIT[:-1]}", True),
+        ("class A:\n    id = 1\n", "class A:\n    team_id = 2\n", False),
+        (f"class A:\n    handlers = []\n\n{INIT[:-1]}", f"class A:\n{INIT}{EMIT}", False),
+        (f"class A:\n{INIT}{EMIT}", f"class B:\n    def emit(self): ...\n\n\nclass A(B):\n{INIT[:-1]}", False),
+        (f"class A:\n{INIT}{EMIT}", f"class A(B):\n{INIT[:-1]}", False),
+    ],
+)
+def test_a_member_that_is_left_out_goes_only_if_it_has_a_successor(edit, old, new, is_whole):
+    text = edit(fenced(new, "cart.py"), old)
+    assert text.strip() == new.strip() if is_whole else set(old.split("\n")[1:]) <= set(text.split("\n"))
+
+
+def test_a_scripts_main_block_is_replaced_and_an_example_is_not(edit):
+    head, main = "def f():\n    return 1\n\n\n", "def main():\n    f()\n\n\n"
+    old, new = (f"if __name__ == '__main__':\n    {body}\n" for body in ("x = f()", "main()"))
+    assert edit(fenced(main + new, "cart.py"), head + old) == head + main + new
+    assert edit(fenced(main + new), head + old) == head + main + old
+    demo = "if __name__ == '__main__':\n    print(1)\n"
+    assert edit(fenced(head.replace("1", "2") + demo, "cart.py"), head + old) == head.replace("1", "2") + old
+
+
+@pytest.mark.parametrize("line", ["import urllib.parse", "from nowhere import parse", "from cart import parse"])
+def test_an_import_takes_out_no_definition_that_has_not_moved(edit, line):
+    old = "def parse(x):\n    return x\n\n\ndef f():\n    return 1\n"
+    assert edit(fenced(f"{line}\n\ndef f():\n    return 2\n", "cart.py"), old) == old.replace("1", "2")
+
+
+@pytest.mark.parametrize("head", ["", "'use strict';\n", '#!/bin/node\n/* Ours\n */\n"use client"\n'])
+def test_a_first_import_goes_below_the_files_directives(edit, head):
+    old, line = "/** Joins. */\nfunction f() {\n  return 1;\n}\n", "const path = require('path');\n"
+    reply = f"a.js\n```js\n{line}function f() {{\n  return path.sep;\n}}\n```"
+    assert edit(reply, head + old, "a.js") == head + line + old.replace("1", "path.sep")
