@@ -3,9 +3,24 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import BaseModel
+
+Activity = Literal["model", "tests"]
+_RESERVE_SHARE, _MAX_RESERVE = 0.2, 120.0  # of the time limit, and in seconds: kept for the final check
+_MODEL_PARTS = ("model", "lens", "judge")
+
+
+class Timings(BaseModel, frozen=True):
+    """Wall seconds. `model` and `tests` may overlap, and `own` is the time in which neither was active."""
+
+    model: float = 0.0
+    tests: float = 0.0
+    own: float = 0.0
 
 
 class OutOfTime(Exception):
@@ -23,6 +38,54 @@ class Meter:
     tokens_emitted: int = 0
     repeats: int = 0  # proposals skipped because that program was already tested
     unusable: int = 0  # proposals skipped because they could not be a program
+    began: float = field(default_factory=time.monotonic)
+    end: float = field(init=False)  # the hard time limit
+    _periods: list[tuple[Activity, list[float]]] = field(default_factory=list, repr=False)  # each [start, stop]
+
+    def __post_init__(self) -> None:
+        self.end = self.deadline
+
+    @contextmanager
+    def searching(self) -> Iterator[None]:
+        """Lower the deadline meanwhile, so that time is left for the final check."""
+        reserve = min(_MAX_RESERVE, _RESERVE_SHARE * (self.end - self.began))
+        self.deadline = self.end - reserve
+        try:
+            yield
+        finally:
+            self.deadline = self.end
+
+    @contextmanager
+    def active(self, activity: Activity) -> Iterator[None]:
+        """Count the time inside for this activity. Any number of threads may do so at once."""
+        period = [time.monotonic(), math.inf]
+        self._periods.append((activity, period))
+        try:
+            yield
+        finally:
+            period[1] = time.monotonic()
+
+    def record(self, activity: Activity, seconds: float) -> None:
+        """Count the seconds that have just passed for this activity."""
+        now = time.monotonic()
+        self._periods.append((activity, [now - seconds, now]))
+
+    def timings(self) -> Timings:
+        periods, now = list(self._periods), time.monotonic()
+        model = self._covered((period for activity, period in periods if activity == "model"), now)
+        tests = self._covered((period for activity, period in periods if activity == "tests"), now)
+        either = self._covered((period for _, period in periods), now)
+        return Timings(model=round(model, 2), tests=round(tests, 2), own=round(now - self.began - either, 2))
+
+    def _covered(self, periods: Iterable[list[float]], now: float) -> float:
+        """Return the seconds from `began` until now that lie in at least one period."""
+        total, reached = 0.0, self.began
+        for start, stop in sorted(periods):
+            start, stop = max(start, reached), min(stop, now)
+            if stop > start:
+                total += stop - start
+                reached = stop
+        return total
 
     @contextmanager
     def timing(self, part: str) -> Iterator[None]:
@@ -31,7 +94,13 @@ class Meter:
         try:
             yield
         finally:
-            self.seconds[part] += time.perf_counter() - sum(self.seconds.values()) - began
+            self.spend(part, time.perf_counter() - sum(self.seconds.values()) - began)
+
+    def spend(self, part: str, seconds: float) -> None:
+        """Count the seconds that have just passed for a part of the search."""
+        self.seconds[part] += seconds
+        if part in _MODEL_PARTS:
+            self.record("model", seconds)
 
     def check_cancelled(self) -> None:
         if self.is_cancelled:

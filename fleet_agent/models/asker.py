@@ -60,7 +60,8 @@ class Asker:
 
     @cached_property
     def chat(self) -> Chat:
-        return self._connect()
+        with self._meter.active("model"):
+            return self._connect()
 
     @property
     def steering(self) -> Steering | None:
@@ -91,7 +92,8 @@ class Asker:
 
         def work() -> None:
             try:
-                reply = stored or chat.reply(request, watch)
+                with self._meter.active("model"):
+                    reply = stored or chat.reply(request, watch)
                 with self._lock:
                     if not stored and not pending.is_cancelled:
                         self._log.add_exchange(request, reply)

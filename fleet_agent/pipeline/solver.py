@@ -112,7 +112,8 @@ class Solver:
         key = (task.model, task.device, task.precision)
         if key not in self._loaded:
             self._loaded.clear()
-            self._loaded[key] = self.machine.load(task, self.observer.say)
+            with self.meter.active("model"):
+                self._loaded[key] = self.machine.load(task, self.observer.say)
         model = self._loaded[key]
         model.engine.meter = self.meter
         self.reset(model)

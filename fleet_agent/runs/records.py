@@ -9,6 +9,7 @@ from fleet_agent.config.task import Task
 from fleet_agent.core.candidate import Fork
 from fleet_agent.core.conclusion import Rejection
 from fleet_agent.core.evaluation import Evaluation
+from fleet_agent.core.meter import Timings as Timings
 from fleet_agent.diagnosis.causes import Cause
 from fleet_agent.errors import EnvironmentFault, FleetError
 from fleet_agent.models.chat import Reply, Request, Steering
@@ -120,6 +121,7 @@ class Result(BaseModel, frozen=True):
     limit: Literal["time", "attempts"] | None = None  # that ended the search, if one did
     steering: Steering | None = None  # what FLEET could read from the model
     tokens: Tokens = Tokens()
+    timings: Timings = Timings()
     new_tests: list[str] = []  # that the patch adds
     tests_run: int = 0  # by the last check
     searched: bool = True  # false for `verify`

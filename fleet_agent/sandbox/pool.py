@@ -44,6 +44,7 @@ class _Member:
         if self._is_new:
             job = replace(job, bytecode=dict(compiled.bytecode), cache=compiled.cache)
         report = self._sandbox.run(job)
+        self._pool.meter.record("tests", report.seconds)
         self._is_new = False
         compiled.bytecode.update(report.bytecode)
         compiled.cache = report.cache or compiled.cache
@@ -69,7 +70,7 @@ class Worker:
 
 class Pool:
     def __init__(self, fresh: SandboxMaker, size: int, meter: Meter) -> None:
-        self.size, self._fresh, self._meter = size, fresh, meter
+        self.size, self._fresh, self.meter = size, fresh, meter
         self._compiled = _Compiled()
         self._open: list[Sandbox] = []
         self._lock, self._closed = threading.Lock(), False
@@ -80,10 +81,10 @@ class Pool:
     @property
     def seconds_left(self) -> float:
         """Work keeps the deadline that it was submitted under, so time added for the last checks goes to them alone."""
-        return min(self._meter.deadline, getattr(self._work, "deadline", math.inf)) - time.monotonic()
+        return min(self.meter.deadline, getattr(self._work, "deadline", math.inf)) - time.monotonic()
 
     def check_deadline(self) -> None:
-        self._meter.check_cancelled()
+        self.meter.check_cancelled()
         if self.seconds_left <= 0:
             raise OutOfTime
 
@@ -105,7 +106,7 @@ class Pool:
         return sandbox
 
     def submit(self, work: Callable[[Worker], Done]) -> Future[Done]:
-        deadline = self._meter.deadline
+        deadline = self.meter.deadline
 
         def take() -> Done:
             self._work.deadline = deadline

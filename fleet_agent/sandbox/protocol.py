@@ -129,6 +129,7 @@ class Report:
     collected: tuple[str, ...] = ()
     output: str = ""
     code: int | None = None
+    seconds: float = 0.0  # for which the job's process ran
     stopped: str = ""  # the limit that ended the job: time, memory, processes or output
     touched: tuple[str, ...] = ()  # files of the copy that the job changed, less those that a test rewrote by itself
     strays: Mapping[str, str] = field(default_factory=dict)  # packages imported from outside the copy

@@ -25,6 +25,7 @@ def read_reply(reply: dict[str, Any], job: Job, project: Project = _NO_PROJECT) 
         report,
         output=mask(reply["output"][-_OUTPUT_KEPT:], secrets),
         code=reply["code"],
+        seconds=reply.get("seconds", 0.0),
         stopped=reply["stopped"],
         bytecode=_decoded(reply.get("bytecode", {})),
         cache=reply.get("cache", ""),

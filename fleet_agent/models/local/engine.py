@@ -43,7 +43,7 @@ class Engine(Decoder):
                 chunk[index].step = step
             for node in chunk:
                 node.computed = True
-            self.meter.seconds["model"] += time.perf_counter() - began
+            self.meter.spend("model", time.perf_counter() - began)
             self.meter.passes += 1
             self.meter.tokens_computed += len(chunk)
             nodes = nodes[len(chunk) :]
