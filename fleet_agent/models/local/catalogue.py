@@ -1,6 +1,8 @@
 """What `model: auto` may choose, best first. Imports no torch."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
 GIB = 2**30
 
@@ -43,3 +45,12 @@ def misfit(entry: Entry, device: str, precision: str, free_bytes: int, cores: in
     if device == "cpu" and entry.billions > min(2.0, max(0.6, cores / 4)):
         return f"too slow on a {cores}-core CPU"
     return None
+
+
+def host_memory() -> int:
+    """Return the bytes of memory that this machine, or our container, has."""
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    for limit in map(Path, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")):
+        if limit.exists() and (text := limit.read_text().strip()).isdigit():
+            total = min(total, int(text))
+    return total

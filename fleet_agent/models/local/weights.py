@@ -51,6 +51,15 @@ def locate(name: str, say: Callable[[str], None]) -> tuple[Path, str]:
     return folder / file, folder.name
 
 
+def on_disk(name: str) -> Path | None:
+    """Return the model's folder or GGUF file, if no download is needed."""
+    path = Path(name).expanduser()
+    if path.exists():
+        return path
+    folder = cached(name)
+    return folder / _on_hub(name)[1] if folder else None
+
+
 def gguf_parts(path: Path) -> list[Path]:
     """Return the files of a model that may be split, given the first."""
     split = _FIRST_PART.search(path.name)
