@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from fleet_agent.bench.memory import peak_memory
+from fleet_agent.core.files import File
 from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.pipeline import intake
 from fleet_agent.pipeline.solver import Solver
@@ -23,7 +24,7 @@ from fleet_agent.runs.records import Attempt
 from fleet_agent.sandbox import engine
 from fleet_agent.sandbox.container import DockerSandbox
 from fleet_agent.sandbox.environments.base_image import DEFAULT_IMAGE
-from fleet_agent.sandbox.protocol import File, Job, Project
+from fleet_agent.sandbox.protocol import Job, Project
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SAMPLE = """def merge(ranges):

@@ -16,7 +16,8 @@ from pydantic import BaseModel, Field, ValidationError
 from fleet_agent.config.folders import cache_folder
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.repo.git import GitError, git
-from fleet_agent.repo.snapshot import built_files, snapshot
+from fleet_agent.repo.snapshot import built_files
+from fleet_agent.repo.workspace import Workspace
 from fleet_agent.sandbox.environments.interpreter import inspect
 from fleet_agent.sandbox.local import LocalSandbox
 from fleet_agent.sandbox.protocol import Project
@@ -182,7 +183,7 @@ def sandbox_for(case: _Case, repo: Path) -> LocalSandbox:
     if isinstance(case, OwnFix):
         python = python.moved(case.checkout, repo)
     roots = tuple(dict.fromkeys([case.pythonpath, *python.roots_in(repo)]))
-    project = Project(snapshot(repo)[0], roots=roots, aliases=python.aliases_in(repo))
+    project = Project(Workspace(repo).files, roots=roots, aliases=python.aliases_in(repo))
     return LocalSandbox(project, python, python.readable(repo))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
+from fleet_agent.core.files import Changed, Contents
 from fleet_agent.core.outcome import SuiteResult
 from fleet_agent.core.source import Source
 
@@ -21,12 +22,24 @@ class Baseline:
 
     def source(self, path: str) -> Source:
         """Return the file as it stands. One that does not exist is empty."""
-        return source_of(path, self.changes.get(path, self.originals.get(path, b"")))
+        if path not in self._read:
+            self._read[path] = self.files.get(path, b"")
+        return source_of(path, self._read[path])
+
+    def size(self, path: str) -> int:
+        """Return the file's length in bytes without reading it. One that does not exist has none."""
+        if isinstance(self.originals, Contents) and path in self.originals and path not in self.changes:
+            return self.originals.files[path].size
+        return len(self.files.get(path, b""))
 
     @cached_property
     def files(self) -> Mapping[str, bytes]:
-        """Every file that exists now."""
-        return {path: content for path, content in {**self.originals, **self.changes}.items() if content is not None}
+        """Every file that exists now. A value is read from disk each time, so choose by path and `size` first."""
+        return Changed(self.originals, self.changes) if self.changes else self.originals
+
+    @cached_property
+    def _read(self) -> dict[str, bytes]:
+        return {}
 
     @cached_property
     def key(self) -> str:

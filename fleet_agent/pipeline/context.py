@@ -1,8 +1,10 @@
 """From a task to all that a search needs but the model: the workspace, what may change, and sandboxes."""
 
+import math
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,7 +21,6 @@ from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.languages.python.spans import new_function, spans_of
 from fleet_agent.languages.registry import language_of
 from fleet_agent.repo import git_log
-from fleet_agent.repo.surroundings import surroundings
 from fleet_agent.repo.workspace import Workspace
 from fleet_agent.runners.registry import detected_command
 from fleet_agent.runs.records import JobKind
@@ -45,7 +46,8 @@ class RepairContext:
         workspace: Workspace | None = None,
     ) -> None:
         """`find_base` gives the last good commit where the task does not. It is called only if a test fails."""
-        self.workspace = workspace = workspace or Workspace(task.repo, task.sandbox.include)
+        deadline = time.monotonic() + (task.time_limit or math.inf)
+        self.workspace = workspace = workspace or Workspace(task.repo, task.sandbox.include, deadline)
         if task.tests is not None and (command := detected_command(workspace.baseline.originals, task.tests)):
             task = task.model_copy(update={"tests": None, "command": command})
         self.task, self.origin, self._find_base = task, origin, find_base
@@ -101,7 +103,7 @@ class RepairContext:
         workspace = self.workspace
         modules = self._modules(self._roots)
         tops = {name.partition(".")[0] for name, path in modules.items() if workspace.is_editable(path)}
-        folder, around = surroundings(workspace.repo, self._size)
+        folder = workspace.store.folder
         return Project(
             workspace.files,
             tuple(self._roots),
@@ -109,7 +111,7 @@ class RepairContext:
             int(self.task.sandbox.memory),
             tuple(self._late_roots),
             folder,
-            around,
+            workspace.surroundings(),
             variables.harmless(workspace.repo),
             self._variables,
             workspace.secrets,
@@ -134,7 +136,7 @@ class RepairContext:
 
     @property
     def pool_size(self) -> int:
-        return 1 if self.shares_service else pool_size(self._size)
+        return 1 if self.shares_service else pool_size(self.workspace.size)
 
     def sandboxes(self, say: Callable[[str], None]) -> SandboxMaker:
         return sandboxes(self.task, self.project, self.needs, say)
@@ -144,10 +146,6 @@ class RepairContext:
 
     def _modules(self, roots: list[str]) -> dict[str, str]:
         return self.workspace.modules(roots, [path for path, _ in self.scope.entries], self._aliases)
-
-    @property
-    def _size(self) -> int:
-        return sum(len(file.content) for file in self.workspace.files.values())
 
 
 def _top_name(repo: Path, folder: str) -> str:
@@ -163,10 +161,11 @@ def _roots_on_pythonpath(repo: Path) -> list[str]:
 
 def _check_conflicts(workspace: Workspace, scope: Scope) -> None:
     named, places = {path for path, _ in scope.entries}, []
-    for path, file in workspace.files.items():
-        found = _CONFLICT.search(file.content) if b"<<<<<<<" in file.content else None
-        if found and (path.endswith(_PARSED) or path in named) and _is_unresolved(workspace, path):
-            places.append(f"{path}:{len(file.content[: found.start()].splitlines()) + 1}")
+    for path in (path for path in workspace.files if path.endswith(_PARSED) or path in named):
+        content = workspace.files[path].content
+        found = _CONFLICT.search(content) if b"<<<<<<<" in content else None
+        if found and _is_unresolved(workspace, path):
+            places.append(f"{path}:{len(content[: found.start()].splitlines()) + 1}")
     if places:
         raise InputError(
             f"There are conflict markers at {', '.join(places[:10])}.\n"

@@ -10,13 +10,14 @@ from typing import Literal
 
 from fleet_agent.config.folders import runs_folder
 from fleet_agent.config.task import SandboxKind, Task
+from fleet_agent.core.files import File
 from fleet_agent.errors import EnvironmentFault, FleetError
 from fleet_agent.models.asker import continues
 from fleet_agent.models.chat import ContextExceeded
 from fleet_agent.repo.git import git
 from fleet_agent.sandbox.choice import sandboxes
 from fleet_agent.sandbox.environments.requirements import declared
-from fleet_agent.sandbox.protocol import File, Job, Project
+from fleet_agent.sandbox.protocol import Job, Project
 
 _PROBE = {"test_probe.py": File(0o100644, b"def test_probe():\n    assert 1 + 1 == 2\n")}
 _ROOMY = 16384  # tokens

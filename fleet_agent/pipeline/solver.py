@@ -1,6 +1,5 @@
 """Tasks from start to end: a stored run for each, and a model that stays loaded between them."""
 
-import hashlib
 import math
 import threading
 import time
@@ -147,20 +146,14 @@ def _header(context: RepairContext) -> Header:
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         origin=context.origin.name,
         task=context.stored_task,
-        files=_digests(context),
+        files=context.workspace.digests(context.task.priors),
         job=context.job,
     )
 
 
 def _check_unchanged(run: Run, context: RepairContext) -> Run:
-    then, now = run.header.files, _digests(context)
+    then, now = run.header.files, context.workspace.digests(context.task.priors)
     if changed := sorted(path for path in then.keys() | now.keys() if then.get(path) != now.get(path)):
         more = f" and {len(changed) - 3} more" if len(changed) > 3 else ""
         raise InputError(f"{', '.join(changed[:3])}{more} changed since the run began. Undo that, or start a new run.")
     return run
-
-
-def _digests(context: RepairContext) -> dict[str, str]:
-    workspace, priors = context.workspace, context.task.priors
-    files = {path: file for path, file in workspace.files.items() if workspace.repo / path != priors}
-    return {path: hashlib.sha256(file.content).hexdigest()[:16] for path, file in files.items()}

@@ -25,8 +25,9 @@ def is_secret_file(path: str) -> bool:
 def secret_values(files: Mapping[str, bytes], included: Collection[str]) -> tuple[str, ...]:
     """Return every value in a file that is named as secrets are. Of another `--include` file, those named so."""
     values: list[str] = []
-    for path, content in files.items():
-        if (is_secret_file(path) or path in included) and len(content) <= _MOST_BYTES and b"\0" not in content:
+    for path in (path for path in files if is_secret_file(path) or path in included):
+        content = files[path]
+        if len(content) <= _MOST_BYTES and b"\0" not in content:
             text = content.decode(errors="replace").replace("\r", "")
             settings = [(found[1], found[2] or found[3] or found[4] or "") for found in _SETTING.finditer(text)]
             lines = [rest.partition(" #")[0] for name, rest in _WHOLE_LINE.findall(text) if _SECRET_NAME.search(name)]

@@ -1,16 +1,20 @@
-"""Reading the user's tree once: tracked, uncommitted and untracked files, but no .git and no ignored secrets."""
+"""Copying the user's tree once: tracked, uncommitted and untracked files, but no .git and no ignored secrets."""
 
+import errno
+import math
 import os
 import re
 import stat
 import tempfile
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
-from fleet_agent.errors import InputError
+from fleet_agent.core.files import File, Store
+from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.repo.git import git, toplevel
-from fleet_agent.sandbox.protocol import File
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_TOTAL_BYTES = 1024 * 2**20
@@ -22,29 +26,44 @@ _SECRET = re.compile(r"(^|/)(\.env(\.(?!example|sample|template)[^/]*)?|\.envrc|
 _BUILT = re.compile(r"\.(so|pyd|dylib)$|(^|/)_*version_*\.py$|\.egg-info/[^/]+$")
 
 
-def snapshot(repo: Path, include: Sequence[str] = ()) -> tuple[dict[str, File], list[str]]:
-    """Return the files by path, and a note for each one that had to be left out. `include` adds to what git lists."""
-    files, notes = {}, []
-    paths = sorted({*_listed(repo), *include})
+def snapshot(
+    repo: Path, paths: Iterable[str], store: Store, deadline: float = math.inf, within: Path | None = None
+) -> tuple[dict[str, File], list[str]]:
+    """Copy the files into the store. Return them by path, and a note for each one that had to be left out.
+
+    A link must stay `within` that folder, which by default is the repository.
+    """
+    paths = sorted(set(paths))
     if len(paths) > MAX_FILES:
         raise InputError(f"{repo} has over {MAX_FILES} files. Name a smaller folder, or add to .gitignore.")
-    if sum(_size(repo / path) for path in paths) > MAX_TOTAL_BYTES:
-        raise InputError(f"{repo} holds over 1 GiB. Name a smaller folder, or add its data to .gitignore.")
+    files, notes, total = {}, [], 0
+    real_folder = cache(os.path.realpath)
     for path in paths:
-        full = repo / path
+        if time.monotonic() > deadline:
+            raise EnvironmentFault(f"The time limit passed while {repo} was being copied. Raise --time-limit.")
+        full = os.path.normpath(f"{repo}/{path}")
+        folder = os.path.dirname(full)
         try:
-            status = full.lstat()
-            if not full.resolve().is_relative_to(repo) or full.parent.resolve() != full.parent:
+            status = os.lstat(full)
+            target = Path(full).resolve() if stat.S_ISLNK(status.st_mode) else None
+            if real_folder(folder) != folder or (target and not target.is_relative_to(within or repo)):
                 notes.append(f"left out {path}: it is a link that leads outside the repository")
-            elif stat.S_ISLNK(status.st_mode):
-                files[path] = File(stat.S_IFLNK | 0o777, os.fsencode(os.path.relpath(full.resolve(), full.parent)))
+            elif target:
+                files[path] = File(stat.S_IFLNK | 0o777, os.fsencode(os.path.relpath(target, folder)))
             elif status.st_size > MAX_FILE_BYTES:
                 notes.append(f"left out {path}: it is over {MAX_FILE_BYTES >> 20} MiB")
             elif stat.S_ISREG(status.st_mode):
-                files[path] = File(status.st_mode, full.read_bytes(), status.st_mtime_ns)
+                total += status.st_size
+                if total > MAX_TOTAL_BYTES:
+                    raise InputError(f"{repo} holds over 1 GiB. Name a smaller folder, or add its data to .gitignore.")
+                files[path] = store.copy(path, full)
         except (FileNotFoundError, NotADirectoryError):
             continue  # deleted, but not yet committed
         except (OSError, RuntimeError) as error:
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise EnvironmentFault(
+                    f"There is no room for a copy of {repo} in {tempfile.gettempdir()}. Free some, or set TMPDIR."
+                ) from error
             notes.append(f"left out {path}: {getattr(error, 'strerror', error)}")
     return files, notes
 
@@ -52,7 +71,7 @@ def snapshot(repo: Path, include: Sequence[str] = ()) -> tuple[dict[str, File], 
 def stamps(repo: Path, include: Sequence[str] = ()) -> dict[str, tuple[int, int]]:
     """Return the size and time of each file that a snapshot would read. `include` has globs."""
     found = {}
-    for path in (*_listed(repo), *(path for pattern in include for path in matching(repo, pattern))):
+    for path in (*listed(repo), *(path for pattern in include for path in matching(repo, pattern))):
         with suppress(OSError):
             status = (repo / path).lstat()
             found[path] = (status.st_size, status.st_mtime_ns)
@@ -69,7 +88,7 @@ def matching(repo: Path, pattern: str) -> list[str]:
 def built_files(repo: Path) -> list[str]:
     """Return the files that git does not track, and that the project needs in order to be imported."""
     tracked = set(os.fsdecode(git(repo, "ls-files", "-z")).split("\0"))
-    return [path for path in _listed(repo) if _BUILT.search(path) and path not in tracked]
+    return [path for path in listed(repo) if _BUILT.search(path) and path not in tracked]
 
 
 def is_clutter(path: str) -> bool:
@@ -87,16 +106,8 @@ def empty_folders(repo: Path) -> Iterator[str]:
             return
 
 
-def _size(path: Path) -> int:
-    """The bytes that it would add to the copy."""
-    try:
-        size = path.lstat().st_size
-    except OSError:
-        return 0
-    return size if size <= MAX_FILE_BYTES else 0
-
-
-def _listed(repo: Path) -> Iterator[str]:
+def listed(repo: Path) -> Iterator[str]:
+    """Yield the paths that belong in the copy."""
     with tempfile.TemporaryDirectory() as scratch:
         place = []
         if toplevel(repo) is None:  # an empty repository elsewhere lets git honour .gitignore all the same
@@ -112,8 +123,8 @@ def _listed(repo: Path) -> Iterator[str]:
         paths = ls_files("--cached") + [path for path in untracked if not _SECRET.search(path)]
         ignored = ls_files("--others", "--ignored", "--exclude-standard", "--directory")
     for path in paths:
-        if (repo / path / ".git").exists() and not (repo / path).is_symlink():  # a submodule
-            yield from (f"{path.rstrip('/')}/{inner}" for inner in _listed(repo / path))
+        if os.access(f"{repo}/{path}/.git", os.F_OK) and not (repo / path).is_symlink():  # a submodule
+            yield from (f"{path.rstrip('/')}/{inner}" for inner in listed(repo / path))
         else:
             yield path
     for path in ignored:

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from fleet_agent.core.files import File, Store
 from fleet_agent.errors import InputError
 from fleet_agent.repo.git import GitError, git, toplevel
-from fleet_agent.repo.snapshot import empty_folders, snapshot
-from fleet_agent.sandbox.protocol import File
+from fleet_agent.repo.snapshot import empty_folders, listed, snapshot
 
 _FOLDER = File(stat.S_IFDIR | 0o755, b"")
 _SETTINGS = {
@@ -25,18 +25,26 @@ _MOST_BLOB_BYTES = 32 * 2**20
 _ALONE = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 
-def surroundings(repo: Path, size: int) -> tuple[str, dict[str, File]]:
-    """Return the repository's place below the top of the copy, and further files by their paths from it."""
+def place_of(repo: Path) -> str:
+    """Return the repository's place below the top of the copy."""
+    return repo.relative_to(toplevel(repo) or _rootdir(repo, None)).as_posix()
+
+
+def surroundings(repo: Path, size: int, store: Store) -> dict[str, File]:
+    """Copy the further files into the store, and return them by their paths from the repository."""
     work_tree = toplevel(repo)
-    rootdir = _rootdir(repo, work_tree)
-    found = {repo / path: _FOLDER for path in empty_folders(repo)}
-    found |= _parents_files(repo, rootdir, whole=work_tree is not None)
+    found = dict.fromkeys(empty_folders(repo), _FOLDER)
+    found |= _parents_files(repo, _rootdir(repo, work_tree), store, whole=work_tree is not None)
     if work_tree:
-        with suppress(GitError):  # the tests that need it will say so
-            copied = _git_folder(work_tree, with_blobs=work_tree == repo and size < _MOST_BLOB_BYTES)
-            found |= {work_tree / ".git" / path: file for path, file in copied.items()}
-    folder = repo.relative_to(work_tree or rootdir).as_posix()
-    return folder, {os.path.relpath(path, repo): file for path, file in found.items()}
+        place = os.path.relpath(work_tree / ".git", repo)
+        with suppress(GitError), tempfile.TemporaryDirectory() as scratch:  # the tests that need it will say so
+            _make_git_folder(work_tree, Path(scratch), with_blobs=work_tree == repo and size < _MOST_BLOB_BYTES)
+            found |= {f"{place}/refs": _FOLDER, f"{place}/objects": _FOLDER}
+            for source in filter(Path.is_file, Path(scratch).rglob("*")):
+                path = f"{place}/{source.relative_to(scratch)}"
+                os.utime(source, (10**9, 10**9))  # so that the same history gives equal files
+                found[path] = store.copy(path, source)
+    return found
 
 
 def _rootdir(repo: Path, work_tree: Path | None) -> Path:
@@ -50,47 +58,37 @@ def _rootdir(repo: Path, work_tree: Path | None) -> Path:
     return next(marked, repo) if work_tree else repo
 
 
-def _parents_files(repo: Path, rootdir: Path, whole: bool) -> dict[Path, File]:
-    """Return the parents' settings and conftest files or, since those may import anything, all that git lists there."""
+def _parents_files(repo: Path, rootdir: Path, store: Store, whole: bool) -> dict[str, File]:
+    """Copy the parents' settings and conftest files or, since those may import anything, all that git lists there."""
     parents = [folder for folder in repo.parents if folder.is_relative_to(rootdir)]
     paths = [folder / name for folder in parents for name in (*_SETTINGS, "setup.py", "conftest.py", "__init__.py")]
-    files = {
-        path: File(path.stat().st_mode, path.read_bytes(), path.stat().st_mtime_ns) for path in paths if path.is_file()
-    }
-    imports = any(
-        path.name in ("conftest.py", "__init__.py") or b"pythonpath" in f.content for path, f in files.items()
-    )
+    paths = [path for path in paths if path.is_file()]
+    files = {os.path.relpath(path, repo): store.copy(os.path.relpath(path, repo), path) for path in paths}
+    imports = any(path.name in ("conftest.py", "__init__.py") or b"pythonpath" in path.read_bytes() for path in paths)
     if whole and imports:
+        others = {os.path.relpath(rootdir / path, repo) for path in listed(rootdir)} - files.keys()
         with suppress(InputError):  # it is too large
-            listed = {rootdir / path: file for path, file in snapshot(rootdir)[0].items()}
-            files |= {path: file for path, file in listed.items() if not path.is_relative_to(repo)}
+            files |= snapshot(repo, (path for path in others if path.startswith("../")), store, within=rootdir)[0]
     return files
 
 
-def _git_folder(work_tree: Path, with_blobs: bool) -> dict[str, File]:
-    """Return a .git with the commits, tags, branch and index, and no remote, setting, hook or earlier content."""
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        hashing = git(work_tree, "rev-parse", "--show-object-format").decode().strip()
-        git(folder, "init", "--quiet", "--bare", "--template=", f"--object-format={hashing}", scratch, env=_ALONE)
-        own = _ALONE | {"GIT_DIR": scratch, "GIT_INDEX_FILE": f"{scratch}/index"}
-        git(folder, "config", "core.bare", "false", env=own)
-        git(folder, "config", "diff.renames", "false", env=own)  # finding them reads earlier content
-        listed = git(work_tree, "ls-files", "--stage", "-z")
-        git(folder, "update-index", "-z", "--index-info", env=own, given=listed)
-        head = git(work_tree, "rev-parse", "--git-path", "HEAD").decode().rstrip("\n")
-        (folder / "HEAD").write_bytes((work_tree / head).read_bytes())
-        with suppress(GitError):  # there is no commit yet
-            _copy_history(work_tree, folder, with_blobs)
-        files = {"refs": _FOLDER, "objects": _FOLDER}
-        for path in filter(Path.is_file, folder.rglob("*")):
-            files[path.relative_to(folder).as_posix()] = File(stat.S_IFREG | 0o644, path.read_bytes())
-        return files
+def _make_git_folder(work_tree: Path, folder: Path, with_blobs: bool) -> None:
+    """Make a .git with the commits, tags, branch and index, and no remote, setting, hook or earlier content."""
+    hashing = git(work_tree, "rev-parse", "--show-object-format").decode().strip()
+    git(folder, "init", "--quiet", "--bare", "--template=", f"--object-format={hashing}", str(folder), env=_ALONE)
+    own = _ALONE | {"GIT_DIR": str(folder), "GIT_INDEX_FILE": f"{folder}/index"}
+    git(folder, "config", "core.bare", "false", env=own)
+    git(folder, "config", "diff.renames", "false", env=own)  # finding them reads earlier content
+    git(folder, "update-index", "-z", "--index-info", env=own, given=git(work_tree, "ls-files", "--stage", "-z"))
+    head = git(work_tree, "rev-parse", "--git-path", "HEAD").decode().rstrip("\n")
+    (folder / "HEAD").write_bytes((work_tree / head).read_bytes())
+    with suppress(GitError):  # there is no commit yet
+        _copy_history(work_tree, folder, with_blobs)
 
 
 def _copy_history(work_tree: Path, folder: Path, with_blobs: bool) -> None:
-    listed = git(work_tree, "rev-list", "--parents", f"--max-count={_MOST_COMMITS}", "HEAD").decode()
-    parents = {commit: rest for commit, *rest in map(str.split, listed.splitlines())}
+    history = git(work_tree, "rev-list", "--parents", f"--max-count={_MOST_COMMITS}", "HEAD").decode()
+    parents = {commit: rest for commit, *rest in map(str.split, history.splitlines())}
     edge = [commit for commit, rest in parents.items() if not rest or not parents.keys() >= set(rest)]
     if git(work_tree, "rev-parse", "--is-shallow-repository").strip() == b"true" or len(parents) == _MOST_COMMITS:
         (folder / "shallow").write_text("".join(f"{commit}\n" for commit in edge))

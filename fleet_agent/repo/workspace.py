@@ -1,21 +1,24 @@
 """The repository as it was when the run began. Never writes to the user's tree."""
 
 import copy
+import math
 import os
 import re
 import stat
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 
 from fleet_agent.core.baseline import Baseline, Changes
+from fleet_agent.core.files import Contents, File, Store
 from fleet_agent.core.source import Source, forerunner
 from fleet_agent.languages.registry import is_test_or_settings
 from fleet_agent.repo.git import refusal
 from fleet_agent.repo.git_log import head_of
 from fleet_agent.repo.secrets import secret_values
-from fleet_agent.repo.snapshot import matching, snapshot
-from fleet_agent.sandbox.protocol import File
+from fleet_agent.repo.snapshot import listed, matching, snapshot
+from fleet_agent.repo.surroundings import place_of, surroundings
 
 _NOT_SOURCE = re.compile(r"(^|/)(docs?|examples?|build|dist|benchmarks?|testing|fixtures|site-packages)/")
 
@@ -31,18 +34,20 @@ def is_product_code(path: str) -> bool:
 
 
 class Workspace:
-    def __init__(self, repo: Path, include: Sequence[str] = ()) -> None:
+    def __init__(self, repo: Path, include: Sequence[str] = (), deadline: float = math.inf) -> None:
         """`include` has globs for ignored files to copy too. Those are never edited."""
         self.repo = repo
         self.head = head_of(repo)  # read before the files, so that it is never newer than they are
         included = {pattern: matching(repo, pattern) for pattern in include}
-        self.files: dict[str, File]
-        self.files, self.notes = snapshot(repo, [path for paths in included.values() for path in paths])
+        self.included = frozenset(path for paths in included.values() for path in paths)
+        self.store = Store(place_of(repo))
+        self.files, self.notes = snapshot(repo, [*listed(repo), *self.included], self.store, deadline)
+        self.size = sum(file.size for file in self.files.values())
+        self.surroundings = cache(partial(surroundings, repo, self.size, self.store))  # `with_files` shares them
         self.notes += [f"--include {pattern} matches no file" for pattern, paths in included.items() if not paths]
         if reason := refusal(repo):
             self.notes.append(f"the repository's history is not used: {reason}")
-        self.baseline = Baseline({path: file.content for path, file in self.files.items()})
-        self.included = frozenset(path for paths in included.values() for path in paths)
+        self.baseline = Baseline(Contents(self.files))
         self.secrets = secret_values(self.baseline.originals, self.included)
         self._guarded = set(self.included)
 
@@ -51,9 +56,14 @@ class Workspace:
         other = copy.copy(self)
         laid = {path: File(stat.S_IFREG | self.mode(path), new) for path, new in changes.items() if new is not None}
         other.files = {path: file for path, file in self.files.items() if path not in changes} | laid
-        other.baseline = Baseline({path: file.content for path, file in other.files.items()})
+        other.baseline = Baseline(Contents(other.files))
         other._guarded = set(self._guarded)
         return other
+
+    def digests(self, ignored: Path | None = None) -> dict[str, str]:
+        """Return a short hash of each file but the ignored one, by which a stored run notices a change."""
+        skipped = os.path.relpath(ignored, self.repo) if ignored else None
+        return {path: file.digest for path, file in self.files.items() if path != skipped}
 
     def original(self, path: str) -> bytes | None:
         return self.files[path].content if path in self.files else None
@@ -85,8 +95,8 @@ class Workspace:
     def import_roots(self, known: Iterable[str]) -> list[str]:
         """Folders to import the project from: its root, `src`, and any other that holds a top-level package."""
         roots = {".", *known, *(["src"] if any(path.startswith("src/") for path in self.files) else [])}
-        for path in map(PurePosixPath, self.files):
-            if path.name == "__init__.py" and len(path.parts) > 2 and path.parts[-3] in ("src", "lib", "python"):
+        for path in (PurePosixPath(path) for path in self.files if path.endswith("/__init__.py")):
+            if len(path.parts) > 2 and path.parts[-3] in ("src", "lib", "python"):
                 above = path.parent.parent
                 if (
                     f"{above}/__init__.py" not in self.files

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fleet_agent.config.task import Task
+from fleet_agent.core.files import Contents
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.runners.node_scripts import expanded
 from fleet_agent.sandbox import engine
@@ -25,7 +26,7 @@ from fleet_agent.sandbox.protocol import Project, SandboxFault, SandboxMaker
 
 def sandboxes(task: Task, project: Project, needs: Declared, say: Callable[[str], None]) -> SandboxMaker:
     """A maker of fresh sandboxes that hold the project."""
-    settings, files = task.sandbox, {path: file.content for path, file in project.files.items()}
+    settings, files = task.sandbox, Contents(project.files)
     command = expanded(task.command or "", files)
     chains = toolchains(command, files)
     offline = {name: value for chain in chains for name, value in chain.offline.items()}

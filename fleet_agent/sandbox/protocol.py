@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from pydantic import BaseModel
 
+from fleet_agent.core.files import File
 from fleet_agent.core.outcome import Miss, Outcome, Place
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.runners.registry import ANY_COMMAND
@@ -16,12 +17,6 @@ MAX_PROCESSES = 256  # threads count too
 
 class SandboxFault(EnvironmentFault):
     """The sandbox itself failed. It says nothing about the code that it was running."""
-
-
-class File(NamedTuple):
-    mode: int  # with the file type: regular, link or folder
-    content: bytes
-    modified: int = 10**18  # nanoseconds since the epoch
 
 
 @dataclass(frozen=True)

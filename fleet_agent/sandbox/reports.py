@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from fleet_agent.core.files import Changed, Contents
 from fleet_agent.core.outcome import BUILD_ID, COMMAND_ID, Miss, Outcome, Place
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.runners.output import Output
@@ -85,8 +86,7 @@ def _of_pytest(reply: dict[str, Any], job: Job, secrets: Sequence[str]) -> Repor
 
 
 def _of_command(reply: dict[str, Any], job: Job, project: Project) -> Report:
-    contents = {path: file.content for path, file in project.files.items()} | dict(job.edits)
-    files = {path: content for path, content in contents.items() if content is not None}
+    files = Changed(Contents(project.files), job.edits)
     output = Output(reply["output"], reply["code"], reply["reports"], reply.get("root", ""), files)
     found = command_outcomes(job.runner, output, job.findings)
     ending = {"seconds": reply["seconds"], **(_death(reply) if reply["stopped"] else {})}

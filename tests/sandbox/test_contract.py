@@ -9,13 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from fleet_agent.core.files import File
 from fleet_agent.sandbox import engine as docker_engine
 from fleet_agent.sandbox.container import DockerSandbox
 from fleet_agent.sandbox.environments.base_image import DEFAULT_IMAGE
 from fleet_agent.sandbox.environments.interpreter import inspect
 from fleet_agent.sandbox.inside import landlock
 from fleet_agent.sandbox.local import LocalSandbox
-from fleet_agent.sandbox.protocol import File, Job, Project, SandboxFault
+from fleet_agent.sandbox.protocol import Job, Project, SandboxFault
 
 TESTS = b"import work\n\ndef test_work():\n    assert work.run() == 1\n\ndef test_other():\n    pass\n"
 PROJECT = Project(

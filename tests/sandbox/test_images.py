@@ -10,10 +10,10 @@ import zipfile
 import pytest
 
 import fleet_agent
+from fleet_agent.core.files import File
 from fleet_agent.errors import InputError
 from fleet_agent.sandbox.environments.base_image import DEFAULT_IMAGE, base_image
 from fleet_agent.sandbox.environments.requirements import declared
-from fleet_agent.sandbox.protocol import File
 from tests.sandbox.test_environments import environment
 from tests.support import CALC, FIX, committed, git, invoke, result_of
 

@@ -9,10 +9,11 @@ from dataclasses import replace
 import pytest
 
 import fleet_agent
+from fleet_agent.core.files import File
 from fleet_agent.runs.store import Run
 from fleet_agent.sandbox.environments.interpreter import inspect
 from fleet_agent.sandbox.local import LocalSandbox
-from fleet_agent.sandbox.protocol import File, Job, Project, Region, Screening
+from fleet_agent.sandbox.protocol import Job, Project, Region, Screening
 from tests.support import CALC, lacking
 
 TESTS = """

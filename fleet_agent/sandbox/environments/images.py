@@ -13,6 +13,7 @@ from typing import Any
 from docker.errors import ImageNotFound
 from docker.types import Mount
 
+from fleet_agent.core.files import File
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.sandbox import engine
 from fleet_agent.sandbox.environments.base_image import DEFAULT_IMAGE, base_image
@@ -20,7 +21,7 @@ from fleet_agent.sandbox.environments.installers import ENVIRONMENT, SCRATCH, St
 from fleet_agent.sandbox.environments.pip_settings import pip_settings
 from fleet_agent.sandbox.environments.requirements import Declared, build_inputs
 from fleet_agent.sandbox.environments.toolchain_images import Recipe
-from fleet_agent.sandbox.protocol import File, Project
+from fleet_agent.sandbox.protocol import Project
 from fleet_agent.sandbox.session import Layout
 
 _BUILD_SECONDS = 3600

@@ -10,8 +10,8 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from fleet_agent.core.files import File
 from fleet_agent.errors import InputError
-from fleet_agent.sandbox.protocol import File
 
 TEST_NAMES = ("test", "tests", "testing")
 

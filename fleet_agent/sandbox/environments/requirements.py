@@ -11,12 +11,12 @@ from typing import Any, Literal
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from fleet_agent.core.files import File
 from fleet_agent.errors import InputError
 from fleet_agent.sandbox.environments import version_ranges
 from fleet_agent.sandbox.environments.manifest import TEST_NAMES, Manifest, for_tests, inner_projects
 from fleet_agent.sandbox.environments.requirements_files import requirements_files
 from fleet_agent.sandbox.environments.uv_workspace import Selection, default_groups, select, workspace_members
-from fleet_agent.sandbox.protocol import File
 
 Installer = Literal["uv", "poetry", "pylock", "pip"]
 _PYLOCKS = (*(f"pylock.{name}.toml" for name in (*TEST_NAMES, "dev")), "pylock.toml")

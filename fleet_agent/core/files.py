@@ -1,0 +1,175 @@
+"""Files whose bytes stay on disk until something reads them."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import stat
+import tempfile
+import time
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+_PREFIX = "fleet-agent-snapshot-"
+_CHUNK_BYTES = 2**18
+
+
+class File:
+    """A regular file, a link whose content is its target, or a folder. This one is held in memory."""
+
+    __slots__ = ("_content", "digest", "mode", "modified", "size")
+
+    def __init__(self, mode: int, content: bytes, modified: int = 10**18) -> None:
+        """`mode` includes the file type, and `modified` is in nanoseconds since the epoch."""
+        self.mode, self.modified, self._content = mode, modified, content
+        self.size, self.digest = len(content), hashlib.sha256(content).hexdigest()[:16]
+
+    @property
+    def content(self) -> bytes:
+        return self._content
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, File):
+            return NotImplemented
+        return (self.mode, self.modified, self.digest) == (other.mode, other.modified, other.digest)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the bytes, since another machine cannot read our disk."""
+        return File, (self.mode, self.content, self.modified)
+
+
+class StoredFile(File):
+    """A regular file in a `Store`. Its content is read each time that it is asked for."""
+
+    __slots__ = ("path", "store")
+
+    def __init__(self, store: "Store", path: str, mode: int, modified: int, size: int, digest: str) -> None:
+        self.store, self.path = store, path
+        self.mode, self.modified, self.size, self.digest = mode, modified, size, digest
+
+    @property
+    def content(self) -> bytes:
+        with open(f"{self.store.root}/{self.path}", "rb", buffering=0) as file:
+            return file.readall()
+
+
+class Store:
+    """A private temporary folder of files that never change. It is removed when nothing refers to it any more."""
+
+    def __init__(self, folder: str = ".") -> None:
+        """Files are named from `folder`, which is the repository's place below `root`."""
+        _remove_abandoned()
+        private = os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX))
+        lock = os.open(private, os.O_RDONLY)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        weakref.finalize(self, _remove, private, lock, os.getpid())
+        self.root, self.folder = f"{private}/files", folder
+        self.paths: list[str] = []  # of the files, from `root`
+        self._folders: set[str] = set()
+        self._owner: int | None = None
+        self._make_folder("")
+
+    def copy(self, path: str, source: str | Path) -> File:
+        """Copy a regular file in, without holding it in memory."""
+        with open(source, "rb", buffering=0) as file:
+            status = os.fstat(file.fileno())
+            return self._write(path, status.st_mode, status.st_mtime_ns, iter(partial(file.read, _CHUNK_BYTES), b""))
+
+    def add(self, path: str, file: File) -> File:
+        """Move a regular file from memory to disk. A link or a folder is returned as it is."""
+        return self._write(path, file.mode, file.modified, [file.content]) if stat.S_ISREG(file.mode) else file
+
+    def give_to(self, user: int) -> None:
+        """Make that user and group the owner of everything."""
+        if self._owner != user:
+            for path in (*self._folders, *self.paths):
+                os.chown(f"{self.root}/{path}", user, user)
+            self._owner = user
+
+    def _write(self, path: str, mode: int, modified: int, chunks: Iterable[bytes]) -> File:
+        path = os.path.normpath(f"{self.folder}/{path}")
+        self._make_folder(path.rpartition("/")[0])
+        digest, size = hashlib.sha256(), 0
+        with open(f"{self.root}/{path}", "wb") as file:
+            self.paths.append(path)
+            for chunk in chunks:
+                digest.update(chunk)
+                size += file.write(chunk)
+            file.flush()
+            os.chmod(file.fileno(), mode & 0o777 | 0o600)
+            os.utime(file.fileno(), ns=(modified, modified))
+        return StoredFile(self, path, mode, modified, size, digest.hexdigest()[:16])
+
+    def _make_folder(self, folder: str) -> None:
+        if folder not in self._folders:
+            if folder:
+                self._make_folder(folder.rpartition("/")[0])
+            os.mkdir(f"{self.root}/{folder}")
+            os.chmod(f"{self.root}/{folder}", 0o755)
+            self._folders.add(folder)
+
+
+class Contents(Mapping[str, bytes]):
+    """The bytes of files by path. Only looking one up reads it, as `items` and `values` do for all."""
+
+    def __init__(self, files: Mapping[str, File]) -> None:
+        self.files = files
+
+    def __getitem__(self, path: str) -> bytes:
+        return self.files[path].content
+
+    def __contains__(self, path: object) -> bool:
+        return path in self.files
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.files)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+
+class Changed(Mapping[str, bytes]):
+    """Files with changes laid over them, where None deletes one. It reads no more than `originals` does."""
+
+    def __init__(self, originals: Mapping[str, bytes], changes: Mapping[str, bytes | None]) -> None:
+        self._originals, self._changes = originals, changes
+
+    def __getitem__(self, path: str) -> bytes:
+        content = self._changes[path] if path in self._changes else self._originals[path]
+        if content is None:
+            raise KeyError(path)
+        return content
+
+    def __contains__(self, path: Any) -> bool:
+        return self._changes[path] is not None if path in self._changes else path in self._originals
+
+    def __iter__(self) -> Iterator[str]:
+        paths = dict.fromkeys((*self._originals, *self._changes))
+        return (path for path in paths if self._changes.get(path, b"") is not None)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def _remove(folder: str, lock: int, maker: int) -> None:
+    if os.getpid() == maker:  # and not a fork of it
+        shutil.rmtree(folder, ignore_errors=True)
+        os.close(lock)
+
+
+def _remove_abandoned() -> None:
+    """Remove the stores of our processes that were killed. A living one is locked, or too new to be yet."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            status = folder.lstat()
+            if status.st_uid == os.getuid() and status.st_mtime < time.time() - 60:
+                lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(folder)
+                finally:
+                    os.close(lock)
