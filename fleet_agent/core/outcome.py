@@ -44,6 +44,7 @@ class Outcome(BaseModel, frozen=True):
     trace_is_whole: bool = False
     # The rest come only from a job that watches.
     missed: tuple[Miss, ...] = ()
+    opened: tuple[str, ...] = ()  # of a failed test: files in the project, other than Python, in the order first read
     values: dict[str, dict[int, dict[str, list[str]]]] = {}  # file -> function's line -> expression -> kinds
     names: tuple[str, ...] = ()  # what would be accepted in place of the attribute or keyword that was refused
     homes: tuple[str, ...] = ()  # modules that have the name which was not found

@@ -116,6 +116,7 @@ class Recorder:
         self._trace = self._job["trace"] if self._job["traced"] is None or name in self._job["traced"] else 0
         self._tracer = tracing.Tracer(self._root, self._trace, item.name.partition("[")[0], self._log)
         self.emit({"event": "start", **self._result, "limit": (self._limit + self._job["fixtures"]) * WALL_FACTOR})
+        self._reaches.take_opened()  # by collection, or by the test before
         began = now()
         error = (yield).excinfo
         self.alarm.set(0)
@@ -128,7 +129,7 @@ class Recorder:
         whole = self._tracer.is_whole
         result["covered"] = self._tracer.stop()
         if result["outcome"] == "failed":
-            result.update(by_step=self._tracer.by_step(), trace_is_whole=whole)
+            result.update(by_step=self._tracer.by_step(), trace_is_whole=whole, opened=self._reaches.take_opened())
             result["values"] = self._tracer.values.report() if self._tracer.values else {}
         self.emit({"event": "result", **result})
         if self._hopeful and result["outcome"] != "passed":

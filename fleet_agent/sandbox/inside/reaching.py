@@ -1,4 +1,4 @@
-"""What a test reached for and did not find: a variable, a file, a server or a program."""
+"""What a test reached for and did not find: a variable, a file, a server or a program. And the data it read."""
 
 from __future__ import annotations
 
@@ -24,7 +24,13 @@ class Reaches:
         self._root, self._scratch = root, scratch
         self._found: dict[tuple[str, str], dict[str, Any]] = {}
         self._patched: set[str] = set()  # variables that the test itself sets or removes
+        self._opened: dict[str, None] = {}
         self._busy = False
+
+    def take_opened(self) -> list[str]:
+        """Return the project's files, other than Python, that were read since the last call."""
+        opened, self._opened = list(self._opened), {}
+        return opened
 
     def take(self) -> list[dict[str, Any]]:
         """Return the misses since the last call."""
@@ -97,8 +103,7 @@ class Reaches:
 
     def _consider(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and not arguments[2] & os.O_CREAT:
-            if isinstance(arguments[0], (str, os.PathLike)) and not os.access(arguments[0], os.R_OK):
-                self._note("file", arguments[0])
+            self._open(os.fsdecode(arguments[0]))
         elif event in ("os.listdir", "os.scandir"):
             self._note("folder", arguments[0] or ".")
         elif event == "sqlite3.connect":
@@ -118,6 +123,12 @@ class Reaches:
             for name in _FILE_NAME.findall(command):
                 if not os.access(name, os.F_OK):
                     self._note("file", name)
+
+    def _open(self, path: str) -> None:
+        if not os.access(path, os.R_OK):
+            self._note("file", path)
+        elif not path.endswith((".py", ".pyc")) and self._is_inside(path) and len(self._opened) < _MOST:
+            self._opened[os.path.relpath(path, self._root)] = None
 
     def _is_inside(self, folder: Any) -> bool:
         return f"{os.path.abspath(os.fsdecode(folder))}/".startswith(self._root + "/")
