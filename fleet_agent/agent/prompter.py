@@ -11,10 +11,10 @@ from fleet_agent.agent.context.lookups import look_up
 from fleet_agent.agent.context.relevance import Brief, Piece, ranked_pieces
 from fleet_agent.agent.edits.draft import Draft
 from fleet_agent.core.evaluation import Evaluation
+from fleet_agent.core.file_kinds import is_aside
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.languages.registry import TEXT, language_of, outline
 from fleet_agent.models.chat import estimate_tokens
-from fleet_agent.repo.workspace import is_aside
 
 if TYPE_CHECKING:
     from jinja2 import Environment

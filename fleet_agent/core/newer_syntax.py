@@ -4,17 +4,22 @@ LibCST parses every version. Each construct that our `ast` refuses is overwritte
 that every position in the resulting tree is right for the real text.
 """
 
+import io
 import re
+import tokenize
 from collections.abc import Callable
+from contextlib import suppress
 
+_MAX_CHARACTERS = 300_000
+_MAX_OPERATORS = 3000  # in one statement
 _LIKELY = re.compile(
-    r"""^\s*(type \w|(async +)?def \w+\[|class \w+\[|except\*? .*,)|\b(r?[ft]|[ft]r)["']""", re.M | re.I
+    r"""^[ \t]*(type \w|(async +)?def \w+\[|class \w+\[|except\*? .*,)|\b(r?[ft]|[ft]r)["']""", re.M | re.I
 )
 
 
 def downgraded(text: str, parses: Callable[[str], bool]) -> str | None:
     """Return the text in older syntax, or None if it is no version of Python."""
-    if not _LIKELY.search(text):
+    if not _LIKELY.search(text) or _is_too_much(text):
         return None
     import libcst
     from libcst.metadata import MetadataWrapper, PositionProvider
@@ -45,6 +50,22 @@ def downgraded(text: str, parses: Callable[[str], bool]) -> str | None:
         if start >= done:  # and not inside one that is masked already
             text, done = text[:start] + _padded(older, text[start:end]) + text[end:], end
     return text
+
+
+def _is_too_much(text: str) -> bool:
+    """LibCST takes seconds on a huge file, and a statement thousands of levels deep crashes the whole process."""
+    if len(text) > _MAX_CHARACTERS:
+        return True
+    operators = 0
+    with suppress(tokenize.TokenError, SyntaxError):
+        for token in tokenize.generate_tokens(io.StringIO(text).readline):
+            if token.type == tokenize.NEWLINE:
+                operators = 0
+            elif token.string in ("if", "not", "and", "or") or (token.type == tokenize.OP and token.string not in ",:"):
+                operators += 1
+            if operators > _MAX_OPERATORS:
+                return True
+    return False
 
 
 def _padded(older: str, newer: str) -> str:

@@ -14,10 +14,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 
+from fleet_agent.core.deep_syntax import limit_depth
 from fleet_agent.core.newer_syntax import downgraded
+
+Run = tuple[int, int, int, int]
 
 # Not str.splitlines, which also splits at form feeds and other characters that end no line of code.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_MAX_COMPARISONS = 500 * 500  # of lines, by difflib, whose time can grow with the cube of their number
 _BOMS = ((codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le"), (codecs.BOM_UTF16_BE, "utf-16-be"))
 
 
@@ -32,7 +36,7 @@ def parse(text: str, newer: bool = False) -> ast.Module | None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            return ast.parse(text)
+            return limit_depth(ast.parse(text))
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return None
 
@@ -172,14 +176,31 @@ def shared_start(one: Sequence[str], other: Sequence[str]) -> int:
     return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
-def differences(old: list[str], new: list[str]) -> list[tuple[int, int, int, int]]:
+def differences(old: list[str], new: list[str]) -> list[Run]:
     """(start, end, first, last) for each run where `old[start:end]` became `new[first:last]`."""
     shorter = min(len(old), len(new))
     same = shared_start(old, new)
     tail = next((n for n in range(shorter - same) if old[-1 - n] != new[-1 - n]), shorter - same)
-    matcher = difflib.SequenceMatcher(None, old[same : len(old) - tail], new[same : len(new) - tail], False)
-    return [
-        (same + start, same + end, same + first, same + last)
-        for tag, start, end, first, last in matcher.get_opcodes()
-        if tag != "equal"
-    ]
+    old, new = old[same : len(old) - tail], new[same : len(new) - tail]
+    if len(old) * len(new) <= _MAX_COMPARISONS:
+        opcodes = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+        runs = [(start, end, first, last) for tag, start, end, first, last in opcodes if tag != "equal"]
+    elif anchor := _anchor(old, new):
+        at, to = old.index(anchor), new.index(anchor)
+        runs = differences(old[:at], new[:to]) + _shifted(differences(old[at:], new[to:]), at, to)
+    else:
+        runs = [(0, len(old), 0, len(new))]
+    return _shifted(runs, same, same)
+
+
+def _anchor(old: list[str], new: list[str]) -> str | None:
+    """Return a line to split both texts at: one that each has once, near the middle, and that has moved least."""
+    in_old, in_new = Counter(old), Counter(new)
+    shared = [line for line in old if in_old[line] == in_new[line] == 1]
+    new_rank = {line: rank for rank, line in enumerate(line for line in new if in_old[line] == in_new[line] == 1)}
+    middle = range(len(shared) // 4, len(shared) - len(shared) // 4)
+    return shared[min(middle, key=lambda rank: abs(new_rank[shared[rank]] - rank))] if shared else None
+
+
+def _shifted(runs: list[Run], in_old: int, in_new: int) -> list[Run]:
+    return [(start + in_old, end + in_old, first + in_new, last + in_new) for start, end, first, last in runs]

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache
 
 from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.file_kinds import is_aside
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.languages.python.spans import Span, lines_span, spans_of
 from fleet_agent.languages.registry import TEXT, language_of, outline
-from fleet_agent.repo.workspace import is_aside
 
 _INNERMOST, _IN_TRACE, _IN_TITLE, _AT_FAILURE, _IN_TEST, _IN_FILE, _IMPORTED = 1.5, 1.0, 0.9, 0.8, 0.7, 0.3, 0.1
 _CALLED, _MEMBER, _FAR, _DATA = 0.7, 0.5, 0.5, 0.7  # shares of a score

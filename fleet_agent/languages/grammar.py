@@ -42,7 +42,10 @@ class ParsedLanguage(Language):
             yield from self.definitions(node, owner)
 
     def outline(self, source: Source) -> list[Definition]:
-        return list(self.members(self.root(source), ""))
+        try:
+            return list(self.members(self.root(source), ""))
+        except RecursionError:  # objects or modules nested hundreds deep
+            return []
 
     def syntax_error(self, source: Source) -> str:
         node = self.root(source)

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 
 from fleet_agent.core.baseline import source_of
+from fleet_agent.core.file_kinds import is_minified
 from fleet_agent.core.source import Source
 from fleet_agent.languages.go import Go
 from fleet_agent.languages.javascript import JavaScript, TypeScript
@@ -13,6 +14,8 @@ from fleet_agent.languages.rust import Rust
 
 LANGUAGES: tuple[Language, ...] = (Python(), JavaScript(), TypeScript(), Go(), Rust())
 TEXT = Language()
+CODE_SUFFIXES = tuple(suffix for language in LANGUAGES for suffix in language.suffixes)
+MAX_TEXT_BYTES = 2**20  # a larger file is not outlined, searched or shown
 
 _TEST_OR_SETTINGS = re.compile(
     r"(^|/)(tests?|__tests__)/"
@@ -27,7 +30,7 @@ _CI = re.compile(
     r"|(^|/)((azure|bitbucket)-pipelines|cloudbuild|buildspec)\.ya?ml$",
     re.I,
 )
-_SCRIPT_OR_COMMENT = re.compile(r"<script\b[^>]*>(.*?)</script>|<!--(.*?)-->", re.S)
+_SCRIPT_OR_COMMENT = re.compile(r"<script\b[^>]{0,1000}>(.*?)(?:</script>|\Z)|<!--(.*?)(?:-->|\Z)", re.S)
 
 
 def language_of(path: str) -> Language:
@@ -46,6 +49,9 @@ def code_in(source: Source) -> Source:
 
 @lru_cache(maxsize=512)
 def outline(source: Source) -> list[Definition]:
+    """Return the file's definitions. One that is huge or minified is treated as plain text."""
+    if len(source.content) > MAX_TEXT_BYTES or is_minified(source.path, source.content):
+        return []
     return language_of(source.path).outline(source)
 
 

@@ -11,6 +11,7 @@ from functools import cache, partial
 from pathlib import Path, PurePosixPath
 
 from fleet_agent.core.baseline import Baseline, Changes
+from fleet_agent.core.file_kinds import is_aside
 from fleet_agent.core.files import Contents, File, Store
 from fleet_agent.core.source import Source, forerunner
 from fleet_agent.languages.registry import is_test_or_settings
@@ -19,13 +20,6 @@ from fleet_agent.repo.git_log import head_of
 from fleet_agent.repo.secrets import secret_values
 from fleet_agent.repo.snapshot import listed, matching, snapshot
 from fleet_agent.repo.surroundings import place_of, surroundings
-
-_NOT_SOURCE = re.compile(r"(^|/)(docs?|examples?|build|dist|benchmarks?|testing|fixtures|site-packages)/")
-
-
-def is_aside(path: str) -> bool:
-    """Return whether the file is among the project's docs, examples or built files."""
-    return bool(_NOT_SOURCE.search(path))
 
 
 def is_product_code(path: str) -> bool:
@@ -100,7 +94,7 @@ class Workspace:
                 above = path.parent.parent
                 if (
                     f"{above}/__init__.py" not in self.files
-                    and not _NOT_SOURCE.search(str(path))
+                    and not is_aside(str(path))
                     and not self.is_protected(str(path))
                 ):
                     roots.add(str(above))

@@ -10,13 +10,13 @@ from fleet_agent.agent.context.failures import lines_of_test
 from fleet_agent.agent.context.visible import Visible, words_in
 from fleet_agent.agent.context.wording import likely_places, places_named
 from fleet_agent.core.conclusion import Rejection
+from fleet_agent.core.file_kinds import is_aside
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.diagnosis.failures import missing_definition
 from fleet_agent.diagnosis.site import Scope, Site, matches
 from fleet_agent.languages.language import Definition
 from fleet_agent.languages.registry import TEXT, language_of, outline
 from fleet_agent.repo.change import Change
-from fleet_agent.repo.workspace import is_aside
 
 Piece = tuple[str, range]  # a path and lines
 

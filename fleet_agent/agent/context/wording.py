@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from fleet_agent.agent.context.visible import Visible
+from fleet_agent.core.file_kinds import is_aside
 from fleet_agent.core.outcome import Place
 from fleet_agent.languages.registry import TEXT, language_of, outline
-from fleet_agent.repo.workspace import is_aside
 
 _FILES, _STEM = 6, 5  # the best files are searched; words are compared by their first letters
 _PLACE = re.compile(r"""([\w./\\-]+\.\w+)(?:["']?,? line |:)?(\d+)?""")

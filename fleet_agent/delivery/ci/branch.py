@@ -6,13 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from fleet_agent.core.baseline import Changes, source_of
+from fleet_agent.core.file_kinds import is_aside
 from fleet_agent.delivery import commits
 from fleet_agent.delivery.ci.pipeline import CiJob
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.languages.registry import language_of
 from fleet_agent.repo.git import GitError, git, toplevel
 from fleet_agent.repo.git_log import is_shallow, untracked
-from fleet_agent.repo.workspace import Workspace, is_aside
+from fleet_agent.repo.workspace import Workspace
 
 _DENIED = re.compile(r"error: 40[13]|permission|not allowed|denied|authentication failed|could not read username", re.I)
 _TRANSIENT = re.compile(r"error: (5\d\d|429)|timed out|connection reset|early eof|hung up|could not resolve", re.I)

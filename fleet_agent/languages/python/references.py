@@ -9,6 +9,7 @@ from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Edit
 from fleet_agent.core.source import Source
 from fleet_agent.languages.python import imports, syntax
+from fleet_agent.languages.usages import files_with
 
 Use = tuple[Source, ast.Name | ast.Attribute]
 _BUILT_IN = {name for kind in (str, bytes, list, dict, set, int, type) for name in dir(kind)}
@@ -26,11 +27,9 @@ class Move:
 
 
 def mentioning(baseline: Baseline, word: str) -> Iterator[Source]:
-    """Yield the Python files that parse and hold the word."""
-    pattern = re.compile(rb"\b" + re.escape(word.encode()) + rb"\b")
-    for path, content in baseline.files.items():
-        if path.endswith(".py") and pattern.search(content) and baseline.source(path).tree:
-            yield baseline.source(path)
+    """Yield the Python files that parse and contain the word, generated ones aside."""
+    paths = files_with(baseline, [word], (path for path in baseline.files if path.endswith(".py")))[word]
+    return (source for source in map(baseline.source, paths) if source.tree)
 
 
 def following(baseline: Baseline, move: Move, modules: Mapping[str, str]) -> list[Edit]:

@@ -56,7 +56,7 @@ class Span:
     @cached_property
     def first_line(self) -> int:
         """The line on which `old` starts, which is the head's last."""
-        return self.source.text.count("\n", 0, self.start) + (self.kind == "function")
+        return self.source.line_at(self.start) - 1 + (self.kind == "function")
 
     @cached_property
     def lines(self) -> range:
@@ -180,7 +180,7 @@ def _signature(source: Source, name: str, node: syntax.Function) -> list[Span]:
     """Defaults and decorators can be at fault too."""
     if not (node.args.defaults or any(node.args.kw_defaults) or node.decorator_list):
         return []
-    last = source.text.count("\n", 0, _header_end(source, node)) + 1
+    last = source.line_at(_header_end(source, node))
     return [lines_span(source, syntax.first_line(node), last, f"{name} (signature)", node)]
 
 

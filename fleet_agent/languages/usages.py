@@ -1,0 +1,46 @@
+"""Finding the files that contain a word, and the definitions that use a name. No index is built or kept."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterable
+
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.file_kinds import is_generated
+from fleet_agent.core.source import Source
+from fleet_agent.languages.language import Definition
+from fleet_agent.languages.registry import CODE_SUFFIXES, outline
+
+
+def files_with(baseline: Baseline, words: Iterable[str], paths: Iterable[str] | None = None) -> dict[str, list[str]]:
+    """Return, for each word, the files that contain it as a whole word. Generated files are left out.
+
+    `paths` defaults to every file in a language that we know. A call reads each once, so ask for all words together.
+    """
+    if paths is None:
+        paths = (path for path in baseline.files if path.endswith(CODE_SUFFIXES))
+    found: dict[str, list[str]] = {word: [] for word in words}
+    searches = [(word, word.encode(), re.compile(_whole_word(word).encode())) for word in found]
+    for path in paths if searches else ():
+        content = baseline.files.get(path, b"")
+        present = [word for word, raw, pattern in searches if raw in content and pattern.search(content)]
+        if present and not is_generated(baseline, path):
+            for word in present:
+                found[word].append(path)
+    return found
+
+
+def definitions_using(source: Source, name: str) -> list[Definition]:
+    """Return the functions and variables whose text has the name. That includes its own definition."""
+    lines = [source.line_at(found.start()) for found in re.finditer(_whole_word(name), source.text)]
+    return [
+        definition
+        for definition in (outline(source) if lines else ())
+        if definition.kind in ("function", "variable")
+        and bisect_left(lines, definition.lines.start) < bisect_left(lines, definition.lines.stop)
+    ]
+
+
+def _whole_word(word: str) -> str:
+    """Return a pattern for the word. It starts with the word itself, which `re` finds far faster than a boundary."""
+    escaped = re.escape(word)
+    return rf"{escaped}(?!\w)(?<!\w{escaped})"
