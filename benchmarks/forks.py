@@ -15,8 +15,8 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+import httpx2
 import psutil
-import requests
 import torch
 
 from fleet_agent.models.backend import Reply
@@ -55,8 +55,7 @@ def llama_server(program: str, path: Path, cells: int, device: torch.device) -> 
         port = probe.getsockname()[1]
     options = {"-m": path, "-c": cells, "-np": 1, "-t": torch.get_num_threads(), "--host": "127.0.0.1", "--port": port}
     options["-ngl"] = 0 if device.type == "cpu" else 999
-    session, address = requests.Session(), f"http://127.0.0.1:{port}"
-    session.trust_env = False
+    session, address = httpx2.Client(trust_env=False, timeout=None), f"http://127.0.0.1:{port}"
 
     def ask(prompt: list[int], length: int, is_cached: bool) -> list[int]:
         body = {"prompt": prompt, "n_predict": length, "cache_prompt": is_cached, "return_tokens": True}
@@ -69,8 +68,8 @@ def llama_server(program: str, path: Path, cells: int, device: torch.device) -> 
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
             for _ in range(600):
-                with suppress(requests.ConnectionError):
-                    if process.poll() is not None or session.get(f"{address}/health").ok:
+                with suppress(httpx2.TransportError):
+                    if process.poll() is not None or session.get(f"{address}/health").is_success:
                         break
                 time.sleep(0.5)
             yield lambda prompt, firsts, length: [ask([*prompt, t], length, n > 0) for n, t in enumerate(firsts)]

@@ -3,17 +3,19 @@
 import json
 import re
 import threading
+import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 CUT_OFF = object()  # as a reply: the connection ends in the middle of one
+KEEP_ALIVES = object()  # as a reply: nothing else is sent, until the client hangs up
 
 
 @dataclass
 class Script:
     """`write` takes a request's JSON, and gives text, (text, reason), CUT_OFF, or (status, message) for an error.
-    A list is sent as the stream's own events.
+    A list is sent as the stream's own events, and bytes as the whole body.
 
     In text, `{a|b}` is a token `a` at which the model was nearly as likely to take `b`.
     """
@@ -27,6 +29,7 @@ class Script:
     url: str = ""
     requests: list = field(default_factory=list)
     headers: list = field(default_factory=list)
+    hung_up: threading.Event = field(default_factory=threading.Event)
 
     @property
     def sent(self):
@@ -86,6 +89,10 @@ class Handler(BaseHTTPRequestHandler):
         script.requests.append(request)
         script.headers.append({name.lower(): value for name, value in self.headers.items()})
         reply = script.write(request)
+        if reply is KEEP_ALIVES:
+            return self.keep_alive()
+        if isinstance(reply, bytes):
+            return self.send(200, reply.decode())
         if isinstance(reply, list):
             return self.stream(reply)
         text, reason = (
@@ -108,6 +115,14 @@ class Handler(BaseHTTPRequestHandler):
 
     def stream(self, events):
         self.send(200, "".join(f"data: {json.dumps(event)}\n\n" for event in events), "text/event-stream")
+
+    def keep_alive(self):
+        self.send(200, "", "text/event-stream")
+        with suppress(OSError):
+            while True:
+                self.wfile.write(b"\n" if self.server.script.is_ollama else b": keep-alive\n\n")
+                time.sleep(0.02)
+        self.server.script.hung_up.set()
 
     def send(self, status, text, kind="application/json"):
         with suppress(OSError):  # the request has been given up

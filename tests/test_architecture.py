@@ -30,8 +30,9 @@ def test_imports_point_down():
 def test_libraries_stay_in_their_places():
     places = {
         "transformers": {"models"},
-        "openai": {"models"},
-        "httpx2": {"models"},
+        "openai": set(),
+        "requests": set(),
+        "httpx2": {"models", "delivery"},
         "llama_cpp": {"models"},
         "docker": {"sandbox"},
         "git": {"repo"},

@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import sys
 import time
 from contextlib import nullcontext
 from pathlib import Path
@@ -17,7 +18,7 @@ from fleet_agent.models.chat import ContextExceeded, Message, Request, is_loopin
 from fleet_agent.models.servers.connect import connect
 from fleet_agent.models.servers.server import Wishes
 from fleet_agent.runs.store import Run
-from tests.chat_server import CUT_OFF
+from tests.chat_server import CUT_OFF, KEEP_ALIVES
 from tests.support import CALC, ROOT, invoke, lacking, result_of
 
 HELLO = Request(messages=(Message(role="user", content="Hello"),), most_tokens=9)
@@ -34,6 +35,9 @@ def ask(server, model="auto"):
         ((503, "busy"), "503: busy"),
         ((504, "took too long"), "504"),
         (CUT_OFF, "cut off"),
+        (b'data: {"choices": [\n\n', "malformed"),
+        (b"data: [1]\n\n", "malformed"),
+        ([{"error": {"message": "out of slots"}}], "out of slots"),
     ],
 )
 def test_a_passing_failure_is_tried_again_and_a_lasting_one_is_named(serve, failure, words):
@@ -139,6 +143,32 @@ def test_a_prompt_that_was_cut_in_silence_is_noticed(serve, read, is_cut):
 def test_connecting_can_be_given_up_while_the_server_is_silent():
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(OutOfTime):
         connect(f"http://127.0.0.1:{silent.getsockname()[1]}", Wishes(), lambda _: None, Meter(0).check_deadline)
+
+
+def test_a_stream_may_hold_comments_and_unicode_line_breaks(serve):
+    event = '{"choices": [{"delta": {"content": "a\u2028b\x85"}, "finish_reason": "stop"}]}'
+    body = f": ping\r\n\r\nevent: message\r\ndata:{event}\r\n\r\ndata: [DONE]\r\n\r\n"
+    assert ask(serve(lambda _: body.encode())).text == "a\u2028b\x85"
+
+
+@pytest.mark.parametrize("is_ollama", [False, True])
+def test_a_reply_of_only_keep_alives_can_be_given_up(serve, is_ollama):
+    server = serve(lambda _: KEEP_ALIVES, is_ollama=is_ollama)
+
+    def watch(_):
+        if server.requests:
+            raise OutOfTime
+
+    with pytest.raises(OutOfTime):
+        connect(server.url, Wishes(), lambda _: None).reply(HELLO, watch)
+    assert server.hung_up.wait(30)
+
+
+def test_the_time_limit_ends_a_process_whose_server_sends_only_keep_alives(serve, repo):
+    serve(lambda _: KEEP_ALIVES)
+    command = [sys.executable, "-m", "fleet_agent", "fix", repo(CALC), "--time-limit", "4"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1 and "time limit" in done.stdout + done.stderr
 
 
 def test_an_older_llama_server_continues_a_reply_when_it_is_told_nothing_of_thinking(serve):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
-import requests
+import httpx2
 
 from fleet_agent.delivery.ci.branch import Withheld
 from fleet_agent.delivery.ci.pipeline import CiJob
@@ -46,21 +46,17 @@ def pages(job: CiJob, url: str, query: dict[str, str], size: int = 100) -> Itera
         answer = call(job, "GET", following)
 
 
-def call(job: CiJob, method: str, url: str, **options: Any) -> requests.Response:
-    def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:  # a plain header would lose to .netrc
-        request.headers["Authorization"] = f"Bearer {job.token}"
-        return request
-
-    headers = {"User-Agent": "fleet-agent"}
+def call(job: CiJob, method: str, url: str, **options: Any) -> httpx2.Response:
+    headers = {"User-Agent": "fleet-agent", "Authorization": f"Bearer {job.token}"}
     if job.forge == "github":
         headers |= {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
     for attempt in range(TRIES):
         try:
-            answer = requests.request(method, url, headers=headers, auth=sign, timeout=30, **options)
-        except requests.RequestException as error:
+            answer = httpx2.request(method, url, headers=headers, follow_redirects=True, timeout=30, **options)
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             status, problem, wait = 599, type(error).__name__, None
         else:
-            if answer.ok:
+            if answer.is_success:
                 return answer
             status, problem, wait = answer.status_code, f"{answer.status_code} {answer.text[:300]}", _rate_limit(answer)
         if wait is not None and wait > _LONGEST_WAIT:
@@ -76,7 +72,7 @@ def call(job: CiJob, method: str, url: str, **options: Any) -> requests.Response
     raise Refused(problem)
 
 
-def _rate_limit(answer: requests.Response) -> float | None:
+def _rate_limit(answer: httpx2.Response) -> float | None:
     """Seconds to wait, if this is a rate limit."""
     headers = answer.headers
     if answer.status_code not in (403, 429):

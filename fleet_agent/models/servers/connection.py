@@ -1,9 +1,10 @@
 """HTTP to the one server that the user named, and what its failures mean."""
 
 import ipaddress
+import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,7 +17,6 @@ from fleet_agent.models.chat import ContextExceeded
 KEY_VARIABLE = "FLEET_AGENT_API_KEY"
 _CONNECT_SECONDS, _ANSWER_SECONDS = 10.0, 30.0
 _SILENT_SECONDS = 1200.0  # most servers send nothing while they read a prompt, which on a CPU takes many minutes
-_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent"}
 _TOO_LONG = re.compile(
     r"context.(length|window)|exceeds? .{0,30}context|max.model.len|maximum model length"
     r"|(prompt|input|context|message|tokens).{0,30}(?<!took )(?<!waited )too (long|large|big)"
@@ -49,7 +49,7 @@ class Connection:
             timeout=httpx2.Timeout(_SILENT_SECONDS, connect=_CONNECT_SECONDS),
             follow_redirects=False,  # code goes only where the user said
             trust_env=not _is_local(url),  # and so not through a proxy to this machine
-            event_hooks={"request": [self._sign]},
+            headers={"authorization": f"Bearer {self._key}"} if self._key else {},
         )
 
     def ask(
@@ -67,6 +67,23 @@ class Connection:
             return found if isinstance(found := response.json(), dict) else None
         return None
 
+    def events(self, path: str, body: dict[str, Any]) -> Generator[dict[str, Any], None, None]:
+        """POST the body, and yield each JSON object of the streamed answer, from server-sent events or JSON lines.
+
+        Any other line, such as a keep-alive, is an empty object, so that the caller has a chance to give up.
+        """
+        with self.translating(), self.http.stream("POST", self.root + path, json=body) as response:
+            self.check(response)
+            for line in _lines(response):
+                data = line.removeprefix(b"data:").strip()
+                if data == b"[DONE]":
+                    return
+                has_json = data.startswith(b"{") or (line.startswith(b"data:") and data)
+                event = json.loads(data.decode(errors="replace")) if has_json else {}
+                if event.get("error"):
+                    raise self.failure(_message_of(event))
+                yield event
+
     def check(self, response: httpx2.Response) -> None:
         """Raise what a response that is no success means."""
         code = response.status_code
@@ -75,7 +92,7 @@ class Connection:
         response.read()
         said = response.text
         with suppress(ValueError):
-            said = message_of(response.json())
+            said = _message_of(response.json())
         if code in (401, 403):
             advice = f"Check {KEY_VARIABLE}." if self._key else f"Put its key in {KEY_VARIABLE}."
             raise self.fault(f"refuses us ({code}: {self.scrub(said)})", advice)
@@ -109,25 +126,24 @@ class Connection:
     def translating(self) -> Iterator[None]:
         try:
             yield
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+            raise Trouble(f"cannot be reached ({self.scrub(str(error))})", tries=4) from None
+        except httpx2.TimeoutException:
+            raise Trouble("is too slow: it sent nothing before the time-out", tries=2, is_crowded=True) from None
         except httpx2.HTTPError as error:
-            raise self.trouble(error) from None
-
-    def trouble(self, error: BaseException) -> Trouble:
-        if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
-            return Trouble(f"cannot be reached ({self.scrub(str(error))})", tries=4)
-        if isinstance(error, httpx2.TimeoutException):
-            return Trouble("is too slow: it sent nothing before the time-out", tries=2, is_crowded=True)
-        return Trouble(f"cut off its reply ({self.scrub(str(error))})")
-
-    def _sign(self, request: httpx2.Request) -> None:
-        """Send our own key, and nothing that a client library took from variables meant for another service."""
-        for name in set(request.headers) - _HEADERS:
-            del request.headers[name]
-        if self._key:
-            request.headers["authorization"] = f"Bearer {self._key}"
+            raise Trouble(f"cut off its reply ({self.scrub(str(error))})") from None
 
 
-def message_of(body: Any) -> str:
+def _lines(response: httpx2.Response) -> Iterator[bytes]:
+    """Split a stream at line feeds only. `iter_lines` also splits at Unicode's line breaks, which JSON may hold."""
+    rest = b""
+    for received in response.iter_bytes():
+        *lines, rest = (rest + received).split(b"\n")
+        yield from lines
+    yield rest
+
+
+def _message_of(body: Any) -> str:
     """Return the words of an error, in any of the shapes that servers give it."""
     while isinstance(body, dict) and (inner := body.get("error") or body.get("message") or body.get("detail")):
         body = inner

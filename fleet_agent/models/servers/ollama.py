@@ -10,7 +10,7 @@ from typing import Any
 
 from fleet_agent.errors import InputError
 from fleet_agent.models.chat import ContextExceeded, Request
-from fleet_agent.models.servers.connection import Connection, Trouble
+from fleet_agent.models.servers.connection import Connection
 from fleet_agent.models.servers.server import (
     TOP,
     TOP_P,
@@ -67,17 +67,9 @@ class Ollama(Server):
         body["options"] = options | sampling | penalties
         if not is_plain:
             body |= {"logprobs": True, "top_logprobs": TOP} | ({} if request.may_think else {"think": False})
-        connection = self.connection
-        with connection.translating(), connection.http.stream("POST", f"{connection.root}/api/chat", json=body) as got:
-            connection.check(got)
-            try:
-                yield from (self._chunk(json.loads(line)) for line in got.iter_lines() if line)
-            except (ValueError, KeyError, TypeError, AttributeError):
-                raise Trouble("sent something that is no part of a reply") from None
+        yield from self.chunks("/api/chat", body, self._chunk)
 
     def _chunk(self, event: dict[str, Any]) -> Chunk:
-        if "error" in event:
-            raise self.connection.failure(str(event["error"]))
         message, read = event.get("message") or {}, event.get("prompt_eval_count", 0)
         if read >= self.context - 1:  # a release that does not know `truncate` has cut the prompt to fit
             raise ContextExceeded(f"the prompt fills all of {self.context} tokens")

@@ -1,11 +1,10 @@
 """Any server with OpenAI's chat API, such as LM Studio. llama-server and vLLM add their own options to it."""
 
 from collections.abc import Generator
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fleet_agent.models.chat import ContextExceeded, Request, conversation_tokens
-from fleet_agent.models.servers.connection import Connection, Trouble, message_of
+from fleet_agent.models.servers.connection import Connection, Trouble
 from fleet_agent.models.servers.server import (
     TOP,
     TOP_P,
@@ -17,9 +16,6 @@ from fleet_agent.models.servers.server import (
     messages_of,
     tokens_of,
 )
-
-if TYPE_CHECKING:
-    from openai import OpenAI
 
 _CONTEXT_FIELDS = ("max_model_len", "loaded_context_length", "context_length", "context_window")
 _LEAST_CUT = 1000  # tokens that a server leaves of a prompt
@@ -43,36 +39,16 @@ class OpenAIStyle(Server):
         return {} if request.may_think else {"chat_template_kwargs": {"enable_thinking": False}}
 
     def stream(self, request: Request, is_plain: bool) -> Generator[Chunk, None, None]:
-        import openai
-
-        body: dict[str, Any] = {"model": self.name, "messages": messages_of(request), "seed": request.seed}
-        body |= {"max_tokens": request.most_tokens, "temperature": request.temperature, "top_p": TOP_P}
+        body: dict[str, Any] = {"model": self.name, "messages": messages_of(request), "stream": True}
+        body |= {"max_tokens": request.most_tokens, "seed": request.seed}
+        body |= {"temperature": request.temperature, "top_p": TOP_P}
         if not is_plain:
             body |= {"logprobs": True, "top_logprobs": TOP, "stream_options": {"include_usage": True}}
-            body |= {"frequency_penalty": 0, "presence_penalty": 0, "extra_body": self.options(request)}
-        try:
-            with self.connection.translating(), self._client.chat.completions.create(stream=True, **body) as events:
-                for event in events:
-                    chunk = _chunk(event.to_dict(warnings=False))
-                    if chunk.usage and _was_cut(chunk.usage[0], conversation_tokens(request.messages)):
-                        raise ContextExceeded(f"the server read only {chunk.usage[0]} tokens of the prompt")
-                    yield chunk
-        except openai.APIStatusError as error:
-            self.connection.check(error.response)
-        except openai.APIConnectionError as error:
-            raise self.connection.trouble(error.__cause__ or error) from None
-        except openai.APIError as error:  # one that came in the middle of the reply
-            raise self.connection.failure(message_of(error.body or error.message)) from None
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise Trouble("sent something that is no part of a reply") from None
-
-    @cached_property
-    def _client(self) -> "OpenAI":
-        from openai import OpenAI
-
-        http = self.connection.http  # which adds the key
-        base = f"{self.connection.root}/v1"
-        return OpenAI(base_url=base, api_key="unused", http_client=http, timeout=http.timeout, max_retries=0)
+            body |= {"frequency_penalty": 0, "presence_penalty": 0} | self.options(request)
+        for chunk in self.chunks("/v1/chat/completions", body, _chunk):
+            if chunk.usage and _was_cut(chunk.usage[0], conversation_tokens(request.messages)):
+                raise ContextExceeded(f"the server read only {chunk.usage[0]} tokens of the prompt")
+            yield chunk
 
 
 def listed_models(connection: Connection) -> dict[str, dict[str, Any]] | None:

@@ -89,6 +89,16 @@ class Server(ABC):
     def stream(self, request: Request, is_plain: bool) -> Generator[Chunk, None, None]:
         """Ask once. A plain request leaves out all that a server may not know, such as log-probabilities."""
 
+    def chunks(
+        self, path: str, body: dict[str, Any], parse: Callable[[dict[str, Any]], Chunk]
+    ) -> Generator[Chunk, None, None]:
+        """POST the body, and yield each event of the streamed answer as a chunk."""
+        try:
+            with closing(self.connection.events(path, body)) as events:
+                yield from map(parse, events)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise Trouble("returned a malformed response") from None
+
     def reply(self, request: Request, watch: Watcher) -> Reply:
         tries = count()
 
