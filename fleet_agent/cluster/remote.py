@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -86,13 +87,13 @@ class _Lane(Machine):
         key = CacheKey((model.identity.model, *spec[1:]), model.calibration.layer, self._workers[0], -1, 0)
         return replace(model, engine=RemoteDecoder(self._models, self._workers, key, branches, device_type))
 
-    def sandboxes(self, context: RepairContext, say: Callable[[str], None]) -> SandboxMaker:
-        stored = [ray.put((context.task, context.project, context.needs))]
+    def sandboxes(self, context: RepairContext, say: Callable[[str], None], deadline: float = math.inf) -> SandboxMaker:
+        stored = [ray.put((context.task, replace(context.project, store=None), context.needs))]
         told: set[str] = set()
         hosts = cycle(self._hosts)
 
         def fresh(seed: int = 0) -> Sandbox:
-            sandbox = _RemoteSandbox(self._sandboxes, next(hosts), [*stored, seed])
+            sandbox = _RemoteSandbox(self._sandboxes, next(hosts), [*stored, seed], deadline - time.monotonic())
             for line in sandbox.said:
                 if line not in told:
                     told.add(line)
@@ -103,10 +104,10 @@ class _Lane(Machine):
 
 
 class _RemoteSandbox:
-    def __init__(self, pool: Pool, host: int, stored: list[Any]) -> None:
+    def __init__(self, pool: Pool, host: int, stored: list[Any], seconds: float) -> None:
         self._pool, self._host, self._stored = pool, host, stored
         self._name, self._closed = uuid.uuid4().hex, False
-        self.description, self.said = pool.ask(host, "open", self._name, stored)
+        self.description, self.said = pool.ask(host, "open", self._name, stored, seconds)
 
     def run(self, job: Job) -> Report:
         if self._closed:

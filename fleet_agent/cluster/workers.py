@@ -1,15 +1,21 @@
 """The actors. Each request says all that is needed to answer it, and what they keep only saves time."""
 
+import math
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import ray
 
+from fleet_agent.config.task import Task
+from fleet_agent.core.files import Store
 from fleet_agent.pipeline.machine import share_cores
 from fleet_agent.sandbox.choice import sandboxes
-from fleet_agent.sandbox.protocol import Job, Report, Sandbox
+from fleet_agent.sandbox.environments.requirements import Declared
+from fleet_agent.sandbox.protocol import Job, Project, Report, Sandbox
 
 if TYPE_CHECKING:
     from fleet_agent.models.local.engine import Engine
@@ -94,21 +100,33 @@ class ModelWorker:
         return engine
 
 
+class _Received:
+    """What a run has sent, with its files moved to this node's disk."""
+
+    def __init__(self, task: Task, project: Project, needs: Declared) -> None:
+        store = Store(project.folder)
+        files = {path: store.add(path, file) for path, file in project.files.items()}
+        around = {path: store.add(path, file) for path, file in project.surroundings.items()}
+        self.task, self.needs = task, needs
+        self.project = replace(project, files=files, surroundings=around, store=store)
+
+
 class SandboxWorker:
     """Serves many sandboxes at once. `stored` is a reference to (task, project, needs), and the hash seed."""
 
     def __init__(self) -> None:
-        self._open: dict[str, Sandbox] = {}
+        self._open: dict[str, tuple[Sandbox, _Received]] = {}
+        self._received: WeakValueDictionary[str, _Received] = WeakValueDictionary()  # shared by a run's open sandboxes
         self._closed: set[str] = set()
         self._lock = threading.Lock()
 
     def ping(self) -> None:
         pass
 
-    def open(self, name: str, stored: list[Any]) -> tuple[str, list[str]]:
-        """The sandbox's description, and what getting it ready said."""
+    def open(self, name: str, stored: list[Any], seconds: float) -> tuple[str, list[str]]:
+        """Get the sandbox ready within the seconds. Return its description, and what that said."""
         said: list[str] = []
-        return self._sandbox(name, stored, said).description, said
+        return self._sandbox(name, stored, said, seconds).description, said
 
     def run(self, name: str, stored: list[Any], job: Job) -> Report:
         return self._sandbox(name, stored, []).run(job)
@@ -116,20 +134,21 @@ class SandboxWorker:
     def close(self, name: str) -> None:
         with self._lock:
             self._closed.add(name)
-            sandbox = self._open.pop(name, None)
+            sandbox, _ = self._open.pop(name, (None, None))
         if sandbox:
             sandbox.close()
 
-    def _sandbox(self, name: str, stored: list[Any], said: list[str]) -> Sandbox:
+    def _sandbox(self, name: str, stored: list[Any], said: list[str], seconds: float = math.inf) -> Sandbox:
         with suppress(KeyError):
-            return self._open[name]
-        task, project, needs = ray.get(stored[0])
-        sandbox = sandboxes(task, project, needs, said.append)(stored[1])
+            return self._open[name][0]
+        deadline, key = time.monotonic() + seconds, stored[0].hex()
+        sent = self._received[key] = self._received.get(key) or _Received(*ray.get(stored[0]))
+        sandbox = sandboxes(sent.task, sent.project, sent.needs, said.append, deadline)(stored[1])
         with self._lock:
             if name in self._closed:  # the request was overtaken by its own close
                 sandbox.close()
             else:
-                self._open[name] = sandbox
+                self._open[name] = sandbox, sent
         return sandbox
 
 

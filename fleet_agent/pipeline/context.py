@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from fleet_agent.agent.context.visible import Hidden, Visible
@@ -98,7 +99,7 @@ class RepairContext:
         other.job, other.patch = self.job, self.patch
         return other
 
-    @property
+    @cached_property
     def project(self) -> Project:
         workspace = self.workspace
         modules = self._modules(self._roots)
@@ -117,6 +118,7 @@ class RepairContext:
             workspace.secrets,
             _top_name(workspace.repo, folder),
             self._aliases,
+            store=workspace.store,
         )
 
     def visible(self, baseline: Baseline, held_out: Sequence[str] = ()) -> Visible:
@@ -138,8 +140,8 @@ class RepairContext:
     def pool_size(self) -> int:
         return 1 if self.shares_service else pool_size(self.workspace.size)
 
-    def sandboxes(self, say: Callable[[str], None]) -> SandboxMaker:
-        return sandboxes(self.task, self.project, self.needs, say)
+    def sandboxes(self, say: Callable[[str], None], deadline: float = math.inf) -> SandboxMaker:
+        return sandboxes(self.task, self.project, self.needs, say, deadline)
 
     def base(self) -> str | None:
         return self.task.base or self._find_base()

@@ -14,7 +14,8 @@ from fleet_agent.sandbox.pool import Pool
 
 def diagnose(context: RepairContext, solver: Solver) -> Result:
     began, say = time.monotonic(), solver.observer.say
-    with closing(Pool(solver.machine.tracked(context, say), 1, solver.start_meter(context.task))) as pool:
+    meter = solver.start_meter(context.task)
+    with closing(Pool(solver.machine.tracked(context, say, meter.deadline), 1, meter)) as pool:
         sandbox = pool.run(lambda sandbox: sandbox.description)
         say(f"sandbox: {sandbox}")
         try:

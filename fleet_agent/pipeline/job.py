@@ -97,7 +97,8 @@ class Job(ABC):
 
     def _pool(self) -> Pool:
         machine, context = self._solver.machine, self._context
-        return Pool(machine.tracked(context, self._say), machine.pool_size(context), self._solver.meter)
+        meter = self._solver.meter
+        return Pool(machine.tracked(context, self._say, meter.deadline), machine.pool_size(context), meter)
 
     def _describe(self, pool: Pool) -> str:
         self._sandbox = pool.run(lambda sandbox: sandbox.description)

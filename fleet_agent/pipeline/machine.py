@@ -1,6 +1,7 @@
 """Where a solver's model and sandboxes run. By default that is this process and this machine."""
 
 import gc
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -52,10 +53,10 @@ class Machine:
     def pool_size(self, context: RepairContext) -> int:
         return context.pool_size
 
-    def sandboxes(self, context: RepairContext, say: Callable[[str], None]) -> SandboxMaker:
-        return context.sandboxes(say)
+    def sandboxes(self, context: RepairContext, say: Callable[[str], None], deadline: float = math.inf) -> SandboxMaker:
+        return context.sandboxes(say, deadline)
 
-    def tracked(self, context: RepairContext, say: Callable[[str], None]) -> SandboxMaker:
+    def tracked(self, context: RepairContext, say: Callable[[str], None], deadline: float = math.inf) -> SandboxMaker:
         """Return `sandboxes`, but starting with the spare if that fits, and such that `close_sandboxes` ends them."""
         key = (
             (context.task.sandbox, context.task.command, context.project, context.installed, dict(os.environ))
@@ -64,7 +65,7 @@ class Machine:
         )
         if not (self._spare and self._latest and self._spare[0] == key):
             self.close_spare()
-            self._latest = key, self.sandboxes(context, say)
+            self._latest = key, self.sandboxes(context, say, deadline)
         fresh = self._latest[1]
 
         def make(seed: int = 0) -> Sandbox:

@@ -1,8 +1,10 @@
 """Choosing between Docker and the local sandbox, and getting the chosen one ready."""
 
+import math
 import os
 import shlex
 import shutil
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -24,8 +26,10 @@ from fleet_agent.sandbox.local import LocalSandbox
 from fleet_agent.sandbox.protocol import Project, SandboxFault, SandboxMaker
 
 
-def sandboxes(task: Task, project: Project, needs: Declared, say: Callable[[str], None]) -> SandboxMaker:
-    """A maker of fresh sandboxes that hold the project."""
+def sandboxes(
+    task: Task, project: Project, needs: Declared, say: Callable[[str], None], deadline: float = math.inf
+) -> SandboxMaker:
+    """Return a maker of fresh sandboxes that hold the project. An image must be ready by the deadline."""
     settings, files = task.sandbox, Contents(project.files)
     command = expanded(task.command or "", files)
     chains = toolchains(command, files)
@@ -42,9 +46,12 @@ def sandboxes(task: Task, project: Project, needs: Declared, say: Callable[[str]
             client = engine.connect()
             packages = {folder: f"{PACKAGES}/{folder}" for folder in package_folders(files)}
             held = replace(project, node_modules=packages)
-            return _in_docker(client, task, held, needs, recipe(command, files), say)
+            return _in_docker(client, task, held, needs, recipe(command, files), say, deadline)
         except SandboxFault as fault:
-            if settings.kind == "docker" or settings.network or (client and (settings.image or settings.setup)):
+            needs_docker = (
+                settings.kind == "docker" or settings.network or (client and (settings.image or settings.setup))
+            )
+            if needs_docker or (client and time.monotonic() > deadline):
                 raise
             if client:
                 say(f"using the local sandbox: {str(fault).splitlines()[0]}")
@@ -71,12 +78,18 @@ def sandboxes(task: Task, project: Project, needs: Declared, say: Callable[[str]
 
 
 def _in_docker(
-    client: Any, task: Task, project: Project, needs: Declared, toolchain: Recipe | None, say: Callable[[str], None]
+    client: Any,
+    task: Task,
+    project: Project,
+    needs: Declared,
+    toolchain: Recipe | None,
+    say: Callable[[str], None],
+    deadline: float,
 ) -> SandboxMaker:
     settings = task.sandbox
     engine.sweep(client)
     try:
-        image = project_image(client, project, needs, settings.image, settings.setup, say, toolchain)
+        image = project_image(client, project, needs, settings.image, settings.setup, say, toolchain, deadline)
     except SandboxFault:
         raise
     except (EnvironmentFault, InputError) as error:

@@ -2,7 +2,9 @@
 
 import os
 import socket
+import tarfile
 import threading
+import uuid
 from contextlib import suppress
 from typing import Any
 
@@ -10,10 +12,11 @@ from docker.errors import NotFound
 from docker.utils.socket import STDOUT, SocketError, frames_iter
 
 from fleet_agent.sandbox import engine
-from fleet_agent.sandbox.protocol import MAX_PROCESSES, Project
+from fleet_agent.sandbox.protocol import MAX_PROCESSES, NOBODY, Project
 from fleet_agent.sandbox.session import BOOTSTRAP, Layout, Link, Session
 
-_NOBODY = 65534
+_VOLUME = "/stored"
+_BYTES_PER_FILE = 8192  # for the rest of its last page, its inode and the runner's record of it
 _NOT_SCRATCH = {"/run": "mode=755", "/var/tmp": "ro"}  # Podman would make these writable
 
 
@@ -23,12 +26,13 @@ class DockerSandbox(Session):
         self._client, self._image, self._network = client, image, network
         self.description = f"docker ({image})"
 
-    def _launch(self) -> Link:
+    def _launch(self, deadline: float) -> Link:
         api = self._client.api
         advice = "The image must have python3, version 3.9 or later, on its PATH. See `fleet-agent doctor`."
         with engine.faults(f"start a container from {self._image}", advice):
             name = self._create()
             try:
+                originals = self._upload(name, deadline)
                 stream = api.attach_socket(name, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
                 api.start(name)
             except BaseException:
@@ -50,14 +54,22 @@ class DockerSandbox(Session):
             raw.close()
             return errors.decode(errors="replace")
 
-        return Link(os.fdopen(read_end, "rb"), raw.sendall, stop, Layout())
+        return Link(os.fdopen(read_end, "rb"), raw.sendall, stop, Layout(originals=originals, is_packed=True))
+
+    def _upload(self, container: str, deadline: float) -> str:
+        """Put the stored files in the container's volume, as one file that no search finds, and return its path."""
+        folder, pack = tarfile.TarInfo("private"), tarfile.TarInfo(f"private/{uuid.uuid4().hex}")
+        folder.type, folder.mode = tarfile.DIRTYPE, 0o711
+        pack.size = sum(file.size for file in self._stored)
+        members = [(folder, ()), (pack, (file.content for file in self._stored))]
+        self._client.api.put_archive(container, _VOLUME, engine.archive(members, deadline))
+        return f"{_VOLUME}/{pack.name}"
 
     def _create(self) -> str:
         api, memory = self._client.api, self.project.memory
         scratch = f"rw,exec,nosuid,nodev,size={memory},mode=1777"  # Podman takes no `uid=`
-        # The copy, and the runner's original of it, count against the container's memory too.
         files = [*self.project.files.values(), *self.project.surroundings.values()]
-        ceiling = memory + 4 * sum(len(file.content) for file in files) + 128 * 2**20
+        ceiling = memory + sum(file.size + _BYTES_PER_FILE for file in files) + 128 * 2**20  # the copy is in memory too
         volumes = api.inspect_image(self._image)["Config"].get("Volumes") or {}
         host = api.create_host_config(
             network_mode=self._network or "none",
@@ -77,10 +89,11 @@ class DockerSandbox(Session):
         created = api.create_container(
             self._image,
             entrypoint=["python3", "-c", BOOTSTRAP],
-            user=f"{_NOBODY}:{_NOBODY}",
+            user=f"{NOBODY}:{NOBODY}",
             working_dir="/",
             hostname="localhost",
             environment=self.environment,
+            volumes=[_VOLUME],
             stdin_open=True,
             labels=engine.labels(),
             healthcheck={"test": ["NONE"]},

@@ -1,8 +1,9 @@
 """Finding a Docker engine, and labelling and sweeping what we make in it."""
 
 import os
+import tarfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -48,7 +49,19 @@ def sweep(client: Any) -> None:
         for container in client.api.containers(all=True, filters={"label": LABEL}):
             expires = container["Labels"][LABEL]
             if expires.isdigit() and int(expires) < time.time():
-                client.api.remove_container(container["Id"], force=True)
+                client.api.remove_container(container["Id"], force=True, v=True)
+
+
+def archive(members: Iterable[tuple[tarfile.TarInfo, Iterable[bytes]]], deadline: float) -> Iterator[bytes]:
+    """Yield a tar archive piece by piece, from each member's header and the pieces of its content."""
+    for header, pieces in members:
+        yield header.tobuf()
+        for piece in pieces:
+            if time.monotonic() > deadline:
+                raise SandboxFault("The time limit passed while files were being sent to Docker.")
+            yield piece
+        yield bytes(-header.size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)
 
 
 @contextmanager

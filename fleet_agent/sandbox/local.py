@@ -6,8 +6,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+import uuid
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -15,7 +17,7 @@ from typing import Literal
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.sandbox.environments.interpreter import Interpreter
 from fleet_agent.sandbox.forwarding import Forwarder
-from fleet_agent.sandbox.protocol import MAX_PROCESSES, Project
+from fleet_agent.sandbox.protocol import MAX_PROCESSES, NOBODY, Project
 from fleet_agent.sandbox.session import BOOTSTRAP, Layout, Link, Session
 
 Isolation = Literal["namespaces", "landlock"]
@@ -28,6 +30,7 @@ _SYSTEM = (
     *(f"/etc/{name}" for name in ("alternatives", "ld.so.cache", "localtime", "mime.types", "os-release")),
     *(f"/etc/{name}" for name in ("services", "protocols", "ssl/certs", "ssl/openssl.cnf")),
 )
+_UNLISTED = "/private"  # no search finds what is below it, such as the originals of files that a job is not given
 _LAUNCH = (
     "import json, sys; sys.path.insert(0, sys.argv[1]); "
     "from inside.namespaces import launch; launch(json.loads(sys.argv[2]))"
@@ -62,7 +65,7 @@ class LocalSandbox(Session):
         if python.is_ours:  # our own pytest plugins are no part of the project
             self.environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
 
-    def _launch(self) -> Link:
+    def _launch(self, deadline: float) -> Link:
         command = [self._python.executable, "-c", BOOTSTRAP]
         forwarder = Forwarder() if self._ports else None
         courier = forwarder.courier.fileno() if forwarder else -1
@@ -72,11 +75,15 @@ class LocalSandbox(Session):
             # /tmp is writable unless the environment lives there, where emptying it would meet a mount.
             if not any(Path(path).is_relative_to("/tmp") for path in self._readable):
                 layout, writable = Layout(shared=("/dev/shm",), processes=MAX_PROCESSES), [*writable, "/tmp"]
-            command = _in_namespaces(command, self._readable, writable, self.project.memory, self._ports, courier)
+            private = f"{_UNLISTED}/{uuid.uuid4().hex}"
+            layout = replace(layout, originals=f"{private}/originals", upper=f"{private}/changes/upper")
+            memory, copy = self.project.memory, self._copy_plan(layout)
+            command = _in_namespaces(command, self._readable, writable, memory, self._ports, courier, copy)
         else:
             folder = os.path.realpath(tempfile.mkdtemp(prefix="fleet-agent-"))
             limit = _threads_of_this_user() + MAX_PROCESSES
-            layout = Layout(f"{folder}/project", f"{folder}/tmp", (), limit, tuple(self._readable), folder)
+            originals = self.project.store.root if self.project.store else ""
+            layout = Layout(f"{folder}/project", f"{folder}/tmp", (), limit, tuple(self._readable), folder, originals)
         errors = tempfile.TemporaryFile()  # noqa: SIM115
         process = subprocess.Popen(
             command,
@@ -115,6 +122,16 @@ class LocalSandbox(Session):
 
         return Link(replies, send, stop, layout)
 
+    def _copy_plan(self, layout: Layout) -> dict[str, str | None]:
+        """Return where the launcher is to mount the snapshot and its overlay, if there is a snapshot."""
+        store = self.project.store
+        if store is None:
+            return {}
+        if os.getuid() == 0:  # the tests run as nobody, and an overlay keeps each file's owner
+            store.give_to(NOBODY)
+        places = {"originals": layout.originals, "upper": layout.upper, "root": f"{layout.parent}/{self.project.name}"}
+        return {"snapshot": store.root, "unlisted": _UNLISTED, **places}
+
 
 @cache
 def best_isolation() -> Isolation:
@@ -146,9 +163,10 @@ def _in_namespaces(
     memory: int,
     ports: Sequence[int] = (),
     courier: int = -1,
+    copy: Mapping[str, str | None] | None = None,
 ) -> list[str]:
     plan = {"command": command, "readable": readable, "writable": writable, "memory": memory}
-    plan |= {"ports": ports, "courier": courier}
+    plan |= {"ports": ports, "courier": courier, "copy": copy}
     return [sys.executable, "-I", "-S", "-B", "-c", _LAUNCH, str(Path(__file__).parent), json.dumps(plan)]
 
 

@@ -6,13 +6,14 @@ from typing import Protocol
 
 from pydantic import BaseModel
 
-from fleet_agent.core.files import File
+from fleet_agent.core.files import File, Store
 from fleet_agent.core.outcome import Miss, Outcome, Place
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.runners.registry import ANY_COMMAND
 from fleet_agent.runners.runner import Runner
 
 MAX_PROCESSES = 256  # threads count too
+NOBODY = 65534
 
 
 class SandboxFault(EnvironmentFault):
@@ -37,6 +38,7 @@ class Project:
     aliases: Mapping[str, str] = field(default_factory=dict)  # module -> its folder, or its file without `.py`
     caches: tuple[str, ...] = ()  # variables that each get a folder which outlives a job, for a compiler's work
     node_modules: Mapping[str, str] = field(default_factory=dict)  # such a folder of the copy -> where it is installed
+    store: Store | None = field(default=None, compare=False)  # if given, it holds each `StoredFile` of these
 
     @property
     def hidden(self) -> list[str]:

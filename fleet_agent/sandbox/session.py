@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import os
 import queue
+import re
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -14,6 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
+from fleet_agent.core.files import File, StoredFile
 from fleet_agent.sandbox.inside import wire
 from fleet_agent.sandbox.protocol import Job, Project, Report, SandboxFault, Screening
 from fleet_agent.sandbox.reports import read_reply
@@ -33,6 +35,7 @@ sys.meta_path.append(Finder())
 importlib.import_module("fleet_inside.runner").serve()
 """
 _ENVIRONMENT = {"LANG": "C.UTF-8", "PYTHONNOUSERSITE": "1", "COLUMNS": "120"}
+_PYTEST_BYTECODE = re.compile(r"__pycache__/[^/]*-pytest-[^/]*$")  # it names its source by the host's path
 _START_SECONDS = 120.0
 _REPLY_SECONDS = 10.0  # past a job's limit, for the runner to end it and clean up
 _IDLE_SECONDS = 3600.0  # a runner whose host has vanished without closing the stream ends by itself
@@ -48,6 +51,9 @@ class Layout:
     processes: int | None = None  # a limit for the job to set on itself
     readable: tuple[str, ...] | None = None  # set where each job confines itself with Landlock
     temporary: str | None = None  # a host folder that the runner removes when it ends
+    originals: str = ""  # the stored files, from which the copy is made and restored
+    is_packed: bool = False  # whether that is one file that has them one after another, or else a folder
+    upper: str | None = None  # if the copy is an overlay on that folder, its upper layer
 
 
 @dataclass(frozen=True)
@@ -68,12 +74,22 @@ class Session(ABC):
     def __init__(self, project: Project, seed: int) -> None:
         self.project = project
         self.environment = {**_ENVIRONMENT, "PYTHONHASHSEED": str(seed), **project.environment}
+        self._stored: list[StoredFile] = []
+        self._sent: dict[str, File] = {}  # the others, which travel in the first message
+        for path, file in {**project.files, **project.surroundings}.items():
+            if _PYTEST_BYTECODE.search(path):
+                continue
+            if isinstance(file, StoredFile) and file.store is project.store:
+                self._stored.append(file)
+            else:
+                self._sent[path] = file
         self._link: Link | None = None
         self._lock, self._closed = threading.Lock(), False
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     @abstractmethod
-    def _launch(self) -> Link: ...
+    def _launch(self, deadline: float) -> Link:
+        """Start a runner. Raises SandboxFault if sending it the files lasts past the deadline."""
 
     def start(self) -> None:
         """Start the runner now, and not for the first job."""
@@ -82,18 +98,19 @@ class Session(ABC):
     def _start(self, seconds: float = _START_SECONDS) -> Link:
         if link := self._link:
             return link
+        deadline = time.monotonic() + min(seconds, _START_SECONDS)
         with self._lock:
             if self._closed:
                 raise SandboxFault("The sandbox is closed.")
-            self._link = link = self._launch()
+            self._link = link = self._launch(deadline)
         self._inbox = queue.SimpleQueue()
         threading.Thread(target=_listen, args=(link.replies, self._inbox), daemon=True).start()
         project = self.project
+        unused = set(project.store.paths if project.store else ()) - {file.path for file in self._stored}
         setup = dataclasses.asdict(link.layout) | {
-            "files": [
-                (path, file.mode, _text(file.content), file.modified)
-                for path, file in {**project.files, **project.surroundings}.items()
-            ],
+            "stored": [(file.path, file.mode, file.modified, file.size) for file in self._stored],
+            "unused": sorted(unused),
+            "files": [(path, file.mode, file.modified, _text(file.content)) for path, file in self._sent.items()],
             "root": f"{link.layout.parent}/{project.name}",
             "folder": project.folder,
             "aliases": project.aliases,
@@ -108,7 +125,7 @@ class Session(ABC):
             "memory": project.memory,
             "idle": _IDLE_SECONDS,
         }
-        self._ask(link, wire.pack(_sources()) + wire.pack(setup), min(seconds, _START_SECONDS))
+        self._ask(link, wire.pack(_sources()) + wire.pack(setup), max(0.0, deadline - time.monotonic()))
         return link
 
     def run(self, job: Job) -> Report:

@@ -1,16 +1,17 @@
 """The image that a project's tests run in: built from what it declares, and cached by content."""
 
 import hashlib
-import io
+import math
 import posixpath
 import shlex
 import stat
 import tarfile
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from docker.errors import ImageNotFound
+from docker.errors import DockerException, ImageNotFound
 from docker.types import Mount
 
 from fleet_agent.core.files import File
@@ -63,12 +64,13 @@ def project_image(
     setup: Sequence[str],
     say: Callable[[str], None],
     toolchain: Recipe | None = None,
+    deadline: float = math.inf,
 ) -> str:
     """A named `image` is used as it is, but for `setup`. Otherwise the project's dependencies are installed."""
     if toolchain:
         image, setup = toolchain.settings(image, setup)
     base, files = image or base_image(client, needs.python), project.files
-    base_id = _fetch(client, base, say)
+    base_id = _fetch(client, base, say, deadline)
     installs = [] if image else install_steps(needs, has_pytest=base == DEFAULT_IMAGE)
     steps = [*installs, *map(Step, setup)]
     if not steps:
@@ -84,14 +86,14 @@ def project_image(
             *(path for path in files if any(path in step for step in setup)),
         }
     )
-    digest = hashlib.sha256(repr((base_id, steps, [(path, files[path].content) for path in inputs])).encode())
+    digest = hashlib.sha256(repr((base_id, steps, [(path, files[path].digest) for path in inputs])).encode())
     tag = f"fleet-agent-project:{digest.hexdigest()[:16]}"
     with engine.faults("build the project's image"):
         try:
             client.api.inspect_image(tag)
         except ImageNotFound:
-            say(f"building {tag} from {base}: this uses the network, is cached, and goes on past any time limit")
-            _build(client, base, tag, files, steps, _activation(client, base) if installs else {}, say)
+            say(f"building {tag} from {base}: this uses the network, and is cached")
+            _build(client, base, tag, files, steps, _activation(client, base) if installs else {}, say, deadline)
     return tag
 
 
@@ -101,14 +103,23 @@ def _activation(client: Any, base: str) -> dict[str, str]:
     return {"VIRTUAL_ENV": ENVIRONMENT, "PATH": f"{ENVIRONMENT}/bin:{known.get('PATH', _USUAL_PATH)}"}
 
 
-def _fetch(client: Any, name: str, say: Callable[[str], None]) -> str:
+def _fetch(client: Any, name: str, say: Callable[[str], None], deadline: float) -> str:
     advice = "Name another in `sandbox.image`, make one with sandbox/make-image, or use --sandbox local."
     with engine.faults(f"get the image {name}", advice):
         try:
             return str(client.images.get(name).id)
         except ImageNotFound:
-            say(f"pulling {name}: this goes on past any time limit")
-            return str(client.images.pull(name).id)
+            say(f"pulling {name}")
+        for event in client.api.pull(name, stream=True, decode=True):
+            _check_time(deadline, f"{name} was being pulled")
+            if "error" in event:
+                raise DockerException(event["error"])
+        return str(client.images.get(name).id)
+
+
+def _check_time(deadline: float, doing: str) -> None:
+    if time.monotonic() >= deadline:
+        raise EnvironmentFault(f"The time limit passed while {doing}. Raise --time-limit for this first run.")
 
 
 def _build(
@@ -119,14 +130,16 @@ def _build(
     steps: Sequence[Step],
     activation: Mapping[str, str],
     say: Callable[[str], None],
+    deadline: float,
 ) -> None:
     """The only container with a network. It runs the user's own code and nothing that a model wrote."""
     pip = pip_settings(SCRATCH)
     environment = pip.environment | _INSTALLERS | dict(activation)
     local = client.api.base_url == "http+docker://localhost"
+    seconds = math.ceil(min(_BUILD_SECONDS, max(0, deadline - time.monotonic())))  # every step ends with the container
     container = client.containers.create(
         base,
-        entrypoint=["sleep", str(_BUILD_SECONDS)],
+        entrypoint=["sleep", str(seconds)],
         user="0",
         labels=engine.labels(),
         network_mode="bridge" if client.api.networks(names=["bridge"]) else "host",
@@ -140,12 +153,14 @@ def _build(
             **pip.files,
             f"{SCRATCH}/listed": "".join(f"{path}\n" for path in files).encode(errors="surrogateescape"),
         }
-        container.put_archive("/", _archive(contents | {path: File(0o100644, data) for path, data in extra.items()}))
+        contents |= {path: File(0o100644, data) for path, data in extra.items()}
+        container.put_archive("/", engine.archive((_member(path, file) for path, file in contents.items()), deadline))
         container.start()
         for step in (*steps, Step(_HARVEST)):
             code, output = container.exec_run(
                 ["sh", "-c", step.command], workdir=f"{_HOME}/project", environment=environment
             )
+            _check_time(deadline, "the project's image was being built")
             tail = "\n".join(f"  {line}" for line in output.decode(errors="replace").strip().splitlines()[-12:])
             if code and step.optional:
                 say(f"the project could not install itself, so its tests run from the source alone:\n{tail}")
@@ -162,15 +177,11 @@ def _build(
             container.remove(force=True)
 
 
-def _archive(files: Mapping[str, File]) -> bytes:
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for path, file in files.items():
-            member = tarfile.TarInfo(path.lstrip("/"))
-            member.mode, member.mtime = stat.S_IMODE(file.mode), 1_000_000_000
-            if stat.S_ISLNK(file.mode):
-                member.type, member.linkname = tarfile.SYMTYPE, file.content.decode(errors="surrogateescape")
-            else:
-                member.size = len(file.content)
-            archive.addfile(member, io.BytesIO(file.content))
-    return buffer.getvalue()
+def _member(path: str, file: File) -> tuple[tarfile.TarInfo, list[bytes]]:
+    header = tarfile.TarInfo(path.lstrip("/"))
+    header.mode, header.mtime = stat.S_IMODE(file.mode), 1_000_000_000
+    if stat.S_ISLNK(file.mode):
+        header.type, header.linkname = tarfile.SYMTYPE, file.content.decode(errors="surrogateescape")
+        return header, []
+    header.size = file.size
+    return header, [file.content]

@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import struct
+from contextlib import suppress
 from typing import Any
 
 from . import linux
@@ -98,6 +99,8 @@ def _build_root(plan: dict[str, Any], uid: int, gid: int) -> None:
     for path in plan["readable"]:
         _bind(path)
         _read_only(_STAGE + path, recursive=True)
+    if plan["copy"]:
+        _mount_copy(plan["copy"], f"size={plan['memory']},nr_inodes=1m", uid, gid)
     for name in ("null", "zero", "full", "random", "urandom"):
         _bind(f"/dev/{name}")
     for name, target in (("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")):
@@ -121,6 +124,28 @@ def _build_root(plan: dict[str, Any], uid: int, gid: int) -> None:
     linux.call("umount2", b".", _DETACH)
     os.chdir("/")
     _read_only("/", recursive=False)
+
+
+def _mount_copy(copy: dict[str, str], limits: str, uid: int, gid: int) -> None:
+    """Show the snapshot read-only, and lay the working copy over it. Before Linux 6.6, the runner has to copy it."""
+    lower, upper, root = (_STAGE + copy[key] for key in ("originals", "upper", "root"))
+    layer = os.path.dirname(upper)
+    for folder in (lower, layer, root):
+        os.makedirs(folder)
+    _mount(copy["snapshot"], lower, "", _BIND)
+    _read_only(lower, recursive=False)
+    _mount("tmpfs", layer, "tmpfs", _NOSUID | _NODEV, f"{limits},mode=755")
+    os.mkdir(upper)
+    os.mkdir(f"{layer}/work")
+    for folder in (upper, root, os.path.dirname(root)):
+        os.chown(folder, uid, gid)
+    with suppress(OSError):
+        os.setxattr(upper, "user.trial", b"")  # without these, an overlay mounts and yet cannot replace a folder
+        os.removexattr(upper, "user.trial")
+        options = f"lowerdir={lower},upperdir={upper},workdir={layer}/work,userxattr"
+        _mount("overlay", root, "overlay", _NOSUID | _NODEV, options)
+    _read_only(layer, recursive=False)
+    os.chmod(_STAGE + copy["unlisted"], 0o111)
 
 
 def _raise_loopback() -> None:

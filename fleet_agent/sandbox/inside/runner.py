@@ -6,7 +6,6 @@ import base64
 import gc
 import glob
 import os
-import re
 import select
 import signal
 import stat
@@ -24,7 +23,6 @@ from .tree import Entry, Tree, empty, remove
 _MAX_REPORT = 32 * 2**20
 _PYTEST_OUTPUT = 32 * 1024
 _MAX_BYTECODE = 64 * 2**20
-_PYTEST_BYTECODE = re.compile(r"__pycache__/[^/]*-pytest-[^/]*$")  # it names its source by the host's path
 _BUILT = "/opt/fleet-agent/built"  # compiled and generated files, in an image that we built
 
 
@@ -56,15 +54,22 @@ def _reply(message: Any) -> None:
 
 def _unpack(setup: dict[str, Any]) -> Tree:
     """Write the copy. From here on `root` is the repository's own folder, which may lie below the copy's top."""
-    tree = Tree(setup["root"], setup["folder"], bool(setup["caches"]))
+    upper = setup["upper"] if os.path.ismount(setup["root"]) else None
+    tree = Tree(setup["root"], setup["folder"], bool(setup["caches"]), upper)
     setup["top"], setup["root"] = tree.root, os.path.normpath(os.path.join(tree.root, setup["folder"]))
     os.makedirs(setup["root"], exist_ok=True)
     os.makedirs(setup["scratch"], exist_ok=True)
     os.makedirs(setup["cache"], exist_ok=True)
     setup["report"] = os.path.join(setup["scratch"], "fleet-report")
-    for path, mode, content, modified in setup.pop("files"):
-        if not _PYTEST_BYTECODE.search(path):
-            tree.add(tree.from_top(path), Entry(mode, base64.b64decode(content), modified))
+    offset = 0
+    for path, mode, modified, size in setup.pop("stored"):
+        place = (setup["originals"], offset) if setup["is_packed"] else (f"{setup['originals']}/{path}", 0)
+        tree.add(path, Entry(mode, b"", modified, (*place, size)), exists=bool(upper))
+        offset += size
+    for path in setup.pop("unused"):
+        tree.hide(path)
+    for path, mode, modified, content in setup.pop("files"):
+        tree.add(tree.from_top(path), Entry(mode, base64.b64decode(content), modified))
     for folder, installed in setup["node_modules"].items():
         for path, target in node_packages.links(installed, folder) if os.path.isdir(installed) else ():
             tree.add(tree.from_top(path), Entry(stat.S_IFLNK | 0o777, os.fsencode(target)))
@@ -72,8 +77,8 @@ def _unpack(setup: dict[str, Any]) -> Tree:
         for full in (os.path.join(folder, name) for name in names):
             path = tree.from_top(os.path.relpath(full, _BUILT))
             if path not in tree:
-                with open(full, "rb") as file:
-                    tree.add(path, Entry(os.stat(full).st_mode, file.read(), time.time_ns()))
+                status = os.stat(full)
+                tree.add(path, Entry(status.st_mode, b"", time.time_ns(), (full, 0, status.st_size)))
     return tree
 
 
@@ -102,6 +107,8 @@ class _Jobs:
             for path, content in job["edits"].items():
                 tree.edit(path, content)
             kept = _MAX_REPORT if job["command"] else _PYTEST_OUTPUT
+            if job["screening"] and setup["readable"] is not None:  # it restores the copy by itself
+                setup = {**setup, "readable": [*setup["readable"], setup["originals"]]}
             process = Process(partial(jobs.run, job, setup, tree), setup["memory"], kept)
         reply = process.wait(job["total"], job["timeout"] if job["command"] else job["timeout"] * 3 + 10)
         if process.paused:
@@ -148,13 +155,10 @@ def _reports(prefix: str) -> list[bytes]:
 def _written(tree: Tree, suffix: str) -> list[tuple[str, bytes]]:
     """Return the files with this suffix that a command wrote in the copy, as far as they fit in a reply."""
     found, room = [], _MAX_REPORT
-    for folder, _, names in sorted(os.walk(tree.root)):
-        for full in (os.path.join(folder, name) for name in sorted(names) if name.endswith(suffix)):
-            with suppress(OSError):
-                path, status = os.path.relpath(full, tree.root), os.lstat(full)
-                if stat.S_ISREG(status.st_mode) and status.st_size < room and not tree.is_untouched(path, status):
-                    found.append((path, _read(full)))
-                    room -= status.st_size
+    for path, status in sorted(tree.written()):
+        if path.endswith(suffix) and status.st_size < room:
+            found.append((path, _read(os.path.join(tree.root, path))))
+            room -= status.st_size
     return found
 
 
