@@ -1,5 +1,6 @@
 """Files whose bytes stay on disk until something reads them."""
 
+import errno
 import fcntl
 import hashlib
 import os
@@ -9,10 +10,12 @@ import tempfile
 import time
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+from fleet_agent.errors import EnvironmentFault
 
 _PREFIX = "fleet-agent-snapshot-"
 _CHUNK_BYTES = 2**18
@@ -57,9 +60,22 @@ class StoredFile(File):
             return file.readall()
 
 
+@contextmanager
+def _needing_room() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise EnvironmentFault(
+            f"Cannot copy the repository to {tempfile.gettempdir()}: {error.strerror}. Free some space, or set TMPDIR."
+        ) from error
+
+
 class Store:
     """A private temporary folder of files that never change. It is removed when nothing refers to it any more."""
 
+    @_needing_room()
     def __init__(self, folder: str = ".") -> None:
         """Files are named from `folder`, which is the repository's place below `root`."""
         _remove_abandoned()
@@ -90,6 +106,7 @@ class Store:
                 os.chown(f"{self.root}/{path}", user, user)
             self._owner = user
 
+    @_needing_room()
     def _write(self, path: str, mode: int, modified: int, chunks: Iterable[bytes]) -> File:
         path = os.path.normpath(f"{self.folder}/{path}")
         self._make_folder(path.rpartition("/")[0])

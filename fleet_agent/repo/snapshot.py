@@ -1,6 +1,5 @@
 """Copying the user's tree once: tracked, uncommitted and untracked files, but no .git and no ignored secrets."""
 
-import errno
 import math
 import os
 import re
@@ -60,10 +59,6 @@ def snapshot(
         except (FileNotFoundError, NotADirectoryError):
             continue  # deleted, but not yet committed
         except (OSError, RuntimeError) as error:
-            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise EnvironmentFault(
-                    f"There is no room for a copy of {repo} in {tempfile.gettempdir()}. Free some, or set TMPDIR."
-                ) from error
             notes.append(f"left out {path}: {getattr(error, 'strerror', error)}")
     return files, notes
 

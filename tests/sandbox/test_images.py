@@ -138,6 +138,11 @@ def test_a_failing_setup_step_is_named(repo, engine):
     assert result.exit_code == 3 and "no luck" in result.error and "pytest in its .venv" in result.error
 
 
+def test_a_build_ends_at_the_time_limit(repo, engine):
+    result = fleet_agent.fix(repo(CALC), sandbox={"kind": "docker", "setup": "sleep 3000"}, time_limit=3)
+    assert result.exit_code == 3 and "time limit passed" in result.error
+
+
 def test_a_failed_build_says_how_to_use_the_projects_own_environment(repo, engine):
     folder = repo(CALC | {"requirements.txt": "./no-such-wheel.whl\n"})
     (environment(folder) / "only_here.py").write_text("")

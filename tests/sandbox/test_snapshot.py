@@ -20,6 +20,7 @@ from fleet_agent.sandbox.environments.interpreter import inspect
 from fleet_agent.sandbox.inside import landlock
 from fleet_agent.sandbox.local import LocalSandbox
 from fleet_agent.sandbox.protocol import Job, Project
+from tests.pipeline.test_faults import files_limited_to
 
 FILES = {"top.txt": "top\n", "a/one.txt": "one\n", "a/b/c/two.txt": "two\n", "a/b/empty": "", "old/gone.txt": "gone\n"}
 LISTING = "find . | sort; find . -type f | sort | xargs cat; stat -c '%a %Y' top.txt"
@@ -104,6 +105,13 @@ def test_only_abandoned_snapshots_are_swept(tmp_path, monkeypatch):
         os.utime(folder, (0, 0))
     Store()
     assert list(tmp_path.iterdir()) == [Path(living.root).parent]
+
+
+def test_a_full_disk_is_named_and_no_file_is_left_out_for_it(repo):
+    folder = repo({"large.bin": bytes(10**6)})
+    with files_limited_to(10**5) as fill, pytest.raises(EnvironmentFault, match="TMPDIR"):
+        fill()
+        Workspace(folder)
 
 
 def test_copying_ends_at_the_time_limit(repo):
