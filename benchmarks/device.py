@@ -105,7 +105,7 @@ def check_parity(name: str, module: Any, engine: Engine, prompt: list[int], old:
     for reply, steps in zip(replies, engine.score(prompt, replies), strict=True):
         plain = module(torch.tensor([prompt + reply[:-1]], device=module.device), output_hidden_states=True)
         hidden = plain.hidden_states[engine.layer].flatten(0, -3)[0, -1].float().cpu()
-        apart = (steps[-1].hidden - hidden).norm() / hidden.norm()
+        apart = (torch.tensor(steps[-1].hidden) - hidden).norm() / hidden.norm()
         gaps += [float(apart), abs(steps[-1].top_logit / float(plain.logits[0, -1].max()) - 1)]
     print(f"parity of {name} on {module.device} in {module.dtype}: at most {max(gaps):.2%} from plain passes")
     return engine.branches and all(gap < (0.005 if module.dtype == torch.float32 else 0.08) for gap in gaps)

@@ -24,7 +24,7 @@ from fleet_agent.repairs.small_model.site_prompt import SitePrompt
 from fleet_agent.repairs.small_model.splice import Splice
 from fleet_agent.repairs.small_model.splicing import Splicer
 from fleet_agent.sandbox.pool import Pool
-from fleet_agent.search.experience import Experience
+from fleet_agent.search.memory import Memory
 from fleet_agent.suite.evaluator import TestEvaluator
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -57,10 +57,10 @@ def collect(problem: Coding, folder: Path, fold: str) -> list[Contest]:
 
 
 def best_splices(frame: SitePrompt) -> tuple[Splicer, list[Splice]]:
-    engine, experience = frame.model.engine, Experience(frame.model.calibration.similarity)
+    engine, memory = frame.model.engine, Memory(frame.model.calibration.similarity)
     engine.forget()
-    splicer, steps = Splicer(experience), engine.score(frame.prompt, [frame.old])[0]
-    splicer.add(Seed(frame, experience.trajectory(frame.prompt, frame.old, steps), 0.0))
+    splicer, steps = Splicer(memory), engine.score(frame.prompt, [frame.old])[0]
+    splicer.add(Seed(frame, memory, frame.old, steps))
     splicer.take()
     splicer.look_ahead(splicer.leaders(READ))
     return splicer, splicer.leaders(SPLICES)

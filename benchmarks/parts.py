@@ -48,13 +48,12 @@ def median_ms(work: Callable[[], object], times: int) -> float:
 
 
 def dsu(folder: Path) -> None:
-    import torch
+    import numpy as np
 
     from fleet_agent.search import VectorDSU
 
-    states, vectors = VectorDSU(0.9), torch.randn(10_000, 1024)
-    for vector in vectors:
-        states.add(vector)
+    states, vectors = VectorDSU(0.9), np.random.default_rng(0).standard_normal((10_000, 1024), np.float32)
+    states.restore(vectors, [1] * len(vectors))
     print(f"a look-up among {len(states)} states: {median_ms(lambda: states.find(vectors[77]), 300)} ms")
 
 

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from fleet_agent.search import Steering, Step, calibrate
 
-QUESTION, ANSWER = "A crate holds 6 rows of 7 pears. 5 pears are taken out. How many are left? Be context.", "37"
+QUESTION, ANSWER = "A crate holds 6 rows of 7 pears. 5 pears are taken out. How many are left? Be brief.", "37"
 
 
 @torch.inference_mode()

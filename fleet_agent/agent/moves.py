@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from fleet_agent.agent.forks import Likeness
 from fleet_agent.agent.turn import Move
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.models.chat import is_capable
+from fleet_agent.search.memory import Likeness
 
 _NO_GAIN, _SAME_FAILURE = 0.4, 0.5  # the reward of an edit that changes nothing; the share left to a repeated failure
 

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 
-import torch
-
 from fleet_agent.cluster.actors import Call, Pool
 from fleet_agent.cluster.workers import CacheKey, Tree
 from fleet_agent.models.local.decoding import Decoder, Work
 from fleet_agent.models.local.trie import Node
+from fleet_agent.search.arrays import Array
 from fleet_agent.search.step import Step, Uncertainty
 
 _SEARCHES = count()
@@ -39,8 +38,8 @@ class RemoteDecoder(Decoder):
         for node in nodes:
             self._holders.pop(node, None)
 
-    def under_lens(self, hidden: torch.Tensor) -> list[Uncertainty]:
-        return list(self._pool.ask(self._workers[0], "under_lens", self._key, hidden.numpy()))
+    def under_lens(self, hidden: Array) -> list[Uncertainty]:
+        return list(self._pool.ask(self._workers[0], "under_lens", self._key, hidden))
 
     def compute(self, work: Work) -> None:
         self.meter.check_deadline()
@@ -54,7 +53,7 @@ class RemoteDecoder(Decoder):
             for nodes, call in calls:
                 steps, passes, tokens, self._capacity = self._pool.receive(call)
                 for node, (choices, top, hidden) in zip(filter(work.get, nodes), steps, strict=True):
-                    node.step = node.step or Step(choices, top, torch.tensor(hidden))
+                    node.step = node.step or Step(choices, top, hidden.copy())
                 self.meter.passes += passes
                 self.meter.tokens_computed += tokens
         for node in work:

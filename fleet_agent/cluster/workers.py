@@ -67,13 +67,11 @@ class ModelWorker:
             nodes += engine.trie.extend(nodes[parent] if parent >= 0 else engine.trie.root, [token])
         asked = {node: wanted for node, (_, _, wanted) in zip(nodes, tree, strict=True)}
         engine.compute({n: wanted for n, wanted in asked.items() if not n.computed or (wanted and n.step is None)})
-        steps = [(n.step.choices, n.step.top_logit, n.step.hidden.numpy()) for n, wanted in asked.items() if wanted]
+        steps = [(n.step.choices, n.step.top_logit, n.step.hidden) for n, wanted in asked.items() if wanted]
         return steps, meter.passes, meter.tokens_computed, engine.capacity()
 
     def under_lens(self, key: CacheKey, hidden: Any) -> Any:
-        import torch
-
-        return self._engine(key).under_lens(torch.tensor(hidden))
+        return self._engine(key).under_lens(hidden)
 
     def _model(self, spec: ModelSpec, said: list[str]) -> "Model":
         from fleet_agent.models.local.loading import load

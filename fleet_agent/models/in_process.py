@@ -22,9 +22,8 @@ from fleet_agent.models.chat import (
 )
 
 if TYPE_CHECKING:
-    import torch
-
     from fleet_agent.models.local.loading import Model
+    from fleet_agent.search.arrays import Array
     from fleet_agent.search.step import Step
 
 _LEAST_CONTEXT, _LEAST_REPLY = 4096, 64
@@ -93,7 +92,7 @@ class InProcessChat:
         if token.uncertainty < UNSURE:
             return token
         state = step.hidden @ _projection(len(step.hidden))
-        return token.model_copy(update={"state": tuple((state * 99 / state.abs().max()).round().int().tolist())})
+        return token.model_copy(update={"state": tuple((state * 99 / abs(state).max()).round().astype(int).tolist())})
 
     def stop(self) -> None:
         """Wait until the model is free, which is after the pass that it is in."""
@@ -103,8 +102,8 @@ class InProcessChat:
 
 
 @cache
-def _projection(width: int) -> "torch.Tensor":
+def _projection(width: int) -> "Array":
     """Return a fixed random matrix. It keeps the angles between vectors, and makes them small enough to store."""
     import torch
 
-    return torch.randn(width, _STATE, generator=torch.Generator().manual_seed(0))
+    return torch.randn(width, _STATE, generator=torch.Generator().manual_seed(0)).numpy()

@@ -5,9 +5,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
+import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.numpy import save
 
 from fleet_agent.config.folders import write_whole
 from fleet_agent.errors import EnvironmentFault, InputError
@@ -26,7 +26,7 @@ def read(path: Path, model: Model) -> Priors:
     if not path.exists():
         return priors
     try:
-        with safe_open(path, "pt") as file:
+        with safe_open(path, "numpy") as file:
             said = file.metadata() or {}
             if int(said["format"]) > FORMAT:
                 raise InputError(f"{path} was written by a newer fleet-agent, in format {said['format']}. Upgrade.")
@@ -35,7 +35,7 @@ def read(path: Path, model: Model) -> Priors:
                     f"The priors in {path} are for {said['model']} at revision {said['revision'][:12]}, layer "
                     f"{said['layer']}, and this model is not that. Name another file with --priors."
                 )
-            priors.dsu.restore(file.get_tensor("states").float(), file.get_tensor("members").tolist())
+            priors.dsu.restore(file.get_tensor("states"), file.get_tensor("members").tolist())
             priors.actions = [{} for _ in range(len(priors.dsu))]
             for state, token, runs, wins in file.get_tensor("actions").tolist():
                 priors.actions[state][token] = Tally(runs, wins)
@@ -88,9 +88,9 @@ def _dump(priors: Priors, model: Model) -> bytes:
         for state, known in enumerate(priors.actions)
         for token, tally in known.items()
     ]
-    tensors = {
-        "states": priors.dsu.representatives.half(),
-        "members": torch.tensor(priors.dsu.members, dtype=torch.int64),
-        "actions": torch.tensor(rows, dtype=torch.int64).reshape(-1, 4),
+    tensors: dict[str, np.ndarray] = {
+        "states": priors.dsu.representatives.astype(np.float16),
+        "members": np.array(priors.dsu.members, np.int64),
+        "actions": np.array(rows, np.int64).reshape(-1, 4),
     }
     return save(tensors, {"format": str(FORMAT), "model": model.identity.model, **_ties(model)})

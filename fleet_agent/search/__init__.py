@@ -1,4 +1,4 @@
-"""FLEET. This package knows tokens and tensors, not code, and works with any model that shows its logits."""
+"""FLEET. This package knows tokens and vectors, not code, and works with any model that shows its logits."""
 
 from fleet_agent.search.calibration import Calibration, calibrate
 from fleet_agent.search.dsu import VectorDSU

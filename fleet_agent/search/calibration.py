@@ -5,10 +5,10 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-import torch
-from torch.nn.functional import normalize
+import numpy as np
 
-from fleet_agent.search.step import TOP_K, Uncertainty, uncertainties
+from fleet_agent.search.arrays import Array, ArrayLike, as_array, log_softmax, normalize
+from fleet_agent.search.step import Uncertainty, top_k, uncertainties
 
 _UNCERTAIN = 0.05  # a scaled entropy above this counts as "an uncertain step" in the layer score
 _MAX_DIVERGENCE = 0.05
@@ -36,54 +36,55 @@ class Diagnostics:
 
 
 def calibrate(
-    logits: torch.Tensor,
-    hidden: Mapping[int, torch.Tensor],
-    lens: Callable[[torch.Tensor], torch.Tensor],
+    logits: ArrayLike,
+    hidden: Mapping[int, ArrayLike],
+    lens: Callable[[ArrayLike], ArrayLike],
     diagnostics: Diagnostics | None = None,
 ) -> Calibration:
     """Settings from final logits [n, V] and each candidate layer's hidden states [n, width]."""
     notes: list[str] = []
     shown = diagnostics or Diagnostics()
+    logits = as_array(logits)
     final = logits.argmax(-1)
     scores, seen = {}, {}
     for layer, states in hidden.items():
-        through = lens(states)
-        seen[layer] = torch.tensor(uncertainties(through))
-        agreement = (through.argmax(-1) == final).float().mean()
-        uncertain = (seen[layer][:, 0] > _UNCERTAIN).float().mean()
-        scores[layer] = float(agreement**2 * (4 * uncertain * (1 - uncertain)).sqrt())
+        through = as_array(lens(states))
+        seen[layer] = as_array(uncertainties(through))
+        agreement = (through.argmax(-1) == final).mean()
+        uncertain = (seen[layer][:, 0] > _UNCERTAIN).mean()
+        scores[layer] = float(agreement**2 * math.sqrt(4 * uncertain * (1 - uncertain)))
     layer = max(scores, key=lambda layer: (scores[layer], layer))
     thresholds = _thresholds(seen[layer], notes)
-    branching = (seen[layer] >= torch.tensor(thresholds)).all(-1)
+    branching = (seen[layer] >= as_array(thresholds)).all(-1)
     shown.layer_scores, shown.uncertainties = list(scores.items()), list(map(tuple, seen[layer].tolist()))
     shown.top_mass_by_temperature = _top_mass(logits[branching])
-    shown.divergence_by_cosine = _divergence(hidden[layer][branching], logits[branching])
+    shown.divergence_by_cosine = _divergence(as_array(hidden[layer])[branching], logits[branching])
     temperature = _temperature(shown.top_mass_by_temperature, notes)
     similarity = _similarity(shown.divergence_by_cosine, notes)
     return Calibration(layer, thresholds, temperature, similarity, tuple(notes))
 
 
-def _thresholds(pairs: torch.Tensor, notes: list[str]) -> Uncertainty:
+def _thresholds(pairs: Array, notes: list[str]) -> Uncertainty:
     """The lower edge of the most uncertain of three Gaussian components."""
     from sklearn.mixture import GaussianMixture  # a second to import, and needed once per model
 
     if len(pairs) >= 30 and pairs.std(0).min() > 1e-4:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            mixture = GaussianMixture(3, random_state=0).fit(pairs.double().numpy())
-        members = pairs[torch.from_numpy(mixture.predict(pairs.numpy()) == mixture.means_[:, 0].argmax())]
+            mixture = GaussianMixture(3, random_state=0).fit(pairs.astype(float))
+        members = pairs[mixture.predict(pairs) == mixture.means_[:, 0].argmax()]
         if len(members) >= 10:
-            return Uncertainty(*members.quantile(0.1, dim=0).clamp(min=_SAFE_THRESHOLD).tolist())
+            return Uncertainty(*np.quantile(members, 0.1, axis=0).clip(min=_SAFE_THRESHOLD).tolist())
     notes.append("The lens shows no distinct group of uncertain steps, so the thresholds are its medians.")
-    medians = pairs.median(0).values if len(pairs) else torch.zeros(2)
-    return Uncertainty(*medians.clamp(min=_SAFE_THRESHOLD).tolist())
+    medians = np.median(pairs, axis=0) if len(pairs) else np.zeros(2)
+    return Uncertainty(*medians.clip(min=_SAFE_THRESHOLD).tolist())
 
 
-def _top_mass(logits: torch.Tensor) -> Points:
+def _top_mass(logits: Array) -> Points:
     """At each temperature, rank 1's share of the top k, averaged over branching points."""
-    top = logits.topk(min(TOP_K, logits.shape[-1])).values
+    _, top, _ = top_k(logits)
     temperatures = [tenths / 10 for tenths in range(5, 101)] if len(top) else []
-    return [(heat, float((top / heat).softmax(-1)[:, 0].mean())) for heat in temperatures]
+    return [(heat, float(np.exp(log_softmax(top / heat)[:, 0]).mean())) for heat in temperatures]
 
 
 def _temperature(top_mass: Points, notes: list[str]) -> float:
@@ -95,16 +96,22 @@ def _temperature(top_mass: Points, notes: list[str]) -> float:
     return _SAFE_TEMPERATURE
 
 
-def _divergence(hidden: torch.Tensor, logits: torch.Tensor) -> Points:
+def _divergence(hidden: Array, logits: Array) -> Points:
     """For falling cosines, the mean Jensen-Shannon divergence in bits of the pairs that are at least so alike."""
-    unit = normalize(hidden.float(), dim=-1)
-    left, right = torch.triu_indices(len(unit), len(unit), 1)
-    cosines, order = (unit @ unit.T)[left, right].topk(min(400, len(left)))
-    p, q = logits[left[order]].softmax(-1), logits[right[order]].softmax(-1)
-    entropy = torch.special.entr
-    divergence = (entropy((p + q) / 2) - (entropy(p) + entropy(q)) / 2).sum(-1) / math.log(2)
-    means = divergence.cumsum(0) / torch.arange(1, len(order) + 1)
-    return list(zip(cosines.tolist(), means.tolist(), strict=True))
+    unit, probs = normalize(hidden), np.exp(log_softmax(logits))
+    left, right = np.triu_indices(len(unit), 1)
+    cosines = (unit @ unit.T)[left, right]
+    closest = np.argsort(-cosines)[:400]
+    divergences = [_jensen_shannon(probs[left[pair]], probs[right[pair]]) for pair in closest]
+    means = np.cumsum(divergences) / np.arange(1, len(closest) + 1)
+    return list(zip(cosines[closest].tolist(), means.tolist(), strict=True))
+
+
+def _jensen_shannon(p: Array, q: Array) -> float:
+    def bits(probs: Array) -> float:
+        return -float((probs * np.log2(probs.clip(min=1e-30))).sum())
+
+    return bits((p + q) / 2) - (bits(p) + bits(q)) / 2
 
 
 def _similarity(divergence: Points, notes: list[str]) -> float:

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
-
+from fleet_agent.search.arrays import ArrayLike
 from fleet_agent.search.dsu import VectorDSU
 from fleet_agent.search.puct import NO_TASK_PRIOR, Tally
 
@@ -13,7 +12,7 @@ MAX_STATES, MAX_TOKENS = 8192, 32  # the most that is kept, and for one state
 
 @dataclass(frozen=True, eq=False)
 class Lesson:
-    hidden: torch.Tensor
+    hidden: ArrayLike
     token: int
     won: bool
 
@@ -23,7 +22,7 @@ class Priors:
         self.dsu = VectorDSU(similarity)
         self.actions: list[dict[int, Tally]] = []  # by state: the runs that took a token there, and those it won
 
-    def at(self, hidden: torch.Tensor) -> dict[int, float]:
+    def at(self, hidden: ArrayLike) -> dict[int, float]:
         """A prior in (0, 1) for each token with a record here. Any other has NO_TASK_PRIOR."""
         state = self.dsu.find(hidden)
         known = {} if state is None else self.actions[state]

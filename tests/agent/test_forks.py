@@ -1,7 +1,14 @@
+import math
+import subprocess
+import sys
+
 import pytest
 
 import fleet_agent
+from fleet_agent.agent.forks import Forks
 from fleet_agent.agent.moves import Moves
+from fleet_agent.agent.turn import Position, Turn
+from fleet_agent.models.chat import Message, Token
 from tests.agent.test_conversation import MENDED, NAMES, RIGHT
 from tests.chat_server import continuing, fenced, swap
 from tests.support import changed_lines
@@ -44,6 +51,69 @@ def test_no_fork_starts_in_a_docstring(repo, serve):
     server = serve(forking(fenced(code), REST), has_logprobs=True)
     assert fleet_agent.fix(repo(NAMES), parallel=1, generators="conversation").status == "unsolved"
     assert len(server.requests) > 4 and all(request["messages"][-1]["role"] == "user" for request in server.requests)
+
+
+def test_a_run_that_forks_on_a_server_imports_no_model_library(repo, serve):
+    server = serve(forking(fenced(UNSURE), REST + "```"), has_logprobs=True)
+    program = (
+        "import atexit, sys\n"
+        "atexit.register(lambda: print('imported:', sorted({'torch', 'transformers'} & sys.modules.keys())))\n"
+        "from fleet_agent.cli import main\n"
+        "main()\n"
+    )
+    command = [sys.executable, "-c", program, "fix", repo(NAMES), "--server", server.url, "--parallel", "1"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0 and done.stdout.endswith("imported: []\n")
+    assert any(request["messages"][-1]["content"].endswith("word[0") for request in server.requests)
+
+
+CHOICES = {"1": 0.4, "3": 0.25, "2": 0.2, "4": 0.15}
+
+
+def teach(forks, prompt, taken, reward, choices=CHOICES, state=(), name="x", may_fork=True):
+    """Tell the forks of a reply that is one assignment, in which the model was unsure of the value."""
+    position = Position((Message(role="user", content=prompt),), {})
+    top = tuple((text, math.log(share)) for text, share in choices.items())
+    tokens = (Token(text=f"{name} = ", top=()), Token(text=taken, top=top, state=state))
+    turn = Turn(position, "restart", tokens=tokens, reward=reward, following=position if may_fork else None)
+    return forks.learn(turn, {f"{name} = {taken}"})
+
+
+def all_forks(forks):
+    found = []
+    while forks.has_fork:
+        found.append("".join(token.text for token in forks.take().start))
+    return found
+
+
+def test_each_alternative_is_taken_once_and_the_likeliest_first():
+    teach(forks := Forks("hidden"), "a", "1", 0.5)
+    assert all_forks(forks) == ["x = 3", "x = 2", "x = 4"]
+
+
+def test_forks_start_from_the_reply_with_the_better_reward_and_spread_over_lines():
+    forks = Forks("prefix")
+    teach(forks, "a", "1", 0.4)
+    teach(forks, "a", "1", 0.6, name="y")
+    assert all_forks(forks)[:3] == ["y = 3", "x = 3", "y = 2"]
+
+
+@pytest.mark.parametrize(
+    ("likeness", "states", "reward", "first"),
+    [
+        ("logits", [(), ()], 0.0, "x = 2"),
+        ("logits", [(), ()], 1.0, "x = 3"),
+        ("hidden", [(), ()], 0.0, "x = 2"),
+        ("hidden", [(99, 3), (99, 9)], 0.0, "x = 2"),
+        ("hidden", [(99, 3), (3, 99)], 0.0, "x = 3"),
+        ("prefix", [(), ()], 0.0, "x = 3"),
+    ],
+)
+def test_a_token_that_failed_at_the_same_state_under_another_prompt_is_put_off(likeness, states, reward, first):
+    forks = Forks(likeness)
+    teach(forks, "a", "3", reward, CHOICES | {"1": 0.38}, states[0], may_fork=False)
+    teach(forks, "b", "1", 0.5, CHOICES, states[1])
+    assert all_forks(forks)[0] == first
 
 
 def test_moves_that_earn_alike_share_the_tokens_and_not_the_turns():

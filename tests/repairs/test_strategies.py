@@ -7,10 +7,11 @@ from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.source import Source
 from fleet_agent.diagnosis.site import Evidence, PromptContext, Site
 from fleet_agent.languages.python.spans import spans_of
-from fleet_agent.repairs.small_model.beams import likeliest
 from fleet_agent.repairs.small_model.fleet import Fleet
+from fleet_agent.repairs.small_model.rewriting import Rewriter
 from fleet_agent.repairs.small_model.sampling import Sampling
 from fleet_agent.repairs.small_model.site_prompt import SitePrompt
+from fleet_agent.search import Memory
 from tests.support import SMALL
 
 CODE = b'''def longest(words):
@@ -62,13 +63,11 @@ def stub_frame(model, examples):
     return SitePrompt(model, Site(span, PromptContext(evidence=EVIDENCE)), set())
 
 
-def test_some_prompt_always_shows_the_tests_and_the_first_only_where_there_are_no_examples(small):
-    def shows(frame):
-        return [EVIDENCE[0].code in small.vocabulary.text(prompt) for prompt, _ in frame.views]
-
-    assert shows(stub_frame(small, "")) == [True, False]
-    assert shows(frame := stub_frame(small, "\n    last([2]) == 2")) == [False, False, True]
-    assert shows(frame.refreshed("IndexError"))[0]
+def test_the_prompt_shows_the_tests_unless_there_are_examples_and_no_failure(small):
+    assert EVIDENCE[0].code in stub_frame(small, "").request
+    frame = stub_frame(small, "\n    last([2]) == 2")
+    assert EVIDENCE[0].code not in frame.request
+    assert EVIDENCE[0].code in frame.refreshed("IndexError").request
 
 
 def test_a_reply_that_was_under_way_when_the_prompt_changed_can_still_be_told(small):
@@ -79,14 +78,15 @@ def test_a_reply_that_was_under_way_when_the_prompt_changed_can_still_be_told(sm
     assert proposer.learn(proposal, NOTHING) == [] and proposer.propose().frame is not frame
 
 
-def test_the_beams_give_different_programs_with_the_steps_that_led_to_them(small):
-    frame = stub_frame(small, "")
-    frame.views = [(prompt, 3) for prompt, _ in frame.views]
-    replies = likeliest(frame, 32)
-    assert 3 < len(replies) == len({frame.edit(reply.tokens).key for reply in replies})
-    assert "return items[-1]" in [frame.body(reply.tokens).strip() for reply in replies]
-    for reply in replies:
-        assert small.engine.score(reply.prompt, [reply.tokens]) == [reply.steps]
+def test_a_rewrite_forks_an_earlier_reply_at_one_of_its_branching_points(small):
+    frame = SitePrompt(small, Site(spans_of(Source("m.py", CODE))[0], PromptContext()), set())
+    rewriter = Rewriter(frame, Memory(small.calibration.similarity), batch=2)
+    greedy = rewriter.take()
+    points = dict(rewriter.learn(greedy.tokens, greedy.steps, 0.5))
+    fork = rewriter.take()
+    position = fork.fork_point.position
+    assert (greedy.how, fork.how) == ("greedy", "rewrite") and position in points
+    assert fork.tokens[:position] == greedy.tokens[:position] and fork.tokens[position] != greedy.tokens[position]
 
 
 def test_sampling_goes_on_where_the_model_is_sure_of_one_answer(small):

@@ -1,12 +1,12 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet_agent.search import Calibration, Memory, Steering, Step, Uncertainty, VectorDSU, puct
-from fleet_agent.search.experience import Experience
 from fleet_agent.search.step import uncertainties
 from fleet_agent.search.trigger import Trigger, target_share
 
@@ -21,27 +21,27 @@ def noise(seed, *shape):
 def test_a_vector_joins_the_nearest_state_above_the_threshold_or_starts_one(seed, threshold, count):
     dsu = VectorDSU(threshold)
     for vector in noise(seed, count, 5):
-        cosines = [float(torch.cosine_similarity(vector, known, dim=0)) for known in dsu.representatives]
+        cosines = [float(torch.cosine_similarity(vector, torch.tensor(known), dim=0)) for known in dsu.representatives]
         expected = cosines.index(max(cosines)) if cosines and max(cosines) >= threshold else len(cosines)
         assert dsu.add(vector) == expected
-    assert torch.allclose(dsu.representatives.norm(dim=1), torch.ones(len(dsu)), atol=1e-5)
+    assert np.allclose(np.linalg.norm(dsu.representatives, axis=1), 1, atol=1e-5)
 
 
 @given(seeds, st.floats(0.01, 100))
 def test_a_look_up_ignores_length_and_changes_nothing(seed, scale):
     dsu, vectors = VectorDSU(0.99), noise(seed, 8, 16)
     states = [dsu.add(vector) for vector in vectors]
-    before = dsu.representatives.clone()
+    before = dsu.representatives.copy()
     assert [dsu.find(scale * vector) for vector in vectors] == states
     assert dsu.find(-vectors[0]) is None
-    assert torch.equal(dsu.representatives, before)
+    assert np.array_equal(dsu.representatives, before)
 
 
 def test_a_representative_is_the_visit_weighted_mean():
     dsu = VectorDSU(0.5)
     for vector in ([1.0, 0.0], [2.0, 0.0], [5.0, 0.0], [0.6, 0.8]):
         dsu.add(torch.tensor(vector))
-    assert torch.allclose(dsu.representatives[0], torch.tensor([3.6, 0.8]) / math.hypot(3.6, 0.8))
+    assert np.allclose(dsu.representatives[0], np.array([3.6, 0.8]) / math.hypot(3.6, 0.8))
 
 
 @given(st.lists(st.tuples(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 2)), max_size=12), rewards)))
@@ -116,10 +116,21 @@ def test_a_different_reward_for_the_same_attempt_changes_the_next(shift):
 
 @pytest.mark.parametrize(("likeness", "shared"), [("hidden", True), ("logits", True), ("prefix", False)])
 def test_what_one_prompt_learned_reaches_the_same_state_under_another(likeness, shared):
-    experience = Experience(0.95, likeness)
-    logits, hidden = noise(1, 2, 50), noise(2, 2, 16)
-    first = experience.trajectory([1], [7, 8], Step.batch(logits, hidden))
-    experience.memory.back_up([(first.states[1], 8)], 0.0)
-    second = experience.trajectory([2, 3], [7, 8], Step.batch(logits + 0.001 * noise(3, 2, 50), hidden + 0.01))
-    assert experience.advantage(second.states[0]) == 0
-    assert (experience.advantage(second.states[1]) < 0) == shared
+    memory, logits, hidden = Memory(0.95, likeness), noise(1, 2, 50), noise(2, 2, 16)
+    first = list(map(memory.state_of, ["a", "ab"], Step.batch(logits, hidden)))
+    memory.back_up([(first[1], 8)], 0.0)
+    second = list(map(memory.state_of, ["x", "xb"], Step.batch(logits + 0.001 * noise(3, 2, 50), hidden + 0.01)))
+    assert memory.advantage(second[0]) == 0
+    assert (memory.advantage(second[1]) < 0) == shared
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_arrays_and_tensors_give_the_same_steps(dtype):
+    logits = torch.randperm(60, generator=torch.Generator().manual_seed(0))[None] / 8
+    tensors = [values.to(dtype).requires_grad_() for values in (logits, noise(2, 1, 4), logits)]
+    (of_tensors,) = Step.batch(*tensors)
+    (of_arrays,) = Step.batch(*(tensor.detach().float().numpy() for tensor in tensors))
+    assert list(of_tensors.choices) == list(of_arrays.choices)
+    assert of_tensors.choices == pytest.approx(of_arrays.choices, abs=1e-5)
+    assert (of_tensors.top_logit, of_tensors.seen) == (of_arrays.top_logit, of_arrays.seen)
+    assert np.array_equal(of_tensors.hidden, of_arrays.hidden)

@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-import torch
+import numpy as np
 
 from fleet_agent.core.meter import Meter
 from fleet_agent.models.backend import Reply
 from fleet_agent.models.local import hardware
 from fleet_agent.models.local.drafts import Drafts
 from fleet_agent.models.local.trie import Node, Trie
+from fleet_agent.search.arrays import Array
 from fleet_agent.search.step import Step, Uncertainty
 
 _MAX_DRAFT = 24
@@ -30,7 +31,7 @@ class Decoder(ABC):
     def compute(self, work: Work) -> None: ...
 
     @abstractmethod
-    def under_lens(self, hidden: torch.Tensor) -> list[Uncertainty]: ...
+    def under_lens(self, hidden: Array) -> list[Uncertainty]: ...
 
     @abstractmethod
     def capacity(self) -> int:
@@ -76,7 +77,7 @@ class Decoder(ABC):
         with self.meter.timing("lens"):
             for start in range(0, len(pending), 64):
                 chunk = pending[start : start + 64]
-                seen = self.under_lens(torch.stack([step.hidden for step in chunk]))
+                seen = self.under_lens(np.stack([step.hidden for step in chunk]))
                 for step, uncertainty in zip(chunk, seen, strict=True):
                     step.uncertainty = uncertainty
 

@@ -11,6 +11,7 @@ from fleet_agent.models.local.decoding import Decoder, Work
 from fleet_agent.models.local.hardware import is_out_of_memory, memory_faults
 from fleet_agent.models.local.network import Network, Passes
 from fleet_agent.models.local.trie import Node
+from fleet_agent.search.arrays import Array
 from fleet_agent.search.step import Uncertainty, uncertainties
 
 
@@ -49,8 +50,8 @@ class Engine(Decoder):
             nodes = nodes[len(chunk) :]
 
     @memory_faults()
-    def under_lens(self, hidden: torch.Tensor) -> list[Uncertainty]:
-        logits = self._network.lens(hidden)
+    def under_lens(self, hidden: Array) -> list[Uncertainty]:
+        logits = self._network.lens(torch.tensor(hidden))
         assert logits is not None, "the steps of a network with no lens come with their uncertainty"
         return uncertainties(logits)
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
@@ -107,7 +108,7 @@ class PretrainedNetwork:
         except Exception as error:  # architectures refuse a custom mask or cache in many ways
             return f"a pass over two branches raised {error!r}"
         tolerance = 1e-3 if self.dtype == torch.float32 else 5e-2
-        same_state = bool((tree.hidden - plain.hidden).norm() <= tolerance * plain.hidden.norm())
+        same_state = bool(np.linalg.norm(tree.hidden - plain.hidden) <= tolerance * np.linalg.norm(plain.hidden))
         same_logit = abs(tree.top_logit - plain.top_logit) <= 10 * tolerance * max(1.0, abs(plain.top_logit))
         return "" if same_state and same_logit else "a pass over two branches differs from its own"
 

@@ -10,22 +10,24 @@ from fleet_agent.repairs.small_model.site_prompt import SitePrompt
 from fleet_agent.repairs.small_model.splice import Splice
 from fleet_agent.repairs.small_model.splicing import Splicer
 from fleet_agent.search import puct
-from fleet_agent.search.experience import NEUTRAL, Experience, Likeness
+from fleet_agent.search.memory import NEUTRAL, Likeness, Memory
 
 _REWRITES_IN_REPAIR, _REWRITES_IN_WRITING = 0.16, 0.9  # pUCT's prior; splices have the rest
 _SHORT = 80  # tokens; past this, a rewrite costs more and is right less often, so its prior falls
 _BATCH_IN_REPAIR, _BATCH_IN_WRITING, _MOST_IN_BATCH = 4, 8, 32
+_LOGIT_SIMILARITY = 0.995  # the calibration is for hidden states
 
 
 class Fleet:
     def __init__(self, frame: SitePrompt, likeness: Likeness = "hidden", rewards: bool = True) -> None:
         """`likeness` and `rewards` are there to measure what VectorDSU and the feedback add."""
         self._rewards = rewards
-        self._experience = Experience(frame.model.calibration.similarity, likeness)
+        similarity = _LOGIT_SIMILARITY if likeness == "logits" else frame.model.calibration.similarity
+        self._memory = Memory(similarity, likeness)
         breadth = frame.model.engine.breadth
-        self._splicer = Splicer(self._experience, breadth)
+        self._splicer = Splicer(self._memory, breadth)
         batch = min(_MOST_IN_BATCH, breadth * (_BATCH_IN_REPAIR if frame.old else _BATCH_IN_WRITING))
-        self._rewriter = Rewriter(frame, self._experience, batch, lens=likeness != "logits")
+        self._rewriter = Rewriter(frame, self._memory, batch)
         share = _REWRITES_IN_REPAIR * min(1.0, _SHORT / len(frame.old)) if frame.old else _REWRITES_IN_WRITING
         self._arms = {self._splice: (1 - share, puct.Tally()), self._rewriter.take: (share, puct.Tally())}
         self._spliced: dict[Proposal, Splice] = {}
@@ -67,7 +69,7 @@ class Fleet:
         self._best_gain = max(self._best_gain, verdict.gain)
         self._arms[self._splice if splice else self._rewriter.take][1].add(max(lead, 0.0))
         if not splice:  # a rewrite may have been under way when the prompt changed, and the rewriter forgot it
-            trajectory = self._blame_branching_points(proposal, verdict) if proposal.frame is self._frame else []
+            trajectory = self._learn_from_rewrite(proposal, verdict) if proposal.frame is self._frame else []
         first_draft = proposal.how == "greedy" and not self._frame.old
         if (lead > 0 or first_draft) and self._frame.body(proposal.tokens) is not None:
             self._leader = (proposal.tokens, verdict.gain)
@@ -88,7 +90,7 @@ class Fleet:
         frame = self._frame
         steps = frame.model.engine.score(frame.prompt, [tokens])[0]
         with frame.meter.timing("search"):
-            return Seed(frame, self._experience.trajectory(frame.prompt, tokens, steps), gain)
+            return Seed(frame, self._memory, tokens, steps, gain)
 
     def _splice(self) -> Proposal | None:
         if self._leader:
@@ -108,15 +110,10 @@ class Fleet:
         self._spliced[proposal] = splice
         return proposal
 
-    def _blame_branching_points(self, proposal: Proposal, verdict: Evaluation) -> list[tuple[int, int]]:
+    def _learn_from_rewrite(self, proposal: Proposal, verdict: Evaluation) -> list[tuple[int, int]]:
         """A rewrite that fails just as an earlier one did has taught nothing, and counts against its choices."""
-        seed = self._rewriter.offer_last(verdict.gain)
         outcome = (verdict.passed, verdict.failure)
         repeated = outcome in self._seen and bool(verdict.failure)
         self._seen.add(outcome)
         reward = NEUTRAL + (verdict.gain - self._best_gain / 2) / 2 - 0.25 * repeated
-        forked = proposal.fork_point.position if proposal.fork_point else 0
-        points = sorted({forked, *self._rewriter.branching_points(seed)})
-        pairs = [(seed.states[n], seed.tokens[n]) for n in points if n >= forked]
-        self._experience.memory.back_up(pairs, min(1.0, max(0.0, reward)))
-        return [(n, seed.states[n]) for n in points]
+        return self._rewriter.learn(proposal.tokens, proposal.steps, min(1.0, max(0.0, reward)))

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import count, cycle, islice
+from itertools import count
 
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.models.backend import Reply, sampler
@@ -47,6 +47,7 @@ class Sampling:
                 frame.model.engine.generate(self._ready)
             elif not self._ready:
                 self._ready.extend(samples(frame, self._seeds, self._temperature))
+                frame.model.engine.generate(self._ready)
             reply = self._ready.popleft()
             if edit := frame.admit(frame.edit(reply.tokens)):
                 fork_point = first_fork(reply.tokens, reply.steps)
@@ -57,9 +58,5 @@ class Sampling:
 
 
 def samples(frame: SitePrompt, seeds: Iterator[int], temperature: float = TEMPERATURE) -> list[Reply]:
-    """One decoded batch, spread over the frame's prompts by their shares."""
-    turns = sorted(((n + 0.5) / share, prompt) for prompt, share in frame.views for n in range(share))
-    prompts = islice(cycle(prompt for _, prompt in turns), _BATCH)
-    replies = [Reply(prompt, frame.finished, choose=sampler(next(seeds), temperature)) for prompt in prompts]
-    frame.model.engine.generate(replies)
-    return replies
+    """Return a batch of replies to sample, not yet decoded."""
+    return [frame.reply(choose=sampler(next(seeds), temperature)) for _ in range(_BATCH)]

@@ -1,11 +1,12 @@
 """A reply that later attempts may fork from."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from fleet_agent.repairs.small_model.site_prompt import SitePrompt
-from fleet_agent.search.experience import Trajectory
+from fleet_agent.search.memory import Memory
+from fleet_agent.search.step import Step
 
 _GAIN = 3.0  # nats that a seed would earn by fixing every test
 _TASK_PRIOR = 3.0
@@ -13,10 +14,16 @@ _ALTERNATIVES, _UNLIKELY = 8, -7.0  # the likeliest tokens at a step are forks, 
 
 
 class Seed:
-    def __init__(self, frame: SitePrompt, trajectory: Trajectory, gain: float) -> None:
+    def __init__(
+        self, frame: SitePrompt, memory: Memory, tokens: Sequence[int], steps: Sequence[Step], gain: float = 0.0
+    ) -> None:
         self.frame, self.gain = frame, gain
         self.bonus = _GAIN * gain  # added to the score of every fork from it
-        self.tokens, self.steps, self.states = list(trajectory.tokens), trajectory.steps, trajectory.states
+        self.tokens, self.steps = list(tokens), steps
+        self.prefixes = [hash(tuple(frame.prompt))]  # a hash of all that comes before each token
+        for token in self.tokens[:-1]:
+            self.prefixes.append(hash((self.prefixes[-1], token)))
+        self.states = list(map(memory.state_of, self.prefixes, steps))
         self.pieces = frame.model.vocabulary.pieces(self.tokens)
         self.logprobs = [step.logprob(token) for step, token in zip(self.steps, self.tokens, strict=True)]
         first = frame.line([], 0)

@@ -8,13 +8,12 @@ from fleet_agent.diagnosis.site import Site
 from fleet_agent.models.backend import Reply, greedy
 from fleet_agent.models.local.loading import Model
 from fleet_agent.repairs.small_model.editor import FENCE, Editor, SpanEdit
-from fleet_agent.repairs.small_model.prompts import compose, has_examples, is_described
+from fleet_agent.repairs.small_model.prompts import compose, has_examples
 from fleet_agent.search.priors import Priors
 from fleet_agent.search.step import Step
 
 _MAX_PROMPT = 3072  # tokens; more costs time, and small models make no use of it
 _LEAST_ROOM, _ROOM_FOR_FILE = 192, 512  # tokens for a reply
-_MAIN_VIEW, _PLAIN_VIEW, _TESTS_VIEW = 12, 6, 2  # the request; the bare code, as no chat; the request with tests
 _STRING = re.compile(r"""(["']).*?(\1|$)""")
 _LOOP = 24  # a reply that ends in one stretch, repeated over this many tokens and three times, is looping
 
@@ -43,12 +42,6 @@ class SitePrompt:
         if self.room < max(32, len(self.old)):
             size = len(self.prompt) + len(self.old)
             raise TooLong(f"{span.label} and its prompt take {size} tokens, and the model reads {model.context}")
-        self.views = [(self.prompt, _MAIN_VIEW)]  # prompts for the same reply, each with its share of a batch
-        if is_described(span):
-            self.views.append((vocabulary.plain(self.head.partition("\n")[2]), _PLAIN_VIEW))
-        if not shows_tests and site.context.evidence:
-            prompt = vocabulary.frame(*compose(span, site.context, scale), "")[0]
-            self.views += [(prompt, _TESTS_VIEW)] * (len(prompt) + self.room < model.context)
         self.meter = model.engine.meter
         self._comment = "" if span.is_prose else "#" if span.source.is_python else "//"
         model.engine.expect([*self.prompt, *self.old])

@@ -10,7 +10,7 @@ from fleet_agent.config.fitted import WEIGHTS
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.repairs.small_model.seed import Seed
 from fleet_agent.repairs.small_model.splice import Splice, shape
-from fleet_agent.search.experience import Experience
+from fleet_agent.search.memory import Memory
 
 _SECOND_EDIT = -1.5
 _NEVER_RAN, _OCHIAI = -8.0, 1.5  # a line that no failing test ran matters only through the lines around it
@@ -27,9 +27,9 @@ _MAX_DUDS = 300
 class Splicer:
     """A best-first search over edits, grown a little before each attempt."""
 
-    def __init__(self, experience: Experience, breadth: int = 1) -> None:
+    def __init__(self, memory: Memory, breadth: int = 1) -> None:
         """Passes are `breadth` times as wide, and made for that many attempts at once."""
-        self._experience, self._breadth, self._taken = experience, breadth, 0
+        self._memory, self._breadth, self._taken = memory, breadth, 0
         self._is_prepared = False
         self._branches: list[Splice] = []
         self._splices: list[Splice] = []
@@ -78,11 +78,11 @@ class Splicer:
         if verdict:
             reward = _SAME_OUTCOMES if not verdict.changed else _NEARER if verdict.gain > seed.gain else _OTHER_OUTCOMES
             taken = {start: splice.tokens[start]}
-            self._experience.memory.back_up([(seed.states[n], taken.get(n, seed.tokens[n])) for n in line], reward)
+            self._memory.back_up([(seed.states[n], taken.get(n, seed.tokens[n])) for n in line], reward)
         return [(n, seed.states[n]) for n in line if n <= start]
 
     def feedback(self, splice: Splice) -> float:
-        return self._experience.advantage(splice.seed.states[splice.start])
+        return self._memory.advantage(splice.seed.states[splice.start])
 
     def _advance(self, widths: Sequence[int], checks: int) -> None:
         for width in widths:

@@ -8,6 +8,7 @@ import torch
 from fleet_agent.models.backend import Reply
 from fleet_agent.models.local.loading import load
 from fleet_agent.models.local.pretrained import load_module
+from fleet_agent.search.arrays import normalize
 
 HEAD, BODY = "```python\ndef total(xs):", "\n    result = 0\n    for x in xs:\n"
 CLOSE = 0.1  # nats, since llama.cpp keeps keys and values in 16 bits
@@ -68,7 +69,7 @@ def test_steps_are_right_over_overlapping_prompts_reads_and_evictions(model, pla
 def test_like_states_lie_close_and_doubt_is_measured(model):
     texts = ["total = 0\nfor i in", "count = 0\nfor i in", "Once upon a time there was a"]
     one, twin, other = (model.engine.score(model.vocabulary.encode(text), [[0]])[0][0] for text in texts)
-    assert torch.cosine_similarity(one.hidden, twin.hidden, 0) > torch.cosine_similarity(one.hidden, other.hidden, 0)
+    assert normalize(one.hidden) @ normalize(twin.hidden) > normalize(one.hidden) @ normalize(other.hidden)
     model.engine.measure([one, other])
     assert 0 < one.seen.entropy < other.seen.entropy < 1
 

@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
@@ -90,7 +91,7 @@ def test_forks_in_one_batch_match_the_plain_path(pair, pads):
     tree_engine(pair[1], pads).generate(fast)
     Engine(theirs, PlainPasses(theirs), 2).generate(plain)
     assert [row.tokens for row in fast] == [row.tokens for row in plain]
-    assert torch.allclose(fast[3].steps[-1].hidden, plain[3].steps[-1].hidden, atol=1e-3)
+    assert np.allclose(fast[3].steps[-1].hidden, plain[3].steps[-1].hidden, atol=1e-3)
 
 
 def test_the_lens_on_the_last_layer_gives_the_models_own_logits(pair):

@@ -49,7 +49,7 @@ def assert_right(module, prompt, reply, steps):
     hidden = plain.hidden_states[LAYER].flatten(0, -3)[0, len(prompt) - 1 : -1]
     for step, row, state in zip(steps, logprobs, hidden, strict=True):
         assert list(step.choices.values()) == pytest.approx(row[list(step.choices)].tolist(), abs=5e-3)
-        assert (step.hidden - state).norm() < 1e-3 * state.norm()
+        assert (torch.tensor(step.hidden) - state).norm() < 1e-3 * state.norm()
 
 
 def test_every_architecture_in_the_catalogue_is_among_these():

@@ -43,7 +43,7 @@ def tokens(count, seed=0):
 
 def assert_right(network, prompt, reply, steps):
     expected = network.read([*prompt, *reply], [])[1][0][len(prompt) - 1 : -1]
-    apart = (torch.stack([step.hidden for step in steps]) - expected).norm(dim=1) / expected.norm(dim=1)
+    apart = (torch.stack([torch.tensor(step.hidden) for step in steps]) - expected).norm(dim=1) / expected.norm(dim=1)
     assert apart.max() < 0.03
 
 
