@@ -14,6 +14,7 @@ _OUTCOMES = {"passed": "passed", "failed": "failed"}
 
 class Jest(Runner):
     program = r"jest(\.js)?|react-scripts test"
+    test_file = r"\.(test|spec)\.[cm]?[jt]sx?$"
     may_hide_findings = False
 
     def detect(self, files: Files) -> str | None:

@@ -25,6 +25,7 @@ _OPTIONS = '--test-reporter="$TMPDIR/reporter.mjs" --test-reporter-destination="
 
 class NodeTest(Runner):
     program = r"(node|tsx)( +[^\s&|;]+)*? +--test"
+    test_file = r"\.(test|spec)\.[cm]?[jt]sx?$"
     may_hide_findings = False
 
     def detect(self, files: Files) -> str | None:

@@ -10,6 +10,8 @@ _SETTINGS = ("pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.
 
 
 class Pytest(Runner):
+    test_file = r"(^|/)(test_[^/]*|[^/]*_test)\.py$"
+
     def detect(self, files: Files) -> str | None:
         has_tests = any(TEST_FILE.search(path) and re.search(rb"(?i)test", files[path]) for path in files)
         has_settings = any(re.search(rb"^\[(tool.)?pytest", files.get(path, b""), re.M) for path in _SETTINGS)

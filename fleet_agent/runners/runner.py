@@ -14,6 +14,7 @@ from fleet_agent.runners.output import Files, Output
 
 class Runner:
     program = ""  # a pattern for the words by which a command starts it
+    test_file = ""  # a pattern for the paths of test files, if it takes those as arguments
     compiles = False  # a run includes a build, which may be slow the first time
     lints = False  # it reports findings, and runs no tests
     may_hide_findings = True  # a run that fails for no known reason may have left out findings, or a build's errors

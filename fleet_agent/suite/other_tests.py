@@ -1,29 +1,34 @@
 """The project's tests that the task's pytest arguments or its command leave out. A patch must not break them."""
 
-import os
+import math
+import posixpath
 import re
+import threading
 import time
 from argparse import ArgumentParser
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
 
 from fleet_agent.core.baseline import Changes
-from fleet_agent.core.outcome import COMMAND_ID, Outcome, SuiteResult
+from fleet_agent.core.outcome import BUILD_ID, COMMAND_ID, Outcome, SuiteResult
 from fleet_agent.errors import EnvironmentFault
-from fleet_agent.repo.workspace import Workspace
+from fleet_agent.repo.workspace import Workspace, is_aside
 from fleet_agent.runners.pytest import TEST_FILE
 from fleet_agent.runners.registry import detected_command
 from fleet_agent.sandbox.pool import Pool
-from fleet_agent.sandbox.protocol import Job, Report, Sandbox, SandboxFault
-from fleet_agent.suite.jobs import Jobs, passes, run_whole
-from fleet_agent.suite.repeats import flaky_among
-from fleet_agent.suite.triage import suite_of
+from fleet_agent.sandbox.protocol import Job, Sandbox, SandboxFault
+from fleet_agent.suite.affected import affected_tests
+from fleet_agent.suite.breakage import Batch, BatchResult, Breakage, run_until_cut
+from fleet_agent.suite.jobs import Jobs, run_whole, under
 
-_MOST_SECONDS, _LEAST_SECONDS = 60.0, 10.0  # for the run without the patch
-_SLOWDOWN = 2  # the run with the patch may take this many times as long
-_TEST_SECONDS = 10.0
+_OPTIONAL_SECONDS = 5.0  # for all the tests that name neither the changed code nor its callers
+_OPTIONAL_FILES = 8  # in one batch, so that collecting them does not use up those seconds
+_SHARE_OF_TIME = 0.7  # of what the run has left. The rest is for the runs without the patch, and for later checks
+_MOST_SECONDS, _TEST_SECONDS = 60.0, 10.0  # for a run of `outcomes`, and for one test in it
+_TEST_DEFINITION = re.compile(rb"^[ \t]*(?:(?:async )?def test|(?:it|test)[(.])", re.M)
 
 
 @dataclass(frozen=True)
@@ -32,17 +37,8 @@ class Checked:
     broken: Sequence[str] = ()
     notes: Sequence[str] = ()  # what was left out
     failure: Outcome | None = None  # of the first that broke
-    left_out: int = 0  # tests that there was no time for
-    unfinished: Sequence[str] = ()  # those among them that name the changed code or its callers
-
-
-@dataclass(frozen=True)
-class _Control:
-    """A run without the patch."""
-
-    job: Job
-    suite: SuiteResult
-    is_cut: bool  # it ended at its limit on time
+    left_out: int = 0  # tests that there was no time for. In a file that was never collected, test functions
+    unfinished: Sequence[str] = ()  # those among them, or their files, that name the changed code or its callers
 
 
 class OtherTests:
@@ -51,58 +47,37 @@ class OtherTests:
         parser = ArgumentParser(add_help=False, allow_abbrev=False)
         parser.add_argument("--deselect", action="append", nargs="?", const="", default=[])
         self._deselected: list[str] = parser.parse_known_args(task.tests or [])[0].deselect
+        self._arguments = task.tests or []
         command = detected_command(jobs.files) if task.command else ""
         arguments = None if command else [f"--deselect={name}" for name in self._deselected]
         plain = task.model_copy(update={"tests": arguments, "command": command or None})
         self._jobs = Jobs(plain, jobs.holdout, jobs.files)
         has_tests = bool(command) or any(map(TEST_FILE.search, workspace.files))
         self._exist = bool(task.tests) or (bool(task.command) and has_tests and self._jobs.plan != jobs.plan)
-        self._control: _Control | None = None
+        self._breakage = Breakage()
+        self._checked: dict[tuple[object, ...], Checked] = {}
 
     def check(self, known: SuiteResult, changes: Changes) -> Checked:
-        with closing(self._pool.open()) as sandbox:
-            return self._check(sandbox, known, changes, self._pool.seconds_left)
-
-    def outcomes(self, versions: Sequence[Changes], touched: Sequence[str]) -> list[Mapping[str, Outcome]]:
-        return self._pool.run(lambda sandbox: self._outcomes(sandbox, versions, touched))
-
-    def _check(self, sandbox: Sandbox, known: SuiteResult, changes: Changes, seconds_left: float) -> Checked:
-        """Run the project's tests, less the `known` ones and the holdout. Only those that passed before count."""
+        """Run the project's tests, less the `known` ones and the holdout. Only those that passed before can break."""
         if not self._exist:
             return Checked()
         settings = self._jobs.task.sandbox
         if settings.ports or settings.network:
             return Checked(notes=["No test but those that you chose was run, since it could change your service."])
-        try:
-            control = self._run_control(sandbox, known, changes, seconds_left)
-        except SandboxFault:
-            raise
-        except EnvironmentFault as error:
-            return Checked(notes=[f"The project's pytest tests were not run: {str(error).partition('. ')[0]}."])
-        before, notes = control.suite, self._left_out(control)
-        if not before.passing:
-            return Checked(notes=notes)
-        ended = before.passing.keys() | {name for name, test in before.failing.items() if test.outcome == "failed"}
-        job = replace(
-            self._jobs.whole(before, changes),
-            skip=control.job.skip,
-            only=tuple(name for name in before.order if name in ended),
-            timeout=control.job.timeout,
-            total=_SLOWDOWN * control.job.total,
-        )
-        report, is_cut = _run(sandbox, job)
-        lost = [name for name in before.passing if not passes(name, report)]
-        unreached = [name for name in lost if name not in report.outcomes] if is_cut else []
-        if unreached:
-            notes.append(f"With the patch, {_some(unreached)} did not run within {job.total:.0f} s.")
-        lost = [name for name in lost if name not in unreached]
-        if flaky := flaky_among(sandbox, self._jobs, before, {}, lost):
-            notes.append(f"The final check left out what is flaky without the patch: {_some(sorted(flaky))}.")
-        broken = [name for name in lost if name not in flaky]
-        failure = next(
-            (test for test in report.outcomes.values() if test.failing and test.id not in before.failing), None
-        )
-        return Checked(len(before.passing.keys() - {COMMAND_ID}) - len(unreached), broken, notes, failure)
+        skip = (*self._jobs.holdout, *filter(None, (*known.order, *known.failing, *known.skipped)))
+        key = (frozenset(changes.items()), frozenset(skip))
+        if key not in self._checked:
+            try:
+                results = _Schedule(self._pool, self._breakage, self._batches(skip, changes)).run()
+            except SandboxFault:
+                raise
+            except EnvironmentFault as error:
+                return Checked(notes=[f"The project's pytest tests were not run: {str(error).partition('. ')[0]}."])
+            self._checked[key] = self._summary(results)
+        return self._checked[key]
+
+    def outcomes(self, versions: Sequence[Changes], touched: Sequence[str]) -> list[Mapping[str, Outcome]]:
+        return self._pool.run(lambda sandbox: self._outcomes(sandbox, versions, touched))
 
     def _outcomes(
         self, sandbox: Sandbox, versions: Sequence[Changes], touched: Sequence[str]
@@ -119,63 +94,149 @@ class OtherTests:
         # Settings, helpers and data may bear on any test.
         are_tests = all(TEST_FILE.search(path) and not path.endswith("conftest.py") for path in touched)
         job = replace(job, skip=(), first=tuple(touched), only=tuple(touched) if are_tests else None, timeout=timeout)
-        first, _ = _run(sandbox, replace(job, edits=versions[0], total=_MOST_SECONDS))
+        first, _ = run_until_cut(sandbox, replace(job, edits=versions[0], total=_MOST_SECONDS))
         if not first.outcomes or (job.command and first.stopped):
             return []
         late = tuple(name for name in first.collected if name not in first.outcomes)
         job = replace(job, skip=late, known=tuple(name for name in first.collected if "[" in name))
         return [first.outcomes, *(run_whole(sandbox, replace(job, edits=edits)).outcomes for edits in versions[1:])]
 
-    def _run_control(self, sandbox: Sandbox, known: SuiteResult, changes: Changes, seconds_left: float) -> _Control:
-        """It is run once or, if time did not allow all of it, again for a patch that other tests bear on."""
-        first, task = self._files_that_name(changes), self._jobs.task
-        if self._control is None or (self._control.is_cut and self._control.job.first != first):
-            share = min(task.time_limit or seconds_left, seconds_left) / (_SLOWDOWN + 2)
-            job = replace(
-                self._jobs.plain,
-                skip=(*self._jobs.holdout, *filter(None, (*known.order, *known.failing, *known.skipped))),
-                known=tuple(name for name in known.order if "[" in name),
-                first=first,
-                timeout=task.sandbox.timeout or (_MOST_SECONDS if task.command else _TEST_SECONDS),
-                total=min(_MOST_SECONDS, max(_LEAST_SECONDS, share)),
-            )
-            report, is_cut = _run(sandbox, job)
-            usual = (0, 1, 5) if known.failing else (0, 5)  # a known file may fail to load, and so have no outcome
-            if not report.outcomes and report.code not in usual and not report.stopped:
-                raise EnvironmentFault(f"plain `pytest` ended with code {report.code} before it ran a test")
-            unknown = {name: test for name, test in report.outcomes.items() if test.passed or name not in job.skip}
-            self._control = _Control(job, suite_of(replace(report, outcomes=unknown)), is_cut)
-        return self._control
+    def _batches(self, skip: tuple[str, ...], changes: Changes) -> Iterator[Batch]:
+        """Yield the batches in the order in which they should start."""
+        jobs = self._jobs
+        job = replace(jobs.plain, edits=changes, skip=skip, known=tuple(name for name in skip if "[" in name))
+        if not jobs.plan.runner.test_file:
+            yield Batch(jobs, job, (), required=True)
+            return
+        files = self._test_files(changes)
+        affected = affected_tests(self._workspace, changes, files)
+        workers = 1 if job.command else self._pool.size  # a command's runner uses every core by itself
+        for group in (affected.direct, affected.callers):
+            for worker in range(min(workers, len(group))):
+                yield self._batch_of(job, group[worker::workers], required=True)
+        optional = [*affected.importers, *affected.unrelated]
+        for start in range(0, len(optional), _OPTIONAL_FILES):
+            yield self._batch_of(job, optional[start : start + _OPTIONAL_FILES], required=False)
+        # The runner may know of more, such as doctests, or files that are named in another way.
+        yield Batch(jobs, replace(job, skip=(*skip, *files)), (), required=False)
 
-    def _files_that_name(self, changes: Changes) -> tuple[str, ...]:
-        """Return the test files that mention a changed module, which are the likeliest to break."""
-        names = {PurePosixPath(path.removesuffix("/__init__.py")).stem for path in changes}
-        pattern = re.compile(rb"\b(%b)\b" % b"|".join(re.escape(os.fsencode(name)) for name in names))
-        files = self._workspace.files.items()
-        return tuple(path for path, file in files if TEST_FILE.search(path) and pattern.search(file.content))
+    def _batch_of(self, job: Job, files: Sequence[str], required: bool) -> Batch:
+        jobs = self._jobs
+        if not jobs.task.command:
+            return Batch(jobs, replace(job, files=tuple(files)), files, required)
+        task = jobs.task.model_copy(update={"command": detected_command(jobs.files, files)})
+        jobs = replace(jobs, task=task)
+        return Batch(jobs, replace(job, command=jobs.plan.script, runner=jobs.plan.runner), files, required)
 
-    def _left_out(self, control: _Control) -> list[str]:
-        suite, notes = control.suite, []
-        if control.is_cut:
-            ended = {*suite.passing, *suite.failing, *suite.skipped}
-            late = [name for name in suite.order if name not in ended]
-            what = _some(late) if late else "those that had not ended by then"
-            notes.append(f"The project's other tests had {control.job.total:.0f} s, which left out {what}.")
-        if failing := [name or "conftest.py" for name in suite.failing]:
-            notes.append(f"The final check left out what does not pass without the patch: {_some(failing)}.")
+    def _test_files(self, changes: Changes) -> list[str]:
+        """Return the test files, less the examples and those that the task runs whole."""
+        has_options = any(argument.startswith("-") for argument in self._arguments)
+        chosen = [] if has_options else [posixpath.normpath(argument) for argument in self._arguments]
+        pattern = re.compile(self._jobs.plan.runner.test_file)
+        files = (path for path in self._workspace.files if pattern.search(path) and changes.get(path, b"") is not None)
+        return sorted(path for path in files if not is_aside(path) and not any(under(path, top) for top in chosen))
+
+    def _summary(self, results: Sequence[BatchResult]) -> Checked:
+        outcomes = {name: test for result in results for name, test in result.outcomes.items()}
+        passed = sum(test.passed for test in outcomes.values() if test.id not in (COMMAND_ID, BUILD_ID))
+        for result in results:
+            if result.broken:
+                failing = [test for test in result.outcomes.values() if test.failing]
+                failure = next((test for test in failing if under(result.broken[0], test.id)), None)
+                return Checked(passed + len(result.broken), result.broken, failure=failure)
+
+        left_out, late, unfinished = 0, [], []
+        for result in results:
+            names, count = self._not_run(result)
+            left_out += count
+            late += names
+            if result.batch.required:
+                unfinished += names
+                unfinished += [name for name, test in result.outcomes.items() if test.outcome == "timeout"]
+        notes = []
+        if left_out:
+            notes.append(f"There was no time for about {left_out} of the project's other tests, from {late[0]} on.")
+        elif late:
+            notes.append("There was no time to run all of the project's other tests.")
+        flaky = sorted(name for result in results for name in result.flaky)
+        if flaky:
+            notes.append(f"The final check left out what is flaky without the patch: {_some(flaky)}.")
+        red = sorted(name or "conftest.py" for name, test in outcomes.items() if test.failing and name not in flaky)
+        if red:
+            notes.append(f"The final check left out what does not pass without the patch: {_some(red)}.")
         if self._deselected:
             notes.append(f"The final check left out what you deselected: {_some(self._deselected)}.")
-        return notes
+        return Checked(passed, notes=notes, left_out=left_out, unfinished=unfinished)
+
+    def _not_run(self, result: BatchResult) -> tuple[list[str], int]:
+        """Return the tests or files of a batch that time did not reach, and how many tests that is."""
+        if not result.is_cut:
+            return [], 0
+        if result.collected:
+            names = [name for name in result.collected if name not in result.outcomes]
+            return names, len(names)
+        files = list(result.batch.files)
+        count = sum(len(_TEST_DEFINITION.findall(self._workspace.original(path) or b"")) for path in files)
+        return files or [self._jobs.task.command or "pytest"], count
 
 
-def _run(sandbox: Sandbox, job: Job) -> tuple[Report, bool]:
-    """Return the report, and whether the job's time ran out. The test that was then running has no outcome."""
-    end = time.monotonic() + job.total
-    report = run_whole(sandbox, job)
-    if time.monotonic() < end or report.stopped != "time":
-        return report, False
-    ended = {name: test for name, test in report.outcomes.items() if test.outcome != "timeout" or test.error}
-    return replace(report, outcomes=ended), True
+class _Schedule:
+    """Runs batches in order on all the cores, until they are done, their time is up, or one shows a break."""
+
+    def __init__(self, pool: Pool, breakage: Breakage, batches: Iterator[Batch]) -> None:
+        self._pool, self._breakage = pool, breakage
+        self._waiting = deque(batches)
+        self._results: list[BatchResult] = []
+        self._lock = threading.Lock()
+        self._end = time.monotonic() + _SHARE_OF_TIME * pool.seconds_left
+        self._optional_end = math.inf
+
+    def run(self) -> list[BatchResult]:
+        """Use threads of our own, since the caller may be holding one of the pool's."""
+        workers = 1 if self._waiting[0].job.command else min(self._pool.size, len(self._waiting))
+        # The sandboxes close first, which ends the jobs that the threads are waiting for.
+        with ThreadPoolExecutor(workers) as threads, ExitStack() as stack:
+            sandboxes = [stack.enter_context(closing(self._pool.open())) for _ in range(workers)]
+            for future in as_completed([threads.submit(self._work, sandbox) for sandbox in sandboxes]):
+                if breaking := future.result():
+                    return [*self._results, breaking]
+        return self._results
+
+    def _work(self, sandbox: Sandbox) -> BatchResult | None:
+        """Run batches until none is left, or return the first result that shows a break."""
+        while taken := self._take():
+            batch, seconds = taken
+            if seconds <= 0:
+                self._results.append(BatchResult(batch))
+                continue
+            result = self._breakage.run(sandbox, batch, min(seconds, batch.job.total))
+            if result.broken:
+                return result
+            parts = _by_folder(batch)
+            if result.outcomes and not result.collected and len(parts) > 1:
+                # One folder's conftest.py may have kept the others from being collected.
+                self._waiting.extendleft(parts)
+            else:
+                self._results.append(result)
+        return None
+
+    def _take(self) -> tuple[Batch, float] | None:
+        """Return the next batch, and the seconds that it has."""
+        with self._lock:
+            if not self._waiting:
+                return None
+            batch, now = self._waiting.popleft(), time.monotonic()
+            if batch.required:
+                return batch, self._end - now
+            self._optional_end = min(self._optional_end, self._end, now + _OPTIONAL_SECONDS)
+            return batch, self._optional_end - now
+
+
+def _by_folder(batch: Batch) -> list[Batch]:
+    folders: dict[str, list[str]] = {}
+    for path in batch.files:
+        folders.setdefault(posixpath.dirname(path), []).append(path)
+    return [replace(batch, job=replace(batch.job, files=tuple(files)), files=files) for files in folders.values()]
 
 
 def _some(names: Sequence[str]) -> str:

@@ -1,14 +1,16 @@
 """The final check also runs the tests that the task leaves out."""
 
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 
 from fleet_agent.core.meter import Meter
 from fleet_agent.pipeline.inspection import inspect
 from fleet_agent.pipeline.intake import repo_context
+from fleet_agent.repo.workspace import Workspace
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.suite import other_tests
+from fleet_agent.suite.affected import Affected, affected_tests
 
 AGE = {
     "age.py": "def adult(age):\n    return age >= 21\n",
@@ -18,6 +20,7 @@ AGE = {
 RIGHT, WRONG = ({"age.py": f"def adult(age):\n    return {body}\n".encode()} for body in ("age >= 18", "True"))
 CHILD = "tests/api/test_signup.py::test_child"
 SLOW = "tests/a/test_slow.py"
+SLEEPS = "import time\ndef test_a():\n    time.sleep(25)\ndef test_b():\n    pass\n"
 
 
 def verdicts(folder, arguments, patches, **settings):
@@ -30,20 +33,20 @@ def verdicts(folder, arguments, patches, **settings):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "settings", "red"),
+    ("arguments", "settings", "ran"),
     [
-        (["tests/unit"], {}, "tests/api/test_red.py::test_red."),
-        (["-k", "edge"], {}, "tests/api/test_red.py::test_red."),
-        ([], {"command": "! grep -q 21 age.py", "files": ["age.py"]}, "tests/unit/test_age.py::test_edge and 1 more."),
+        (["tests/unit"], {}, 2),
+        (["-k", "edge"], {}, 2),
+        ([], {"command": "! grep -q 21 age.py", "files": ["age.py"]}, 3),
     ],
     ids=["a folder", "a keyword", "a command"],
 )
-def test_only_a_test_that_passes_without_the_patch_can_refuse_it(repo, arguments, settings, red):
+def test_only_a_test_that_passes_without_the_patch_can_refuse_it(repo, arguments, settings, ran):
     folder = repo(AGE | {"tests/api/test_red.py": "def test_red():\n    assert False\n"})
     objections, verifier = verdicts(folder, arguments, [WRONG, RIGHT], **settings)
-    assert (objections, verifier.tests_run) == ([f"it breaks {CHILD}", ""], 2)
+    assert (objections, verifier.tests_run) == ([f"it breaks {CHILD}", ""], ran)
     (note,) = verifier.notes
-    assert f"does not pass without the patch: {red}" in note
+    assert "does not pass without the patch: tests/api/test_red.py::test_red." in note
 
 
 def test_a_patch_that_keeps_another_file_from_being_imported_is_refused(repo):
@@ -57,9 +60,116 @@ def test_holdout_tests_stay_hidden_and_deselected_ones_are_named(repo):
     assert (objections, verifier.notes) == ([""], [f"The final check left out what you deselected: {CHILD}."])
 
 
-def test_tests_that_name_the_module_go_first_and_those_that_time_leaves_out_are_named(repo, monkeypatch):
-    monkeypatch.setattr(other_tests, "_MOST_SECONDS", 4.0)
-    slow = "import time\ndef test_a():\n    time.sleep(25)\ndef test_b():\n    pass\n"
-    objections, verifier = verdicts(repo(AGE | {SLOW: slow}), ["tests/unit"], [WRONG, RIGHT])
-    assert objections == [f"it breaks {CHILD}", ""]
-    assert verifier.notes == [f"The project's other tests had 4 s, which left out {SLOW}::test_a and 1 more."]
+@contextmanager
+def checker(folder, workers=1):
+    """Yields a function that checks a patch, and the list of the jobs that it has run."""
+    context, ran = repo_context(folder, ["tests/unit"], {}), []
+    with closing(Pool(context.sandboxes(print), workers, Meter())) as pool:
+        found = inspect(context, pool, "local", print)
+        others, open_sandbox = other_tests.OtherTests(found.suite.jobs, context.workspace, pool), pool.open
+
+        def open_recording():
+            sandbox = open_sandbox()
+            run = sandbox.run
+            sandbox.run = lambda job: ran.append(job) or run(job)
+            return sandbox
+
+        pool.open = open_recording
+        yield (lambda patch: others.check(found.baseline.suite, patch)), ran
+
+
+def test_unrelated_tests_get_little_time_and_are_counted(repo, monkeypatch):
+    monkeypatch.setattr(other_tests, "_OPTIONAL_SECONDS", 1.0)
+    with checker(repo(AGE | {SLOW: SLEEPS})) as (check, ran):
+        checked = check(RIGHT)
+    assert (checked.ran, checked.broken, checked.left_out, checked.unfinished) == (1, (), 2, [])
+    assert "no time for about 2 of the project's other tests" in checked.notes[0]
+    assert all(job.edits for job in ran)
+
+
+def test_a_test_of_a_caller_that_gets_no_time_is_unfinished(repo, monkeypatch):
+    monkeypatch.setattr(other_tests, "_SHARE_OF_TIME", -1)
+    files = {
+        "bar.py": "import age\ndef may_drink(n):\n    return age.adult(n)\n",
+        "test_bar.py": "import bar\nbar.may_drink",
+    }
+    with checker(repo(AGE | files | {SLOW: SLEEPS})) as (check, _):
+        assert check(RIGHT).unfinished == ["tests/api/test_signup.py", "test_bar.py"]
+
+
+def test_a_break_ends_the_tests_on_other_cores(repo):
+    with checker(repo(AGE | {SLOW: "from age import adult\n" + SLEEPS}), workers=2) as (check, _):
+        checked = check(WRONG)
+    assert (checked.broken, checked.failure.id, checked.ran) == ([CHILD], CHILD, 1)
+
+
+def test_neither_a_patch_nor_a_failure_without_it_is_run_twice(repo):
+    red = {"tests/api/test_red.py": "from age import adult\ndef test_red():\n    assert False\n"}
+    with checker(repo(AGE | red)) as (check, ran):
+        first, count = check(RIGHT), len(ran)
+        assert (check(RIGHT), len(ran)) == (first, count)
+        check({"age.py": RIGHT["age.py"] + b"# another\n"})
+    assert [job.only for job in ran if not job.edits] == [("tests/api/test_red.py::test_red",)]
+
+
+@pytest.mark.parametrize(
+    ("files", "broken"),
+    [
+        ({"tests/b/conftest.py": "import missing", "tests/b/test_b.py": "from age import adult"}, CHILD),
+        (
+            {
+                "tests/api/test_signup.py": "from age import adult\nages = []\ndef test_add():\n    ages.append(9)\n"
+                "def test_child():\n    assert not adult(ages[0])\n"
+            },
+            CHILD,
+        ),
+        (
+            {
+                "tests/api/test_signup.py": "import pytest\nfrom age import adult\n"
+                "@pytest.mark.skipif(adult(1), reason='')\ndef test_child():\n    pass\n"
+            },
+            CHILD,
+        ),
+        (
+            {"tests/api/test_signup.py": "", "test_doc.txt": ">>> from age import adult\n>>> adult(9)\nFalse\n"},
+            "test_doc.txt::test_doc.txt",
+        ),
+    ],
+    ids=["beside a folder that cannot load", "needs an earlier test", "is now skipped", "only pytest knows of it"],
+)
+def test_a_broken_test_is_found(repo, files, broken):
+    with checker(repo(AGE | files)) as (check, _):
+        assert check(WRONG).broken == [broken]
+
+
+SHOP = {
+    "shop/cart.py": "class Cart:\n    def __init__(self):\n        self.n = 0\n\n    def get(self): return 1\n",
+    "shop/tax.py": "def tax_rate():\n    return 1\n\ndef _gross():\n    return tax_rate()\n\n"
+    "def bill():\n    return _gross()\n",
+    "shop/views.py": "def home_page():\n    return render('home.html')\n",
+    "shop/home.html": "{% include 'row.html' %}",
+    "shop/row.html": "1",
+    "test_bill.py": "from shop import bill",
+    "test_cart.py": "Cart().get()",
+    "test_dict.py": "{}.get(1)",
+    "test_home.py": "home_page()",
+    "test_rate.py": "tax_rate()",
+    "test_tax.py": "import shop.tax",
+}
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "direct", "callers", "importers"),
+    [
+        ("shop/tax.py", "1", ["test_rate.py"], ["test_bill.py"], ["test_tax.py"]),
+        ("shop/cart.py", "1", ["test_cart.py"], [], []),
+        ("shop/cart.py", "0", ["test_cart.py"], [], []),
+        ("shop/row.html", "1", ["test_home.py"], [], []),
+    ],
+    ids=["through a private caller", "a method with a common name", "a constructor", "an included template"],
+)
+def test_files_are_grouped_by_what_they_name(repo, path, old, direct, callers, importers):
+    tests = [name for name in SHOP if name.startswith("test_")]
+    affected = affected_tests(Workspace(repo(SHOP)), {path: SHOP[path].replace(old, "2").encode()}, tests)
+    unrelated = [name for name in tests if name not in direct + callers + importers]
+    assert affected == Affected(direct, callers, importers, unrelated)
