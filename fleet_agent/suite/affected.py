@@ -12,7 +12,7 @@ from fleet_agent.languages.registry import TEXT, is_test_or_settings, language_o
 from fleet_agent.repo.workspace import Workspace
 
 _MOST_BYTES = 500_000  # a larger file is bundled or generated, and is not searched for callers
-_DISTINCTIVE = re.compile(r"[A-Z]|[a-z0-9]_")  # a name with a capital, or of several words
+_SEVERAL_WORDS = re.compile(r"[a-z0-9][A-Z_]")
 _PACKAGE_FILES = ("__init__", "index", "mod")
 
 
@@ -36,14 +36,19 @@ class _Symbol:
     is_file: bool = False
 
     def is_used_in(self, path: str, content: bytes) -> bool:
-        """Return whether the file mentions it. A common word like `get` also needs its class, module or package."""
+        """Return whether the file mentions it. A name of one word, like `get`, also needs its class or module."""
         if not _has_word(content, self.name):
             return False
         is_fixture = is_test_or_settings(self.path)
-        if self.is_file or is_fixture or path == self.path or _DISTINCTIVE.search(self.name):
+        if self.is_file or is_fixture or path == self.path or _SEVERAL_WORDS.search(self.name):
             return True
-        qualifiers = (self.owner, _module_name(self.path), PurePosixPath(self.path).parent.name)
-        return any(_has_word(content, word) for word in qualifiers if word)
+        if self.owner:
+            return _has_word(content, self.owner) or _has_word(content, f"{self.owner.lower()}.{self.name}")
+        if _has_word(content, _module_name(self.path)):
+            return True
+        # Its package may export it.
+        package, name = re.escape(PurePosixPath(self.path).parent.name), re.escape(self.name)
+        return bool(package and re.search(os.fsencode(rf"\b{package}(\.| import (\([^)]*|.*)\b){name}\b"), content))
 
 
 def affected_tests(workspace: Workspace, changes: Changes, test_files: Sequence[str]) -> Affected:

@@ -150,7 +150,7 @@ SHOP = {
     "shop/home.html": "{% include 'row.html' %}",
     "shop/row.html": "1",
     "test_bill.py": "from shop import bill",
-    "test_cart.py": "Cart().get()",
+    "test_cart.py": "from shop import Cart; Cart().get()",
     "test_dict.py": "{}.get(1)",
     "test_home.py": "home_page()",
     "test_rate.py": "tax_rate()",
