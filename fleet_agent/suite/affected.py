@@ -2,16 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from fleet_agent.core.baseline import Changes, source_of
+from fleet_agent.core.baseline import Baseline, Changes, source_of
 from fleet_agent.core.source import Source, differences
-from fleet_agent.languages.registry import TEXT, is_test_or_settings, language_of, outline
-from fleet_agent.repo.workspace import Workspace
+from fleet_agent.languages.language import Definition
+from fleet_agent.languages.registry import CODE_SUFFIXES, is_test_or_settings, outline
+from fleet_agent.languages.usages import definitions_using, files_with
 
-_MOST_BYTES = 500_000  # a larger file is bundled or generated, and is not searched for callers
 _SEVERAL_WORDS = re.compile(r"[a-z0-9][A-Z_]")
 _PACKAGE_FILES = ("__init__", "index", "mod")
 
@@ -35,105 +35,103 @@ class _Symbol:
     owner: str = ""
     is_file: bool = False
 
-    def is_used_in(self, path: str, content: bytes) -> bool:
-        """Return whether the file mentions it. A name of one word, like `get`, also needs its class or module."""
-        if not _has_word(content, self.name):
-            return False
+    def is_meant_in(self, source: Source) -> bool:
+        """Return whether a file that has its name means it. A single word like `get` needs its class or module too."""
         is_fixture = is_test_or_settings(self.path)
-        if self.is_file or is_fixture or path == self.path or _SEVERAL_WORDS.search(self.name):
+        if self.is_file or is_fixture or source.path == self.path or _SEVERAL_WORDS.search(self.name):
             return True
+        name = re.escape(self.name)
         if self.owner:
-            return _has_word(content, self.owner) or _has_word(content, f"{self.owner.lower()}.{self.name}")
-        if _has_word(content, _module_name(self.path)):
-            return True
-        # Its package may export it.
-        package, name = re.escape(PurePosixPath(self.path).parent.name), re.escape(self.name)
-        return bool(package and re.search(os.fsencode(rf"\b{package}(\.| import (\([^)]*|.*)\b){name}\b"), content))
+            signs = [re.escape(self.owner), rf"{re.escape(self.owner.lower())}\.{name}"]
+        else:
+            signs = [re.escape(_module_name(self.path))]
+            if package := re.escape(PurePosixPath(self.path).parent.name):  # which may export it
+                signs += [rf"{package}\.{name}", rf"{package} import (\([^)]*|.*)\b{name}"]
+        return any(re.search(os.fsencode(rf"\b{sign}\b"), source.content) for sign in signs)
 
 
-def affected_tests(workspace: Workspace, changes: Changes, test_files: Sequence[str]) -> Affected:
+def affected_tests(baseline: Baseline, changes: Changes, test_files: Sequence[str]) -> Affected:
     """Group the test files by how closely they use the changed code."""
-    other_files = sorted(workspace.files.keys() - set(test_files))
-    changed = {symbol for path, content in changes.items() for symbol in _changed(workspace, path, content)}
+    other_files = sorted(baseline.files.keys() - set(test_files))
+    changed = {symbol for path, content in changes.items() for symbol in _changed(baseline, path, content)}
     data_files = {symbol for symbol in changed if symbol.is_file}
-    changed |= _callers(workspace, other_files, data_files)
-    callers = _callers(workspace, other_files, changed - data_files)
+    changed |= _callers(baseline, other_files, data_files)
+    callers = _callers(baseline, other_files, changed - data_files)
     paths = {*changes, *(symbol.path for symbol in changed | callers)}
-    modules = {_module_name(path) for path in paths if language_of(path) is not TEXT}
+    modules = {_module_name(path) for path in paths if path.endswith(CODE_SUFFIXES)}
 
+    naming_changed = {path for _, path in _uses(baseline, test_files, changed)}
+    naming_callers = {path for _, path in _uses(baseline, test_files, callers)}
+    naming_modules = {path for found in files_with(baseline, modules, test_files).values() for path in found}
     affected = Affected([], [], [], [])
-    for path in test_files:
-        content = workspace.original(path) or b""
-        if any(symbol.is_used_in(path, content) for symbol in changed):
+    named_after_module_first = sorted(test_files, key=lambda path: not any(module in path for module in modules))
+    for path in named_after_module_first:
+        if path in naming_changed:
             affected.direct.append(path)
-        elif any(symbol.is_used_in(path, content) for symbol in callers):
+        elif path in naming_callers:
             affected.callers.append(path)
-        elif any(_has_word(content, module) for module in modules):
+        elif path in naming_modules:
             affected.importers.append(path)
         else:
             affected.unrelated.append(path)
-    for group in (affected.importers, affected.unrelated):
-        group.sort(key=lambda path: not any(module in path for module in modules))
     return affected
 
 
-def _changed(workspace: Workspace, path: str, content: bytes | None) -> Iterator[_Symbol]:
-    if language_of(path) is TEXT:
-        yield _file_symbol(path)
-        return
-    old, new = source_of(path, workspace.original(path)), source_of(path, content)
+def _changed(baseline: Baseline, path: str, content: bytes | None) -> set[_Symbol]:
+    if not path.endswith(CODE_SUFFIXES):
+        return {_file_symbol(path)}
+    old, new = baseline.source(path), source_of(path, content)
+    symbols = set()
     for start, end, first, last in differences(old.lines, new.lines):
-        yield from _symbols_at(old, range(start + 1, end + 1))
-        yield from _symbols_at(new, range(first + 1, last + 1))
+        symbols |= _as_symbols(old, _definitions_at(old, range(start + 1, end + 1)))
+        symbols |= _as_symbols(new, _definitions_at(new, range(first + 1, last + 1)))
+    return symbols
 
 
-def _callers(workspace: Workspace, paths: Sequence[str], symbols: set[_Symbol]) -> set[_Symbol]:
+def _callers(baseline: Baseline, paths: Sequence[str], symbols: set[_Symbol]) -> set[_Symbol]:
     """Return what uses the symbols. Tests seldom name private functions or included templates, so go on past those."""
     found: set[_Symbol] = set()
     while symbols:
-        users = {user for path in paths for user in _users_in(workspace, path, symbols)} - found
+        suffixes = (*CODE_SUFFIXES, *(PurePosixPath(symbol.path).suffix or symbol.name for symbol in symbols))
+        users = set()
+        for symbol, path in _uses(baseline, [path for path in paths if path.endswith(suffixes)], symbols):
+            if path.endswith(CODE_SUFFIXES):
+                source = baseline.source(path)
+                users |= _as_symbols(source, definitions_using(source, symbol.name))
+            elif symbol.is_file:
+                users.add(_file_symbol(path))
+        symbols = {user for user in users - found if user.is_file or user.name.startswith("_")}
         found |= users
-        symbols = {user for user in users if user.is_file or user.name.startswith("_")}
     return found
 
 
-def _users_in(workspace: Workspace, path: str, symbols: set[_Symbol]) -> Iterator[_Symbol]:
-    """Yield the file's definitions that use a symbol, or the file itself if it is a template that includes one."""
-    is_code = language_of(path) is not TEXT
-    if not is_code:
-        symbols = {symbol for symbol in symbols if symbol.is_file and _same_suffix(symbol.path, path)}
-    if not symbols:
-        return
-    content = workspace.original(path) or b""
-    if len(content) > _MOST_BYTES:
-        return
-    names = {symbol.name for symbol in symbols if symbol.is_used_in(path, content)}
-    if names and is_code:
-        source = source_of(path, content)
-        pattern = re.compile(rf"(?<!\w)({'|'.join(map(re.escape, names))})(?!\w)")
-        yield from _symbols_at(source, (source.line_at(match.start()) for match in pattern.finditer(source.text)))
-    elif names:
-        yield _file_symbol(path)
+def _uses(baseline: Baseline, paths: Sequence[str], symbols: set[_Symbol]) -> list[tuple[_Symbol, str]]:
+    """Return each symbol with each of the files that mentions it."""
+    files = files_with(baseline, {symbol.name for symbol in symbols}, paths)
+    mentions = ((symbol, path) for symbol in symbols for path in files[symbol.name])
+    return [(symbol, path) for symbol, path in mentions if symbol.is_meant_in(baseline.source(path))]
 
 
-def _symbols_at(source: Source, lines: Iterable[int]) -> Iterator[_Symbol]:
-    """Yield the innermost definition at each line. A class stands for its attributes and special methods."""
-    innermost = {line: found for found in outline(source) if found.kind != "import" for line in found.lines}
-    for definition in {innermost[line] for line in lines if line in innermost}:
+def _as_symbols(source: Source, definitions: Iterable[Definition]) -> set[_Symbol]:
+    """Return the names by which other code uses the definitions. A class stands for attributes and special methods."""
+    symbols = set()
+    for definition in definitions:
         name, owner = definition.short_name, definition.owner.rpartition(".")[2]
         is_special = name.endswith("__") or name == "constructor"
         if owner and (is_special or definition.kind == "variable"):
-            yield _Symbol(owner, source.path)
+            symbols.add(_Symbol(owner, source.path))
         elif not is_special:
-            yield _Symbol(name, source.path, owner)
+            symbols.add(_Symbol(name, source.path, owner))
+    return symbols
+
+
+def _definitions_at(source: Source, lines: Iterable[int]) -> set[Definition]:
+    innermost = {line: found for found in outline(source) if found.kind != "import" for line in found.lines}
+    return {innermost[line] for line in lines if line in innermost}
 
 
 def _file_symbol(path: str) -> _Symbol:
     return _Symbol(PurePosixPath(path).name, path, is_file=True)
-
-
-def _same_suffix(one: str, other: str) -> bool:
-    return os.path.splitext(one)[1] == os.path.splitext(other)[1]
 
 
 def _module_name(path: str) -> str:
@@ -141,8 +139,3 @@ def _module_name(path: str) -> str:
     if file.stem in _PACKAGE_FILES and file.parent.name:
         return file.parent.name
     return file.stem
-
-
-def _has_word(content: bytes, word: str) -> bool:
-    encoded = os.fsencode(word)
-    return encoded in content and bool(re.search(rb"(?<!\w)%b(?!\w)" % re.escape(encoded), content))

@@ -13,9 +13,10 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 from fleet_agent.core.baseline import Changes
+from fleet_agent.core.file_kinds import is_aside
 from fleet_agent.core.outcome import BUILD_ID, COMMAND_ID, Outcome, SuiteResult
 from fleet_agent.errors import EnvironmentFault
-from fleet_agent.repo.workspace import Workspace, is_aside
+from fleet_agent.repo.workspace import Workspace
 from fleet_agent.runners.pytest import TEST_FILE
 from fleet_agent.runners.registry import detected_command
 from fleet_agent.sandbox.pool import Pool
@@ -109,7 +110,7 @@ class OtherTests:
             yield Batch(jobs, job, (), required=True)
             return
         files = self._test_files(changes)
-        affected = affected_tests(self._workspace, changes, files)
+        affected = affected_tests(self._workspace.baseline, changes, files)
         workers = 1 if job.command else self._pool.size  # a command's runner uses every core by itself
         for group in (affected.direct, affected.callers):
             for worker in range(min(workers, len(group))):
@@ -134,7 +135,7 @@ class OtherTests:
         chosen = [] if has_options else [posixpath.normpath(argument) for argument in self._arguments]
         pattern = re.compile(self._jobs.plan.runner.test_file)
         files = (path for path in self._workspace.files if pattern.search(path) and changes.get(path, b"") is not None)
-        return sorted(path for path in files if not is_aside(path) and not any(under(path, top) for top in chosen))
+        return sorted(path for path in files if not _is_example(path) and not any(under(path, top) for top in chosen))
 
     def _summary(self, results: Sequence[BatchResult]) -> Checked:
         outcomes = {name: test for result in results for name, test in result.outcomes.items()}
@@ -230,6 +231,11 @@ class _Schedule:
                 return batch, self._end - now
             self._optional_end = min(self._optional_end, self._end, now + _OPTIONAL_SECONDS)
             return batch, self._optional_end - now
+
+
+def _is_example(path: str) -> bool:
+    """Return whether the test file is in docs, examples or fixtures. Some projects keep their tests in `testing`."""
+    return is_aside(path.removeprefix("testing/"))
 
 
 def _by_folder(batch: Batch) -> list[Batch]:

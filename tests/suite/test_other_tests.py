@@ -4,10 +4,10 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.meter import Meter
 from fleet_agent.pipeline.inspection import inspect
 from fleet_agent.pipeline.intake import repo_context
-from fleet_agent.repo.workspace import Workspace
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.suite import other_tests
 from fleet_agent.suite.affected import Affected, affected_tests
@@ -168,8 +168,12 @@ SHOP = {
     ],
     ids=["through a private caller", "a method with a common name", "a constructor", "an included template"],
 )
-def test_files_are_grouped_by_what_they_name(repo, path, old, direct, callers, importers):
+def test_files_are_grouped_by_what_they_name(path, old, direct, callers, importers):
     tests = [name for name in SHOP if name.startswith("test_")]
-    affected = affected_tests(Workspace(repo(SHOP)), {path: SHOP[path].replace(old, "2").encode()}, tests)
+    affected = affected_tests(
+        Baseline({name: text.encode() for name, text in SHOP.items()}),
+        {path: SHOP[path].replace(old, "2").encode()},
+        tests,
+    )
     unrelated = [name for name in tests if name not in direct + callers + importers]
     assert affected == Affected(direct, callers, importers, unrelated)
