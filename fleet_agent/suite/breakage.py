@@ -40,6 +40,7 @@ class Breakage:
     def __init__(self) -> None:
         self._alone: dict[str, Outcome] = {}
         self._in_order: dict[tuple[object, ...], Report] = {}
+        self._is_flaky: dict[str, bool] = {}
 
     def run(self, sandbox: Sandbox, batch: Batch, seconds: float) -> BatchResult:
         """Run the batch for at most `seconds`. The runs without the patch come on top of that."""
@@ -65,7 +66,10 @@ class Breakage:
             self._in_order[key] = run_whole(sandbox, old_job)
         before = suite_of(self._in_order[key])
         lost = [name for name in before.passing if not passes(name, report)]
-        flaky = flaky_among(sandbox, batch.jobs, before, {}, lost)
+        untried = [name for name in lost if name not in self._is_flaky]
+        found = flaky_among(sandbox, batch.jobs, before, {}, untried)
+        self._is_flaky.update({name: name in found for name in untried})
+        flaky = {name for name in lost if self._is_flaky[name]}
         return replace(result, broken=[name for name in lost if name not in flaky], flaky=sorted(flaky))
 
     def _not_explained(self, sandbox: Sandbox, old_job: Job, suspects: list[Outcome]) -> list[Outcome]:

@@ -112,6 +112,13 @@ def test_neither_a_patch_nor_a_failure_without_it_is_run_twice(repo):
     assert [job.only for job in ran if not job.edits] == [("tests/api/test_red.py::test_red",)]
 
 
+def test_a_second_patch_that_breaks_the_same_test_costs_one_job(repo):
+    with checker(repo(AGE)) as (check, ran):
+        check(WRONG)
+        ran.clear()
+        assert (check({"age.py": WRONG["age.py"] + b"# another\n"}).broken, len(ran)) == ([CHILD], 1)
+
+
 @pytest.mark.parametrize(
     ("files", "broken"),
     [
