@@ -8,9 +8,11 @@ from fleet_agent.bench.mining import code_of
 from fleet_agent.config.task import Task
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Candidate, Origin
+from fleet_agent.core.meter import Meter
 from fleet_agent.judge.behaviour import observe
 from fleet_agent.repo.patch_file import read_patch
 from fleet_agent.repo.workspace import Workspace
+from fleet_agent.sandbox.pool import Pool
 from fleet_agent.suite.jobs import Jobs
 from fleet_agent.suite.triage import triage
 
@@ -21,8 +23,8 @@ def difference_from_theirs(fix: Fix, clone: Path, repo: Path, patch: bytes) -> s
     Both run on the tests' calls and on variations of those. A call on which the maintainers' code crashes is left out.
     """
     workspace, jobs = Workspace(repo), Jobs(Task(tests=fix.pytest_args))
-    with closing(sandbox_for(fix, repo)) as sandbox:
-        suite = triage(sandbox, jobs)
+    with closing(Pool(lambda seed=0: sandbox_for(fix, repo), 1, Meter())) as pool:
+        suite = triage(pool, jobs)
         baseline, origin = (
             Baseline(workspace.baseline.originals, suite=suite),
             Origin("patch", "", "", tuple(suite.failing)),
@@ -31,5 +33,5 @@ def difference_from_theirs(fix: Fix, clone: Path, repo: Path, patch: bytes) -> s
         ours, theirs = (Candidate.of_changes(baseline, changes, origin) for changes in sides)
         if ours.key == theirs.key:
             return ""
-        seen = observe([ours, theirs], suite, jobs, sandbox) if suite.failing else {}
+        seen = pool.run(lambda sandbox: observe([ours, theirs], suite, jobs, sandbox)) if suite.failing else {}
     return seen[ours].departure_from(seen[theirs]) if len(seen) == 2 else None

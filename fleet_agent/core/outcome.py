@@ -41,7 +41,8 @@ class Outcome(BaseModel, frozen=True):
     variables: tuple[tuple[str, int, str], ...] = ()  # (file, line, `name = value`) in the innermost frames
     covered: dict[str, list[int]] = {}
     by_step: dict[int, dict[str, list[int]]] = {}  # of a failed test: `covered`, by the test's own line at the time
-    trace_is_whole: bool = False
+    trace_is_whole: bool = False  # it lasted until the test's end, so a line not `covered` or `untraced` did not run
+    untraced: dict[str, list[int]] = {}  # lines that may have run, in functions too busy to follow throughout
     # The rest come only from a job that watches.
     missed: tuple[Miss, ...] = ()
     opened: tuple[str, ...] = ()  # of a failed test: files in the project, other than Python, in the order first read
@@ -89,7 +90,8 @@ class SuiteResult:
     touched: frozenset[str] = frozenset()  # files that the suite changes by itself
     sentinels: tuple[str, ...] = ()  # passing tests that have caught a candidate, and so run for every later one
     missed: tuple[Miss, ...] = ()  # while the tests were being collected
-    import_calls: tuple[tuple[Place, ...], ...] = ()  # then too: a module's statement, and the functions it called
+    import_calls: frozenset[Place] = frozenset()  # the first lines of the functions that ran then
+    has_threads: bool = False  # importing the tests starts a thread, so they cannot run in a fork
 
     @property
     def findings(self) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Finding the last good code, and the hunks since then that break the tests."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +13,7 @@ from fleet_agent.repo.workspace import Workspace
 
 Passes = Callable[[Changes, Sequence[str]], Sequence[str]]  # which of the tests pass with these changes
 _TESTS, _BASES, _RUNS = 12, 4, 10  # the most that are tried
+_SLOW_RUN, _RUNS_IF_SLOW = 2.0, 1  # seconds, and runs that narrow the change
 _MOST_BYTES = 2**20
 
 
@@ -26,8 +28,11 @@ def find_change(workspace: Workspace, baseline: Baseline, given: str | None, pas
             change = Change(_old_sources(workspace, base.commit, paths), has_new_tests=tests_are_newer)
             if change.old:
                 tried += 1
+                began = time.monotonic()
                 if regressed := tuple(passes(change.old, tests)):
-                    return _narrowed(workspace, baseline, replace(change, regressed=regressed), base.commit, passes)
+                    runs = _RUNS_IF_SLOW if time.monotonic() - began > _SLOW_RUN else _RUNS
+                    change = replace(change, regressed=regressed)
+                    return _blamed(workspace, baseline, change, base.commit, _narrowed(baseline, change, passes, runs))
                 if not in_hand.old and (base.is_own or (tests_are_newer and tried == 1)):
                     in_hand = change
             if tests_are_newer or tried == _BASES:  # older code never had these tests to pass
@@ -53,19 +58,25 @@ def _old_sources(workspace: Workspace, commit: str, paths: list[str]) -> dict[st
     }
 
 
-def _narrowed(workspace: Workspace, baseline: Baseline, change: Change, base: str, passes: Passes) -> Change:
-    """Halve the hunks while one half will do, and then drop them one at a time, within a bounded number of runs."""
+def _narrowed(baseline: Baseline, change: Change, passes: Passes, max_runs: int) -> list[Hunk]:
+    """Return the fewest hunks found whose undoing makes the regressed tests pass.
+
+    Try those that the tests ran. Then halve the hunks while one half will do, and drop them one at a time.
+    """
     failing = [baseline.suite.failing[name] for name in change.regressed]
     ran = {(path, line) for o in failing for path, lines in o.covered.items() for line in lines}
     ran |= {place for outcome in failing for place in outcome.frames}
-    needed = sorted(change.hunks(baseline), key=lambda hunk: ran.isdisjoint((hunk.path, n) for n in hunk.around))
+    needed = change.hunks(baseline)
+    reached = [hunk for hunk in needed if any((hunk.path, line) in ran for line in hunk.around)]
     runs = 0
 
     def suffices(hunks: Sequence[Hunk]) -> bool:
         nonlocal runs
         runs += 1
-        return runs <= _RUNS and len(passes(undone(baseline, hunks), change.regressed)) == len(change.regressed)
+        return runs <= max_runs and len(passes(undone(baseline, hunks), change.regressed)) == len(change.regressed)
 
+    if 0 < len(reached) < len(needed) and suffices(reached):
+        needed = reached
     while len(needed) > 2:
         middle = len(needed) // 2
         half = next(filter(suffices, (needed[:middle], needed[middle:])), None)
@@ -76,6 +87,11 @@ def _narrowed(workspace: Workspace, baseline: Baseline, change: Change, base: st
         rest = [other for other in needed if other is not hunk]
         if rest and suffices(rest):
             needed = rest
+    return needed
+
+
+def _blamed(workspace: Workspace, baseline: Baseline, change: Change, base: str, needed: list[Hunk]) -> Change:
+    """Return the change, with these hunks as its culprits and the commit that brought the first."""
     if not needed:  # only the line endings differ
         return Change()
     path = needed[0].path

@@ -121,12 +121,19 @@ def _examples(source: Source) -> dict[str, list[doctest.Example]]:
 
 
 def lines_not_run(candidate: Candidate, outcomes: Outcomes) -> str:
-    """Return the changed statements inside functions that no test ran, as `path:line`."""
+    """Return the changed statements inside functions that no test ran, as `path:line`.
+
+    A trace that was cut short proves nothing, so then none is returned.
+    """
+    tests = [test for test in outcomes.values() if test.outcome not in ("skipped", "broken")]
+    if not any(test.covered for test in tests) or not all(test.trace_is_whole for test in tests):
+        return ""
     missed = []
-    for path in candidate.paths if any(test.covered for test in outcomes.values()) else ():
+    for path in candidate.paths:
         new = source_of(path, candidate.changes[path])
         changed = {line for hunk in hunks_between(candidate.baseline.source(path), new) for line in hunk.lines}
         ran = {line for test in outcomes.values() for line in test.covered.get(path, ())}
+        ran |= {line for test in outcomes.values() for line in test.untraced.get(path, ())}
         for node in ast.walk(new.tree) if new.tree else ():
             if isinstance(node, ast.stmt) and not hasattr(node, "body") and not syntax.is_docstring(node):
                 is_inside = new.tree and syntax.function_at(new.tree, node.lineno)

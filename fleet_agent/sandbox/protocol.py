@@ -95,7 +95,8 @@ class Job:
     limits: Mapping[str, float] = field(default_factory=dict)  # seconds, for particular tests
     fixtures: float = 0.0  # further seconds for a test's set-up
     total: float = 4 * 3600.0
-    trace: int = 0  # events for which to record each test's lines
+    trace: int = 0  # calls and lines, in each phase of a test, for which to record its lines
+    trace_total: int = 0  # if given, many tests get less than `trace`: an even share of this
     traced: tuple[str, ...] | None = None  # if given, only these tests are
     watch: bool = False  # also record other processes' lines, kinds of value, and what each test missed
     keep_bytecode: bool = False  # only for the user's own code: keep its bytecode, and return that and the build cache
@@ -134,7 +135,8 @@ class Report:
     screened: tuple[Screened, ...] = ()
     probed: Probed = field(default_factory=Probed)
     bytecode: Mapping[str, bytes] = field(default_factory=dict)
-    import_calls: tuple[tuple[Place, ...], ...] = ()  # during collection, in a job that watches
+    import_calls: frozenset[Place] = frozenset()  # functions that ran during collection, in a job that watches
+    has_threads: bool = False  # collection left a thread running
     cache: str = field(default="", repr=False)
     rewritten: Mapping[str, bytes] = field(default_factory=dict)
     lacks: str = ""  # a dependency that the command could not find, with advice

@@ -38,7 +38,8 @@ def _of_pytest(reply: dict[str, Any], job: Job, secrets: Sequence[str]) -> Repor
     collected: tuple[str, ...] = ()
     strays: dict[str, str] = {}
     missed: tuple[Miss, ...] = ()
-    calls: tuple[tuple[Place, ...], ...] = ()
+    calls: frozenset[Place] = frozenset()
+    has_threads = False
     screened: list[Screened] = []
     probed = Probed()
     rewritten: set[str] = set()
@@ -54,9 +55,8 @@ def _of_pytest(reply: dict[str, Any], job: Job, secrets: Sequence[str]) -> Repor
             elif event["event"] == "collected":
                 collected, strays = tuple(map(str, event["ids"])), dict(event["strays"])
                 missed = tuple(map(Miss.model_validate, event["missed"]))
-                calls = tuple(
-                    tuple((str(path), int(line)) for path, line in chain) for chain in event["calls"] if chain
-                )
+                calls = frozenset((str(path), int(line)) for path, line in event["calls"])
+                has_threads = bool(event["threads"])
             elif event["event"] == "rewritten":
                 rewritten = set(event["paths"])
             elif event["event"] == "screened":
@@ -82,6 +82,7 @@ def _of_pytest(reply: dict[str, Any], job: Job, secrets: Sequence[str]) -> Repor
         screened=tuple(screened),
         probed=probed,
         import_calls=calls,
+        has_threads=has_threads,
     )
 
 

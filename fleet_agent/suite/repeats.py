@@ -5,35 +5,24 @@ from dataclasses import replace
 from statistics import fmean
 
 from fleet_agent.core.baseline import Changes
-from fleet_agent.core.outcome import SuiteResult
+from fleet_agent.core.outcome import COMMAND_ID, SuiteResult
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.sandbox.protocol import Sandbox, Screening
 from fleet_agent.suite.jobs import Jobs, passing_among, run_whole
 from fleet_agent.suite.screen import run_patches
 
-_REPEATS_IF_SLOW, _SLOW = 2, 0.25  # runs, and seconds
+_SLOW, _VERY_SLOW = 0.25, 3.0  # seconds for one run
+_FEW_RUNS = 2  # of what is slow, or needs a new process each time. Twice as many for a single test
 _RUNS, _MOST_TESTS = 16, 3  # for a rate
 
 
 def repeated(
     sandbox: Sandbox, jobs: Jobs, suite: SuiteResult, changes: Changes, names: list[str], times: int
 ) -> list[set[str]]:
-    """Run the tests several times, and return for each run those that were not seen to fail."""
-    job = jobs.some(suite, changes, names)
-    outcomes = [suite.passing.get(name) or suite.failing[name] for name in job.only or names]
-    if job.command or sum(o.seconds + o.fixture_seconds for o in outcomes) > _SLOW:
-        times = min(times, _REPEATS_IF_SLOW * (1 if len(names) > 1 or job.command else 2))
-    if not job.command:
-        earlier = tuple(name for name in job.only or () if name not in names)
-        screening = Screening((), tuple(names), earlier=earlier, limits=job.limits)
-        results = run_patches(replace(job, screening=screening), [[]] * times, sandbox)
-        runs = [set(names) - set(names[result.passed : result.passed + 1]) for result in results]
-        # Tests that never pass in a fork may need each other, or a process of their own.
-        if all(result.swapped for result in results) and any(len(run) == len(names) for run in runs):
-            return runs
-        whole = job if len(names) == 1 and names[0] in suite.failing else jobs.whole(suite, changes)
-        return [set(passing_among(names, run_whole(sandbox, whole)))]
-    return [set(passing_among(names, sandbox.run(job))) for _ in range(times)]
+    """Run the tests up to `times` times, fewer if they are slow. Return for each run those not seen to fail."""
+    if _seconds(jobs, suite, names) > _VERY_SLOW:
+        times = 1
+    return _runs(sandbox, jobs, suite, changes, names, times)
 
 
 def pass_rates(
@@ -42,9 +31,41 @@ def pass_rates(
     """Return, for the first few of the tests, the share of its runs in which it passes."""
     ran = [name for name in names if name in suite.order and (name in suite.passing or name in suite.failing)]
     return {
-        name: fmean(name in run for run in repeated(sandbox, jobs, suite, changes, [name], _RUNS))
+        name: fmean(name in run for run in _runs(sandbox, jobs, suite, changes, [name], _RUNS))
         for name in ran[:_MOST_TESTS]
     }
+
+
+def _runs(
+    sandbox: Sandbox, jobs: Jobs, suite: SuiteResult, changes: Changes, names: list[str], times: int
+) -> list[set[str]]:
+    """pytest collects once and runs each repeat in a fork, where it can."""
+    job = jobs.some(suite, changes, names)
+    if job.command:
+        return [set(passing_among(names, sandbox.run(job))) for _ in range(min(times, _FEW_RUNS))]
+    few = min(times, _FEW_RUNS if len(names) > 1 else 2 * _FEW_RUNS)
+    if _seconds(jobs, suite, names) > _SLOW:
+        times = few
+    earlier = tuple(name for name in job.only or () if name not in names)
+    screening = Screening((), tuple(names), earlier=earlier, limits=job.limits)
+    results = run_patches(replace(job, screening=screening), [[]] * times, sandbox)
+    if all(result.swapped for result in results):
+        runs = [set(names) - set(names[result.passed : result.passed + 1]) for result in results]
+    else:
+        runs = [set(passing_among(names, sandbox.run(job))) for _ in range(few)]
+    if any(len(run) == len(names) for run in runs):
+        return runs
+    # Tests that never pass so may need each other, or a process of their own.
+    if len(names) > 1 or names[0] not in suite.failing:
+        job = jobs.whole(suite, changes)
+    return [set(passing_among(names, run_whole(sandbox, job)))]
+
+
+def _seconds(jobs: Jobs, suite: SuiteResult, names: list[str]) -> float:
+    """Return how long one run of these tests took, with those that must run before them."""
+    run = [COMMAND_ID] if jobs.plain.command else jobs.some(suite, {}, names).only or names
+    outcomes = [suite.passing.get(name) or suite.failing.get(name) for name in run]
+    return sum(outcome.seconds + outcome.fixture_seconds for outcome in outcomes if outcome)
 
 
 def flaky_among(sandbox: Sandbox, jobs: Jobs, suite: SuiteResult, changes: Changes, names: Sequence[str]) -> set[str]:

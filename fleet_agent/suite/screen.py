@@ -1,10 +1,11 @@
 """Screening: rejecting candidates in milliseconds each. A screen never accepts: what passes is scored from files."""
 
+import ast
 from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet_agent.core.baseline import Baseline
-from fleet_agent.core.candidate import Candidate
+from fleet_agent.core.candidate import Candidate, Edit
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.outcome import Outcome, SuiteResult
 from fleet_agent.diagnosis.failures import summary
@@ -13,7 +14,6 @@ from fleet_agent.sandbox.protocol import Job, Region, Sandbox, Screened, Screeni
 from fleet_agent.suite.jobs import Jobs, passes, under
 from fleet_agent.suite.regions import regions_of
 from fleet_agent.suite.score import FURTHER, closeness, is_telling, progress, reaching_tests
-from fleet_agent.suite.stored_results import outdates_stored_result
 
 _TESTS, _GUARDS = 40, 150  # the most that a screen runs
 _LEAST_SPIN, _SLOWDOWN = 0.3, 5
@@ -31,9 +31,23 @@ def can_swap(candidate: Candidate, suite: SuiteResult, jobs: Jobs) -> bool:
 
 
 def is_screened_by_swapping(candidate: Candidate, suite: SuiteResult, jobs: Jobs) -> bool:
-    """Return whether it can be swapped in, and its tests read nothing that the old code worked out at import."""
-    outdates = (outdates_stored_result(candidate.baseline, edit) for edit in candidate.edits)
-    return can_swap(candidate, suite, jobs) and not any(outdates)
+    """Return whether it can be swapped in, and a fork would show what a new process does."""
+    if suite.has_threads or not can_swap(candidate, suite, jobs):
+        return False
+    return not any(_ran_at_import(candidate.baseline, edit) for edit in candidate.edits)
+
+
+def _ran_at_import(baseline: Baseline, edit: Edit) -> bool:
+    """Return whether the innermost function around the edit did. A module may have kept the old code's result."""
+    source = baseline.source(edit.path)
+    first, last = source.line_at(edit.start), source.line_at(edit.end)
+    found = syntax.function_at(source.tree, first) if source.tree else None
+    if found is None or not baseline.suite.import_calls:
+        return False
+    functions = (node for node in ast.walk(found[1]) if isinstance(node, syntax.Function))
+    around = [node for node in functions if node.body[0].lineno <= first and last <= syntax.last_line(node)]
+    innermost = max(around, key=syntax.first_line, default=found[1])
+    return (edit.path, syntax.first_line(innermost)) in baseline.suite.import_calls
 
 
 def by_swapping(

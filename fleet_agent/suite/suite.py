@@ -27,7 +27,7 @@ class Suite:
         self.jobs = Jobs(task, tuple(filter(None, held.outcomes)), workspace.baseline.originals)
         wanted = [name for name, outcome in held.outcomes.items() if outcome.outcome != "skipped"]
         self.verifier, self.has_holdout = Verifier(self.jobs, workspace, pool, wanted), bool(wanted)
-        self.first = pool.run(lambda sandbox: triage(sandbox, self.jobs))
+        self.first = triage(pool, self.jobs)
         outcomes = [*held.outcomes.values(), *self.first.failing.values(), *self.first.passing.values()]
         # Whatever pytest collects is a test, unless it is source with a doctest or a linter's check.
         workspace.protect(o.file for o in outcomes if o.file and not o.in_source and o.outcome != "broken")

@@ -2,44 +2,46 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from fleet_agent.core.baseline import Changes
 from fleet_agent.core.outcome import BUILD_ID, COMMAND_ID, RUN_ONCE, Outcome, SuiteResult
 from fleet_agent.diagnosis.failures import summary
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.languages.registry import is_test_or_settings, language_of
+from fleet_agent.sandbox.pool import Pool
 from fleet_agent.sandbox.protocol import Job, Report, Sandbox
 from fleet_agent.suite.jobs import Jobs, run_whole
 
-TRACE = 20_000  # events of each test for which lines are recorded
-_DEEP_TRACE = 1_000_000  # for a failing test, whose lines matter most
-_DEEP_TRACES, _TRACED = 4, 16  # tests that get all of that; the most that share it, one for each way of failing
+TRACE = 1_000_000  # calls and lines, in each phase of a test, for which its lines are recorded
+_FIRST_RUN_TRACE, _WATCHED_TRACE = 6 * TRACE, 4 * TRACE  # that the tests of a run share
+_FIRST_FAILURES, _TRACED = 4, 16  # a watched run traces these, and then one for each way of failing up to this many
 _RERUNS = 50  # failing tests that are run again; of more, it is safe to say that they are not flukes
 
 
-def triage(sandbox: Sandbox, jobs: Jobs) -> SuiteResult:
-    """Run the suite, and then its failures twice more: once watched closely, and once not at all."""
-    report = run_whole(sandbox, replace(jobs.plain, trace=TRACE, keep_bytecode=True))
+def triage(pool: Pool, jobs: Jobs) -> SuiteResult:
+    """Run the suite, and then its failures twice more side by side: once watched closely, and once not at all."""
+    first = replace(jobs.plain, trace=TRACE, trace_total=_FIRST_RUN_TRACE, keep_bytecode=True)
+    report = pool.run(lambda sandbox: run_whole(sandbox, first))
     suite = suite_of(report)
     if jobs.task.command:
         _check_command(report, jobs)
-        again = sandbox.run(jobs.plain).outcomes if suite.failing else {}
+        again = pool.run(lambda sandbox: sandbox.run(jobs.plain)).outcomes if suite.failing else {}
         return without_flaky(suite, {name for name in suite.failing if name in again and again[name].passed})
     check_usable(report, jobs.plain)
-    watched = watch(sandbox, jobs, suite, {})
+    watched, alone = _watch_and_rerun(pool, jobs, suite)
     if any(test.outcome == "broken" and name not in watched.outcomes for name, test in suite.failing.items()):
         suite = replace(suite, collects_all=True)  # a file that can be collected alone is broken by another's import
-        watched = watch(sandbox, jobs, suite, {})
+        watched, alone = _watch_and_rerun(pool, jobs, suite)
     doubtful = _doubtful(suite)
-    alone = _rerun(sandbox, jobs, suite, doubtful)
     # A test that twice comes out alike alone, and otherwise in the suite, depends on the rest of the suite.
     moved = [name for name in doubtful if _way(alone.get(name)) != _way(suite.failing[name])]
     if steady := [name for name in moved if _way(alone.get(name)) == _way(watched.outcomes.get(name))]:
         for earlier, collects_all in _companies(suite, steady):
             trial = replace(suite, earlier=earlier, collects_all=collects_all or suite.collects_all)
-            again = _rerun(sandbox, jobs, trial, doubtful)
+            again = _rerun(pool, jobs, trial)
             if all(_way(again.get(name)) == _way(suite.failing[name]) for name in steady):
-                suite, alone, watched = trial, again, watch(sandbox, jobs, trial, {})
+                suite, alone, watched = trial, again, pool.run(partial(watch, jobs=jobs, suite=trial, changes={}))
                 break
     flaky = {name for name in doubtful for seen in (alone, watched.outcomes) if name in seen and seen[name].passed}
     return without_flaky(deepened(suite, watched), flaky)
@@ -53,6 +55,7 @@ def suite_of(report: Report) -> SuiteResult:
         skipped={name: outcome for name, outcome in outcomes if outcome.outcome == "skipped"},
         order=report.collected,
         touched=frozenset(report.touched),
+        has_threads=report.has_threads,
     )
 
 
@@ -72,10 +75,9 @@ def watch(sandbox: Sandbox, jobs: Jobs, suite: SuiteResult, changes: Changes) ->
     if not failing and not skipped:
         return Report({})
     kinds = {(suite.failing[name].error, suite.failing[name].frames[-1:]): name for name in reversed(failing)}
-    traced = tuple(dict.fromkeys([*failing[:_DEEP_TRACES], *list(kinds.values())[::-1]]))[:_TRACED]
-    trace = _DEEP_TRACE * _DEEP_TRACES // max(_DEEP_TRACES, len(traced))
+    traced = tuple(dict.fromkeys([*failing[:_FIRST_FAILURES], *list(kinds.values())[::-1]]))[:_TRACED]
     job = replace(jobs.some(suite, changes, [*failing, *skipped]), limits={}, timeout=jobs.plain.timeout)
-    return run_whole(sandbox, replace(job, trace=trace, traced=traced, watch=True))
+    return run_whole(sandbox, replace(job, trace=TRACE, trace_total=_WATCHED_TRACE, traced=traced, watch=True))
 
 
 def deepened(suite: SuiteResult, watched: Report) -> SuiteResult:
@@ -106,8 +108,15 @@ def _doubtful(suite: SuiteResult) -> list[str]:
     return [name for name, outcome in suite.failing.items() if outcome.outcome == "failed"][:_RERUNS]
 
 
-def _rerun(sandbox: Sandbox, jobs: Jobs, suite: SuiteResult, names: list[str]) -> Mapping[str, Outcome]:
-    return run_whole(sandbox, jobs.some(suite, {}, names)).outcomes if names else {}
+def _watch_and_rerun(pool: Pool, jobs: Jobs, suite: SuiteResult) -> tuple[Report, Mapping[str, Outcome]]:
+    watching = pool.submit(lambda worker: watch(worker.for_files, jobs, suite, {}))
+    alone = _rerun(pool, jobs, suite)
+    return watching.result(), alone
+
+
+def _rerun(pool: Pool, jobs: Jobs, suite: SuiteResult) -> Mapping[str, Outcome]:
+    names = _doubtful(suite)
+    return pool.run(lambda sandbox: run_whole(sandbox, jobs.some(suite, {}, names))).outcomes if names else {}
 
 
 def _way(outcome: Outcome | None) -> object:

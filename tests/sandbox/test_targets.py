@@ -104,7 +104,7 @@ def test_lines_and_values_are_recorded(sandbox):
     kinds = failed.values["shop.py"][5]
     assert kinds["rebate"] == ["=negative", "int"] and kinds["prices"] == kinds["cart.prices"] == ["=empty", "list"]
     assert {10, 12} <= set(report.outcomes[CHILD].covered["shop.py"])
-    assert (("shop.py", 12), ("shop.py", 9)) in report.import_calls
+    assert ("shop.py", 9) in report.import_calls
 
 
 def test_a_crash_is_described_with_its_variables(sandbox):

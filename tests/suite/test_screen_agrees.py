@@ -67,7 +67,12 @@ KINDS = {
         "def test_it(one):\n    assert m.total(5) + one == 14\n",
         False,
     ),
-    "stored, and never read": ("ONE = total(1)\n", "def test_it():\n    assert m.total(5) == 9\n", True),
+    "stored, and never read": ("ONE = total(1)\n", "def test_it():\n    assert m.total(5) == 9\n", False),
+    "a thread from import": (
+        "from concurrent.futures import ThreadPoolExecutor\nPOOL = ThreadPoolExecutor(1)\nPOOL.submit(int).result()\n",
+        "def test_it():\n    assert m.POOL.submit(m.total, 5).result() == 9\n",
+        False,
+    ),
 }
 
 

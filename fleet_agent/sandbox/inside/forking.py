@@ -23,6 +23,11 @@ _CHANGES_FILES = {"os.remove", "os.rename", "os.mkdir", "os.rmdir", "os.chmod", 
 _ACTS_UNSEEN = {"subprocess.Popen", "os.system", "os.fork", "os.posix_spawn", "os.exec", "sqlite3.connect"}
 
 
+def has_threads() -> bool:
+    """Return whether other Python threads are running. A fork lacks them, and whatever waits for one hangs."""
+    return len(sys._current_frames()) > 1
+
+
 def in_fork(work: Callable[[Send], None], on_limit: Callable[[float], None]) -> list[dict[str, Any]]:
     """Return what `work` sends. A message with a `limit` says how long the next may take; after that it is killed."""
     ours, theirs = pipe()

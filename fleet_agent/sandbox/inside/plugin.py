@@ -9,17 +9,19 @@ from typing import Any
 
 import pytest
 
-from . import describing, tracing
-from .import_calls import ImportCalls
+from . import describing
+from .forking import has_threads
 from .limits import WALL_FACTOR, Alarm, now
 from .lookups import look_up
 from .masking import mask
 from .naming import steady_ids, under
 from .reaching import Reaches
+from .tracing import Tracer
 from .writes import Writes
 
 Hook = Generator[None, Any, None]
 Emit = Callable[[dict[str, Any]], None]
+_MIN_TRACE = 20_000
 
 
 class Recorder:
@@ -34,19 +36,19 @@ class Recorder:
         self._hopeful = set(job["hopeful"])
         self.alarm = Alarm(self._root, setup["memory"])
         self._reaches = Reaches(self._root, setup["scratch"])
-        self._import_calls = ImportCalls(self._root)
-        self._log = ""
+        self._tracer = Tracer(self._root)
         self._looked_up: dict[str, dict[str, list[str]]] = {}  # by message
         self._compared: list[str] | None = None  # the two sides of the latest `assert a == b` that failed
         self._writes = Writes(self._root, job["edits"])
         if job["edits"] and not job["screening"]:
             self._writes.install()
         if job["trace"]:
-            tracing.hide()
+            self._tracer.install()
+        if job["watch"] or (job["trace"] and job["edits"]):
+            self._tracer.follow_subprocesses(setup["scratch"])
         if job["watch"]:
-            self._log = tracing.follow_subprocesses(self._root, setup["scratch"])
             self._reaches.install()
-            self._import_calls.start()
+            self._tracer.follow_collection()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: Any) -> Hook:
@@ -104,7 +106,7 @@ class Recorder:
             items.sort(key=lambda item: order.get(ids[item], -1))
         self.items = {ids[item]: item for item in items}
         found = {"ids": [ids[item] for item in items], "strays": self._strays(), "missed": self._reaches.take()}
-        self.emit({"event": "collected", **found, "calls": self._import_calls.stop()})
+        self.emit({"event": "collected", **found, "calls": self._tracer.end_collection(), "threads": has_threads()})
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Hook:
@@ -113,8 +115,7 @@ class Recorder:
         self._result = {"id": name, "file": self._relative(item.path), "line": _line_of(item)}
         self._result["in_source"] = item.path.suffix == ".py" and not isinstance(item, pytest.Function)
         self.alarm.expired, self._call_seconds, self._compared = "", 0.0, None
-        self._trace = self._job["trace"] if self._job["traced"] is None or name in self._job["traced"] else 0
-        self._tracer = tracing.Tracer(self._root, self._trace, item.name.partition("[")[0], self._log)
+        self._tracer.begin(item.name.partition("[")[0], self._trace_budget(name), self._job["watch"])
         self.emit({"event": "start", **self._result, "limit": (self._limit + self._job["fixtures"]) * WALL_FACTOR})
         self._reaches.take_opened()  # by collection, or by the test before
         began = now()
@@ -126,11 +127,9 @@ class Recorder:
             result.update(outcome="failed", **self._describe(error[1]))
         if self.alarm.expired:
             result.update(outcome="timeout", message=self.alarm.expired)
-        whole = self._tracer.is_whole
-        result["covered"] = self._tracer.stop()
+        result.update(self._tracer.report(result["outcome"] == "failed"))
         if result["outcome"] == "failed":
-            result.update(by_step=self._tracer.by_step(), trace_is_whole=whole, opened=self._reaches.take_opened())
-            result["values"] = self._tracer.values.report() if self._tracer.values else {}
+            result["opened"] = self._reaches.take_opened()
         self.emit({"event": "result", **result})
         if self._hopeful and result["outcome"] != "passed":
             self._hopeful.discard(name)
@@ -140,19 +139,26 @@ class Recorder:
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: Any) -> Hook:
         """Whichever test comes first pays for a shared fixture, so set-up has an allowance of its own."""
-        yield from self._phase(item, self._limit + self._job["fixtures"], bool(self._trace))
+        yield from self._phase(item, self._limit + self._job["fixtures"])
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self, item: Any) -> Hook:
         began = now()
-        yield from self._phase(item, self._limit, bool(self._trace))
+        yield from self._phase(item, self._limit)
         self._call_seconds = now() - began
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_teardown(self, item: Any) -> Hook:
-        yield from self._phase(item, self._limit + self._job["fixtures"], False)
+        yield from self._phase(item, self._limit + self._job["fixtures"], trace=self._result.get("outcome") != "failed")
 
-    def _phase(self, item: Any, seconds: float, trace: bool) -> Hook:
+    def _trace_budget(self, name: str) -> int:
+        traced = self.items if self._job["traced"] is None else self._job["traced"]
+        budget: int = self._job["trace"] if name in traced else 0
+        if budget and self._job["trace_total"]:
+            return min(budget, max(_MIN_TRACE, self._job["trace_total"] // len(traced)))
+        return budget
+
+    def _phase(self, item: Any, seconds: float, trace: bool = True) -> Hook:
         self.alarm.set(seconds, str(item.path))
         if trace:
             self._tracer.resume()

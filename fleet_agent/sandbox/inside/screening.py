@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from . import probing, shared_fork
-from .forking import Cleaner, Send, in_fork
+from .forking import Cleaner, Send, has_threads, in_fork
 from .limits import now
 from .plugin import Emit, Recorder
 from .state import State
@@ -51,7 +51,10 @@ class Screener:
         while request:
             self._recorder.limits, self._promised = request["limits"], 0.0
             self._recorder.alarm.spin = request["spin"]
-            if request["probe"]:
+            if has_threads():
+                for _ in request["patches"]:
+                    self._emit({"event": "screened", "swapped": False})
+            elif request["probe"]:
                 self._probe(request)
             else:
                 self._screen_all(request)

@@ -7,21 +7,25 @@ import sys
 import threading
 from collections import defaultdict
 from contextlib import suppress
-from types import FrameType
+from dis import findlinestarts
+from threading import get_ident
+from types import CodeType, FrameType
 from typing import Any
 
 from .startup import add_sitecustomize
 from .values import Values
 
+_MIN_PER_FUNCTION = 2000  # lines
 _LOG = "FLEET_AGENT_TRACE"
 # Runs first in each Python that a test starts, and logs the project's lines there.
 _SITECUSTOMIZE = """
 import os, sys, threading
-def _begin(log, prefix, seen=set(), left=[200000], open=os.open, write=os.write):
+def _begin(log, prefix, seen=set(), left=[1000000], open=os.open, write=os.write):
     handle = open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     def trace(frame, event, argument):
         left[0] -= 1
         if left[0] < 0:
+            write(handle, b"cut\\n")
             return sys.settrace(None)
         if not frame.f_code.co_filename.startswith(prefix):
             return None
@@ -38,69 +42,90 @@ if "FLEET_AGENT_TRACE" in os.environ:
 _settrace, _gettrace, _getpid = sys.settrace, sys.gettrace, os.getpid  # tests may mock any of these
 
 
-def hide() -> None:
-    """Make `sys.gettrace` answer as it would without us, since some code behaves differently under a debugger."""
-
-    def gettrace() -> Any:
-        current = _gettrace()
-        return None if isinstance(getattr(current, "__self__", None), Tracer) else current
-
-    sys.gettrace = gettrace
-
-
-def follow_subprocesses(root: str, scratch: str) -> str:
-    """Have other processes log their lines, and return the log's path."""
-    folder = os.path.join(scratch, ".fleet-agent")
-    add_sitecustomize(_SITECUSTOMIZE, folder)
-    log = os.path.join(folder, "lines")
-    os.environ[_LOG] = os.pathsep.join([log, root + "/"])
-    return log
-
-
 class Tracer:
-    """Stops after `budget` events, so that a heavy test is slowed by a fixed amount and not a factor."""
+    """Records one test at a time, in every thread. What runs while a module is imported belongs to no test.
 
-    def __init__(self, root: str, budget: int, test: str, log: str = "") -> None:
-        """With a `log`, it also records the lines of other processes, and the kinds of value in each function."""
-        self._test, self._step = test, 0
-        self._prefix = root + "/"
-        self._calls = self._events = budget
-        self._per_function = budget // 10
+    Tracing ends after a budget of calls and lines, so that a heavy test is slowed by a fixed amount and not a factor.
+    """
+
+    def __init__(self, root: str) -> None:
+        self._prefix, self._owner, self._thread = root + "/", _getpid(), get_ident()
+        self._log = ""
+        self._called_at_import: set[tuple[str, int]] = set()
+        self._is_running = False
+        self.begin("", 0, with_values=False)
+
+    def install(self) -> None:
+        """Follow each thread from its start, since one may serve many tests. Hide the tracer from `sys.gettrace`."""
+
+        def gettrace() -> Any:
+            return None if self._is_set() else _gettrace()
+
+        sys.gettrace = gettrace  # some code behaves differently under a debugger
+        threading.settrace(self._on_call)
+
+    def follow_subprocesses(self, scratch: str) -> None:
+        folder = os.path.join(scratch, ".fleet-agent")
+        add_sitecustomize(_SITECUSTOMIZE, folder)
+        self._log = os.path.join(folder, "lines")
+        os.environ[_LOG] = os.pathsep.join([self._log, self._prefix])
+
+    def follow_collection(self) -> None:
+        _settrace(self._on_collection_call)
+
+    def end_collection(self) -> list[tuple[str, int]]:
+        """Return the file and first line of each function of the project that has run so far."""
+        if self._is_set():
+            _settrace(None)
+        return [(name[len(self._prefix) :], line) for name, line in self._called_at_import]
+
+    def begin(self, test: str, budget: int, with_values: bool) -> None:
+        """Start the record of the test function with this name. Each of its phases gets the whole budget."""
+        self._test, self._step, self._budget, self._left = test, 0, budget, 0
+        self._per_function = max(_MIN_PER_FUNCTION, budget // 50)
         self._spent: defaultdict[int, int] = defaultdict(int)  # by id: a code object's hash costs as much as its size
         self._seen: set[tuple[int, str, int]] = set()  # (the test's own line at the time, file, line)
-        self._log, self._owner = log, _getpid()
-        self.values = Values(self._prefix) if log else None
-
-    @property
-    def is_whole(self) -> bool:
-        return min(self._calls, self._events) >= 0
+        self._dropped: list[CodeType] = []  # functions that used up their share
+        self._values = Values(self._prefix) if with_values else None
+        self._is_whole = budget > 0
 
     def resume(self) -> None:
-        threading.settrace(self._call)
-        _settrace(self._call)
+        if self._budget:
+            self._left, self._is_running = self._budget, True
+            _settrace(self._on_call)
 
     def pause(self) -> None:
-        if isinstance(getattr(_gettrace(), "__self__", None), Tracer):
+        if self._is_running and (self._left <= 0 or not self._is_set()):  # a test may set a tracer of its own
+            self._is_whole = False
+        if self._is_set():
             _settrace(None)
-        threading.settrace(None)  # type: ignore[arg-type, unused-ignore]
+        self._left, self._is_running = 0, False
 
-    def stop(self) -> dict[str, list[int]]:
-        """Return the lines that ran, by file."""
+    def report(self, has_failed: bool) -> dict[str, Any]:
+        """Return the test's trace, as fields of its outcome."""
         self.pause()
-        self._calls = -1  # which ends the tracing of threads that outlive the test
-        if self._log:
-            with suppress(OSError, ValueError), open(self._log, "r+", errors="replace") as file:
-                places = [row.rstrip("\n").split(" ", 1) for row in file]
-                file.truncate(0)
-                self._seen |= {(self._step, name, int(line)) for line, name in places}
-        return self._by_file({(name, line) for _, name, line in list(self._seen)})
+        self._read_log()
+        seen = list(self._seen)
+        covered = {(name, line) for _, name, line in seen}
+        dropped = {(code.co_filename, line) for code in self._dropped for _, line in findlinestarts(code) if line}
+        found: dict[str, Any] = {"covered": self._by_file(covered), "untraced": self._by_file(dropped - covered)}
+        found["trace_is_whole"] = self._is_whole
+        if has_failed:
+            steps = defaultdict(set)
+            for step, name, line in seen:
+                steps[step].add((name, line))
+            found["by_step"] = {step: self._by_file(places) for step, places in steps.items()}
+            found["values"] = self._values.report() if self._values else {}
+        return found
 
-    def by_step(self) -> dict[int, dict[str, list[int]]]:
-        """Return, for each line of the test function, the lines that ran under it. Set-up comes under 0."""
-        steps = defaultdict(set)
-        for step, name, line in list(self._seen):
-            steps[step].add((name, line))
-        return {step: self._by_file(places) for step, places in steps.items()}
+    def _read_log(self) -> None:
+        with suppress(OSError, ValueError), open(self._log, "r+", errors="replace") as file:
+            rows = file.read().splitlines()
+            file.truncate(0)
+            if "cut" in rows:
+                self._is_whole = False
+            places = [row.split(" ", 1) for row in rows if row != "cut"]
+            self._seen |= {(self._step, name, int(line)) for line, name in places}
 
     def _by_file(self, places: set[tuple[str, int]]) -> dict[str, list[int]]:
         files = defaultdict(list)
@@ -108,29 +133,53 @@ class Tracer:
             files[name[len(self._prefix) :]].append(line)
         return files
 
-    def _call(self, frame: FrameType, event: str, argument: Any) -> Any:
-        self._calls -= 1
-        if self._calls < 0 or self._events < 0:
-            _settrace(None)
-        elif frame.f_code.co_filename.startswith(self._prefix) and self._spent[id(frame.f_code)] < self._per_function:
-            return self._line
+    def _is_set(self) -> bool:
+        return getattr(_gettrace(), "__self__", None) is self
+
+    def _on_collection_call(self, frame: FrameType, event: str, argument: Any) -> None:
+        code = frame.f_code
+        if code.co_filename.startswith(self._prefix) and code.co_name[0] != "<":
+            self._called_at_import.add((code.co_filename, code.co_firstlineno))
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        self._left -= 1
+        if self._left < 0:
+            if get_ident() == self._thread:  # in another thread, nothing could turn it on again
+                _settrace(None)
+            return None
+        code = frame.f_code
+        if code.co_filename.startswith(self._prefix):
+            return self._on_line if self._spent[id(code)] < self._per_function else None
+        if code.co_name == "_find_and_load":  # importlib's, through which every import goes
+            _settrace(self._ignore)
+            return self._until_imported
         return None
 
-    def _line(self, frame: FrameType, event: str, argument: Any) -> Any:
+    def _ignore(self, frame: FrameType, event: str, argument: Any) -> None:
+        return None
+
+    def _until_imported(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "return":
+            _settrace(self._on_call)
+        return self._until_imported
+
+    def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
         code, line = frame.f_code, frame.f_lineno
         if event == "line" and line:
             if code.co_name == self._test:
                 self._step = line
             place = (self._step, code.co_filename, line)
-            if self.values:
+            if self._values:
                 with suppress(Exception):  # a fault of ours must not become the test's
-                    self.values.note(frame, place)
-                if place not in self._seen and _getpid() != self._owner:  # a forked worker
-                    with suppress(OSError), open(self._log, "a", errors="replace") as file:
-                        file.write(f"{line} {code.co_filename}\n")
+                    self._values.note(frame, place)
+            if self._log and place not in self._seen and _getpid() != self._owner:  # a forked worker
+                with suppress(OSError), open(self._log, "a", errors="replace") as file:
+                    file.write(f"{line} {code.co_filename}\n")
             self._seen.add(place)
-        self._events -= 1
+        self._left -= 1
         self._spent[id(code)] += 1
+        if self._spent[id(code)] == self._per_function:
+            self._dropped.append(code)
         if self._spent[id(code)] >= self._per_function:
             frame.f_trace_lines = False
-        return self._line
+        return self._on_line
