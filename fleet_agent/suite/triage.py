@@ -1,6 +1,7 @@
 """The first run of the suite: what fails, what is flaky, and what is wrong with the set-up instead."""
 
 from collections.abc import Mapping
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 
@@ -21,13 +22,11 @@ _RERUNS = 50  # failing tests that are run again; of more, it is safe to say tha
 
 def triage(pool: Pool, jobs: Jobs) -> SuiteResult:
     """Run the suite, and then its failures twice more side by side: once watched closely, and once not at all."""
+    if jobs.task.command:
+        return _triage_command(pool, jobs)
     first = replace(jobs.plain, trace=TRACE, trace_total=_FIRST_RUN_TRACE, keep_bytecode=True)
     report = pool.run(lambda sandbox: run_whole(sandbox, first))
     suite = suite_of(report)
-    if jobs.task.command:
-        _check_command(report, jobs)
-        again = pool.run(lambda sandbox: sandbox.run(jobs.plain)).outcomes if suite.failing else {}
-        return without_flaky(suite, {name for name in suite.failing if name in again and again[name].passed})
     check_usable(report, jobs.plain)
     watched, alone = _watch_and_rerun(pool, jobs, suite)
     if any(test.outcome == "broken" and name not in watched.outcomes for name, test in suite.failing.items()):
@@ -45,6 +44,21 @@ def triage(pool: Pool, jobs: Jobs) -> SuiteResult:
                 break
     flaky = {name for name in doubtful for seen in (alone, watched.outcomes) if name in seen and seen[name].passed}
     return without_flaky(deepened(suite, watched), flaky)
+
+
+def _triage_command(pool: Pool, jobs: Jobs) -> SuiteResult:
+    """Run the command twice. The runs go side by side, unless the second can reuse the first's build."""
+
+    def start(job: Job) -> Future[Report]:
+        return pool.submit(lambda worker: worker.for_files.run(job))
+
+    cold = replace(jobs.plain, keep_bytecode=True)
+    first = start(cold)
+    second = start(cold) if pool.size > 1 and not jobs.plan.runner.compiles else None
+    _check_command(first.result(), jobs)
+    suite = suite_of(first.result())
+    again = (second or start(jobs.plain)).result().outcomes if suite.failing else {}
+    return without_flaky(suite, {name for name in suite.failing if name in again and again[name].passed})
 
 
 def suite_of(report: Report) -> SuiteResult:

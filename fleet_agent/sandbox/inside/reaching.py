@@ -14,6 +14,17 @@ from typing import Any
 _MOST, _LONGEST_COMMAND = 300, 2000
 _FILE_NAME = re.compile(r"[\w./-]*\.\w+")  # among the words of a command
 _NEEDS_HISTORY = re.compile(r"\bgit (remote|blame|config .*remote\.|(show|diff|cat-file) .*([~^]|origin/))")
+# Python raises other audit events at each step of a trace, so those must cost next to nothing.
+_EVENTS = {
+    "open",
+    "os.listdir",
+    "os.scandir",
+    "sqlite3.connect",
+    "os.chmod",
+    "os.utime",
+    "subprocess.Popen",
+    "os.system",
+}
 _stat, _which = os.stat, shutil.which
 
 
@@ -97,7 +108,7 @@ class Reaches:
         socket.getaddrinfo = resolving
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if not self._busy:
+        if event in _EVENTS and not self._busy:
             with suppress(Exception):  # a fault of ours must not become the test's
                 self._consider(event, arguments)
 

@@ -85,7 +85,7 @@ class Tracer:
         self._per_function = max(_MIN_PER_FUNCTION, budget // 50)
         self._spent: defaultdict[int, int] = defaultdict(int)  # by id: a code object's hash costs as much as its size
         self._seen: set[tuple[int, str, int]] = set()  # (the test's own line at the time, file, line)
-        self._dropped: list[CodeType] = []  # functions that used up their share
+        self._dropped: dict[int, CodeType] = {}  # functions that used up their share
         self._values = Values(self._prefix) if with_values else None
         self._is_whole = budget > 0
 
@@ -107,7 +107,8 @@ class Tracer:
         self._read_log()
         seen = list(self._seen)
         covered = {(name, line) for _, name, line in seen}
-        dropped = {(code.co_filename, line) for code in self._dropped for _, line in findlinestarts(code) if line}
+        busy = list(self._dropped.values())
+        dropped = {(code.co_filename, line) for code in busy for _, line in findlinestarts(code) if line}
         found: dict[str, Any] = {"covered": self._by_file(covered), "untraced": self._by_file(dropped - covered)}
         found["trace_is_whole"] = self._is_whole
         if has_failed:
@@ -177,9 +178,9 @@ class Tracer:
                     file.write(f"{line} {code.co_filename}\n")
             self._seen.add(place)
         self._left -= 1
-        self._spent[id(code)] += 1
-        if self._spent[id(code)] == self._per_function:
-            self._dropped.append(code)
-        if self._spent[id(code)] >= self._per_function:
+        key = id(code)
+        self._spent[key] += 1
+        if self._spent[key] >= self._per_function:
+            self._dropped[key] = code
             frame.f_trace_lines = False
         return self._on_line
