@@ -138,9 +138,9 @@ class Tracer:
         return getattr(_gettrace(), "__self__", None) is self
 
     def _on_collection_call(self, frame: FrameType, event: str, argument: Any) -> None:
-        code = frame.f_code
-        if code.co_filename.startswith(self._prefix) and code.co_name[0] != "<":
-            self._called_at_import.add((code.co_filename, code.co_firstlineno))
+        path = frame.f_globals.get("__file__")  # reading `f_code` calls every audit hook, which is far slower
+        if type(path) is str and path.startswith(self._prefix) and frame.f_code.co_name[0] != "<":
+            self._called_at_import.add((path, frame.f_code.co_firstlineno))
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         self._left -= 1
