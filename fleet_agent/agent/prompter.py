@@ -11,9 +11,8 @@ from fleet_agent.agent.context.lookups import look_up
 from fleet_agent.agent.context.relevance import Brief, Piece, ranked_pieces
 from fleet_agent.agent.edits.draft import Draft
 from fleet_agent.core.evaluation import Evaluation
-from fleet_agent.core.file_kinds import is_aside
 from fleet_agent.core.outcome import Outcome
-from fleet_agent.languages.registry import TEXT, language_of, outline
+from fleet_agent.languages.registry import outline
 from fleet_agent.models.chat import estimate_tokens
 
 if TYPE_CHECKING:
@@ -23,7 +22,6 @@ Said = tuple[str, Shown]  # a message, and all the lines that the conversation h
 
 _TOKENS_FOR_A_TEST, _MOST_TESTS, _LISTED, _FILES = 1500, 4, 8, 60
 _SUSPECTS = 4
-_LEAST_WORTH = 2.0  # of a piece in the first view. Wider ones show whatever fits
 
 
 def render(name: str, **values: Any) -> str:
@@ -51,7 +49,7 @@ class Prompter:
     def opening(self, tokens: int) -> Said:
         visible, brief = self._visible, self._brief
         own = [(test.file, lines) for test in self._tests for lines in failures.lines_of_test(test, visible)]
-        helpers = [piece for piece, _ in self._ranked if self._is_of_tests(piece[0])]
+        helpers = [piece for piece in self._ranked if self._is_of_tests(piece[0])]
         tests = choose([*own, *helpers], visible.source, self._tokens // 4, {})
         others = [test.id for test in brief.failing if test not in self._tests]
         suspects = [site.span.label.partition(" (")[0] for site in brief.sites if site.lines]  # and so were run
@@ -71,8 +69,8 @@ class Prompter:
             "other_files": self._other_files(tests),
         }
         left = tokens - estimate_tokens(self._first(may_ask=True, **values))
-        least = _LEAST_WORTH if tokens <= self._tokens else 0.0
-        pieces = [piece for piece, worth in self._ranked if worth >= least and not self._is_of_tests(piece[0])]
+        ranked = self._ranked if tokens <= self._tokens else ranked_pieces(brief, self._tests, is_wide=True)
+        pieces = [piece for piece in ranked if not self._is_of_tests(piece[0])]
         code = choose(pieces, visible.source, max(left, tokens // 4), tests)
         shown = excerpts(code, visible.source, visible.is_source)
         values |= {"code": shown, "other_files": self._other_files(code)}
@@ -86,7 +84,7 @@ class Prompter:
     def answer(self, requests: list[tuple[str, str]], draft: Draft, tokens: int, is_last: bool) -> Said:
         """Answer the model's requests or, if it made none, show more of the code."""
         found = look_up(requests, self._visible, draft.seen)
-        pieces = found.pieces if requests else [piece for piece, _ in self._ranked]
+        pieces = found.pieces if requests else ranked_pieces(self._brief, self._tests, is_wide=True)
         chosen = choose(pieces, draft.seen, tokens, {} if requests else draft.shown)
         is_cut = any(not chosen.get(path, frozenset()).issuperset(lines) for path, lines in found.pieces)
         values = {
@@ -121,7 +119,7 @@ class Prompter:
         return text, joined(draft.shown, chosen)
 
     @cached_property
-    def _ranked(self) -> list[tuple[Piece, float]]:
+    def _ranked(self) -> list[Piece]:
         return ranked_pieces(self._brief, self._tests)
 
     def _is_of_tests(self, path: str) -> bool:
@@ -133,7 +131,7 @@ class Prompter:
     def _recent_change(self) -> str:
         """Return as many hunks as fit, those that are known to break the tests first."""
         change, left, diffs = self._brief.change, self._tokens // 5, []
-        hunks = [h for h in change.hunks(self._visible.baseline) if h.path in self._visible.paths or not h.new]
+        hunks = [h for h in change.hunks(self._visible.baseline) if self._visible.can_show(h.path) or not h.new]
         for hunk in sorted(hunks, key=lambda hunk: not change.is_culprit(hunk)):
             if (size := estimate_tokens(diff := hunk.as_diff())) <= left:
                 left -= size
@@ -141,8 +139,7 @@ class Prompter:
         return "\n".join(diffs)
 
     def _other_files(self, shown: Shown) -> str:
-        paths = [path for path in self._visible.paths if self._visible.is_source(path) and path not in shown]
-        code = [path for path in paths if language_of(path) is not TEXT and not is_aside(path)]
+        code = [path for path in self._visible.code if path not in shown]
         folders = {path.rpartition("/")[0] for path in shown}
         near_first = sorted(code, key=lambda path: path.rpartition("/")[0] not in folders)
         return _listed(near_first, min(_FILES, self._tokens // 100))

@@ -17,7 +17,7 @@ _GENERATED_HEADER = re.compile(
     rb"(@generated|\bgenerated\b(?s:.{0,200}?)\b(do not|don't) (edit|modify)|\bfile (is|was) auto\w*[- ]?generated)",
     re.I | re.M,
 )
-_ASIDE_PATH = re.compile(r"(^|/)(docs?|examples?|build|benchmarks?|testing|fixtures|migrations)/")
+_ASIDE_PATH = re.compile(r"(^|/)(docs?|examples?|build|benchmarks?|testing|fixtures|migrations)/|\.pot?$")
 _ATTRIBUTE = re.compile(r"(?<!\S)([-!]?)linguist-(?:generated|vendored)(=false)?")
 _HEADER_BYTES = 600
 _MINIFIED_LINE, _MINIFIED_BRACES = 1000, 10
@@ -43,7 +43,7 @@ def is_minified(path: str, content: bytes) -> bool:
 
 
 def is_aside(path: str) -> bool:
-    """Return whether the path alone shows that this is not the product's code: docs, examples, or generated files."""
+    """Return whether the path alone shows that this is not the product's code: docs, examples, generated files."""
     return bool(_ASIDE_PATH.search(path) or _GENERATED_PATH.search(path))
 
 

@@ -3,13 +3,14 @@
 import ast
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Edit
+from fleet_agent.core.file_kinds import is_aside, is_generated
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.diagnosis import failures
 from fleet_agent.diagnosis.mentions import Mentions
@@ -19,6 +20,7 @@ from fleet_agent.diagnosis.suspicion import Suspicion
 from fleet_agent.languages.python import syntax
 from fleet_agent.languages.python.spans import Span, lines_span, new_function, spans_of
 from fleet_agent.languages.registry import language_of
+from fleet_agent.languages.usages import files_with
 from fleet_agent.repo.change import Change
 from fleet_agent.repo.workspace import Workspace
 
@@ -26,6 +28,7 @@ _DEFINITIONS_PER_GROUP = 12  # the parts of a long function count as one
 _TESTS_RANKED = 20  # of a group's tests; more add cost and no information
 _SOFTNESS = 0.2  # a lead of this much suspicion makes a site e times likelier
 _CERTAIN = 2.0
+_ASIDE = 0.5  # the share of its suspicion that an example or a migration keeps
 _RECENT_LINE = 2.5  # how much the recency of a line multiplies its score within a site
 _CHECK = re.compile(r"(assert|expect|raises|should)")
 Ranking = list[tuple[float, Span]]
@@ -42,6 +45,7 @@ class Locator:
     ) -> None:
         self._workspace, self._scope, self._context, self._modules = workspace, scope, context, modules
         self._has_coverage = has_coverage
+        self._is_called: dict[str, bool] = {}
         self._latest: tuple[Baseline, list[Site]] | None = None
 
     @property
@@ -118,8 +122,10 @@ class Locator:
         return sorted(found.values(), key=lambda site: -site.prior)
 
     def _rank(self, baseline: Baseline, tests: Sequence[Outcome], suspicion: Suspicion) -> Ranking:
-        paths = {path for test in tests for path in (*test.covered, *(path for path, _ in test.frames))}
-        editable = filter(self._workspace.is_editable, sorted({*paths, *suspicion.recent_files()}))
+        ran = {*(path for test in tests for path in test.covered), *suspicion.recent_files()}
+        paths = {path for path in ran if not is_generated(baseline, path)}
+        paths.update(path for test in tests for path, _ in test.frames)
+        editable = filter(self._workspace.is_editable, sorted(paths))
         spans = [
             span
             for path in editable
@@ -129,23 +135,28 @@ class Locator:
         spans = list({span.label: span for span in (*spans, *self._named(baseline))}.values())
         scores = {span: suspicion.of(span, tests) for span in spans}
         # Module-level code runs before any test does, so it takes its suspicion from the code that uses it.
-        users = [(scores[span], span) for span in spans if scores[span] and (span.kind == "function" or not span.node)]
-        reach: defaultdict[str, float] = defaultdict(float)
-        for score, span in users:
+        users: defaultdict[str, list[tuple[float, Span]]] = defaultdict(list)
+        for span in (span for span in spans if scores[span] and (span.kind == "function" or not span.node)):
             for name in (*span.mentions, f"{span.name} (signature)"):
-                reach[name] = max(reach[name], score)
+                users[name].append((scores[span], span))
+        homes = Counter(span.name.rpartition(".")[2] for span in spans)
         for span in spans:
             if span.kind == "lines" and span.node and not isinstance(span.node, ast.Import | ast.ImportFrom):
-                borrowed = max(reach[span.name], reach[span.name.rpartition(".")[2]])
+                name = span.name.rpartition(".")[2]
+                candidates = [*users[span.name], *users[name]]
+                borrowed = max((score for score, user in candidates if _may_use(user, span, homes[name])), default=0.0)
                 recency = max(suspicion.recency(span.source.path, line) for line in span.lines or [0])
                 if borrowed:
                     scores[span] = max(scores[span], borrowed + recency - (0.6 if "(signature)" in span.name else 0.3))
             elif isinstance(span.node, ast.Import | ast.ImportFrom) and not suspicion.implicates(span, tests):
                 scores[span] = 0.0
+            if is_aside(span.source.path) and scores[span] and not suspicion.implicates(span, tests):
+                scores[span] *= _ASIDE
         for test in tests:
             scores |= self._lacking(baseline, test)
-        if any(score > 0 and not self._is_check(span) for span, score in scores.items()):
-            scores = {span: score for span, score in scores.items() if not self._is_check(span)}
+        checks = self._checks(baseline, [span for span, score in scores.items() if score > 0])
+        if any(score > 0 and span not in checks for span, score in scores.items()):
+            scores = {span: score for span, score in scores.items() if span not in checks}
         allowed = [(score, span) for span, score in scores.items() if self._scope.allows(span)]
         best = {span.label: (score, span) for score, span in sorted(allowed, key=lambda entry: entry[0])}
         ranked = sorted(best.values(), key=lambda entry: (-entry[0], entry[1].source.path, entry[1].start))
@@ -158,7 +169,8 @@ class Locator:
     ) -> Ranking:
         scores = mentions.scores(tests)
         if not scores or not all(test.is_finding for test in tests):
-            changed = filter(self._workspace.is_editable, suspicion.recent_files())
+            editable = filter(self._workspace.is_editable, suspicion.recent_files())
+            changed = [path for path in editable if not is_generated(baseline, path)]
             others = [*self._named(baseline), *(span for path in changed for span in spans_of(baseline.source(path)))]
             scores = dict.fromkeys(others, 0.0) | scores
         for span in scores:
@@ -166,13 +178,16 @@ class Locator:
         best = {span.label: (score, span) for span, score in scores.items() if self._scope.allows(span)}
         return sorted(best.values(), key=lambda entry: (-entry[0], entry[1].source.path, entry[1].start))
 
-    def _is_check(self, span: Span) -> bool:
-        """Return whether it is a test's helper that lives among the source: named so, and used by nothing else."""
-        if not _CHECK.match(span.name) or any(name == span.name for _, name in self._scope.entries):
-            return False
-        files, word = self._workspace.files, span.name.partition(" ")[0].encode()
-        others = (path for path in self._modules.values() if self._workspace.is_editable(path))
-        return sum(len(re.findall(rb"\b" + re.escape(word) + rb"\(", files[path].content)) for path in set(others)) == 1
+    def _checks(self, baseline: Baseline, spans: Sequence[Span]) -> set[Span]:
+        """Return the tests' helpers that live among the source: they are named so, and nothing else calls them."""
+        asked = {name for _, name in self._scope.entries}
+        spans = [span for span in spans if _CHECK.match(span.name) and span.name not in asked]
+        names = {span: span.name.partition(" ")[0] for span in spans}
+        code = filter(self._workspace.is_editable, set(self._modules.values()))
+        for name, paths in files_with(baseline, set(names.values()) - self._is_called.keys(), code).items():
+            uses = sum(len(re.findall(rf"\b{re.escape(name)}\(", baseline.source(path).text)) for path in paths)
+            self._is_called[name] = uses != 1  # its own definition
+        return {span for span, name in names.items() if not self._is_called[name]}
 
     def _named(self, baseline: Baseline) -> list[Span]:
         spans: list[Span] = []
@@ -195,7 +210,7 @@ class Locator:
         if module:
             paths = [self._modules[module]] if module in self._modules else []
         else:
-            paths = [p for p in self._modules.values() if f"class {owner}".encode() in baseline.source(p).content]
+            paths = files_with(baseline, [f"class {owner}"], self._modules.values())[f"class {owner}"]
         spans = [
             new_function(
                 source, syntax.qualified(owner, name), parameters_for(baseline, test, name, source, bool(owner))
@@ -218,6 +233,15 @@ class Locator:
                 for span in spans_of(baseline.source(path)) if self._workspace.is_editable(path) else ():
                     spans[span] = 0.5 * (span.name.rpartition(".")[2] in used)
         return sorted(((score, span) for span, score in spans.items()), key=lambda entry: -entry[0])
+
+
+def _may_use(user: Span, span: Span, homes: int) -> bool:
+    """Return whether a function that has the span's name can mean this span. `homes` spans have that name."""
+    owner = span.name.rpartition(".")[0].rpartition(".")[2]
+    if user.source is span.source or owner in user.mentions:
+        return True
+    # Names such as `logger` and `path` are everywhere, and a class's field is rarely the cause from afar.
+    return homes == 1 and (not owner or span.name.rpartition(".")[2].isupper())
 
 
 def _leading(ranked: Ranking) -> Ranking:

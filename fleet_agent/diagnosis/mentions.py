@@ -3,18 +3,22 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import islice
 
 from fleet_agent.core.baseline import Baseline
-from fleet_agent.core.file_kinds import is_aside
+from fleet_agent.core.file_kinds import is_aside, is_generated
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.languages.python.spans import Span, lines_span, spans_of
-from fleet_agent.languages.registry import TEXT, language_of, outline
+from fleet_agent.languages.registry import CODE_SUFFIXES, MAX_TEXT_BYTES, TEXT, language_of, outline
 
 _INNERMOST, _IN_TRACE, _IN_TITLE, _AT_FAILURE, _IN_TEST, _IN_FILE, _IMPORTED = 1.5, 1.0, 0.9, 0.8, 0.7, 0.3, 0.1
 _CALLED, _MEMBER, _FAR, _DATA = 0.7, 0.5, 0.5, 0.7  # shares of a score
-_DEPTH, _CALLERS, _FILES, _AROUND = 4, 12, 400, 15
+_DEPTH, _CALLERS, _NEIGHBOURS, _AROUND = 4, 12, 5, 15
+_FILES, _BYTES = 100, 400_000  # the most that are parsed of the files in reach, and again of the others
+_CODE_WORD = re.compile(r"""\b(?:\w+(?=[('"`])|[a-z0-9]*[A-Z_]\w*)""")  # in a message, unlike `line` or `last`
+_PATH_WORD = re.compile(r"[a-z0-9]+")
 
 
 class Mentions:
@@ -30,10 +34,13 @@ class Mentions:
             _raise(scores, [*((span, _IN_TRACE) for span in places), *((span, _INNERMOST) for span in places[-1:])])
         if all(test.is_finding for test in tests):
             return scores
-        near = self._reach([path for test in tests for path in (test.file, *dict(test.frames)) if path])
+        starts = [path for test in tests for path in (test.file, *dict(test.frames)) if path]
+        alike = self._most_alike(starts)
+        near = self._reach([*starts, *alike[:_NEIGHBOURS]] if starts else [])
+        others = self._within_limits(path for path in alike if path not in near)
         names: defaultdict[str, list[Span]] = defaultdict(list)
         members: defaultdict[str, list[Span]] = defaultdict(list)
-        for path in self._files(near):
+        for path in (*filter(self._is_editable, near), *others):
             for span in spans_of(self._baseline.source(path)):
                 names[_parts(span)[1]].append(span)
                 members[_parts(span)[0]].append(span)
@@ -69,7 +76,7 @@ class Mentions:
         lines = own or range(test.line or max(1, at - _AROUND), (test.own_line or at + _AROUND) + 1)
         return [
             (source.between(at, at) if at else "", _AT_FAILURE),
-            (source.between(lines.start, lines.stop - 1) + test.message, _IN_TEST),
+            (source.between(lines.start, lines.stop - 1) + " ".join(_CODE_WORD.findall(test.message)), _IN_TEST),
             ("" if test.in_source else source.text, _IN_FILE),
         ]
 
@@ -84,28 +91,40 @@ class Mentions:
         return next(found, None) or lines_span(source, min(line, len(source.lines)) - 2, line + 2)
 
     def _reach(self, starts: Sequence[str]) -> dict[str, None]:
-        """Return the files, and those that they import at any remove, nearest first."""
+        """Return the files, and the nearest of those that they import at any remove."""
         found = list(dict.fromkeys(starts))
-        for path in found:  # which grows
+        for path in self._within_limits(found):  # which grows
             if path not in self._imports:
                 self._imports[path] = language_of(path).imported(self._baseline.source(path), self._code)
             found += [other for other in dict.fromkeys(self._imports[path]) if other not in found]
-            del found[_FILES:]
-        return dict.fromkeys(found)
+        return dict.fromkeys(self._within_limits(found))
 
-    def _files(self, near: Iterable[str]) -> list[str]:
-        """Return the files to search: those in reach, and then the rest of the code."""
-        paths = dict.fromkeys([*near, *(path for path in self._code if not is_aside(path))])
-        return list(filter(self._is_editable, paths))[:_FILES]
+    def _most_alike(self, starts: Sequence[str]) -> list[str]:
+        """Return the product's code, with the paths that share most words with these first."""
+        words = {word for path in starts for word in _PATH_WORD.findall(path.lower())}
+        paths = [path for path in self._code if not is_aside(path) and self._is_editable(path)]
+        paths = [path for path in paths if self._baseline.size(path)]
+        return sorted(paths, key=lambda path: -len(words.intersection(_PATH_WORD.findall(path.lower()))))
+
+    def _within_limits(self, paths: Iterable[str]) -> Iterator[str]:
+        """Yield the first files, as many as can be parsed quickly. Generated files are left out."""
+        size = 0
+        for path in islice(paths, _FILES):
+            if size > _BYTES:
+                return
+            if self._baseline.size(path) <= MAX_TEXT_BYTES and not is_generated(self._baseline, path):
+                size += self._baseline.size(path)
+                yield path
 
     @cached_property
     def _code(self) -> list[str]:
         """The files in the tests' language or in one that we know. If there are none, any text."""
         files, failing = self._baseline.files, self._baseline.suite.failing.values()
-        known = [path for path in files if language_of(path) is not TEXT and not path.endswith(".min.js")]
+        known = [path for path in files if path.endswith(CODE_SUFFIXES)]
         suffixes = tuple("." + test.file.rpartition(".")[2] for test in failing if language_of(test.file) is TEXT)
         alike = [path for path in files if path.endswith(suffixes)]
-        return [*alike, *known] or [path for path in files if b"\0" not in files[path] and not path.endswith(".md")]
+        others = (path for path in files if self._baseline.size(path) <= MAX_TEXT_BYTES and not path.endswith(".md"))
+        return [*alike, *known] or [path for path in others if b"\0" not in files[path]]
 
 
 @lru_cache(maxsize=2**14)

@@ -83,11 +83,12 @@ class Suspicion:
         ran = any((path, line) not in vouched for line in _within(test, path, span.lines))
         inside = [path == span.source.path and line in span.lines for path, line in frames]
         named = name in used or (name.startswith("__") and plain in used)
+        # A statement that runs at import is in no test's coverage. A class's field counts if the test names the class.
+        is_at_import = span.kind == "lines" and span.node is not None and (not owner or owner in used)
         return (
             0.4 * any(inside[-1:])
             + 0.1 * any(inside)
-            + (0.25 * named + 0.1 * (name == "__init__" and owner in used))
-            * (ran or (span.kind == "lines" and span.node is not None) or not test.covered)
+            + (0.25 * named + 0.1 * (name == "__init__" and owner in used)) * (ran or is_at_import or not test.covered)
             + 0.3 * (len(plain) > 2 and plain.replace("_", "") in title and (ran or not test.covered))
             + 0.3 * (name in self._prompt and len(name) > 2)
             + 1.0 * (span.blank and any(inside))

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from typing import ClassVar
 
 import tree_sitter_javascript
@@ -31,6 +32,7 @@ _BINDINGS = {
 _WRAPPERS = ("export_statement", "expression_statement", "lexical_declaration", "variable_declaration")
 _SPECIFIER = re.compile(r"""(?:from|import|require)\s*\(?\s*['"]([^'"\n]+)['"]""")
 _RULES = r"( +(?P<rules>[\w@][\w@/, -]*))?"
+_SCRIPTS = (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts")
 _SUFFIX = re.compile(r"(/index)?(\.[cm]?[jt]sx?)?$")
 
 
@@ -111,7 +113,7 @@ class JavaScript(ParsedLanguage):
 
     def imported(self, source: Source, paths: Collection[str]) -> list[str]:
         """An import may leave out the suffix and `index`, or start with an alias such as `@/`."""
-        modules = {path: _SUFFIX.sub("", f"/{path}", count=1) for path in paths if re.search(r"\.[cm]?[jt]sx?$", path)}
+        modules = {path: _module_of(path) for path in paths if path.endswith(_SCRIPTS)}
         found = []
         for name in _SPECIFIER.findall(source.text):
             if name.startswith("."):
@@ -143,6 +145,11 @@ class TypeScript(JavaScript):
             found["`!` after a name"] += node.type in _BINDINGS and any(part.type == "!" for part in node.children)
             found["`declare`"] += node.type == "ambient_declaration"
         return found
+
+
+@lru_cache(maxsize=2**16)
+def _module_of(path: str) -> str:
+    return _SUFFIX.sub("", f"/{path}", count=1)
 
 
 def _module_body(node: Node) -> Node | None:

@@ -30,6 +30,11 @@ class Definition:
 class Language:
     tags: tuple[str, ...] = ("text",)  # by which Markdown names it, the usual one first
     suffixes: tuple[str, ...] = ()
+    # A pattern for the names that a file may define. It spares parsing, so it may find too many.
+    declaration = (
+        rb"(?:^[ \t]*|\b(?:function\*?|func(?: \(.{0,200}?\))?|fn|class|struct|enum|trait|type|interface|namespace|mod"
+        rb"|const|let|var|static|async|public|private|protected|readonly|get|set) +|exports\.|prototype\.)(?=(\w+))"
+    )
 
     def outline(self, source: Source) -> list[Definition]:
         """Return the definitions outside functions, in order. A class comes before its members."""

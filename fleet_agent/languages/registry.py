@@ -55,6 +55,7 @@ def outline(source: Source) -> list[Definition]:
     return language_of(source.path).outline(source)
 
 
+@lru_cache(maxsize=2**17)
 def is_test_or_settings(path: str) -> bool:
     """Return whether the path alone shows that a patch may not change the file. CI's files are among those."""
     in_any = _TEST_OR_SETTINGS.search(path) or _CI.search(path)

@@ -2,13 +2,13 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Set
 
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.file_kinds import is_generated
 from fleet_agent.core.source import Source
 from fleet_agent.languages.language import Definition
-from fleet_agent.languages.registry import CODE_SUFFIXES, outline
+from fleet_agent.languages.registry import CODE_SUFFIXES, language_of, outline
 
 
 def files_with(baseline: Baseline, words: Iterable[str], paths: Iterable[str] | None = None) -> dict[str, list[str]]:
@@ -27,6 +27,17 @@ def files_with(baseline: Baseline, words: Iterable[str], paths: Iterable[str] | 
             for word in present:
                 found[word].append(path)
     return found
+
+
+def files_declaring(baseline: Baseline, names: Set[str], paths: Iterable[str]) -> Iterator[str]:
+    """Yield the files that seem to define one of the names, without parsing any. Generated files are left out."""
+    wanted = {name.encode() for name in names}
+    for path in paths:
+        content = baseline.files.get(path, b"")
+        if any(name in content for name in wanted):
+            declared = re.findall(language_of(path).declaration, content, re.M)
+            if wanted.intersection(declared) and not is_generated(baseline, path):
+                yield path
 
 
 def definitions_using(source: Source, name: str) -> list[Definition]:

@@ -62,10 +62,10 @@ def reproduce(brief: Brief, suite: Suite, asker: Asker, say: Callable[[str], Non
 
 def _nearest_test_file(brief: Brief) -> str:
     """Return the test file that runs most of the code which the report seems to be about."""
-    pieces = [piece for piece, _ in ranked_pieces(brief, ())[:3]]
+    pieces = ranked_pieces(brief, ())[:3]
     scores: dict[str, int] = {}
     for test in brief.visible.baseline.suite.passing.values():
-        if not test.in_source and test.file in brief.visible.paths:
+        if not test.in_source and brief.visible.can_show(test.file):
             ran = sum(any(line in lines for line in test.covered.get(path, ())) for path, lines in pieces)
             scores[test.file] = scores.get(test.file, 0) + ran
     return max(scores, key=scores.__getitem__, default="")

@@ -199,7 +199,7 @@ def test_a_server_that_fails_ends_the_run_and_resume_asks_nothing_twice(repo, se
 
 
 def test_a_prompt_that_is_too_long_is_made_shorter(repo, serve):
-    padding = "".join(f"\n\ndef other_{n}(name):\n    return initials(name) + '{'x' * 80}'\n" for n in range(60))
+    padding = "".join(f"\n\ndef other_{n}(name):\n    return initials(name) + '{'x' * 700}'\n" for n in range(60))
     too_long = (400, "This model's maximum context length is 1000 tokens.")
     server = serve(lambda request: too_long if len(last_said(request)) > 4000 else fenced(RIGHT))
     assert fleet_agent.fix(repo(NAMES | {"names.py": OLD + padding})).status == "solved"

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from fleet_agent.agent.context.relevance import Piece
+from fleet_agent.agent.context.visible import WORD
 from fleet_agent.core.source import Source
 from fleet_agent.languages.registry import language_of, outline
 from fleet_agent.models.chat import estimate_tokens
 
 Shown = Mapping[str, frozenset[int]]  # the lines of each file that a conversation has shown
 GAP = "⋮"
-_IMPORT_LINES, _SMALL_GAP, _LONG_LINE = 30, 2, 1000
+_FEW_IMPORT_LINES, _IMPORT_LINES, _SMALL_GAP, _LONG_LINE = 10, 30, 2, 1000
 _NAMES, _TOKENS_FOR_A_FILE, _TOKENS_FOR_A_GAP = 60, 20, 10
 
 
@@ -27,7 +28,7 @@ class Excerpt:
 def choose(pieces: Iterable[Piece], source_at: Callable[[str], Source], tokens: int, shown: Shown) -> Shown:
     """Return the lines of as many pieces as fit, in order, less those that have been `shown`.
 
-    A method comes with its class's first lines, and the first piece of a file with the file's imports.
+    A method comes with its class's first lines, and any piece with the imports that it needs.
     """
     chosen: dict[str, set[int]] = {}
     for path, lines in pieces:
@@ -37,14 +38,16 @@ def choose(pieces: Iterable[Piece], source_at: Callable[[str], Source], tokens: 
             continue
         if len(new & before) > len(new) / 2:  # mostly a repeat. Otherwise a definition is better shown whole again
             new -= before
+        if estimate_tokens(_text(source, new)) > tokens:
+            continue
         definitions = outline(source)
         new.update(n for d in definitions if d.kind == "class" and lines.start in d.lines for n in d.header)
         cost = _TOKENS_FOR_A_GAP
+        new.update(set(_import_lines(source, lines)) - before)
         if not have and not before:
-            new.update([n for d in definitions if d.kind == "import" for n in d.lines][:_IMPORT_LINES])
             cost += _TOKENS_FOR_A_FILE + 5 * min(_NAMES, len(definitions))
         new -= have
-        cost += estimate_tokens("".join(source.lines[n - 1][:_LONG_LINE] for n in new if n <= len(source.lines)))
+        cost += estimate_tokens(_text(source, new))
         if cost <= tokens:
             tokens -= cost
             chosen[path] = have | new
@@ -75,6 +78,19 @@ def fenced(text: str, tag: str = "") -> str:
     """Return the text in a fence that none of its own lines can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"^ {0,3}(`{3,})", text, re.M))])
     return f"{fence}{tag}\n{text.rstrip()}\n{fence}"
+
+
+def _import_lines(source: Source, lines: range) -> list[int]:
+    """Return the lines of the file's imports or, if it has many, of those that these lines use."""
+    imports = [found for found in outline(source) if found.kind == "import"]
+    if sum(len(found.lines) for found in imports) > _FEW_IMPORT_LINES:
+        words = set(WORD.findall(source.between(lines.start, lines.stop - 1))) - {"from", "import", "as", "const"}
+        imports = [found for found in imports if words.intersection(WORD.findall(found.name.split(" import ")[-1]))]
+    return [number for found in imports for number in found.lines][:_IMPORT_LINES]
+
+
+def _text(source: Source, lines: Iterable[int]) -> str:
+    return "".join(_cut(source.lines[n - 1]) for n in lines if n <= len(source.lines))
 
 
 def _cut(line: str) -> str:

@@ -1,31 +1,28 @@
-"""What each definition in the repository is worth to someone who has to make the change."""
+"""Choosing the code to show: the few definitions that a failure or a request points to, likeliest first."""
 
-import math
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from fleet_agent.agent.context.failures import lines_of_test
 from fleet_agent.agent.context.visible import Visible, words_in
-from fleet_agent.agent.context.wording import likely_places, places_named
+from fleet_agent.agent.context.wording import likely_places, most_alike, places_named
 from fleet_agent.core.conclusion import Rejection
-from fleet_agent.core.file_kinds import is_aside
-from fleet_agent.core.outcome import Outcome
+from fleet_agent.core.file_kinds import is_generated
+from fleet_agent.core.outcome import Outcome, Place
 from fleet_agent.diagnosis.failures import missing_definition
 from fleet_agent.diagnosis.site import Scope, Site, matches
 from fleet_agent.languages.language import Definition
 from fleet_agent.languages.registry import TEXT, language_of, outline
+from fleet_agent.languages.usages import definitions_using, files_declaring, files_with
 from fleet_agent.repo.change import Change
 
 Piece = tuple[str, range]  # a path and lines
 
-# The worth of code that the task names, that is in a traceback, the likeliest suspect, and so on.
-_ASKED, _IN_TRACEBACK, _SUSPECT, _CHANGED, _NAMED, _RAN, _TEST_HELPER = 100.0, 50.0, 40.0, 30.0, 25.0, 15.0, 14.0
-# The shares of a definition's worth that pass to what it uses, to its users, and to what stands beside it.
-_USED, _USER, _BESIDE, _WHOLE_FILE = 0.4, 0.35, 0.12, 0.5
-_SEEDS, _TESTS, _FILES_WITH_A_NAME = 12, 20, 12
-_LONG, _AROUND, _SHORT_CLASS, _SHORT_FILE = 250, 30, 60, 120  # lines
+_FEW, _MANY = 4, 20  # pieces of each kind, in the usual view and in a wide one
+_AROUND, _SHORT, _LONG = 20, 60, 150  # lines
+_SMALL_PROJECT = 8000  # bytes of code, all of which is shown
 _CONSTRUCTORS = ("__init__", "__new__", "__post_init__", "constructor", "new", "setUp", "setup_method")
 
 
@@ -46,132 +43,130 @@ class Brief:
         return list(self.visible.baseline.suite.failing.values())
 
 
-def ranked_pieces(brief: Brief, tests: Sequence[Outcome]) -> list[tuple[Piece, float]]:
-    """Return pieces of code with their worth, best first. `tests` are the failing ones that are shown."""
-    ranking = _Ranking(brief.visible)
-    ranking.add_task(brief)
-    ranking.add_failures(brief.failing[:_TESTS], tests)
-    for rank, site in enumerate(brief.sites):
-        ranking.add_lines(site.span.source.path, site.span.lines, _SUSPECT / (1 + rank / 3))
-    for hunk in brief.change.hunks(brief.visible.baseline):
-        ranking.add_lines(hunk.path, hunk.around, _CHANGED if brief.change.is_culprit(hunk) else _RAN)
-    if brief.prompt:
-        ranking.add_words(brief.prompt, _RAN if tests else _SUSPECT)
-    ranking.add_related()
-    ranking.add_files()
-    return ranking.best_first()
+def ranked_pieces(brief: Brief, tests: Sequence[Outcome], is_wide: bool = False) -> list[Piece]:
+    """Return the code to show, likeliest first. `tests` are the failing ones that are shown."""
+    likeliest = _Chooser(brief, tests, _FEW).pieces()
+    if not is_wide:
+        return likeliest
+    more = _Chooser(brief, tests, _MANY).pieces()
+    files = list(dict.fromkeys(path for path, _ in more if brief.visible.is_source(path)))[:_MANY]
+    return [*likeliest, *more, *(piece for path in files for piece in _whole_file(brief.visible, path))]
 
 
-class _Ranking:
-    def __init__(self, visible: Visible) -> None:
-        self._visible = visible
-        self._worth: dict[Piece, float] = {}
-        self._definitions: dict[Piece, Definition] = {}
+class _Chooser:
+    def __init__(self, brief: Brief, tests: Sequence[Outcome], count: int) -> None:
+        """`count` is the most pieces that are taken for any one reason."""
+        self._brief, self._visible, self._tests, self._count = brief, brief.visible, tests, count
+        self._test_code = [(test.file, lines) for test in tests for lines in lines_of_test(test, brief.visible)]
+        self._ran = sorted({path for test in tests for path in test.covered})
 
-    def best_first(self) -> list[tuple[Piece, float]]:
-        """A long piece has to be worth more to come as early."""
-        return sorted(self._worth.items(), key=lambda item: -item[1] / (20 + len(item[0][1])) ** 0.25)
-
-    def add_task(self, brief: Brief) -> None:
-        for path in brief.context:
-            self._add_file(path, _ASKED)
-        for path, wanted in brief.scope.entries:
-            if wanted:
-                for found in outline(self._visible.source(path)):
-                    if matches(found.name, wanted):
-                        self._add(path, found, _ASKED)
-            self._add_file(path, _NAMED / len(brief.scope.entries))
-
-    def add_failures(self, failing: Sequence[Outcome], shown: Sequence[Outcome]) -> None:
-        for test in failing:
-            for path, line in (*test.frames, *test.cause_frames):
-                if self._visible.is_source(path) or test in shown:
-                    self.add_lines(path, range(line, line + 1), _IN_TRACEBACK if test in shown else _RAN, once=True)
-        self._add_coverage(failing)
-        for test in shown:
-            source, ranges = self._visible.source(test.file), lines_of_test(test, self._visible)
-            words = words_in([*(source.between(r.start, r.stop - 1) for r in ranges), test.message[:2000]])
-            self._add_names(words, _NAMED)
-            self._add_test_helpers(test, ranges, words)
-            for word in self._blamed_names(test):
-                self._add_users(word, _RAN)
-            for path, line in places_named(test.message, self._visible):
-                self._add_place(path, line, _NAMED)
-
-    def add_words(self, text: str, worth: float) -> None:
-        for path, line in places_named(text, self._visible):
-            self._add_place(path, line, _IN_TRACEBACK)
-        self._add_names([word for word in words_in([text]) if len(word) > 2], _NAMED)
-        for path, lines, score in likely_places(text, self._visible):
-            self.add_lines(path, lines, worth * score)
-
-    def add_related(self) -> None:
-        """Add what the best definitions use, what uses them, and their neighbours."""
-        seeds = [(piece, worth) for piece, worth in self.best_first() if self._visible.is_source(piece[0])]
-        for (path, lines), worth in seeds[:_SEEDS]:
-            source, worth = self._visible.source(path), min(worth, _IN_TRACEBACK)
-            found = self._definitions.get((path, lines))
-            code = (source.lines[n - 1] for n in lines if not (found and n in found.notes))
-            self._add_names(words_in(code), _USED * worth, near=path)
-            if found is None:
-                continue
-            everything = outline(source)
-            at = everything.index(found)
-            for other in everything[max(0, at - 2) : at + 3]:
-                if other.kind != "class":
-                    self._add(path, other, _BESIDE * worth)
-            for other in everything:
-                if found.owner and other.name == found.owner:
-                    self._add(path, other, _USED * worth)
-            self._add_users(found.owner if found.short_name in _CONSTRUCTORS else found.short_name, _USER * worth)
-
-    def add_files(self) -> None:
-        """Add short files whole, and last of all the rest of each file that has been touched on, and its folder."""
-        best: dict[str, float] = {}
-        for (path, _), worth in self._worth.items():
-            if self._visible.is_source(path):
-                best[path] = max(worth, best.get(path, 0.0))
-        for path, worth in best.items():
-            size = len(self._visible.source(path).lines)
-            self._add_file(path, worth * _WHOLE_FILE * min(1.0, _SHORT_FILE / max(1, size)) ** 2, once=True)
-        self._add_data_files({path: worth for path, worth in best.items() if worth >= _RAN})
-        folders = {path.rpartition("/")[0] for path in best}
-        code = [path for path in self._code_files() if path not in best]
-        beside = code if len(code) <= _FILES_WITH_A_NAME else [p for p in code if p.rpartition("/")[0] in folders]
-        for path in beside[: 2 * _FILES_WITH_A_NAME]:
-            is_short = self._visible.paths[path].count(b"\n") <= _SHORT_FILE
-            self._add_file(path, _RAN / (1 + len(code)) if is_short else 0.01)
-
-    def add_lines(self, path: str, lines: range, worth: float, once: bool = False) -> None:
-        """Add the functions and variables that hold the lines or, where there are none, the lines around them."""
-        source = self._visible.source(path)
-        lines = lines or range(lines.start - 1, lines.start + 1)
-        holders = [
-            d
-            for d in outline(source)
-            if d.kind != "class" and d.lines.start < lines.stop and lines.start < d.lines.stop
+    def pieces(self) -> list[Piece]:
+        brief = self._brief
+        helpers = list(self._test_helpers())
+        # A wider view also takes suspects that are further behind the likeliest.
+        least_prior = max((site.prior for site in brief.sites), default=0.0) / self._count**2
+        spans = (site.span for site in brief.sites if site.prior >= least_prior)
+        suspects = self._first(self._holding(span.source.path, span.lines) for span in spans)
+        described = self._first(self._holding(*place) for place in likely_places(brief.prompt, self._visible))
+        main = [*self._named_functions(), *suspects[:1], *self._in_tracebacks(), *suspects, *described]
+        main += self._recently_changed()
+        leading = [piece for piece in dict.fromkeys(main) if self._visible.is_source(piece[0])][: self._count // 2]
+        found = [
+            *(piece for path in brief.context for piece in _whole_file(self._visible, path)),
+            *main,
+            *self._data_files([*self._test_code, *helpers, *main]),
+            *self._used_by([*self._test_code, *helpers]),
+            *(piece for path, _ in brief.scope.entries[: self._count] for piece in _whole_file(self._visible, path)),
+            *self._used_by(leading),
+            *self._users(leading[: self._count // 4]),
+            *self._short_files(leading),
+            *helpers,
         ]
-        for found in holders:
-            self._add(path, found, worth if len(found.lines) <= _LONG else worth / 4, once)
-        if not holders or any(len(found.lines) > 2 * _AROUND for found in holders):  # which may not fit whole
-            is_all = not holders or any(len(found.lines) > _LONG for found in holders)
-            around = _AROUND if holders or language_of(path) is TEXT else 3
-            self._raise(
-                (path, range(max(1, lines.start - around), min(len(source.lines) + 1, lines.stop + around))),
-                worth if is_all else 0.9 * worth,
-                once,
-            )
+        return [(path, lines) for path, lines in dict.fromkeys(found) if lines and self._visible.can_show(path)]
 
-    def _add_data_files(self, users: dict[str, float]) -> None:
-        """Add each short file that is no code, such as a template, and that one of these files names."""
-        visible, worths = self._visible, dict[str, float]()
-        for path in sorted(users, key=users.__getitem__):
-            worths |= dict.fromkeys(re.findall(r"[\w.-]+", visible.source(path).text), min(users[path], _SUSPECT))
-        for path, content in visible.paths.items():
-            name = path.rpartition("/")[2]
-            is_data = "." in name and name in worths and language_of(path) is TEXT and visible.is_source(path)
-            if is_data and content.count(b"\n") <= _SHORT_FILE:
-                self._add_file(path, _USED * worths[name], once=True)
+    def _named_functions(self) -> Iterator[Piece]:
+        for path, wanted in self._brief.scope.entries:
+            for found in outline(self._visible.source(path)) if wanted else ():
+                if matches(found.name, wanted):
+                    yield path, found.lines
+
+    def _in_tracebacks(self) -> list[Piece]:
+        """Return the innermost frames, and the places that the prompt or a failure's message names."""
+        pieces = self._at(reversed(places_named(self._brief.prompt, self._visible)))
+        for test in self._tests:
+            places = [*test.frames[::-1], *test.cause_frames[::-1], *places_named(test.message, self._visible)]
+            pieces += self._at(place for place in places if self._visible.is_source(place[0]))
+        return pieces
+
+    def _recently_changed(self) -> list[Piece]:
+        change = self._brief.change
+        hunks = sorted(change.hunks(self._visible.baseline), key=lambda hunk: not change.is_culprit(hunk))
+        return self._first(self._holding(hunk.path, hunk.around) for hunk in hunks if self._is_own(hunk.path))
+
+    def _data_files(self, code: Sequence[Piece]) -> list[Piece]:
+        """Return the templates and data that the tests opened, and those that the code names.
+
+        An earlier test may have left one in a cache, and a test command does not report what it opens.
+        """
+        named = [path for path, _ in places_named(self._text(code), self._visible) if language_of(path) is TEXT]
+        opened = [path for test in self._tests for path in test.opened]
+        paths = [path for path in dict.fromkeys([*opened, *named]) if self._is_own(path)]
+        paths = [path for path in paths if self._visible.content(path).count(b"\n") <= self._count * _SHORT]
+        about = " ".join(test.id + " " + test.message for test in self._tests) + self._text(self._test_code)
+        return self._at((path, 0) for path in most_alike(about + self._brief.prompt, paths, self._visible))
+
+    def _used_by(self, users: Sequence[Piece]) -> list[Piece]:
+        """Return the definitions that the code names: in its own files, those that they import, and those that ran."""
+        visible, words = self._visible, set(words_in([self._text(users)]))
+        own = list(dict.fromkeys(path for path, _ in users))
+        imported = [other for path in own for other in language_of(path).imported(visible.source(path), visible.code)]
+        paths = [path for path in dict.fromkeys([*own, *imported, *self._ran]) if visible.is_source(path)]
+        owners = words | {found.owner for piece in users for found in self._definitions(*piece)} | {""}
+        used = []
+        for path in islice(files_declaring(visible.baseline, words, paths), 2 * self._count):
+            for found in outline(visible.source(path)):
+                is_named = found.short_name in words and (found.owner in owners or self._has_run(path, found))
+                is_constructor = found.short_name in _CONSTRUCTORS and found.owner in owners
+                if found.kind != "import" and (is_named or is_constructor) and (path, found.lines) not in users:
+                    used.append((path, found))
+        used.sort(key=lambda entry: not self._has_run(*entry))
+        return [(path, _start(found)) for path, found in used[: 2 * self._count]]
+
+    def _users(self, pieces: Sequence[Piece]) -> list[Piece]:
+        """Return the code that uses a name which a crash blames, or one of these definitions, if little does."""
+        visible = self._visible
+        names = [name for test in self._tests for name in self._blamed_names(test)]
+        for piece in pieces:
+            names += [d.owner if d.short_name in _CONSTRUCTORS else d.short_name for d in self._definitions(*piece)[:1]]
+        found = []
+        for name, paths in files_with(visible.baseline, filter(None, names), visible.code).items():
+            if len(paths) <= self._count:
+                users = [(path, user) for path in paths for user in definitions_using(visible.source(path), name)]
+                users = [(path, user) for path, user in users if user.short_name != name]
+                found += [(path, user.lines) for path, user in users if len(user.lines) <= _SHORT][: self._count]
+        return found
+
+    def _short_files(self, pieces: Sequence[Piece]) -> list[Piece]:
+        """Return the short ones among the pieces' files or, if the whole project is small, all of its files."""
+        visible = self._visible
+        is_small = sum(map(visible.baseline.size, visible.code)) <= _SMALL_PROJECT
+        paths = [*(path for path, _ in pieces), *(filter(self._is_own, visible.code) if is_small else ())]
+        whole = [_whole_file(visible, path)[0] for path in paths]
+        return [(path, lines) for path, lines in whole if is_small or len(lines) <= _SHORT]
+
+    def _test_helpers(self) -> Iterator[Piece]:
+        """Yield the fixtures, helpers and tables that the tests name, and their classes' set-up."""
+        for test_file, lines in self._test_code:
+            words = set(words_in([self._text([(test_file, lines)])]))
+            owners = {found.owner for found in self._definitions(test_file, lines)} - {""}
+            folders = [test_file[: found.end()] for found in re.finditer("^|/", test_file)]
+            for path in (test_file, *(f"{folder}conftest.py" for folder in folders)):
+                for found in outline(self._visible.source(path)):
+                    is_member = path == test_file and found.owner in owners
+                    is_named = found.short_name in words and (is_member or not found.owner)
+                    is_set_up = is_member and found.short_name in _CONSTRUCTORS
+                    if (is_named or is_set_up) and len(found.lines) <= _SHORT:
+                        yield path, found.lines
 
     def _blamed_names(self, test: Outcome) -> list[str]:
         """Return what a crash says is missing or wrong, since code that no test runs may use that too."""
@@ -180,89 +175,62 @@ class _Ranking:
         lines = [self._visible.source(path).between(line, line) for path, line in test.frames[-1:] if test.crashed]
         return [word for word in re.findall(r"[`'\"](\w+)[`'\"]", test.message[:500]) if word in words_in(lines)]
 
-    def _add_place(self, path: str, line: int, worth: float) -> None:
-        if line:
-            self.add_lines(path, range(line, line + 1), worth, once=True)
-        elif self._visible.is_source(path):
-            self._add_file(path, worth / 3, once=True)
+    def _at(self, places: Iterable[Place]) -> list[Piece]:
+        """Return the code at the first few places. Line 0 stands for the start of the file."""
+        return self._first(
+            self._holding(path, range(line, line + 1)) if line else [(path, self._all_lines(path)[:_LONG])]
+            for path, line in places
+        )
 
-    def _add_coverage(self, failing: Sequence[Outcome]) -> None:
-        """A function that the failing tests ran counts for more if few passing ones ran it."""
-        passing = self._visible.baseline.suite.passing.values()
-        for path in filter(self._visible.is_source, sorted({path for test in failing for path in test.covered})):
-            ran = {line for test in failing for line in test.covered.get(path, ())}
-            others = Counter(line for test in passing for line in test.covered.get(path, ()) if line in ran)
-            for found in outline(self._visible.source(path)):
-                lines = ran.intersection(range(found.header.stop, found.lines.stop))
-                if found.kind == "function" and lines:
-                    self._add(path, found, _RAN / (1 + min(others[line] for line in lines)) ** 0.25)
+    def _holding(self, path: str, lines: range) -> list[Piece]:
+        """Return the definitions that hold the lines, and the lines around them in case those do not fit."""
+        holders = self._definitions(path, lines)
+        pieces = [(path, found.lines) for found in holders if len(found.lines) <= _LONG]
+        if not holders or any(len(found.lines) > _SHORT for found in holders):
+            around = self._all_lines(path)[max(0, lines.start - 1 - _AROUND) : lines.stop - 1 + _AROUND][:_LONG]
+            pieces += [*((path, found.header) for found in holders), (path, around)]
+        return pieces
 
-    def _add_test_helpers(self, test: Outcome, ranges: Sequence[range], words: Sequence[str]) -> None:
-        """Add the fixtures, helpers and tables that the test names, and its class's set-up."""
-        beside = [p for p in self._visible.paths if p.endswith("conftest.py") and test.file.startswith(p[:-11])]
-        own = outline(self._visible.source(test.file))
-        owners = {found.owner for found in own if ranges and ranges[0].start in found.lines}
-        for path in (test.file, *beside):
-            for found in outline(self._visible.source(path)):
-                is_own = path == test.file and found.owner in owners
-                is_set_up = is_own and bool(found.owner) and found.short_name in _CONSTRUCTORS
-                is_named = found.short_name in words and (is_own or not found.owner)
-                if (is_set_up or is_named) and len(found.lines) <= _SHORT_CLASS:
-                    self._add(path, found, _TEST_HELPER, once=True)
+    def _definitions(self, path: str, lines: range) -> list[Definition]:
+        """Return the definitions that overlap the lines, other than classes."""
+        return [
+            found
+            for found in outline(self._visible.source(path))
+            if found.kind != "class" and found.lines.start < lines.stop and lines.start < found.lines.stop
+        ]
 
-    def _add_names(self, words: Iterable[str], worth: float, near: str = "") -> None:
-        """Add the definitions of these names. A name that many files have is sought only in those already in view."""
-        known = {path for path, _ in self._worth if self._visible.is_source(path)}
-        code = set(self._code_files())
-        for word in words:
-            paths = [path for path in self._visible.holding(word) if path in code]
-            if len(paths) > _FILES_WITH_A_NAME:
-                paths = [path for path in paths if path in known][: 2 * _FILES_WITH_A_NAME]
-            homes = [(p, d) for p in paths for d in outline(self._visible.source(p)) if d.short_name == word]
-            homes = [(path, found) for path, found in homes if found.kind != "import"]
-            for path, found in homes:
-                share = 1.0 if path == near or (not near and path in known) else 0.6
-                self._add(path, found, worth * share / len(homes) ** 0.75)
+    def _first(self, groups: Iterable[list[Piece]]) -> list[Piece]:
+        """Return the pieces of the first few groups that differ. Later groups are not computed."""
+        kept: dict[Piece, list[Piece]] = {}
+        for group in filter(None, groups):
+            kept[group[0]] = [*kept.get(group[0], ()), *group]
+            if len(kept) == self._count:
+                break
+        return [piece for group in kept.values() for piece in group]
 
-    def _add_users(self, name: str, worth: float) -> None:
-        code = set(self._code_files())
-        users = []
-        for path in [path for path in self._visible.holding(name) if path in code][: 2 * _FILES_WITH_A_NAME]:
-            source = self._visible.source(path)
-            for found in outline(source):
-                text = source.between(found.lines.start, found.lines.stop - 1)
-                if found.kind in ("function", "variable") and name in text and name in words_in([text]):
-                    users.append((path, found))
-        for path, found in users:
-            self._add(path, found, worth / math.sqrt(max(1, len(users) - 1)))
+    def _has_run(self, path: str, found: Definition) -> bool:
+        body = range(found.header.stop, found.lines.stop)
+        return found.kind == "function" and any(n in body for test in self._tests for n in test.covered.get(path, ()))
 
-    def _code_files(self) -> list[str]:
-        paths = filter(self._visible.is_source, self._visible.paths)
-        return [path for path in paths if language_of(path) is not TEXT and not is_aside(path)]
+    def _is_own(self, path: str) -> bool:
+        return self._visible.can_show(path) and not is_generated(self._visible.baseline, path)
 
-    def _add_file(self, path: str, worth: float, once: bool = False) -> None:
-        """A file that does not fit whole can still be shown in part."""
-        source = self._visible.source(path)
-        self._raise((path, range(1, len(source.lines) + 1)), worth, once)
-        parts = [found.lines for found in outline(source) if found.kind != "class"]
-        starts = range(1, len(source.lines) + 1, _SHORT_FILE)
-        for lines in parts or [range(start, min(start + _SHORT_FILE, starts.stop)) for start in starts]:
-            self._raise((path, lines), worth / 3, once=True)
+    def _all_lines(self, path: str) -> range:
+        return range(1, len(self._visible.source(path).lines) + 1)
 
-    def _add(self, path: str, found: Definition, worth: float, once: bool = False) -> None:
-        """Of a long class, add the docstring, the variables and the constructor, and the rest for less."""
-        if found.kind == "class" and len(found.lines) > _SHORT_CLASS:
-            members = [other for other in outline(self._visible.source(path)) if other.owner == found.name]
-            self._raise((path, range(found.lines.start, max(found.header.stop, found.notes.stop))), worth / 2, True)
-            for member in members:
-                is_main = member.kind == "variable" or member.short_name in _CONSTRUCTORS
-                self._add(path, member, worth if is_main else worth / math.sqrt(4 * len(members)), once=True)
-        else:
-            self._definitions[path, found.lines] = found
-            self._raise((path, found.lines), worth, once)
+    def _text(self, pieces: Iterable[Piece]) -> str:
+        return "".join(self._visible.source(path).between(lines.start, lines.stop - 1) for path, lines in pieces)
 
-    def _raise(self, piece: Piece, worth: float, once: bool) -> None:
-        """A second reason adds a little to the stronger one, unless it is of a kind that counts `once`."""
-        if piece[0] in self._visible.paths and piece[1]:
-            low, high = sorted((worth, self._worth.get(piece, 0.0)))
-            self._worth[piece] = high if once else high + low / 4
+
+def _whole_file(visible: Visible, path: str) -> list[Piece]:
+    """Return the file, and then its parts in case it does not fit."""
+    source = visible.source(path)
+    lines = range(1, len(source.lines) + 1)
+    parts = [found.lines for found in outline(source) if found.kind != "class"]
+    pages = [lines[start : start + _SHORT] for start in range(0, len(lines), _SHORT)]
+    return [(path, part) for part in (lines, *(parts or pages))]
+
+
+def _start(found: Definition) -> range:
+    """Return a short definition whole, and the signature of a long one."""
+    return found.lines if len(found.lines) <= _SHORT // 2 else found.header

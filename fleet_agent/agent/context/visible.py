@@ -3,18 +3,18 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from fleet_agent.core.baseline import Baseline, source_of
+from fleet_agent.core.file_kinds import is_aside
 from fleet_agent.core.source import Source
-from fleet_agent.languages.registry import outline
+from fleet_agent.languages.registry import CODE_SUFFIXES, MAX_TEXT_BYTES, outline
 from fleet_agent.repo.secrets import is_secret_file
 from fleet_agent.repo.workspace import Workspace
 
 WORD = re.compile(r"[^\W\d]\w*")
 MASK = "***"
-_QUOTED = re.compile(r"""(?s)(\"{3}|'{3}|[\"'`])(\\.|[^\\])*?\1|(#|//)[^\n]*|/\*.*?\*/""")  # strings and comments
-_MOST_BYTES = 2**20
+_QUOTED = re.compile(r"""(?s)(\"{3}|'{3}|[\"'`])(\\.|[^\\])*?\1|(#|//)[^\n]*|/\*.*?(\*/|\Z)""")  # strings and comments
 _SHORTEST_SECRET = 8  # masking a shorter value, such as `test`, would garble the code
 
 
@@ -31,29 +31,43 @@ class Visible:
         for name in hidden.held_out:
             path, _, test = name.partition("::")
             self._held.setdefault(workspace.inside(path) or path, set()).add(test.partition("[")[0].replace("::", "."))
+        in_play = {test.file for test in (*baseline.suite.failing.values(), *baseline.suite.passing.values())}
+        self._held_whole = {path for path, tests in self._held.items() if "" in tests or path not in in_play}
+        self._held_folders = tuple(f"{path}/" for path in self._held_whole)
 
     @cached_property
-    def paths(self) -> dict[str, bytes]:
-        """The text files, in order."""
-        suite, workspace = self.baseline.suite, self.workspace
-        in_play = {test.file for test in (*suite.failing.values(), *suite.passing.values())}
-        whole = [path for path, tests in self._held.items() if "" in tests or path not in in_play]
-        folders = tuple(f"{path}/" for path in whole)
+    def paths(self) -> list[str]:
+        """The files that may be listed, in order. None is read for this, so some may turn out not to be text."""
+        return sorted(filter(self._is_listed, self.baseline.files))
 
-        def is_hidden(path: str) -> bool:
-            is_held = (path in whole and not workspace.is_editable(path)) or path.startswith(folders)
-            return is_held or path in workspace.included or is_secret_file(path)
+    @cached_property
+    def code(self) -> list[str]:
+        """The product's code, by its paths alone: no tests, settings, docs or examples."""
+        paths = (path for path in self.paths if path.endswith(CODE_SUFFIXES) and not is_aside(path))
+        return [path for path in paths if not self.workspace.is_protected(path)]
 
-        files = sorted(self.baseline.files.items())
-        return {
-            path: content
-            for path, content in files
-            if len(content) <= _MOST_BYTES and b"\0\0" not in content and not is_hidden(path)
-        }
+    @cached_property
+    def by_name(self) -> dict[str, list[str]]:
+        """The paths under the last part of each."""
+        found: dict[str, list[str]] = {}
+        for path in self.paths:
+            found.setdefault(path.rpartition("/")[2], []).append(path)
+        return found
+
+    def can_show(self, path: str) -> bool:
+        return self._is_listed(path) and _is_text(self.baseline.files[path])
+
+    def is_source(self, path: str) -> bool:
+        return not self.workspace.is_protected(path) and self.can_show(path)
+
+    def content(self, path: str) -> bytes:
+        """Read one of `paths` for a search, and keep nothing. Held-out tests are not blanked, so never show this."""
+        content = self.baseline.files[path]
+        return content if _is_text(content) else b""
 
     def source(self, path: str) -> Source:
         """Return the file with its held-out tests blanked, so that its lines keep their numbers."""
-        source = source_of(path, self.paths.get(path))
+        source = source_of(path, self.content(path) if self._is_listed(path) else b"")
         if path not in self._held:
             return source
         blank: set[int] = set()
@@ -62,18 +76,17 @@ class Visible:
                 blank.update(found.notes if self.workspace.is_editable(path) else found.lines)  # a doctest, or a test
         return source_of(path, "".join("\n" if n in blank else s for n, s in enumerate(source.lines, 1)).encode())
 
-    def holding(self, word: str) -> list[str]:
-        """Return the files that have the word."""
-        wanted = word.encode()
-        return [path for path, content in self.paths.items() if wanted in _words(content)]
-
-    def is_source(self, path: str) -> bool:
-        return path in self.paths and not self.workspace.is_protected(path)
-
     def mask(self, text: str) -> str:
         for value in self._secrets:
             text = text.replace(value, MASK)
         return text
+
+    def _is_listed(self, path: str) -> bool:
+        if path not in self.baseline.files or self.baseline.size(path) > MAX_TEXT_BYTES:
+            return False
+        if path in self.workspace.included or is_secret_file(path) or path.startswith(self._held_folders):
+            return False
+        return path not in self._held_whole or self.workspace.is_editable(path)
 
     @cached_property
     def _secrets(self) -> list[str]:
@@ -84,7 +97,8 @@ class Visible:
         """Return whether it is a plain word that the project's files or code are named with, as a database often is."""
         if not re.fullmatch(r"[A-Za-z_-]+", value):
             return False
-        holders = (self.source(path) for path, content in self.paths.items() if value.encode() in content)
+        paths = (path for path in self.paths if path.endswith(CODE_SUFFIXES))
+        holders = (self.source(path) for path in paths if value.encode() in self.content(path))
         code = (_QUOTED.sub("", source.text) for source in holders if outline(source))
         return any(value in path for path in self.paths) or any(value in text for text in code)
 
@@ -94,6 +108,5 @@ def words_in(texts: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(word for text in texts for word in WORD.findall(text)))
 
 
-@lru_cache(maxsize=2**15)
-def _words(content: bytes) -> frozenset[bytes]:
-    return frozenset(re.findall(rb"[\w\x80-\xff]+", content))
+def _is_text(content: bytes) -> bool:
+    return b"\0\0" not in content

@@ -1,58 +1,71 @@
-"""Finding the code that a request in plain words is about."""
+"""Finding the files and the code that a text is about."""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterable
 
 from fleet_agent.agent.context.visible import Visible
-from fleet_agent.core.file_kinds import is_aside
+from fleet_agent.core.file_kinds import is_aside, is_generated
 from fleet_agent.core.outcome import Place
 from fleet_agent.languages.registry import TEXT, language_of, outline
 
-_FILES, _STEM = 6, 5  # the best files are searched; words are compared by their first letters
-_PLACE = re.compile(r"""([\w./\\-]+\.\w+)(?:["']?,? line |:)?(\d+)?""")
+_FILES = 6  # the best ones, which are searched for definitions
+_STEM, _MAX_STEMS = 5, 40  # words are compared by their first letters
+_PLACE = re.compile(r"""(?<![\w./\\-])([\w./\\-]+\.\w+)(?:["']?,? line |:)?(\d{1,9})?""")
 
 
 def places_named(text: str, visible: Visible) -> list[Place]:
     """Return the files that the text names, as a traceback does, each with its line or 0."""
     found = []
-    for name, line in _PLACE.findall(text):
+    for name, line in dict.fromkeys(_PLACE.findall(text)):
         name = "/" + name.replace("\\", "/")
-        paths = [path for path in visible.paths if name.endswith(f"/{path}") or f"/{path}".endswith(name)]
-        if 0 < len(paths) <= 2:
+        same_name = visible.by_name.get(name.rpartition("/")[2], ())
+        paths = [path for path in same_name if name.endswith(f"/{path}") or f"/{path}".endswith(name)]
+        if len(paths) <= 2:
             found += [(path, int(line or 0)) for path in paths]
-    return list(dict.fromkeys(found))
+    return found
 
 
-def likely_places(text: str, visible: Visible) -> Iterator[tuple[str, range, float]]:
-    """Yield definitions, each with a score of at most 1. A word counts by its rarity, and thrice in a name."""
-    wanted = _stems(text.encode(errors="replace"))
-    files = {path: _stems(path.encode() + b" " + body) & wanted for path, body in visible.paths.items()}
-    files = {path: stems for path, stems in files.items() if visible.is_source(path)}
-    counts = Counter(stem for stems in files.values() for stem in stems)
-
-    def weight(part: str) -> float:
-        stems = _stems(part.encode(errors="replace")) & counts.keys()
-        return math.fsum(math.log(1 + len(files) / counts[stem]) for stem in stems)
-
-    def of_file(path: str) -> float:
-        is_code = language_of(path) is not TEXT and not is_aside(path)
-        return (weight(b" ".join(files[path]).decode()) + 2 * weight(path)) * (1 if is_code else 0.3)
-
-    scores = []
-    for path in sorted(files, key=of_file, reverse=True)[:_FILES]:
+def likely_places(text: str, visible: Visible) -> list[tuple[str, range]]:
+    """Return the definitions that share most words with the text, best first."""
+    if not text.strip():
+        return []
+    paths = (path for path in visible.paths if not is_aside(path) and not visible.workspace.is_protected(path))
+    scores, score_of = _file_scores(text, paths, visible)
+    places = {}
+    for path in list(scores)[:_FILES]:
         source = visible.source(path)
         parts = [(found.name, found.lines) for found in outline(source) if found.kind in ("function", "variable")]
         for name, lines in parts or [(path, range(1, len(source.lines) + 1))]:
-            score = weight(source.between(lines.start, lines.stop - 1)) + 2 * weight(name) + of_file(path) / 4
-            scores.append((path, lines, score * (1 if parts else 0.3) / math.log(20 + len(lines))))
-    best = max((score for _, _, score in scores), default=0.0)
-    yield from ((path, lines, (score / best) ** 2) for path, lines, score in scores if score)
+            score = score_of(source.between(lines.start, lines.stop - 1)) + 2 * score_of(name) + scores[path] / 4
+            places[path, lines] = score * (1 if parts else 0.3) / math.log(20 + len(lines))
+    return sorted((place for place in places if places[place]), key=lambda place: -places[place])
 
 
-@lru_cache(maxsize=2**15)
-def _stems(content: bytes) -> frozenset[bytes]:
-    words = set(re.findall(rb"[A-Za-z][a-z]{2,}|[A-Z]{3,}", content))
-    return frozenset(word.lower().removesuffix(b"s")[:_STEM] for word in words)
+def most_alike(text: str, paths: Iterable[str], visible: Visible) -> list[str]:
+    """Return the files, with those that share most words with the text first."""
+    return list(_file_scores(text, paths, visible)[0])
+
+
+def _file_scores(text: str, paths: Iterable[str], visible: Visible) -> tuple[dict[str, float], Callable[[str], float]]:
+    """Return each file's score, best first, and the function that scores a text: a word counts by its rarity."""
+    words = re.findall(r"[A-Za-z][a-z]{2,}|[A-Z]{3,}", text)
+    stems = list(dict.fromkeys(word.lower().removesuffix("s")[:_STEM].encode() for word in words))[:_MAX_STEMS]
+    present = {}
+    for path in paths:
+        content = visible.content(path).lower()
+        present[path] = [stem for stem in stems if stem in content]
+    counts = Counter(stem for found in present.values() for stem in found)
+    weights = {stem: math.log(1 + len(present) / (counts[stem] or 1)) for stem in stems}
+
+    def score_of(part: str) -> float:
+        lowered = part.lower().encode(errors="replace")
+        return sum(weight for stem, weight in weights.items() if stem in lowered)
+
+    scores = {
+        path: (sum(weights[stem] for stem in found) + 2 * score_of(path)) * (0.3 if language_of(path) is TEXT else 1)
+        for path, found in present.items()
+    }
+    best = sorted(scores, key=lambda path: -scores[path])[: 10 * _FILES]
+    return {path: scores[path] for path in best if not is_generated(visible.baseline, path)}, score_of

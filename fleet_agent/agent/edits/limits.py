@@ -41,7 +41,7 @@ def place_refusal(path: str, visible: Visible) -> str:
     if not path.isprintable() or max(len(os.fsencode(part)) for part in parts) > 200 or workspace.inside(path) != path:
         return "it is outside the repository, or behind a link"
     if path in visible.baseline.files:
-        return "" if path in visible.paths else "it is hidden"
+        return "" if visible.can_show(path) else "it is hidden"
     above = ("/".join(parts[:n]) for n in range(1, len(parts)))
     is_taken = path not in workspace.files and os.path.lexists(workspace.repo / path)
     if is_taken or any(folder in visible.baseline.files for folder in above) or is_ignored(workspace.repo, path):

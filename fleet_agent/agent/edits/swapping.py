@@ -19,9 +19,9 @@ def locate(swap: Swap, draft: Draft) -> tuple[str, range]:
     if not swap.old.strip():
         return _for_insertion(swap, path or draft.blank, draft)
     first = next(line.strip() for line in old if line.strip()).encode(errors="replace")
-    elsewhere = [other for other, content in draft.visible.paths.items() if first in content]
-    named = [path] if path in draft.visible.paths or path in draft.texts else []
-    for paths in (named, draft.in_view, [] if named else elsewhere):
+    named = [path] if draft.visible.can_show(path) or path in draft.texts else []
+    elsewhere = [] if named else [other for other in draft.visible.paths if first in draft.visible.content(other)]
+    for paths in (named, draft.in_view, elsewhere):
         for find in (_exactly, _by_words, _within_a_line):
             if places := [(other, lines) for other in paths for lines in find(draft.seen(other), old)]:
                 return _the_one(places, swap, draft)

@@ -21,6 +21,7 @@ _TEST_OR_SETTINGS = re.compile(
 class Python(Language):
     tags = ("python", "py", "python3")
     suffixes = (".py",)
+    declaration = rb"^[ \t]*(?:(?:async )?def |class |(?=\w+(?: =|:) ))(\w+)"
 
     def outline(self, source: Source) -> list[Definition]:
         statements = syntax.statements(source.tree) if source.tree else ()
@@ -44,7 +45,7 @@ class Python(Language):
         return bool(_TEST_OR_SETTINGS.search(path))
 
     def imported(self, source: Source, paths: Collection[str]) -> list[str]:
-        names = [name.replace(".", "/") for name in syntax.imported(source.tree)] if source.tree else []
+        names = {name.replace(".", "/") for name in syntax.imported(source.tree, source.path)} if source.tree else ()
         endings = tuple(f"/{name}{rest}" for name in names for rest in (".py", "/__init__.py"))
         return [path for path in paths if f"/{path}".endswith(endings)]
 

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.languages.python import syntax
+from fleet_agent.languages.usages import files_with
 
 _FOR_TESTS = re.compile(
     r"testing|specs?|fixtures|factories|fakes?|mocks?|stubs|test_\w+|\w+_tests?"
@@ -34,7 +35,7 @@ def support_files(
             if not is_test(path) and _looks_made_for_tests(baseline, path):
                 found.add(path)
                 pending.append(path)
-    return {path for path in found if not _is_shipped(baseline, path, found, is_test)}
+    return found - _shipped(baseline, found, is_test)
 
 
 def _module_name(path: str) -> str:
@@ -47,8 +48,10 @@ def _looks_made_for_tests(baseline: Baseline, path: str) -> bool:
     in_package = (len(parts) > 1 and f"{parts[0]}/__init__.py" in baseline.originals) or parts[0] == "src"
     if _FOR_TESTS.fullmatch(parts[0]) or (not in_package and any(map(_FOR_TESTS.fullmatch, parts))):
         return True
-    if not re.search(rb"assert|Assertion|import (pytest|mock|factory)|hypothesis", baseline.originals.get(path, b"")):
-        return False
+    content = baseline.originals.get(path, b"")
+    has_few_checks = 4 * (content.count(b"assert") + content.count(b"Assertion")) <= content.count(b"def ")
+    if has_few_checks and (in_package or not re.search(rb"(import|from) (pytest|mock|factory|hypothesis)", content)):
+        return False  # without the cost of parsing it
     tree = baseline.source(path).tree
     if tree is None:
         return False
@@ -72,9 +75,12 @@ def _only_checks(function: syntax.Function) -> bool:
     return asserts and not gives and (not acts or bool(_CHECKING.match(function.name)))
 
 
-def _is_shipped(baseline: Baseline, path: str, support: set[str], is_test: Callable[[str], bool]) -> bool:
-    """Return whether some module other than tests and their support imports it."""
-    name = re.escape(_module_name(path).encode())
-    imports = re.compile(rb"^[ \t]*(from|import)\b[^\n#]*\b" + name + rb"\b", re.M)
-    others = (other for other in baseline.originals if other.endswith(".py") and other not in support)
-    return any(imports.search(baseline.originals[other]) for other in others if not is_test(other))
+def _shipped(baseline: Baseline, support: set[str], is_test: Callable[[str], bool]) -> set[str]:
+    """Return those of the files that some module other than tests and their support imports."""
+    others = (path for path in baseline.files if path.endswith(".py") and path not in support and not is_test(path))
+    imported = set()
+    for name, paths in files_with(baseline, map(_module_name, support), others).items():
+        statement = re.compile(rb"^[ \t]*(from|import)\b[^\n#]*\b" + re.escape(name.encode()) + rb"\b", re.M)
+        if any(statement.search(baseline.files[path]) for path in paths):
+            imported.add(name)
+    return {path for path in support if _module_name(path) in imported}

@@ -136,12 +136,14 @@ def defined(node: ast.AST) -> set[str]:
     return {name for child in ast.iter_child_nodes(node) for name in defined(child)}
 
 
-def imported(tree: ast.AST) -> list[str]:
-    """Dotted names that may be modules which the code imports."""
+def imported(tree: ast.AST, path: str = "") -> list[str]:
+    """Return dotted names that may be modules which the code imports. Relative ones start with the folder of `path`."""
     names = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
-    return names
+        elif isinstance(node, ast.ImportFrom):
+            package = path.split("/")[: -node.level] if node.level else []
+            module = ".".join(filter(None, [*package, node.module]))
+            names += [module, *(qualified(module, alias.name) for alias in node.names)]
+    return [name for name in names if name]
