@@ -104,6 +104,8 @@ def call(folder: Path, *command: str | Path) -> bytes:
 
 
 def lay(path: Path, content: bytes | str | None) -> None:
+    for compiled in path.parent.glob(f"__pycache__/{path.stem}.*.pyc"):
+        compiled.unlink()  # Python misses an edit that keeps the size and the second
     if content is None:
         return path.unlink(missing_ok=True)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -238,7 +240,7 @@ def measure(case: Case, program: str, verb: str, timeout: float) -> dict[str, An
         "peak_rss_mb": outcome.peak_rss_mb,
         "crashed": not outcome.hung and (outcome.exit_code < 0 or not report),
         "hung": outcome.hung,
-        "stderr": "" if report else errors[-1000:],
+        "stderr": errors[-1000:] if outcome.hung or not report else "",
     }
 
 
