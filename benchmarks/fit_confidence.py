@@ -10,9 +10,9 @@ from pools import CasePool, Passed
 
 from fleet_agent.bench.cases import RealBug, Slip
 from fleet_agent.config.fitted import WEIGHTS
-from fleet_agent.judge import doubts, select
 from fleet_agent.judge.evidence import Evidence
 from fleet_agent.judge.signs import signs_against
+from fleet_agent.repairs import doubts, ranking
 from fleet_agent.repo.change import Change
 
 GRID = [{"rival": cost} for cost in (2.0, 1.0, 3.0, 4.0)]  # the value that judgement gave is first, and wins a tie
@@ -20,8 +20,8 @@ WRONG_COSTS = 3  # right patches, which is where 9 in 10 being right and 3 in 4 
 
 
 @cache
-def _ranked(evidence: Evidence) -> select.Ranked:
-    return select.rank([evidence], None)[0]
+def _ranked(evidence: Evidence) -> ranking.Ranked:
+    return ranking.rank([evidence])[0]
 
 
 @cache

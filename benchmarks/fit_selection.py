@@ -6,9 +6,9 @@ import numpy as np
 from logit import Contest, Weights, held_out
 from pools import CasePool
 
-from fleet_agent.judge import select
+from fleet_agent.repairs import ranking
 
-# By judgement. `surprise` needs the model, which the pools lack, so it stays as it is here.
+# By judgement.
 START = {
     "prior": 1.0,
     "changed_near_passing": 6.0,
@@ -20,7 +20,6 @@ START = {
     "smells": 2.5,
     "newly_read": -2.0,
     "more_fixed": -3.0,
-    "surprise": 0.25,
 }
 SPREAD = 0.5
 FITTED = {name: weight for name, weight in START.items() if name != "prior"}  # which sets the scale
@@ -28,7 +27,7 @@ FITTED = {name: weight for name, weight in START.items() if name != "prior"}  # 
 
 def contest_of(pool: CasePool) -> Contest:
     """Return the passing patches, in the order of their costs."""
-    features = {entry.evidence: entry.features for entry in select.rank([each.evidence for each in pool.passing], None)}
+    features = {entry.evidence: entry.features for entry in ranking.rank([each.evidence for each in pool.passing])}
     rows = [[float(features[each.evidence].get(name, 0)) for name in FITTED] for each in pool.passing]
     costs = [each.evidence.candidate.origin.cost for each in pool.passing]
     return Contest(pool.case.repo, np.array(costs), np.array(rows), np.array([each.right for each in pool.passing]))

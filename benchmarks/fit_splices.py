@@ -19,13 +19,13 @@ from fleet_agent.core.meter import Meter
 from fleet_agent.models.local.loading import Model, load
 from fleet_agent.pipeline import intake
 from fleet_agent.pipeline.inspection import inspect
+from fleet_agent.repairs.screener import Screener
 from fleet_agent.repairs.small_model.seed import Seed
 from fleet_agent.repairs.small_model.site_prompt import SitePrompt
 from fleet_agent.repairs.small_model.splice import Splice
 from fleet_agent.repairs.small_model.splicing import Splicer
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.search.memory import Memory
-from fleet_agent.suite.evaluator import TestEvaluator
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 START, SPREAD, FOLDS = WEIGHTS["splices"], 0.3, 4
@@ -51,8 +51,8 @@ def collect(problem: Coding, folder: Path, fold: str) -> list[Contest]:
         splicer, splices = best_splices(SitePrompt(model(), site, set()))
         origin = Origin("model", site.span.label, "splice", site.group)
         candidates = [Candidate(found.baseline, splice.edit.edits, origin) for splice in splices]
-        evaluator = TestEvaluator(found.suite.jobs, context.workspace, pool, meter)
-        verdicts = evaluator.start(candidates, found.baseline.suite, True)()
+        screener = Screener(found.suite)
+        verdicts = screener.screen(candidates)
     return contests_of(splicer, splices, verdicts, fold)
 
 

@@ -16,17 +16,16 @@ from fleet_agent.bench.cases import Case, RealBug, Slip, commit_files, environme
 from fleet_agent.config.folders import write_whole
 from fleet_agent.core.baseline import Baseline, Changes
 from fleet_agent.core.candidate import Candidate, Origin
-from fleet_agent.core.generator import Arm
 from fleet_agent.core.meter import Meter
 from fleet_agent.judge.evidence import Evidence, gather
 from fleet_agent.pipeline import intake
 from fleet_agent.pipeline.inspection import inspect
-from fleet_agent.repairs.arms import plain_arms
+from fleet_agent.repairs.screener import Screener
+from fleet_agent.repairs.sources import EditSource, edit_sources
 from fleet_agent.repo.change import Change
 from fleet_agent.repo.workspace import is_product_code
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.suite import screen
-from fleet_agent.suite.evaluator import TestEvaluator
 
 EDITS, SECONDS, PASSING, BATCH, HOPELESS = 4000, 20, 12, 128, 3.5
 
@@ -55,19 +54,20 @@ def collect(case: Case, repo: Path, wanted: Changes) -> CasePool:
         baseline, change, suite, jobs = found.baseline, found.change, found.baseline.suite, found.suite.jobs
         sites = list(context.locator.sites(baseline, change))
         kinds = ("names", "history", "templates") if isinstance(case, RealBug | Slip) else ()
-        arms = plain_arms(kinds, baseline, sites, change, context.locator, context.modules, found.suite.own_fixes)
-        asked = [c for c in _likeliest(baseline, arms) if c.origin.cost < 6 or screen.can_swap(c, suite, jobs)][:EDITS]
-        evaluator, screened, cleared = TestEvaluator(jobs, context.workspace, pool, meter), {}, []
+        sources = edit_sources(kinds, baseline, sites, change, found.suite, context.locator.permits)
+        likeliest = _likeliest(baseline, sources)
+        asked = [c for c in likeliest if c.origin.cost < 6 or screen.can_swap(c, suite, jobs)][:EDITS]
+        screener, screened, cleared = Screener(found.suite), {}, []
         deadline, size = time.monotonic() + SECONDS, 8
         while asked and time.monotonic() < deadline and len(cleared) < PASSING:
             batch, asked = sorted(asked[:size], key=lambda c: (c.origin.site, c.edits)), asked[size:]
-            screened |= dict(zip(batch, evaluator.start(batch, suite, True)(), strict=True))
+            screened |= dict(zip(batch, screener.screen(batch), strict=True))
             cleared = sorted({c.key: c for c in screened if screened[c].clears}.values(), key=lambda c: c.origin.cost)
             asked = [c for c in asked if not cleared or c.origin.cost < cleared[0].origin.cost + 2 * HOPELESS]
             size = min(BATCH, 2 * size)
         theirs = Candidate.of_changes(baseline, wanted, Origin("patch", "", "", tuple(suite.failing), reasoned=True))
         tried = [*cleared[:PASSING], theirs]
-        *scored, own = zip(tried, evaluator.start(tried, suite, False)(), strict=True)
+        *scored, own = zip(tried, map(found.suite.score, tried), strict=True)
         kept = [(c, seen) for c, seen in scored if len(seen.fixed) == len(suite.failing) and seen.clears]
         evidence = gather(kept, found.suite, change) if kept else []
         of_theirs = gather([own], found.suite, change)[0] if own[1].clears else None
@@ -82,8 +82,8 @@ def _is_right(case: Case, repo: Path, candidate: Candidate, wanted: Changes) -> 
     return all(shape(now.source(p).content) == shape(goal.source(p).content) for p in {*wanted, *candidate.changes})
 
 
-def _likeliest(baseline: Baseline, arms: list[Arm]) -> list[Candidate]:
-    found = [c for arm in arms for _ in range(EDITS // 1000) for c in arm.generator.ask(baseline, 1000)]
+def _likeliest(baseline: Baseline, sources: list[EditSource]) -> list[Candidate]:
+    found = [c for source in sources for _ in range(EDITS // 1000) for c in source.generator.ask(baseline, 1000)]
     return sorted(found, key=lambda candidate: (not candidate.origin.certain, candidate.origin.cost))
 
 

@@ -17,10 +17,10 @@ from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.meter import Meter
 from fleet_agent.pipeline import intake
 from fleet_agent.pipeline.inspection import inspect
-from fleet_agent.repairs.arms import template_arms
+from fleet_agent.repairs.screener import Screener
+from fleet_agent.repairs.sources import template_sources
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.suite import screen
-from fleet_agent.suite.evaluator import TestEvaluator
 
 BATCH = 64
 
@@ -39,13 +39,13 @@ def measure(case: Case, repo: Path, options: argparse.Namespace) -> tuple[float,
         sites = context.locator.sites(baseline, found.change)
         candidates: list[Candidate] = []
         began = time.perf_counter()
-        for arm in template_arms(baseline, sites, found.change):
+        for source in template_sources(baseline, sites, found.change):
             if len(candidates) < options.edits:
-                asked = arm.generator.ask(baseline, options.edits - len(candidates))
+                asked = source.generator.ask(baseline, options.edits - len(candidates))
                 candidates += [candidate for candidate in asked if screen.can_swap(candidate, baseline.suite, jobs)]
-        evaluator = TestEvaluator(jobs, context.workspace, pool, meter)
+        screener = Screener(found.suite)
         batches = [candidates[start : start + BATCH] for start in range(0, len(candidates), BATCH)]
-        screened = [seen for batch in batches for seen in evaluator.start(batch, baseline.suite, True)()]
+        screened = [seen for batch in batches for seen in screener.screen(batch)]
         rate = len(candidates) / (time.perf_counter() - began)
         counts: Counter[str] = Counter()
         # Every edit that passes the failing tests is compared, and an even spread of the rest.

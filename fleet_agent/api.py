@@ -8,7 +8,7 @@ from typing import Any, Self
 from fleet_agent.config.task import Task
 from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.errors import FleetError
-from fleet_agent.pipeline import diagnose_only, intake
+from fleet_agent.pipeline import intake
 from fleet_agent.pipeline.intake import PathLike
 from fleet_agent.pipeline.machine import Machine
 from fleet_agent.pipeline.solver import Interrupted, Solver
@@ -82,7 +82,7 @@ class Agent:
     def diagnose(self, repo: PathLike = ".", pytest_args: Sequence[str] = (), **settings: Any) -> Result:
         """Say why a repository's tests fail, with no model and no stored run."""
         given = self._with(settings)
-        return self._answer(lambda: diagnose_only.diagnose(intake.repo_context(repo, pytest_args, given), self.solver))
+        return self._answer(lambda: self.solver.diagnose(intake.repo_context(repo, pytest_args, given)))
 
     def verify(
         self,

@@ -41,45 +41,26 @@ class Conversation:
         self._programs: dict[object, Turn] = {}
         self._asked: Counter[tuple[Message, ...]] = Counter()  # how often each conversation has been sampled
         self._restarts, self._duds, self._most_duds = 0, 0, most_duds
-        self.ended = 0  # turns that have brought an edit, or have come to nothing
+        self._ended = 0  # turns that have brought an edit, or have come to nothing
         forks.forget_replies()
 
     @property
     def is_open(self) -> bool:
         return self._duds < self._most_duds
 
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._pending)
-
-    @property
-    def is_ready(self) -> bool:
-        return not self._pending or self._pending[0][1].is_done or len(self._pending) < self._width
-
-    def wait(self, seconds: float) -> None:
-        self._pending[0][1].wait(seconds)
-
     def close(self) -> None:
         self._asker.cancel([pending for _, pending in self._pending])
         self._pending.clear()
 
     def ask(self, baseline: Baseline, count: int) -> list[Candidate]:
-        """Never waits. Return the oldest reply's edit, if it has come and has one."""
-        while len(self._pending) < self._width:
-            self._send(self._due.popleft() if self._due else self._next_move())
-        if not self._pending[0][1].is_done:
-            return []
-        turn, pending = self._pending.popleft()
-        try:
-            candidate = self._take(turn, pending.result(), pending.request.key, baseline)
-        except ContextExceeded as error:
-            self._moves.charge(turn.move, 0)
-            self._tested = [other for other in self._tested if other.following is not turn.position]
-            self._exchange.narrow(pending.request, str(error))
-            return []
-        if not self.is_open:
-            self.close()
-        return [candidate] if candidate else []
+        """Wait for the next reply that holds a new edit. Return nothing once the model has no more to say."""
+        while self.is_open:
+            while len(self._pending) < self._width:
+                self._send(self._due.popleft() if self._due else self._next_move())
+            if candidate := self._take_oldest(baseline):
+                return [candidate]
+        self.close()
+        return []
 
     def tell(self, candidate: Candidate, evaluation: Evaluation) -> Trajectory:
         turn, draft = self._turns[candidate]
@@ -110,7 +91,7 @@ class Conversation:
     @property
     def _width(self) -> int:
         """The first conversation goes alone: it is often right, and it fills the server's cache for the others."""
-        return self._asker.chat.parallel if self.ended else 1
+        return self._asker.chat.parallel if self._ended else 1
 
     def _send(self, turn: Turn) -> None:
         seed, temperature = 0, 0.0
@@ -146,6 +127,18 @@ class Conversation:
             turn.refinements += 1
             self._due.append(Turn(following, "refine"))
 
+    def _take_oldest(self, baseline: Baseline) -> Candidate | None:
+        turn, pending = self._pending[0]
+        try:
+            candidate = self._take(turn, pending.result(), pending.request.key, baseline)
+        except ContextExceeded as error:
+            self._moves.charge(turn.move, 0)
+            self._tested = [other for other in self._tested if other.following is not turn.position]
+            self._exchange.narrow(pending.request, str(error))
+            candidate = None
+        self._pending.popleft()
+        return candidate
+
     def _take(self, turn: Turn, reply: Reply, key: str, baseline: Baseline) -> Candidate | None:
         text = answer_of(reply.text)
         self._moves.charge(turn.move, reply.reply_tokens)
@@ -155,7 +148,7 @@ class Conversation:
         if isinstance(found, Position) and turn.move != "fork" and not turn.start:
             self._due.appendleft(Turn(found, turn.move))
             return None
-        self.ended += 1
+        self._ended += 1
         if isinstance(found, Draft):
             candidate = self._candidate(turn, found, key, baseline)
             if self._programs.setdefault(_program(candidate), turn) is turn:

@@ -10,10 +10,12 @@ from fleet_agent.agent.context.excerpts import Excerpt, Shown, choose, excerpts,
 from fleet_agent.agent.context.lookups import look_up
 from fleet_agent.agent.context.relevance import Brief, Piece, ranked_pieces
 from fleet_agent.agent.edits.draft import Draft
+from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.languages.registry import outline
 from fleet_agent.models.chat import estimate_tokens
+from fleet_agent.repo.change import hunks_between
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -60,6 +62,7 @@ class Prompter:
             "other_failures": _listed(others),
             "tests": excerpts(tests, visible.source, lambda _: False),
             "change": self._recent_change(),
+            "our_edits": self._our_edits(),
             "upgrades": brief.change.upgrades,
             "is_culprit": bool(brief.change.culprits),
             "is_reported": bool(brief.change.culprits and not brief.change.regressed),
@@ -131,12 +134,20 @@ class Prompter:
     def _recent_change(self) -> str:
         """Return as many hunks as fit, those that are known to break the tests first."""
         change, left, diffs = self._brief.change, self._tokens // 5, []
-        hunks = [h for h in change.hunks(self._visible.baseline) if self._visible.can_show(h.path) or not h.new]
+        users_files = Baseline(self._visible.baseline.originals)
+        hunks = [hunk for hunk in change.hunks(users_files) if self._visible.can_show(hunk.path) or not hunk.new]
         for hunk in sorted(hunks, key=lambda hunk: not change.is_culprit(hunk)):
             if (size := estimate_tokens(diff := hunk.as_diff())) <= left:
                 left -= size
                 diffs.append(diff)
         return "\n".join(diffs)
+
+    def _our_edits(self) -> str:
+        """Return the edits that this run has already made, so that they are not taken for the user's."""
+        now = self._visible.baseline
+        before = Baseline(now.originals)
+        hunks = (hunk for path in now.changes for hunk in hunks_between(before.source(path), now.source(path)))
+        return "\n".join(hunk.as_diff() for hunk in hunks)[: self._tokens]
 
     def _other_files(self, shown: Shown) -> str:
         code = [path for path in self._visible.code if path not in shown]

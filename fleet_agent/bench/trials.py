@@ -17,14 +17,10 @@ from fleet_agent.bench.picks import Picks, Pool, judge_picks
 from fleet_agent.bench.problems import Problem
 from fleet_agent.bench.replay import ReplayedChat
 from fleet_agent.config.task import StrategyName, Task
-from fleet_agent.core.candidate import Candidate
-from fleet_agent.core.evaluation import Evaluation
-from fleet_agent.core.generator import Author
 from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.models.chat import Chat
 from fleet_agent.pipeline import intake
-from fleet_agent.pipeline.goals.goal import Goal
 from fleet_agent.pipeline.machine import Machine
 from fleet_agent.pipeline.solver import Solver
 from fleet_agent.runs.observer import Observer
@@ -86,35 +82,6 @@ class _TokenLimit(Observer):
             self._solver.meter.deadline = -math.inf
 
 
-class _Endless:
-    """A goal that no attempt reaches, so that every strategy makes the same number."""
-
-    reached, in_hand, ceiling = False, False, math.inf
-    author: Author | None = None
-
-    def __init__(self, goal: Goal) -> None:
-        self.baseline, self.sites, self.wants, self.conclude = goal.baseline, goal.sites, goal.wants, goal.conclude
-
-    def consider(self, candidate: Candidate, evaluation: Evaluation, effort: float) -> None:
-        pass
-
-    def advance(self, effort: float, exhausted: bool) -> bool:
-        return False
-
-
-class _FirstPass(_Endless):
-    """A goal that the first attempt to pass every test reaches. It takes no step, so the prompt stays the same."""
-
-    def __init__(self, goal: Goal) -> None:
-        super().__init__(goal)
-        self._consider = goal.consider
-
-    def consider(self, candidate: Candidate, evaluation: Evaluation, effort: float) -> None:
-        if evaluation.clears:
-            self._consider(candidate, evaluation, effort)
-            self.reached = True
-
-
 class BenchSolver(Solver):
     """A solver that takes the bench's own strategies too."""
 
@@ -131,6 +98,10 @@ class BenchSolver(Solver):
         self.may_converse = rules.tokens is not None
         if self.may_converse:
             self._settings["generators"], self.most_duds = "conversation", 10**6  # only the tokens end a trial
+        if rules.keep_going:  # so that every strategy makes the same number of attempts
+            self.least_reward = math.inf
+        elif rules.tokens:  # no partial fix is kept, so the prompt stays the same
+            self.least_reward = 1.0
         self._keep_work = False
         self._plain: Any = None
         self._warm: Model | None = None
@@ -177,9 +148,6 @@ class BenchSolver(Solver):
         return Trial.model_validate(
             {"problem": name, "strategy": strategy, "solved_at": solved_at, "picks": picks} | counts | facts
         )
-
-    def pursue(self, goal: Goal) -> Goal:
-        return _Endless(goal) if self._rules.keep_going else _FirstPass(goal) if self._rules.tokens else goal
 
     def chat(self, chat: Chat) -> Chat:
         folder = self._rules.replies

@@ -15,6 +15,7 @@ StrategyName = Literal["fleet", "fleet-logits", "fleet-prefixes", "paper", "samp
 SandboxKind = Literal["auto", "docker", "local"]
 GeneratorName = Literal["names", "history", "templates", "conversation", "model"]
 Precision = Literal["auto", "packed", "float32", "bfloat16", "float16", "4bit"]
+DEFAULT_TIME_LIMIT = 3600.0
 
 
 def _listed(value: Any) -> Any:
@@ -139,6 +140,11 @@ class Task(Strict):
     @property
     def has_tests(self) -> bool:
         return self.tests is not None or self.command is not None
+
+    @property
+    def seconds(self) -> float:
+        """The time limit that applies."""
+        return self.time_limit or DEFAULT_TIME_LIMIT
 
     @property
     def converses(self) -> bool:

@@ -80,6 +80,7 @@ def write_up(run: Run, workspace: Workspace, conclusion: Conclusion) -> Result:
         warnings=[*workspace.notes[:10], *conclusion.doubts, *conclusion.warnings],
         candidates=candidates,
         new_tests=list(conclusion.new_tests),
+        tests_run=conclusion.tests_run,
         kept=kept,
         generators=list(dict.fromkeys(run.attempts[number - 1].generator for number in kept)),
         ruled_out=dict(Counter(record.site for record in tried.values() if not record.verdict.clears).most_common()),

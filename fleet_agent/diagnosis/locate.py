@@ -52,11 +52,6 @@ class Locator:
     def prompt_context(self) -> PromptContext:
         return self._context
 
-    @property
-    def is_confined(self) -> bool:
-        """Whether the task names one function, so that no fix can bring another site to light."""
-        return len(self._scope.entries) == 1 and bool(self._scope.entries[0][1])
-
     def permits(self, baseline: Baseline, edit: Edit) -> bool:
         """Return whether the task lets this edit be made. A named function may be given an import."""
         if not self._workspace.is_editable(edit.path):

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fleet_agent.core.candidate import Candidate, Origin
+from fleet_agent.core.candidate import Candidate, Edit, Origin, edited
 from fleet_agent.core.evaluation import Evaluation
-from fleet_agent.judge.behaviour import Behaviour
+from fleet_agent.core.source import Source
+from fleet_agent.judge.behaviour import Behaviour, observe
 from fleet_agent.judge.inversions import one_sided_inversion
 from fleet_agent.judge.removals import lost_work
+from fleet_agent.languages.python.spans import label_at
 from fleet_agent.repo.change import Change
 from fleet_agent.suite.suite import Suite
 
@@ -21,6 +23,19 @@ class Evidence:
     is_as_before: bool | None = None  # it behaves as the code did before the user's change, where that can be run
     lost_work: str = ""  # a file that it deletes, with uncommitted lines
 
+    @property
+    def effects(self) -> tuple[str, ...]:
+        """How many of the tried calls the patch changes, and one of them."""
+        seen = self.behaviour
+        if seen is None:
+            return ()
+        differing = sum(call.old != new for call, new in zip(seen.calls, seen.results, strict=True))
+        count = (
+            f"of {len(seen.calls)} calls recorded from the tests or varied from them, it changes {differing} "
+            f"and newly crashes on {len(seen.new_crashes)}"
+        )
+        return (count, seen.example) if seen.example else (count,)
+
 
 def gather(passing: Sequence[tuple[Candidate, Evaluation]], suite: Suite, change: Change) -> list[Evidence]:
     """The candidates share a baseline, and are all run on the same inputs."""
@@ -30,13 +45,29 @@ def gather(passing: Sequence[tuple[Candidate, Evaluation]], suite: Suite, change
     baseline = candidates[0].baseline
     culprits = tuple(hunk.undoing(baseline) for hunk in change.hunks(baseline) if change.is_culprit(hunk))
     undoing = Candidate(baseline, culprits, Origin("history", "", "", candidates[0].origin.targets))
-    seen = suite.observe([*candidates, undoing] if culprits else candidates, baseline.suite)
+    programs, results = [*candidates, undoing] if culprits else candidates, suite.with_sentinels(baseline.suite)
+    seen = suite.pool.submit(lambda worker: observe(programs, results, suite.jobs, worker.for_screening)).result()
     found = []
     for candidate, evaluation in passing:
-        one_sided = one_sided_inversion(candidate, suite.sufficiency(baseline.suite, baseline.suite, evaluation.fixed))
+        one_sided = one_sided_inversion(candidate, suite.sufficiency(baseline.suite, evaluation.fixed))
         own, before = seen.get(candidate), seen.get(undoing)
         is_as_before = own.results == before.results if own and before else None
         found.append(
             Evidence(candidate, evaluation, own, one_sided, is_as_before, lost_work(candidate, suite.workspace))
         )
     return found
+
+
+def source_and_places(candidate: Candidate) -> str:
+    """Return a line on where the candidate came from, and what it changes."""
+    places = dict.fromkeys(_place(candidate, edit) for edit in candidate.edits)
+    return f"{candidate.origin.generator}: {candidate.origin.how}, in {', '.join(places)}"
+
+
+def _place(candidate: Candidate, edit: Edit) -> str:
+    """Return the function that the edit changes or, where it only adds, the one that the new text is in."""
+    source = candidate.baseline.source(edit.path)
+    if edit.end > edit.start or not edit.text.strip():
+        return label_at(source, edit.start)
+    after = Source(edit.path, edited(source.text, [edit]).encode(errors="replace"))
+    return label_at(after, edit.start + len(edit.text.rstrip()) * 3 // 4)

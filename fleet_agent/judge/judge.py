@@ -1,77 +1,125 @@
-"""From the candidates that pass to an order, with every reason to doubt each."""
+"""The verdict on one whole patch, whoever wrote it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 from fleet_agent.core.baseline import Changes
 from fleet_agent.core.candidate import Candidate, Origin
 from fleet_agent.core.evaluation import Evaluation
-from fleet_agent.judge import select
-from fleet_agent.judge.doubts import with_doubts
+from fleet_agent.core.meter import OutOfTime
+from fleet_agent.diagnosis.failures import summary
+from fleet_agent.errors import EnvironmentFault
 from fleet_agent.judge.evidence import Evidence, gather
-from fleet_agent.judge.select import Ranked
+from fleet_agent.judge.reviewer import Reviewer
 from fleet_agent.judge.signs import signs_against
 from fleet_agent.judge.smells import changes_by_file
+from fleet_agent.judge.verification import HOLDOUT_FAILS, Verification, verify
 from fleet_agent.repo.change import Change
 from fleet_agent.suite.suite import Suite
 
-_REVIEWS_AT_ONCE = 3
-Reviewer = Callable[[Sequence[Ranked]], list[str]]  # from a patch and its rivals to a model's doubts of the patch
+_LIKE_REJECTED = "it behaves like the patch that you rejected"
 
 
-class Judge:
-    def __init__(self, suite: Suite, change: Change, rejected: Sequence[Changes] = ()) -> None:
-        """`rejected` are the patches that the user has ruled out."""
-        self._suite, self._change, self._rejected = suite, change, rejected
-        self.reader: select.Reader | None = None
-        self.reviewer: Reviewer | None = None
-        # Whether a capable model's patch differs from a rejected one, on inputs that are far from the tests'.
-        self.tells_apart: Callable[[Candidate, Candidate], bool] = lambda candidate, rejected: False
-        # Whether a capable model's patch, which is doubted for using a test's values, holds for other inputs too.
-        self.is_general: Callable[[Candidate, str], bool] = lambda candidate, doubt: False
-        self._general: dict[Candidate, bool] = {}
-        self._reviews: dict[Candidate, list[str]] = {}
+@dataclass(frozen=True)
+class Case:
+    """What every patch of a run is judged against."""
 
-    def rank(self, passing: Sequence[tuple[Candidate, Evaluation]]) -> list[Ranked]:
-        """Return the candidates, best first, less those that are like a rejected patch. They share a baseline."""
-        like, evaluation = passing[0]
-        origin = Origin("patch", "", "", like.origin.targets)
-        rejected = [(Candidate.of_changes(like.baseline, changes, origin), evaluation) for changes in self._rejected]
-        found = gather([*passing, *(pair for pair in rejected if pair[0].edits)], self._suite, self._change)
-        own, others = found[: len(passing)], found[len(passing) :]
-        own = [each for each in own if not any(self._is_like(each, other) for other in others)]
-        return self._with_doubts(select.rank(own, self.reader)) if own else []
+    suite: Suite
+    change: Change  # the user's recent work
+    rejected: Sequence[Changes] = ()  # patches that the user has ruled out
+    voters: Sequence[tuple[str, str]] = ()  # the path and text of each further test of a bug report
 
-    def is_rejected(self, changes: Changes) -> bool:
-        return changes in self._rejected
 
-    def reviewed(self, ranked: list[Ranked]) -> list[Ranked]:
-        """Have the model review the first, if nothing else speaks against it. One that it faults gives up its place."""
-        for entry in (entry for entry in ranked if entry.candidate.origin.reasoned and len(entry.doubts) == 1):
-            if entry.candidate not in self._general and "special_case" in signs_against(entry.evidence, self._change):
-                self._general[entry.candidate] = self.is_general(entry.candidate, entry.doubts[0])
-                ranked = self._with_doubts(ranked) if self._general[entry.candidate] else ranked
-        for _ in range(_REVIEWS_AT_ONCE):
-            best = ranked[0]
-            if best.doubts or best.candidate.origin.certain or not self.reviewer or best.candidate in self._reviews:
-                return ranked
-            self._reviews[best.candidate] = self.reviewer(select.distinct(ranked))
-            ranked = self._with_doubts(ranked) if self._reviews[best.candidate] else ranked
-        is_unreviewed = not ranked[0].doubts and ranked[0].candidate not in self._reviews
-        return sorted(ranked, key=lambda entry: entry.candidate not in self._reviews) if is_unreviewed else ranked
+@dataclass(frozen=True)
+class Patch:
+    candidate: Candidate  # from the user's own files
+    fixed: tuple[str, ...]  # the tests that it claims to fix
+    doubts: Sequence[str] = ()  # that the search had
 
-    def _with_doubts(self, ranked: Sequence[Ranked]) -> list[Ranked]:
-        general = [candidate for candidate, is_general in self._general.items() if is_general]
-        return with_doubts(ranked, self._change, self._suite.has_holdout, self._reviews, general)
 
-    def _is_like(self, one: Evidence, rejected: Evidence) -> bool:
-        """Behaviour is seen only near the tests' calls, so the edit of a model that has heard the reason may differ."""
-        new, old = one.candidate, rejected.candidate
-        if new.key == old.key:
-            return True
-        if not (one.behaviour and rejected.behaviour and one.behaviour.results == rejected.behaviour.results):
-            return False
-        return not (new.origin.reasoned and (_places(new) > _places(old) or self.tells_apart(new, old)))
+@dataclass(frozen=True)
+class Verdict:
+    check: Verification
+    doubts: Sequence[str] = ()
+    evidence: Sequence[str] = ()  # how the patch changes the code's behaviour
+    warnings: Sequence[str] = ()
+    review_error: Exception | None = None  # that cut the review short
+
+    @property
+    def feedback(self) -> list[str]:
+        """What the patch's author may be told. Held-out tests stay secret."""
+        refusal, failure = self.check.refusal, self.check.failure
+        if refusal == HOLDOUT_FAILS:
+            return []
+        if refusal == _LIKE_REJECTED:
+            return ["It behaves like the patch that the user rejected."]
+        if refusal:
+            return [f"In a run of the whole suite, {refusal}" + (f": {summary(failure)}" if failure else ".")]
+        return list(self.doubts)
+
+
+def judge(patch: Patch, case: Case, reviewer: Reviewer | None) -> Verdict:
+    """Look for signs against the patch, then verify it in a fresh sandbox while the reviewer reads it."""
+    candidate = patch.candidate
+    evidence, rejected = _evidence(patch, case)
+    if any(_is_like(evidence, other, reviewer) for other in rejected):
+        return Verdict(Verification(candidate.baseline.suite, _LIKE_REJECTED))
+    signs = signs_against(evidence, case.change)
+    doubts = [*patch.doubts, *_votes_against(candidate, case)]
+
+    background = ThreadPoolExecutor(1)
+    checking = background.submit(verify, case.suite, candidate.baseline, candidate.changes, patch.fixed)
+    background.shutdown(wait=False)
+
+    objections, error = list[str](), None
+    try:
+        if reviewer and not doubts:
+            only_uses_test_values = signs.keys() == {"special_case"} and candidate.origin.reasoned
+            if only_uses_test_values and reviewer.finds_general(candidate, signs["special_case"]):
+                signs = {}
+            if not signs:
+                objections = reviewer.objections(evidence)
+    except (OutOfTime, EnvironmentFault) as raised:
+        objections, error = ["The run ended before the model had reviewed the patch."], raised
+    doubts = list(dict.fromkeys([*signs.values(), *doubts, *objections]))
+    return Verdict(checking.result(), doubts, evidence.effects, tuple(reviewer.warnings) if reviewer else (), error)
+
+
+def _evidence(patch: Patch, case: Case) -> tuple[Evidence, list[Evidence]]:
+    """Run the patch and the rejected ones on the same inputs."""
+    candidate, evaluation = patch.candidate, Evaluation(reward=1, fixed=patch.fixed)
+    if not patch.fixed:
+        return Evidence(candidate, evaluation), []
+    origin = Origin("patch", "", "", candidate.origin.targets)
+    rejected = [Candidate.of_changes(candidate.baseline, changes, origin) for changes in case.rejected]
+    candidates = [candidate, *(other for other in rejected if other.edits)]
+    own, *others = gather([(each, evaluation) for each in candidates], case.suite, case.change)
+    return own, others
+
+
+def _is_like(one: Evidence, rejected: Evidence, reviewer: Reviewer | None) -> bool:
+    """Behaviour is seen only near the tests' calls, so the edit of a model that has read the reason may differ."""
+    new, old = one.candidate, rejected.candidate
+    if new.changes == old.changes:
+        return True
+    if not (one.behaviour and rejected.behaviour and one.behaviour.results == rejected.behaviour.results):
+        return False
+    if not new.origin.reasoned:
+        return True
+    return not (_places(new) > _places(old) or (reviewer and reviewer.tells_apart(new, old)))
 
 
 def _places(candidate: Candidate) -> set[str]:
     return {*candidate.paths, *(function.name for _, before, _ in changes_by_file(candidate) for function in before)}
+
+
+def _votes_against(candidate: Candidate, case: Case) -> list[str]:
+    """Return a doubt if most tests of the bug report fail with the patch. The delivered one counts as passing."""
+    failures = []
+    for path, text in case.voters:
+        outcomes = case.suite.run_new_tests(candidate.changes, {path: text}).values()
+        failures += [test for test in outcomes if test.failing][:1]
+    if 2 * len(failures) <= len(case.voters) + 1:
+        return []
+    return [f"The model's other tests of the report fail with the patch: {failures[0].message.splitlines()[0][:200]}"]

@@ -1,7 +1,7 @@
-"""A report in words, on a green suite: it is turned into a failing test, and the search then mends that."""
+"""A report in words, on a green suite: it is turned into a failing test, and the search then fixes that."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count, islice
 from pathlib import PurePosixPath
@@ -10,9 +10,10 @@ from fleet_agent.agent.context.relevance import Brief, ranked_pieces
 from fleet_agent.agent.reproduction import Reproduction, reproductions
 from fleet_agent.core.baseline import Changes
 from fleet_agent.core.conclusion import Conclusion
-from fleet_agent.judge.select import Ranked
 from fleet_agent.languages.registry import outline
 from fleet_agent.models.asker import Asker
+from fleet_agent.pipeline.inspection import Inspection
+from fleet_agent.pipeline.job import Job
 from fleet_agent.suite.suite import Suite
 
 _WANTED, _EXAMPLE_LINES, _WORDS = 3, 40, 4
@@ -28,14 +29,6 @@ class Reproduced:
     def changes(self) -> Changes:
         return {self.path: self.test.text.encode(errors="replace")}
 
-    def disagreement(self, suite: Suite, best: Ranked) -> list[str]:
-        """Return a doubt if most of the reproductions, the delivered one counted, fail with the patch."""
-        runs = [suite.run_new_tests(best.candidate.changes, {self.path: other.text}) for other in self.others]
-        failed = [test for run in runs for test in [t for t in run.values() if t.failing][:1]]
-        if 2 * len(failed) <= len(runs) + 1:
-            return []
-        return [f"The model's other tests of the report fail with the patch: {failed[0].message.splitlines()[0][:200]}"]
-
     def added_to(self, conclusion: Conclusion) -> Conclusion:
         note = f"{self.path} is the model's own test of your report. Check that it asserts what you meant."
         return replace(
@@ -47,8 +40,38 @@ class Reproduced:
         )
 
 
-def reproduce(brief: Brief, suite: Suite, asker: Asker, say: Callable[[str], None]) -> Reproduced | None:
-    say("no test fails, so the model is writing one that shows the report")
+class NotReproduced(Exception):
+    """There is no test of the report to fix. The message says why."""
+
+
+def reproduce(job: Job, green: Inspection) -> tuple[Inspection, Reproduced]:
+    """Have the model write a test of the report, and inspect the repository with that test in it."""
+    if not job.task.converses or green.suite.jobs.plain.command:
+        raise NotReproduced(
+            "No test fails, and a test of a report can be written only by a model, and only for pytest."
+        )
+    if warning := job.model.too_small():
+        advice = "Name a larger one with --model or --server."
+        raise NotReproduced(f"No test fails, and {warning} to write a test of your report. {advice}")
+    job.observer.say("no test fails, so the model is writing one that shows the report")
+    reproduced = _write_tests(job.brief(green.baseline), green.suite, job.model.asker)
+    if reproduced is None:
+        raise NotReproduced(
+            "No test fails, and the model wrote no test that fails for the reported reason. "
+            "Add a traceback or an example."
+        )
+    job.observer.say(f"the model's test, {reproduced.path}, shows the problem")
+    found = job.inspect(job.context.with_files(reproduced.changes, also_run=[reproduced.path]))
+    if not found.baseline.suite.failing:
+        raise NotReproduced(
+            f"The model's test, {reproduced.path}, shows the problem, but pytest does not select it. "
+            "Name a folder of tests after `--`, with no -k or -m."
+        )
+    # A test that was just written from the user's words cannot be stale.
+    return replace(found, change=replace(found.change, regressed=())), reproduced
+
+
+def _write_tests(brief: Brief, suite: Suite, asker: Asker) -> Reproduced | None:
     beside = _nearest_test_file(brief)
     path = _new_path(brief, PurePosixPath(beside))
     source = brief.visible.source(beside)

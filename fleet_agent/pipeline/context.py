@@ -47,7 +47,8 @@ class RepairContext:
         workspace: Workspace | None = None,
     ) -> None:
         """`find_base` gives the last good commit where the task does not. It is called only if a test fails."""
-        deadline = time.monotonic() + (task.time_limit or math.inf)
+        self.began = time.monotonic()
+        deadline = self.began + task.seconds
         self.workspace = workspace = workspace or Workspace(task.repo, task.sandbox.include, deadline)
         if task.tests is not None and (command := detected_command(workspace.baseline.originals, task.tests)):
             task = task.model_copy(update={"tests": None, "command": command})
@@ -96,7 +97,7 @@ class RepairContext:
         ):
             task = task.model_copy(update={"tests": [*(task.tests or ()), *also_run]})
         other = RepairContext(task, self.origin, self._find_base, workspace)
-        other.job, other.patch = self.job, self.patch
+        other.job, other.patch, other.began = self.job, self.patch, self.began
         return other
 
     @cached_property

@@ -44,8 +44,7 @@ class Inspection:
 
     @property
     def warnings(self) -> list[str]:
-        flaky = dict.fromkeys(sorted(self.suite.verifier.still_red), "it is flaky, and still fails with the patch")
-        found = [f"Set aside: {line}" for line in _by_cause({**self.baseline.suite.blocked, **flaky})]
+        found = [f"Set aside: {line}" for line in _by_cause(self.baseline.suite.blocked)]
         findings = (outcome.file for outcome in self.baseline.suite.failing.values() if outcome.is_finding)
         if paths := sorted(set(filter(self.suite.workspace.is_protected, findings)))[:_CAUSES]:
             found.append(f"A patch may not change tests or settings, so the findings in {', '.join(paths)} stay.")

@@ -1,159 +1,136 @@
-"""What `fix`, `solve` and `verify` share: one stored run, and a result whatever happens."""
+"""One run's task, model and sandboxes, and the facts that go into its result."""
 
 import time
-import traceback
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable, Collection, Sequence
+from typing import Protocol
 
 from fleet_agent.agent.context.relevance import Brief
-from fleet_agent.config.task import Task
-from fleet_agent.core.baseline import Baseline
+from fleet_agent.agent.forks import Forks
+from fleet_agent.agent.generator import Conversation
+from fleet_agent.agent.moves import plan_for
+from fleet_agent.core.baseline import Baseline, Changes
+from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.conclusion import Conclusion
-from fleet_agent.core.generator import Generator
-from fleet_agent.core.meter import Meter, OutOfTime
-from fleet_agent.delivery.deliver import Delivery, write_up
+from fleet_agent.core.evaluation import Evaluation
+from fleet_agent.delivery.deliver import write_up
 from fleet_agent.diagnosis.site import Site
-from fleet_agent.errors import EnvironmentFault, FleetError
-from fleet_agent.models.chat import Chat
+from fleet_agent.judge.reviewer import Reviewer
 from fleet_agent.pipeline.context import RepairContext
-from fleet_agent.pipeline.goals.goal import Goal
-from fleet_agent.pipeline.inspection import Inspection
-from fleet_agent.pipeline.machine import Machine
+from fleet_agent.pipeline.host import Host
+from fleet_agent.pipeline.inspection import Inspection, inspect
 from fleet_agent.pipeline.models import RunModel
-from fleet_agent.repairs.small_model.generator import Writer
+from fleet_agent.repairs.sources import ModelSource, editor_sources
 from fleet_agent.repo.change import Change
-from fleet_agent.runs.observer import Observer
-from fleet_agent.runs.records import Result, failure, interruption
+from fleet_agent.repo.patch_file import read_patch
+from fleet_agent.runs.records import Limit, Result
 from fleet_agent.runs.store import Run
 from fleet_agent.sandbox.pool import Pool
-
-if TYPE_CHECKING:
-    from fleet_agent.models.local.loading import Model
-    from fleet_agent.repairs.small_model.proposal import Strategy
+from fleet_agent.suite.ledger import Ledger
 
 
-class Resources(Protocol):
-    """What a job takes from its solver."""
-
-    observer: Observer
-    machine: Machine
-    meter: Meter
-    priors_seen: dict[Path, bytes]
-    may_converse: bool
-    most_duds: int
-
-    def model(self, task: Task) -> "Model": ...
-
-    def chat(self, chat: Chat) -> Chat: ...
-
-    def strategy(self, task: Task) -> "Strategy": ...
-
-    def model_generators(self, writer: Writer, sites: Sequence[Site], is_only: bool) -> list[Generator]: ...
-
-    def pursue(self, goal: Goal) -> Goal: ...
+class Findings(Protocol):
+    def conclusion(self) -> Conclusion:
+        """Return the best that there is so far, without running any code."""
 
 
-class Job(ABC):
-    def __init__(self, solver: Resources, context: RepairContext, run: Run, began: float) -> None:
-        self._solver, self._context, self._task, self._run, self._began = solver, context, context.task, run, began
-        self._workspace = context.workspace  # which patches are made against, whatever is laid over the context
-        self._say = solver.observer.say
-        self._model = RunModel(
-            context.task, run, lambda: solver.model(self._task), solver.chat, solver.meter, solver.observer
-        )
+class Job:
+    def __init__(self, host: Host, context: RepairContext, run: Run) -> None:
+        self._host, self.context, self.task, self.run = host, context, context.task, run
+        self.meter, self.observer = host.meter, host.observer
+        self.workspace = context.workspace  # which patches are made against, whatever is laid over the context
+        self.model = RunModel(host, context.task, run)
+        self._forks = Forks(plan_for(context.task.strategy, None).likeness)
+        self._pool: Pool | None = None
+        # The rest is recorded as the run goes, so that one which is cut short still has a result.
         self._inspection: Inspection | None = None
-        self._sandbox = self._judge = ""
-        self._limit: str | None = None
+        self.results: Findings | None = None
+        self.limit: Limit | None = None
+        self.warnings: list[str] = []
+        self.sandbox_name = self.judge_name = ""
 
-    def perform(self, delivery: Delivery) -> Result:
-        try:
-            conclusion = self._with_doubts(self._conclude(delivery))
-            self._solver.meter.check_cancelled()
-            return delivery.deliver(self._workspace, conclusion, self._write_up(conclusion))
-        except KeyboardInterrupt:
-            return interruption(self._salvage())
-        except OutOfTime:
-            self._limit = "time"
-            return self._write_up(Conclusion("unsolved", warnings=("The time limit passed before the tests had run.",)))
-        except (FleetError, OSError) as error:
-            return interruption(self._salvage()) if self._solver.meter.is_cancelled else failure(error, self._salvage())
-        except Exception as error:  # a bug of ours, which must not cost the user what has been verified
-            where = self._run.folder / "traceback.txt"
-            with suppress(FleetError):
-                self._run.write(where.name, traceback.format_exc().encode(errors="replace"))
-            said = f"fleet-agent failed with {type(error).__name__}: {error}\nThat is a bug. Report it, with {where}."
-            return failure(EnvironmentFault(said), self._salvage())
+    def open_pool(self, context: RepairContext) -> Pool:
+        """Start sandboxes for these files, in place of any earlier ones."""
+        self.close()
+        self.context = context
+        self._pool = self._host.pool(context)
+        self.sandbox_name = self._pool.run(lambda sandbox: sandbox.description)
+        self.observer.say(f"sandbox: {self.sandbox_name}")
+        return self._pool
 
-    @abstractmethod
-    def _conclude(self, delivery: Delivery) -> Conclusion: ...
+    def close(self) -> None:
+        if self._pool:
+            self._pool.close()
 
-    def _best_so_far(self) -> Conclusion:
-        """Return what can be kept of a job that was cut off, without running any more code."""
-        return Conclusion("unsolved")
+    def inspect(self, context: RepairContext) -> Inspection:
+        """Run the tests on these files, and diagnose what fails."""
+        pool, self.judge_name = self.open_pool(context), "tests"
+        with self.meter.timing("first run"):
+            self._inspection = inspect(context, pool, self.sandbox_name, self.observer.say)
+        return self._inspection
 
-    def _pool(self) -> Pool:
-        machine, context = self._solver.machine, self._context
-        meter = self._solver.meter
-        return Pool(machine.tracked(context, self._say, meter.deadline), machine.pool_size(context), meter)
+    def ledger(self, evaluate: Callable[[Candidate], Evaluation]) -> Ledger:
+        return Ledger(self.run, evaluate, self.meter, self.observer, self._host.least_reward)
 
-    def _describe(self, pool: Pool) -> str:
-        self._sandbox = pool.run(lambda sandbox: sandbox.description)
-        self._say(f"sandbox: {self._sandbox}")
-        return self._sandbox
+    def rejected_patches(self, without: Collection[str] = ()) -> list[Changes]:
+        """Return the patches that the user has ruled out, less their changes to these paths."""
+        diffs = (each.diff.encode(errors="surrogateescape") for each in self.run.header.rejections)
+        patches = (read_patch(self.workspace, diff, "The rejected patch") for diff in diffs)
+        return [{path: content for path, content in changes.items() if path not in without} for changes in patches]
 
-    def _brief(self, baseline: Baseline, sites: Sequence[Site] = ()) -> Brief:
-        context, task, found = self._context, self._task, self._inspection
+    @property
+    def converses(self) -> bool:
+        return self.task.converses and self._host.may_converse
+
+    def brief(self, baseline: Baseline, sites: Sequence[Site] = ()) -> Brief:
+        """Return all that a model may be told of the task."""
+        context, task, found = self.context, self.task, self._inspection
         held_out = [name for name in task.holdout if not name.startswith("-")]
         held_out += found.suite.jobs.holdout if found else ()
         visible = context.visible(baseline, held_out)
         shown = [context.workspace.inside(path) or path for path in task.context]
         change = found.change if found else Change()
-        return Brief(visible, task.prompt, context.scope, shown, sites, change, self._run.header.rejections)
+        return Brief(visible, task.prompt, context.scope, shown, sites, change, self.run.header.rejections)
 
-    def _with_doubts(self, conclusion: Conclusion) -> Conclusion:
-        """Add what the tests left out, and hold back a patch that is less sure than the task asks."""
-        found = self._inspection
-        aside, notes = (found.warnings, found.suite.verifier.notes) if found else ([], [])
-        if found and conclusion.verified and self._bears_on(conclusion, found):
-            conclusion, aside = replace(conclusion, doubts=(*conclusion.doubts, *aside)), []
-        conclusion = replace(conclusion, warnings=(*conclusion.warnings, *aside, *notes, *self._model.warnings))
-        if conclusion.verified and conclusion.doubts and self._task.min_confidence == "high":
-            return replace(conclusion, status="unsolved", withheld=True)
-        return conclusion
+    def conversation(self, baseline: Baseline, sites: Sequence[Site]) -> Conversation:
+        brief = self.brief(baseline, sites)
+        return Conversation(brief, self.model.asker, self._forks, self.task.strategy, self._host.most_duds)
 
-    def _bears_on(self, conclusion: Conclusion, found: Inspection) -> bool:
-        """Return whether a test that was set aside may be about the patch: it is red, or names a changed module."""
-        names = {PurePosixPath(path.removesuffix("/__init__.py")).stem for path in conclusion.changes}
-        files = {name.partition("::")[0] for name in found.baseline.suite.blocked}
-        texts = [found.baseline.source(path).text for path in files]
-        return bool(found.suite.verifier.still_red) or any(not text or name in text for text in texts for name in names)
+    def reviewer(self, found: Inspection) -> Reviewer:
+        brief = self.brief(found.baseline, self.context.locator.sites(found.baseline, found.change))
+        return Reviewer(self.model.asker, found.suite, brief, self.observer.say)
 
-    def _write_up(self, conclusion: Conclusion) -> Result:
-        run, found = self._run, self._inspection
+    def model_sources(
+        self, baseline: Baseline, sites: Sequence[Site], converses: bool, is_only: bool
+    ) -> list[ModelSource]:
+        """Return the ways to use a small model: edits of one function, and a conversation if it is up to one."""
+        sources = []
+        if self.task.infills:
+            sources = editor_sources(sites, self._host.model_generators(self.model.writer, sites, is_only))
+        if converses and (not sources or "conversation" in self.task.generators or not self.model.is_tiny):
+            conversation = self.conversation(baseline, sites)
+            sources.append(ModelSource(conversation, close=conversation.close))
+        return sources
+
+    def write_up(self, conclusion: Conclusion) -> Result:
+        """Store the patches, and return the result."""
+        run, found = self.run, self._inspection
+        result = write_up(run, self.workspace, conclusion)
         facts = {
             "attempts": len(run.attempts),
             "screened": len(run.screenings),
-            "seconds": round(time.monotonic() - self._began, 2),
-            "limit": self._limit,
+            "seconds": round(time.monotonic() - self.meter.began, 2),
+            "timings": self.meter.timings(),
+            "limit": self.limit,
+            "warnings": [*result.warnings, *self.warnings],
             "run_dir": run.folder,
-            "task": self._context.origin.name,
+            "task": self.context.origin.name,
             "model": run.header.model,
-            "steering": self._model.steering,
-            "tokens": self._model.tokens,
-            "sandbox": self._sandbox,
-            "judge": self._judge,
+            "steering": self.model.steering,
+            "tokens": self.model.tokens,
+            "sandbox": self.sandbox_name,
+            "judge": self.judge_name,
             "searched": run.header.job != "verify",
             "diagnosis": found.diagnosis if found else [],
             "skipped": found.skipped if found else [],
-            "tests_run": found.suite.verifier.tests_run if found else 0,
         }
-        return write_up(run, self._workspace, conclusion).model_copy(update=facts)
-
-    def _salvage(self) -> Result:
-        with suppress(Exception):
-            return self._write_up(self._with_doubts(self._best_so_far()))
-        return self._write_up(Conclusion("unsolved"))
+        return result.model_copy(update=facts)

@@ -2,51 +2,41 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from fleet_agent.config.task import Task
-from fleet_agent.core.candidate import Candidate
-from fleet_agent.core.meter import Meter
-from fleet_agent.errors import EnvironmentFault, InputError
+from fleet_agent.errors import FleetError, InputError
 from fleet_agent.judge.untested.reward_model import RewardScorer
 from fleet_agent.models.asker import Asker
 from fleet_agent.models.chat import Chat, Steering, is_capable
 from fleet_agent.models.in_process import InProcessChat
 from fleet_agent.models.judge import ChatJudge
-from fleet_agent.repairs.small_model.surprise import surprises
-from fleet_agent.runs.observer import Observer
+from fleet_agent.pipeline.host import Host
+from fleet_agent.repairs.small_model.generator import Writer
 from fleet_agent.runs.records import Tokens
 from fleet_agent.runs.store import Run
 
 if TYPE_CHECKING:
     from fleet_agent.models.local.judges import Scorer
     from fleet_agent.models.local.loading import Model
+    from fleet_agent.search.priors import Priors
 
-LEADING = 1e5  # a share that puts the conversation before every template, and after the fixes that an error spells out
 _TINY = 1.0  # billions of parameters, below which a model cannot hold a conversation about code
 
 
 class RunModel:
-    def __init__(
-        self,
-        task: Task,
-        run: Run,
-        load: Callable[[], "Model"],
-        wrap: Callable[[Chat], Chat],
-        meter: Meter,
-        observer: Observer,
-    ) -> None:
-        self._task, self._run, self._load, self._meter, self._say = task, run, load, meter, observer.say
+    def __init__(self, host: Host, task: Task, run: Run) -> None:
+        self._host, self._task, self._run, self._meter, self._say = host, task, run, host.meter, host.observer.say
         self._lock = threading.Lock()
-        self.asker = Asker(lambda: wrap(self._chat()), run, meter, observer.tokens)
-        self.warnings: list[str] = []  # for the result
+        self.asker = Asker(lambda: host.chat(self._chat()), run, host.meter, host.observer.tokens)
+        self.writer = Writer(lambda: self.local, lambda: host.strategy(task), self._priors, self._say)
 
     @cached_property
     def local(self) -> "Model":
         """The model in this process."""
-        model, header = self._load(), self._run.header
+        model, header = self._host.model(self._task), self._run.header
         identity = model.identity
         digest = hashlib.sha256(repr((identity.revision, identity.precision, model.calibration)).encode()).hexdigest()
         if self._run.attempts and header.model_digest not in ("", digest[:16]):
@@ -59,8 +49,21 @@ class RunModel:
 
     @property
     def is_capable(self) -> bool:
-        """Whether a model that can review a patch is in use already. One whose size is not known is taken to be."""
-        return self.asker.steering is not None and is_capable(self.asker.chat.billions)
+        """Whether it is large enough to work as an agent. One that is known to be too small is not loaded for this."""
+        return is_capable(self._expected_billions) and is_capable(self.asker.chat.billions)
+
+    @property
+    def is_tiny(self) -> bool:
+        """Whether it is too small to hold a conversation about code."""
+        return (self._expected_billions or self.asker.chat.billions or _TINY) < _TINY
+
+    @cached_property
+    def _expected_billions(self) -> float | None:
+        if self._task.server:
+            return None
+        from fleet_agent.models.local.sizes import expected_billions
+
+        return expected_billions(self._task.model, self._task.device, self._task.precision)
 
     def too_small(self) -> str:
         """Return the start of a sentence if the model cannot hold a conversation about code."""
@@ -70,12 +73,6 @@ class RunModel:
             if (chat.billions or _TINY) < _TINY
             else ""
         )
-
-    def share_beside_infill(self) -> float:
-        """Return the conversation's weight, where the arms that fill in spans weigh 1 together."""
-        if "local" not in vars(self) or self.local.billions < _TINY:
-            return 0.0
-        return LEADING if is_capable(self.local.billions) else 1.0
 
     @property
     def steering(self) -> Steering | None:
@@ -91,16 +88,15 @@ class RunModel:
             + sum(reply.reply_tokens for reply in replies),
         )
 
-    def read(self, candidates: Sequence[Candidate]) -> list[float]:
-        """Return how unnatural each reads. A model that is busy or cannot be had costs no patch, and is not asked."""
-        if self._lock.acquire(blocking=False):
+    def teach(self, kept: Collection[str]) -> None:
+        """Tell the priors which attempts are in a verified patch. Priors that cannot be stored cost no patch."""
+        if self._task.priors and (lessons := self.writer.lessons(kept)):
+            from fleet_agent.runs import priors
+
             try:
-                return surprises(self.local, candidates)
-            except EnvironmentFault as error:
-                self._say(f"choosing without the model: {str(error).splitlines()[0]}")
-            finally:
-                self._lock.release()
-        return [0.0] * len(candidates)
+                priors.teach_once(self._task.priors, self.local, lessons, self._run)
+            except FleetError as error:
+                self._say(f"the priors were not updated: {error}")
 
     def judge(self) -> RewardScorer:
         task = self._task
@@ -117,6 +113,12 @@ class RunModel:
                 scorer = load_scorer(task.reward_model, self.local, self._say)
         self._say(f"judge: {scorer.name}")
         return RewardScorer(scorer, task.prompt, self._meter)
+
+    def _priors(self, model: "Model") -> "Priors | None":
+        from fleet_agent.runs import priors
+
+        path = self._task.priors
+        return priors.for_run(path, model, self._run, self._host.priors_seen) if path else None
 
     def _chat(self) -> Chat:
         chat = self._connect()

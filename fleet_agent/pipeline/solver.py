@@ -1,36 +1,29 @@
-"""Tasks from start to end: a stored run for each, and a model that stays loaded between them."""
+"""Tasks from start to end: a stored run for each, and a result whatever happens."""
 
-import math
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import traceback
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from fleet_agent.config.task import Task
-from fleet_agent.core.generator import Generator
-from fleet_agent.core.meter import Meter
+from fleet_agent.core.conclusion import Conclusion
+from fleet_agent.core.meter import Meter, OutOfTime
 from fleet_agent.delivery.deliver import Delivery
-from fleet_agent.diagnosis.site import Site
-from fleet_agent.errors import FleetError, InputError
-from fleet_agent.models.chat import Chat
+from fleet_agent.errors import EnvironmentFault, FleetError, InputError
+from fleet_agent.pipeline import pipeline
 from fleet_agent.pipeline.context import RepairContext
-from fleet_agent.pipeline.goals.goal import Goal
+from fleet_agent.pipeline.host import Host
+from fleet_agent.pipeline.inspection import inspect
+from fleet_agent.pipeline.job import Job
 from fleet_agent.pipeline.machine import Machine
-from fleet_agent.pipeline.search_job import SearchJob
-from fleet_agent.pipeline.verify_job import VerifyJob
-from fleet_agent.repairs.small_model.generator import ModelGenerator, Writer
 from fleet_agent.runs.observer import Observer
-from fleet_agent.runs.records import FORMAT, Header, Result, failure
+from fleet_agent.runs.records import EXIT_CODES, FORMAT, Header, Result, Status, failure, interruption
 from fleet_agent.runs.store import Run, dump
 from fleet_agent.sandbox.environments import interpreter
 
-if TYPE_CHECKING:
-    from fleet_agent.models.local.loading import Model
-    from fleet_agent.repairs.small_model.proposal import Strategy
+_NO_TIME = "The time limit passed before the tests had run."
 
 
 class Interrupted(KeyboardInterrupt):
@@ -41,19 +34,12 @@ class Interrupted(KeyboardInterrupt):
         self.result = result
 
 
-class Solver:
-    """Solves tasks one after another. `bench` overrides the methods that say how."""
-
-    may_converse = True
-    most_duds = 8  # conversations in a row that bring no new program, after which the model has nothing more to say
+class Solver(Host):
+    """Runs tasks one after another."""
 
     def __init__(self, observer: Observer | None = None, *, machine: Machine | None = None) -> None:
-        self.observer = observer or Observer()
-        self.machine = machine or Machine()
-        self.priors_seen: dict[Path, bytes] = {}  # solvers that work side by side share one
-        self.meter = Meter()
+        super().__init__(observer, machine=machine)
         self._one_call, self._cancelling = threading.Lock(), threading.Lock()
-        self._loaded: dict[tuple[str, str, str], Model] = {}
 
     @contextmanager
     def call(self) -> Iterator[None]:
@@ -71,15 +57,6 @@ class Solver:
             self.meter.is_cancelled = True
         self.machine.close_sandboxes()
 
-    def close(self) -> None:
-        self.machine.close_spare()
-        self._loaded.clear()
-
-    def start_meter(self, task: Task) -> Meter:
-        with self._cancelling:
-            self.meter = Meter(time.monotonic() + (task.time_limit or math.inf), self.meter.is_cancelled)
-        return self.meter
-
     def solve(
         self, context: RepairContext, delivery: Delivery, run: Run | None = None, reject: str | None = None
     ) -> Result:
@@ -87,18 +64,15 @@ class Solver:
 
         With `reject`, the run's last patch is ruled out for that reason, for good.
         """
-        began, task = time.monotonic(), context.task
-        self.start_meter(task)
-        delivery.check(task.repo)
+        self._start_meter(context)
+        delivery.check(context.task.repo)
         run = _check_unchanged(run, context) if run else Run.create(_header(context), delivery.out)
         if reject is not None:
             run.reject(reject)
         with run.locked():
             run.amend(task=context.stored_task, format=FORMAT)
             (run.folder / "result.json").unlink(missing_ok=True)
-            result = (VerifyJob if run.header.job == "verify" else SearchJob)(self, context, run, began).perform(
-                delivery
-            )
+            result = _perform(Job(self, context, run), delivery)
             try:
                 run.write("result.json", dump(result))
             except FleetError as error:
@@ -107,37 +81,64 @@ class Solver:
             raise Interrupted(result)
         return result
 
-    def model(self, task: Task) -> "Model":
-        key = (task.model, task.device, task.precision)
-        if key not in self._loaded:
-            self._loaded.clear()
-            with self.meter.active("model"):
-                self._loaded[key] = self.machine.load(task, self.observer.say)
-        model = self._loaded[key]
-        model.engine.meter = self.meter
-        self.reset(model)
-        return model
+    def diagnose(self, context: RepairContext) -> Result:
+        """Run the first stage alone, with no model and no stored run."""
+        self._start_meter(context)
+        say = self.observer.say
+        with closing(self.pool(context)) as pool:
+            sandbox = pool.run(lambda sandbox: sandbox.description)
+            say(f"sandbox: {sandbox}")
+            try:
+                found = inspect(context, pool, sandbox, say)
+            except OutOfTime:
+                raise EnvironmentFault(f"{_NO_TIME} Raise --time-limit.") from None
+        suite = found.baseline.suite
+        status: Status = "unsolved" if suite.failing else "nothing_to_fix"
+        return Result(
+            status=status,
+            exit_code=EXIT_CODES[status],
+            seconds=round(time.monotonic() - self.meter.began, 2),
+            timings=self.meter.timings(),
+            failing=list(suite.failing),
+            flaky=sorted(suite.flaky),
+            skipped=found.skipped,
+            warnings=[*context.workspace.notes[:10], *found.warnings],
+            diagnosis=found.diagnosis,
+            task=context.origin.name,
+            sandbox=sandbox,
+        )
 
-    def chat(self, chat: Chat) -> Chat:
-        """Return the chat as a run is to see it."""
-        return chat
+    def _start_meter(self, context: RepairContext) -> None:
+        with self._cancelling:
+            self.meter = Meter(context.began + context.task.seconds, self.meter.is_cancelled, began=context.began)
 
-    def reset(self, model: "Model") -> None:
-        """Forget what the model has computed, so that a task's patch does not depend on the tasks before it."""
-        model.engine.forget()
 
-    def strategy(self, task: Task) -> "Strategy":
-        from fleet_agent.repairs.small_model.strategies import STRATEGIES
+def _perform(job: Job, delivery: Delivery) -> Result:
+    """Run the pipeline, and return a result however it ends."""
+    try:
+        with closing(job):
+            return pipeline.verify(job) if job.run.header.job == "verify" else pipeline.fix(job, delivery)
+    except KeyboardInterrupt:
+        return interruption(_salvage(job))
+    except OutOfTime:
+        job.limit = "time"
+        return job.write_up(Conclusion("unsolved", warnings=(_NO_TIME,)))
+    except (FleetError, OSError) as error:
+        return interruption(_salvage(job)) if job.meter.is_cancelled else failure(error, _salvage(job))
+    except Exception as error:  # a bug of ours, which must not cost the user what has been verified
+        where = job.run.folder / "traceback.txt"
+        with suppress(FleetError):
+            job.run.write(where.name, traceback.format_exc().encode(errors="replace"))
+        said = f"fleet-agent failed with {type(error).__name__}: {error}\nThat is a bug. Report it, with {where}."
+        return failure(EnvironmentFault(said), _salvage(job))
 
-        return STRATEGIES["fleet" if task.strategy == "refining" else task.strategy]  # only a conversation refines
 
-    def model_generators(self, writer: Writer, sites: Sequence[Site], is_only: bool) -> list[Generator]:
-        tested: set[str] = set()
-        return [ModelGenerator(writer, site, tested, is_only and len(sites) == 1) for site in sites]
-
-    def pursue(self, goal: Goal) -> Goal:
-        """Return the goal as the loop is to see it."""
-        return goal
+def _salvage(job: Job) -> Result:
+    """Return what can be kept of a job that was cut short."""
+    with suppress(Exception):
+        if job.results:
+            return job.write_up(job.results.conclusion())
+    return job.write_up(Conclusion("unsolved"))
 
 
 def _header(context: RepairContext) -> Header:

@@ -21,7 +21,7 @@ class Combining:
         self._pairs.sort(key=lambda pair: pair.origin.cost)
         singles = self._generator.ask(baseline, count - min(len(self._pairs), count // _ONE_IN))
         pairs, self._pairs = self._pairs[: count - len(singles)], self._pairs[count - len(singles) :]
-        return [*pairs, *singles]  # the bandit goes by the last one's cost
+        return [*pairs, *singles]  # the source's cost is that of the last one
 
     def tell(self, candidate: Candidate, evaluation: Evaluation) -> Trajectory:
         if candidate.origin.generator == "combinations":

@@ -3,13 +3,16 @@
 import builtins
 import keyword
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from fleet_agent.core.baseline import Changes, source_of
+from fleet_agent.core.candidate import Candidate
+from fleet_agent.core.meter import OutOfTime
 from fleet_agent.core.source import differences, split_lines
 from fleet_agent.languages.python import syntax
+from fleet_agent.suite.suite import Suite
 
 _NEAR = 2  # changes with at most this many lines between them stand or fall together
 _WORD = re.compile(r"[^\W\d]\w*")
@@ -60,6 +63,25 @@ class _Hunk:
         """Return whether this hunk's code names something that the other hunk changes."""
         words = self.changed_words.union(*(words for _, _, words in self.statements))
         return any(names & words for _, names, _ in other.statements)
+
+
+def shrunk(candidate: Candidate, fixed: Sequence[str], suite: Suite) -> Candidate:
+    """Return the candidate cut down to what the `fixed` tests need, or whole if there is no time for that."""
+    baseline = candidate.baseline
+    if candidate.deleted:
+        return candidate
+    passes = suite.sufficiency(baseline.suite, fixed)
+    own = {path: candidate.changes[path] for path in candidate.paths}
+    try:
+        needed = shrink(
+            baseline.files,
+            own,
+            lambda changes: passes({**baseline.changes, **changes}),
+            is_whole_edit=candidate.origin.generator == "conversation",
+        )
+    except OutOfTime:
+        return candidate
+    return candidate if needed == own else Candidate.of_changes(baseline, needed, candidate.origin)
 
 
 def shrink(

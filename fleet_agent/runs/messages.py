@@ -32,6 +32,8 @@ def headline(result: Result) -> str:
     kept = ("The nearest attempt is kept, and it FAILS." if result.patch else "") if result.searched else f"{ran}."
     if result.verified and result.failing:
         kept = "The patch fixes some tests and breaks none."
+    elif result.patch and result.searched and not result.verified and not result.failing:
+        kept = "The patch passes the failing tests, but its final check did not finish."
     elif result.verified:
         kept = "The patch passes" + (", but it is DOUBTFUL: read the warnings." if result.confidence == "low" else ".")
     word = {"unsolved": "Unsolved", "interrupted": "Interrupted", "error": "Stopped"}[result.status]

@@ -16,6 +16,7 @@ from fleet_agent.models.chat import Reply, Request, Steering
 
 FORMAT = 3
 Status = Literal["solved", "nothing_to_fix", "unsolved", "error", "unverified", "interrupted"]
+Limit = Literal["time", "attempts"]
 JobKind = Literal["search", "report", "verify"]  # a search that is given a report writes a test if none fails
 EXIT_CODES = {"solved": 0, "nothing_to_fix": 0, "unsolved": 1, "unverified": 4, "interrupted": 130}
 
@@ -118,7 +119,7 @@ class Result(BaseModel, frozen=True):
     kept: list[int] = []  # the attempts that make up the patch
     generators: list[str] = []  # and where they came from
     ruled_out: dict[str, int] = {}  # for each site, the edits that were tried there and failed
-    limit: Literal["time", "attempts"] | None = None  # that ended the search, if one did
+    limit: Limit | None = None  # that ended the search, if one did
     steering: Steering | None = None  # what FLEET could read from the model
     tokens: Tokens = Tokens()
     timings: Timings = Timings()

@@ -1,84 +1,93 @@
-"""The budget and the stored run, as the loop sees them: no program is paid for twice, even after a kill."""
+"""A run's budget and its record of attempts. No program is tested twice, even after a kill."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.evaluation import Evaluation
-from fleet_agent.core.generator import Arm, Trajectory
-from fleet_agent.core.outcome import SuiteResult
-from fleet_agent.pipeline.goals.goal import Evaluator
-from fleet_agent.runs.records import Attempt
+from fleet_agent.core.generator import Generator
+from fleet_agent.core.meter import Meter, OutOfTime
+from fleet_agent.core.step import Step
+from fleet_agent.runs.observer import Observer
+from fleet_agent.runs.records import Limit
 from fleet_agent.runs.store import Run
 from fleet_agent.runs.transcript import transcribe
 
 SCREENED_FOR_AN_ATTEMPT = 50
 
 
-@dataclass(frozen=True)
-class Batch:
-    arm: Arm
-    effort: float
-    results: Callable[[], list[tuple[Candidate, Evaluation]]]  # waits for them
-
-
 class Ledger:
-    """The search is deterministic, so a resumed run starts over, and takes the evaluations that it has stored."""
+    """The search is deterministic, so a resumed run starts over and reuses the evaluations that it has stored."""
 
-    def __init__(self, run: Run, evaluator: Evaluator, attempts: int, show: Callable[[Attempt], None]) -> None:
-        self._run, self._evaluator, self._budget, self._show = run, evaluator, attempts, show
+    def __init__(
+        self,
+        run: Run,
+        evaluate: Callable[[Candidate], Evaluation],
+        meter: Meter,
+        observer: Observer,
+        least_reward: float = 0.0,
+    ) -> None:
+        """An attempt with less than `least_reward` is stored, and never proposed."""
+        self._run, self._evaluate, self._meter, self._observer = run, evaluate, meter, observer
+        self._least_reward, self._budget = least_reward, run.header.task.attempts or 1
         self._attempts = self._screenings = 0
-        self._asked: set[str] = set()
-        self._rejected: dict[str, Evaluation] = {}  # by a screen
-        self._recalled: set[Candidate] = set()
+        self._is_out_of_time = False
+        self.tried: set[str] = set()  # the keys of all that has been screened or attempted
+        self.steps: list[Step] = []  # the attempts that gained something
 
     @property
     def may_attempt(self) -> bool:
-        return self._attempts < self._budget
+        return self._attempts < self._budget and not self._is_out_of_time
 
     @property
     def may_screen(self) -> bool:
         return self._screenings < SCREENED_FOR_AN_ATTEMPT * self._budget
 
-    def begin(self, arm: Arm, candidates: Sequence[Candidate], suite: SuiteResult) -> Batch:
-        """Start evaluating. Of candidates to screen, those that have been asked for before are dropped."""
-        if arm.screened:
-            candidates = list({c.key: c for c in reversed(candidates) if c.key not in self._asked}.values())[::-1]
-            self._screenings += len(candidates)
-        self._asked.update(candidate.key for candidate in candidates)
-        known = [self._run.screenings.get(c.key) if arm.screened else self._known(c) for c in candidates]
-        new = [candidate for candidate, evaluation in zip(candidates, known, strict=True) if evaluation is None]
-        wait = self._evaluator.start(new, suite, arm.screened)
+    @property
+    def limit(self) -> Limit | None:
+        """The limit that has been reached, if any."""
+        if self._is_out_of_time:
+            return "time"
+        return None if self.may_attempt and self.may_screen else "attempts"
 
-        def results() -> list[tuple[Candidate, Evaluation]]:
-            fresh = dict(zip(new, wait(), strict=True))
-            found = [(c, evaluation or fresh[c]) for c, evaluation in zip(candidates, known, strict=True)]
-            if arm.screened:
-                self._run.add_screenings(fresh)
-                self._rejected |= {c.key: evaluation for c, evaluation in found if not evaluation.on_track}
-            return found
+    @contextmanager
+    def searching(self) -> Iterator[None]:
+        """End the block early enough to leave time for the final check."""
+        try:
+            with self._meter.searching():
+                yield
+        except OutOfTime:
+            self._is_out_of_time = True
+            self._observer.say("the time for searching has run out")
 
-        return Batch(arm, sum(self._evaluator.effort(c, suite, arm.screened) for c in candidates), results)
-
-    def score(self, candidate: Candidate, suite: SuiteResult) -> Evaluation:
-        return self._recall(candidate) or self._evaluator.start([candidate], suite, screened=False)()[0]
-
-    def record(self, candidate: Candidate, evaluation: Evaluation, trajectory: Trajectory) -> bool:
-        """Count an attempt, and store it if it is new. Return False if the budget has no room for it."""
-        if candidate in self._recalled:
-            self._recalled.remove(candidate)
-        elif self.may_attempt and len(self._run.attempts) < self._budget:
-            self._show(self._run.add(transcribe(candidate, evaluation, trajectory)))
-        else:
+    def attempt(self, candidate: Candidate, generator: Generator) -> Step | None:
+        """Test the candidate in full, tell its generator the result, and store it."""
+        stored = self._run.recall(candidate)
+        if stored is None and len(self._run.attempts) >= self._budget:
             self._attempts = self._budget
-            return False
+            return None
+        evaluation = stored or self._evaluate(candidate)
+        trajectory = generator.tell(candidate, evaluation)
+        if stored is None:
+            attempt = self._run.add(transcribe(candidate, evaluation, trajectory))
+            self._observer.attempt(attempt, self._budget, len(candidate.baseline.suite.failing))
         self._attempts += 1
-        return True
+        self.tried.add(candidate.key)
+        step = Step(candidate, evaluation, candidate.key)
+        if evaluation.gain > 0:
+            self.steps.append(step)
+        return step if evaluation.reward >= self._least_reward else None
 
-    def _known(self, candidate: Candidate) -> Evaluation | None:
-        return self._recall(candidate) or self._rejected.get(candidate.key)
-
-    def _recall(self, candidate: Candidate) -> Evaluation | None:
-        if stored := self._run.recall(candidate):
-            self._recalled.add(candidate)
-        return stored
+    def screen(
+        self, candidates: list[Candidate], screen: Callable[[list[Candidate]], list[Evaluation]]
+    ) -> dict[Candidate, Evaluation]:
+        """Return a quick verdict for each candidate that has not been tried yet."""
+        new = []
+        for candidate in candidates:
+            if candidate.key not in self.tried:
+                self.tried.add(candidate.key)
+                new.append(candidate)
+        self._screenings += len(new)
+        unknown = [candidate for candidate in new if candidate.key not in self._run.screenings]
+        self._run.add_screenings(dict(zip(unknown, screen(unknown), strict=True)))
+        return {candidate: self._run.screenings[candidate.key] for candidate in new}

@@ -9,7 +9,7 @@ import pytest
 import fleet_agent
 from fleet_agent.runs.store import Run
 from tests.chat_server import continuing, fenced, in_turn, last_said, swap
-from tests.support import CALC, NO_MODEL, changed_lines, committed, git, invoke, result_of
+from tests.support import CALC, changed_lines, committed, git, invoke, result_of
 
 OLD = 'def initials(name):\n    """Return the first letter of each word."""\n    return name[0]\n'
 RIGHT = "def initials(name):\n    return ''.join(word[0] for word in name.split())\n"
@@ -17,7 +17,6 @@ WRONG = "def initials(name):\n    parts = name.split()\n    return parts[0][0] +
 TESTS = "from names import initials\n\ndef test_one():\n    assert initials('Al') == 'A'\n\n"
 NAMES = {"names.py": OLD, "test_names.py": TESTS + "def test_two():\n    assert initials('Al Bo Cy') == 'ABC'\n"}
 MENDED = ["-    return name[0]", "+    return ''.join(word[0] for word in name.split())"]
-WITH_TEMPLATES = f"{NO_MODEL},conversation"
 
 
 def test_a_failure_is_the_next_turn_and_all_of_it_is_stored_reported_and_exported(repo, serve):
@@ -116,19 +115,6 @@ def test_a_patch_that_answers_the_review_takes_the_place_of_the_first(repo, serv
     serve(write)
     result = fleet_agent.fix(repo(NAMES), parallel=1)
     assert result.status == "solved" and ".upper()" in changed_lines(result)[1]
-
-
-def test_a_repair_that_needs_no_model_asks_for_none_and_a_template_does_not_wait_long(repo, serve, monkeypatch):
-    monkeypatch.setattr("fleet_agent.pipeline.goals.tests_goal._GRACE", 0.1)
-    over = threading.Event()
-    server = serve(lambda _: over.wait(120) and "", WITH_TEMPLATES)
-    typo = NAMES | {"names.py": RIGHT.replace("name.split", "nmae.split")}
-    result = fleet_agent.fix(repo(typo, "typo"))
-    assert (result.status, result.model, result.steering, server.requests) == ("solved", "", None, [])
-    tests = "from m import f\ndef test_far():\n    assert f(30) and not f(2)\ndef test_edge():\n    assert f(18)\n"
-    result = fleet_agent.fix(repo({"m.py": "def f(age):\n    return age > 18\n", "test_m.py": tests}))
-    assert (result.status, result.generators) == ("solved", ["templates"]) and not over.is_set() and server.requests
-    over.set()
 
 
 def test_a_server_is_asked_several_things_at_once_and_never_more_than_the_limit(repo, serve):

@@ -6,7 +6,6 @@ import fleet_agent
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Candidate, Origin, smallest_edit
 from fleet_agent.judge.smells import smells
-from fleet_agent.repairs.small_model.surprise import surprises
 from tests.support import ROOT, changed_lines
 
 CODE = (
@@ -75,17 +74,6 @@ def test_a_new_crash_on_a_varied_input_is_named(repo, script):
     tests = "from m import f\ndef test_f():\n    assert f([4, 1]) == 4\n"
     result = fleet_agent.fix(repo({"m.py": "def f(items):\n    return sum(items)\n", "test_m.py": tests}))
     assert result.confidence == "low" and "f(items=[]) raises IndexError" in result.warnings[0]
-
-
-def test_a_real_model_finds_the_natural_patch_less_surprising(small):
-    code = (
-        "def largest(numbers):\n    best = numbers[0]\n    for number in numbers:\n"
-        "        if number < best:\n            best = number\n    return best\n"
-    )
-    natural, odd = surprises(
-        small, [candidate("number < best", new, code) for new in ("number > best", "numbers != best")]
-    )
-    assert natural < 0 < odd
 
 
 def test_the_evidence_covers_every_step_of_a_patch(no_model):

@@ -236,7 +236,7 @@ def test_the_time_limit_falling_while_a_patch_is_shrunk_does_not_lose_it(repo, s
     def expire(*_, **__):
         raise OutOfTime
 
-    monkeypatch.setattr("fleet_agent.pipeline.goals.tests_goal.shrink", expire)
+    monkeypatch.setattr("fleet_agent.repairs.shrink.shrink", expire)
     script(FIX)
     assert fleet_agent.fix(repo(CALC)).status == "solved"
 

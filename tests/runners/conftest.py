@@ -10,7 +10,6 @@ from fleet_agent.pipeline.context import RepairContext
 from fleet_agent.pipeline.inspection import Inspection, inspect
 from fleet_agent.pipeline.intake import repo_context
 from fleet_agent.sandbox.pool import Pool
-from fleet_agent.suite.evaluator import TestEvaluator
 from tests.support import ROOT, lacking
 
 NODE_TOOLS = ROOT / ".venv/node/node_modules"
@@ -39,7 +38,6 @@ class Opened:
     def __post_init__(self):
         self.suite = self.found.baseline.suite
         self.failing = self.suite.failing
-        self.evaluator = TestEvaluator(self.found.suite.jobs, self.context.workspace, self.pool, Meter())
 
     @property
     def suspects(self):
@@ -51,7 +49,7 @@ class Opened:
         return Candidate(self.found.baseline, (edit,), Origin("model", path, "scripted", tuple(self.failing)))
 
     def judge(self, path, old, new):
-        return self.evaluator.start([self.candidate(path, old, new)], self.suite, screened=False)()[0]
+        return self.found.suite.score(self.candidate(path, old, new))
 
     def objection(self, path, old, new):
         changes = self.candidate(path, old, new).changes

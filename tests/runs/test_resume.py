@@ -18,7 +18,7 @@ import fleet_agent
 from fleet_agent.cli import main
 from fleet_agent.pipeline.intake import run_context
 from fleet_agent.runs.store import Run, stored_runs
-from fleet_agent.suite import evaluator
+from fleet_agent.suite import suite
 from tests.support import CALC, COMMAND, NO_MODEL, ROOT, SMALL, invoke, lay_out, result_of
 
 WRONG_THEN_RIGHT = {"add": ["return 1", "return 2", "return 3", "return a + b"]}
@@ -135,8 +135,8 @@ def test_a_spent_budget_goes_on_and_tests_nothing_twice(repo, script, monkeypatc
     first = fleet_agent.fix(repo(CALC), attempts=2)
     with (first.run_dir / "attempts.jsonl").open("a") as log:
         log.write('{"number": 3, "cut by a ki')
-    tested, score = [], evaluator.score
-    monkeypatch.setattr(evaluator, "score", lambda *given: tested.append(given[0].trace.body.strip()) or score(*given))
+    tested, score = [], suite.score
+    monkeypatch.setattr(suite, "score", lambda *given: tested.append(given[0].trace.body.strip()) or score(*given))
     result = result_of("resume", first.run_dir.name, "--attempts", "9")
     assert (first.status, result["status"], result["run_dir"]) == ("unsolved", "solved", str(first.run_dir))
     assert tested == ["return 3", "return a + b"]
@@ -194,7 +194,7 @@ def test_a_format_1_run_lists_and_goes_on_from_its_stored_attempts(tmp_path, scr
     lay_out(folder, {"run.json": json.dumps(header), "attempts.jsonl": "".join(f"{line}\n" for line in lines[:2])})
     assert json.loads(invoke("runs", "--json", "--out", folder.parent).stdout)["attempts"] == 2
     script({"merge": [textwrap.dedent(json.loads(line)["body"]).strip("\n") for line in (*lines[:2], lines[-1])]})
-    monkeypatch.setattr("fleet_agent.pipeline.search_job.plain_arms", lambda *_: [])
+    monkeypatch.setattr("fleet_agent.pipeline.stages.edit_sources", lambda *_: [])
     result = fleet_agent.resume(folder)
     assert (result.status, result.attempts, result.kept) == ("solved", 3, [3])
     assert (folder / "attempts.jsonl").read_text().splitlines()[:2] == lines[:2]

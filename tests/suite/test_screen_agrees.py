@@ -8,9 +8,9 @@ from fleet_agent.core.candidate import Candidate, Origin, smallest_edit
 from fleet_agent.core.meter import Meter
 from fleet_agent.pipeline.inspection import inspect
 from fleet_agent.pipeline.intake import repo_context
+from fleet_agent.repairs.screener import Screener
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.suite import screen
-from fleet_agent.suite.evaluator import TestEvaluator
 
 CODE = "def total(n):\n    return n - 5\n"
 # The rest of the module, the tests, and whether edits are still swapped in.
@@ -87,6 +87,6 @@ def test_only_the_right_edit_clears(repo, kind):
         origin = Origin("test", "", "", tuple(suite.failing))
         edits = [smallest_edit("m.py", code, code.replace("n - 5", f"n + {number}")) for number in (2, 3, 4, 6)]
         candidates = [Candidate(found.baseline, (edit,), origin) for edit in edits]
-        screened = TestEvaluator(jobs, context.workspace, pool, meter).start(candidates, suite, True)()
+        screened = Screener(found.suite).screen(candidates)
     assert [seen.clears for seen in screened] == [False, False, True, False]
     assert screen.is_screened_by_swapping(candidates[0], suite, jobs) == swapped

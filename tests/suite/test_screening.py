@@ -10,10 +10,10 @@ from fleet_agent.core.meter import Meter
 from fleet_agent.pipeline.context import RepairContext
 from fleet_agent.pipeline.inspection import inspect
 from fleet_agent.pipeline.intake import repo_context
+from fleet_agent.repairs.screener import Screener
 from fleet_agent.runs.store import Run
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.suite import screen
-from fleet_agent.suite.evaluator import TestEvaluator
 from tests.support import CALC
 
 CODE = """from __future__ import annotations
@@ -78,7 +78,7 @@ def test_each_way_of_swapping_and_of_going_wrong(repo, either_sandbox):
         suite, origin = found.baseline.suite, Origin("test", "", "", ("test_box.py::test_size",))
         edits = [smallest_edit("box.py", CODE, CODE.replace(old, new)) for old, new in EDITS]
         candidates = [Candidate(found.baseline, (edit,), origin) for edit in edits]
-        screened = TestEvaluator(found.suite.jobs, context.workspace, pool, meter).start(candidates, suite, True)()
+        screened = Screener(found.suite).screen(candidates)
     swaps = [screen.can_swap(candidate, suite, found.suite.jobs) for candidate in candidates]
     assert dict(zip(EDITS, zip(swaps, (seen.clears for seen in screened), strict=True), strict=True)) == EDITS
 
@@ -119,6 +119,6 @@ def test_what_one_edit_leaves_behind_does_not_reject_the_next(repo, keeper):
         origin = Origin("test", "", "", ("test_m.py::test_f",))
         edits = [smallest_edit("m.py", code, code.replace("n - 5", f"n + {number}")) for number in range(8)]
         candidates = [Candidate(found.baseline, (edit,), origin) for edit in edits]
-        evaluator = TestEvaluator(found.suite.jobs, context.workspace, pool, meter)
-        screened = evaluator.start(candidates, found.baseline.suite, True)()
+        screener = Screener(found.suite)
+        screened = screener.screen(candidates)
     assert [seen.clears for seen in screened] == [number == 4 for number in range(8)]

@@ -13,15 +13,25 @@ from fleet_agent.core.outcome import Outcome
 from fleet_agent.core.source import Source
 from fleet_agent.diagnosis import failures
 from fleet_agent.languages.python import syntax
+from fleet_agent.repairs.drafts import Draft, DraftGenerator
 from fleet_agent.repairs.history.renames import finishing_edits
 from fleet_agent.repo.change import Change
 from fleet_agent.sandbox.protocol import Report
 from fleet_agent.suite.jobs import passes
 from fleet_agent.suite.suite import Suite
 
-_ROUNDS = 8  # a test stops at its first stale value, so each round mends one more
+UPDATES_TESTS = "test update"  # the name of its generator
+_ROUNDS = 8  # a test stops at its first stale value, so each round fixes one more
 _NO_VALUE = object()
 _MISMATCH = re.compile(r"(?:Regex|Expected regex): (.+)\n\s*(?:Input|Actual message): (.+)")
+
+
+def stale_test_fixes(suite: Suite, baseline: Baseline, change: Change) -> list[DraftGenerator]:
+    """Return a generator of the one edit that updates the stale tests, if there is such an edit."""
+    changes = {} if baseline.changes else stale_tests(suite, baseline, change)
+    edits = Candidate.of_changes(baseline, changes, Origin(UPDATES_TESTS, "", "")).edits
+    draft = Draft(0.0, "update what the tests expect", edits, certain=True)
+    return [DraftGenerator(UPDATES_TESTS, lambda: [draft], change.regressed, lambda baseline, edit: True)]
 
 
 def stale_tests(suite: Suite, baseline: Baseline, change: Change) -> Changes:

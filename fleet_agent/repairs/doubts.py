@@ -1,17 +1,17 @@
-"""Whether to trust each of several passing patches. This runs no code."""
+"""Whether to trust each of several guesses that pass. This runs no code."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fleet_agent.config.fitted import WEIGHTS
 from fleet_agent.core.candidate import Candidate
-from fleet_agent.judge.select import Ranked, distinct
 from fleet_agent.judge.signs import signs_against
+from fleet_agent.repairs.ranking import Ranked, distinct
 from fleet_agent.repo.change import Change
 
 _OF_EFFECT = ("only_removes", "flips_option", "swallows", "one_sided", "undoes")  # and not of how a patch is written
-_AS_LIKELY, _AS_CERTAIN = 1.5, 0.5
+_AS_LIKELY, AS_CERTAIN = 1.5, 0.5
 # A cost above this is too much for a patch that one test vouches for. Fitting it did worse on repositories left out.
 _LONG_SHOT = 8.0
 _FOR_EACH_DOUBLING, _FOR_HOLDOUT = 0.5, 4.0  # how much more is allowed when more tests do
@@ -22,15 +22,9 @@ def with_doubts(
     change: Change,
     has_holdout: bool,
     objections: Mapping[Candidate, list[str]],
-    general: Collection[Candidate] = (),
 ) -> list[Ranked]:
-    """Return the patches with their doubts. Those that nothing speaks against come first, and are the only rivals.
-
-    `general` are those that are known to be no special case of the tests.
-    """
+    """Return the patches with their doubts. Those that nothing speaks against come first, and are the only rivals."""
     found_by_name = {entry: signs_against(entry.evidence, change) for entry in ranked}
-    for entry in (entry for entry in ranked if entry.candidate in general):
-        found_by_name[entry].pop("special_case", None)
     signs = {entry: [*found.values(), *objections.get(entry.candidate, ())] for entry, found in found_by_name.items()}
     # A guess that does just what a faulted patch does is the same patch in other words.
     for faulted, found in found_by_name.items():
@@ -38,16 +32,14 @@ def with_doubts(
         reasons = [text for name, text in found.items() if name in _OF_EFFECT and is_seen]
         reasons += objections.get(faulted.candidate, ())
         for entry in ranked if reasons else ():
-            if not signs[entry] and entry.fingerprint == faulted.fingerprint and not entry.candidate.origin.reasoned:
+            if not signs[entry] and entry.fingerprint == faulted.fingerprint:
                 signs[entry] = [f"It behaves like another patch, of which this holds: {reasons[0]}"]
-    ranked = sorted(ranked, key=lambda entry: (bool(signs[entry]), not entry.candidate.origin.reasoned))
+    ranked = sorted(ranked, key=lambda entry: bool(signs[entry]))
     judged = []
     for index, entry in enumerate(ranked):
         doubts = signs[entry]
-        if not entry.candidate.origin.reasoned:
-            rivals = [other for other in ranked[index + 1 :] if not signs[other] or doubts]
-            doubts = [*doubts, *_of_a_guess(entry, rivals, has_holdout)]
-        judged.append(replace(entry, doubts=doubts))
+        rivals = [other for other in ranked[index + 1 :] if not signs[other] or doubts]
+        judged.append(replace(entry, doubts=[*doubts, *_of_a_guess(entry, rivals, has_holdout)]))
     return judged
 
 
@@ -56,7 +48,7 @@ def _of_a_guess(best: Ranked, others: Sequence[Ranked], has_holdout: bool) -> It
     seen, is_certain = best.behaviour, best.candidate.origin.certain
     rivals = [rival for rival in distinct([best, *others])[1:] if rival.candidate.origin.certain or not is_certain]
     rivals = [rival for rival in rivals if not (seen and rival.behaviour and seen.changes_less_than(rival.behaviour))]
-    close = _AS_CERTAIN if is_certain else WEIGHTS["doubt"]["rival"]  # a rival within this cost leaves the choice open
+    close = AS_CERTAIN if is_certain else WEIGHTS["doubt"]["rival"]  # a rival within this cost leaves the choice open
     if rivals and rivals[0].cost - best.cost < close and not has_holdout:
         example = seen.difference(rivals[0].behaviour) if seen and rivals[0].behaviour else ""
         yield f"Another patch passes too, and the tests cannot tell them apart{': ' if example else ''}{example}."

@@ -1,15 +1,12 @@
-"""The goal of a task without tests: gather candidates, and choose among them."""
+"""Ranking the candidates of a task without tests."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fleet_agent.core.baseline import Baseline, Changes
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.conclusion import Conclusion, Finalist
 from fleet_agent.core.evaluation import Evaluation
-from fleet_agent.core.generator import Author
-from fleet_agent.core.outcome import SuiteResult
 from fleet_agent.diagnosis.locate import Locator
 from fleet_agent.diagnosis.site import Site
 from fleet_agent.judge.untested.checks import CRASH, Checks
@@ -37,29 +34,16 @@ class _Entry:
         return (self.verdict.behaviour, self.verdict.failure) if self.verdict.behaviour else self.key
 
 
-class UntestedGoal:
-    """Unwritten functions are taken one after another, each with its share of the budget.
-
-    It is its own evaluator, since a reward model's score means something only beside the task's other scores.
-    """
-
-    in_hand, ceiling = False, math.inf
-    author: Author | None = None
+class Ranking:
+    """Scores candidates as well as ranking them, since a reward model's score means something only beside others."""
 
     def __init__(
-        self,
-        baseline: Baseline,
-        locator: Locator,
-        checks: Checks,
-        opinion: RewardScorer,
-        budget: int,
-        rejected: Sequence[Changes] = (),
+        self, baseline: Baseline, locator: Locator, checks: Checks, opinion: RewardScorer, rejected: Sequence[Changes]
     ) -> None:
         self.baseline, self._locator, self._checks, self._opinion = baseline, locator, checks, opinion
         self._sites: dict[str, Site] = {}
         blank = [site.span.label for site in locator.named_sites(baseline) if site.span.blank]
-        self._waiting = blank[1:]
-        self._current, self._share = blank[:1], max(1, budget // max(1, len(blank)))
+        self._current, self._waiting, self.unwritten = blank[:1], blank[1:], len(blank)
         self._pool: list[_Entry] = []
         self._before: dict[str, tuple[str, ...]] = {}  # how each site's old code behaves
         self._leader: object = None
@@ -67,25 +51,17 @@ class UntestedGoal:
         self._ruled_out: set[object] = set()
 
     @property
-    def reached(self) -> bool:
-        return self._steady >= _STEADY and not self._waiting
+    def is_steady(self) -> bool:
+        return self._steady >= _STEADY
 
-    def sites(self) -> Sequence[Site]:
+    def has_had(self, share: int) -> bool:
+        """Return whether the current function has had this many attempts, while others are waiting."""
+        return bool(self._waiting) and len(self._pool) >= share
+
+    def sites(self) -> list[Site]:
         named = self._locator.named_sites(self.baseline)
         self._sites = {site.span.label: site for site in named if not self._current or site.span.label in self._current}
-        return [replace(site, prior=1 / len(self._sites)) for site in self._sites.values()]
-
-    def start(
-        self, candidates: Sequence[Candidate], suite: SuiteResult, screened: bool
-    ) -> Callable[[], list[Evaluation]]:
-        """Nothing runs beside the decoding, since the judge may be the same model."""
-        return lambda: list(map(self._score, candidates))
-
-    def effort(self, candidate: Candidate, suite: SuiteResult, screened: bool) -> float:
-        return 0.0
-
-    def wants(self, candidate: Candidate, screening: Evaluation) -> bool:
-        return False
+        return list(self._sites.values())
 
     def _site_of(self, candidate: Candidate) -> Site:
         """A whole edit is checked at the function that is being written, or else at the one that it changes most."""
@@ -95,7 +71,7 @@ class UntestedGoal:
         spans = spans_of(candidate.baseline.source(path))
         return Site(next((span for span in spans if span.name == name), spans[0]), self._locator.prompt_context)
 
-    def _score(self, candidate: Candidate) -> Evaluation:
+    def score(self, candidate: Candidate) -> Evaluation:
         site = self._site_of(candidate)
         seen = self._checks.observe(site, candidate.changes)
         if not site.span.blank and site.span.label not in self._before:
@@ -116,7 +92,7 @@ class UntestedGoal:
             behaviour=seen.behaviour,
         )
 
-    def consider(self, candidate: Candidate, evaluation: Evaluation, effort: float) -> None:
+    def add(self, candidate: Candidate, evaluation: Evaluation) -> None:
         # Changes to old code agree wherever they all keep its fault, so there the search's own order counts as well.
         head_start = 0.0 if self._site_of(candidate).span.blank else 1 / (len(self._pool) + 1)
         entry = _Entry(candidate.key, candidate.changes, evaluation, head_start)
@@ -129,19 +105,19 @@ class UntestedGoal:
         self._steady = self._steady + 1 if best.fingerprint == self._leader and best.checked == 1 else 0
         self._leader = best.fingerprint
 
-    def advance(self, effort: float, exhausted: bool) -> bool:
-        if self._waiting and self._pool and (exhausted or self._steady >= _STEADY or len(self._pool) >= self._share):
-            self.baseline = replace(self.baseline, changes=self._ranked()[0].changes)
-            blank = {site.span.label for site in self._locator.named_sites(self.baseline) if site.span.blank}
-            self._waiting = [label for label in self._waiting if label in blank]  # a whole edit may have written more
-            if not self._waiting:
-                self._steady = _STEADY
-                return False
-            self._current, self._pool, self._steady = [self._waiting.pop(0)], [], 0
-            return True
-        return False
+    def go_to_next_function(self) -> bool:
+        """Keep the best candidate, and return whether a function is still unwritten."""
+        if not (self._waiting and self._pool):
+            return False
+        self.baseline = replace(self.baseline, changes=self._ranked()[0].changes)
+        blank = {site.span.label for site in self._locator.named_sites(self.baseline) if site.span.blank}
+        self._waiting = [label for label in self._waiting if label in blank]  # a whole edit may have written more
+        if not self._waiting:
+            return False
+        self._current, self._pool, self._steady = [self._waiting.pop(0)], [], 0
+        return True
 
-    def conclude(self, *, in_haste: bool = False) -> Conclusion:
+    def conclusion(self) -> Conclusion:
         different: dict[object, _Entry] = {}
         for candidate in self._ranked():
             different.setdefault(candidate.fingerprint, candidate)

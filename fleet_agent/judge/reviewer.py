@@ -2,53 +2,47 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from fleet_agent.agent.context.relevance import Brief
 from fleet_agent.agent.review import Opinion, review
-from fleet_agent.core.baseline import Baseline, Changes, source_of
+from fleet_agent.core.baseline import Changes, source_of
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.diagnosis.failures import summary
-from fleet_agent.judge.select import Ranked
+from fleet_agent.judge.evidence import Evidence
 from fleet_agent.languages.registry import outline
-from fleet_agent.pipeline.models import RunModel
+from fleet_agent.models.asker import Asker
 from fleet_agent.repo.change import diff_of
 from fleet_agent.suite.suite import Suite
 
-_RIVALS, _CONTEXT, _TEST_LINES = 2, 25, 20
+_EFFECTS, _CONTEXT, _TEST_LINES = 2, 25, 20
 _LIKE_REJECTED = "On inputs like the tests', it behaves as the rejected patch does. Write a test of the user's reason."
 _Run = Callable[[Changes], dict[str, Outcome]]
 
 
-@dataclass(frozen=True)
-class ModelReviewer:
-    model: RunModel
-    suite: Suite
-    brief: Callable[[Baseline], Brief]
-    say: Callable[[str], None]
+class Reviewer:
+    def __init__(self, asker: Asker, suite: Suite, brief: Brief, say: Callable[[str], None]) -> None:
+        """`brief` shows the user's own files, which every patch is a change to."""
+        self._asker, self._suite, self._brief, self._say = asker, suite, brief, say
+        self.warnings: list[str] = []  # on the reviews that it could not give
 
-    def __call__(self, ranked: Sequence[Ranked]) -> list[str]:
-        if not self.model.is_capable:
-            return []
-        best, rivals = ranked[0], [rival for rival in ranked[1:] if rival.behaviour][:_RIVALS]
-        baseline, seen = best.candidate.baseline, best.behaviour
-        differences = [seen.difference(rival.behaviour) for rival in rivals if seen and rival.behaviour]
-        observations = [*best.summary[2:], *(f"Another patch passes too: {text}" for text in differences if text)]
-        effects = seen.side_effects[:_RIVALS] if seen else []
-        observations += [call.now_gives(new) for call, new in effects]
-        opinion, run = self._review(best.candidate, observations)
-        outcomes = [test for test in run(best.candidate.changes).values() if test.passed or test.shows_a_fault]
+    def objections(self, evidence: Evidence) -> list[str]:
+        """Return the model's doubts of the patch."""
+        candidate, seen = evidence.candidate, evidence.behaviour
+        side_effects = seen.side_effects[:_EFFECTS] if seen else []
+        observations = [*evidence.effects[1:], *(call.now_gives(new) for call, new in side_effects)]
+        opinion, run = self._review(candidate, observations)
+        outcomes = [test for test in run(candidate.changes).values() if test.passed or test.shows_a_fault]
         failed = [test for test in outcomes if not test.passed]
         if opinion.objection and (failed or not outcomes):
             shown = f" Its own test fails: {_shown(failed[0], opinion.tests)}" if failed else ""
             return [f"The model's review rejects the patch: {opinion.objection}.{shown}"]
-        others = [("the old code", baseline.changes), *(("another patch", r.candidate.changes) for r in rivals)]
-        for name, changes in others if failed else ():
-            passed = {test.id for test in run(changes).values() if test.passed}
+        if failed:
+            passed = {test.id for test in run(candidate.baseline.changes).values() if test.passed}
             if lost := [test for test in failed if test.id in passed]:
-                return [f"The reviewer's test passes with {name}, and fails here: {_shown(lost[0], opinion.tests)}"]
+                shown = _shown(lost[0], opinion.tests)
+                return [f"The reviewer's test passes with the old code, and fails here: {shown}"]
         return []
 
     def tells_apart(self, candidate: Candidate, rejected: Candidate) -> bool:
@@ -57,30 +51,28 @@ class ModelReviewer:
         failed = {test.id for test in run(rejected.changes).values() if test.shows_a_fault and not test.passed}
         return bool(failed) and any(test.passed and test.id in failed for test in run(candidate.changes).values())
 
-    def is_general(self, candidate: Candidate, doubt: str) -> bool:
+    def finds_general(self, candidate: Candidate, doubt: str) -> bool:
         """Return whether the model accepts the patch and all its tests pass, one only now and on new values."""
-        if not self.model.is_capable:
-            return False
         opinion, run = self._review(candidate, [f"{doubt} Test other inputs of the same kind as the failing tests'."])
         outcomes = run(candidate.changes).values() if opinion.accepts else ()
         if not outcomes or not all(test.passed for test in outcomes):
             return False
         baseline = candidate.baseline
         known = {word for test in baseline.suite.failing.values() for word in _values(baseline.source(test.file).text)}
-        mended = (test for test in run(baseline.changes).values() if test.failing)
-        return any(_values("".join(_code_of(test, opinion.tests))) - known for test in mended)
+        fixed = (test for test in run(baseline.changes).values() if test.failing)
+        return any(_values("".join(_code_of(test, opinion.tests))) - known for test in fixed)
 
     def _review(self, candidate: Candidate, observations: Sequence[str]) -> tuple[Opinion, _Run]:
         """Return the model's opinion, and a way to run its tests with some changes."""
-        self.say("the model is reviewing the patch")
+        self._say("the model is reviewing the patch")
         baseline = candidate.baseline
         beside = next((test.file for test in baseline.suite.failing.values() if test.file.endswith(".py")), "")
-        can_run = bool(beside) and not self.suite.jobs.plain.command
-        opinion = review(self.brief(baseline), self.model.asker, diff_of(candidate, _CONTEXT), observations, can_run)
+        can_run = bool(beside) and not self._suite.jobs.plain.command
+        opinion = review(self._brief, self._asker, diff_of(candidate, _CONTEXT), observations, can_run)
         if opinion.obstacle:
-            self.model.warnings.append(f"The model could not review a patch: {opinion.obstacle}.")
+            self.warnings.append(f"The model could not review a patch: {opinion.obstacle}.")
         tests = {(PurePosixPath(beside).parent / "test_fleet_agent_review.py").as_posix(): opinion.tests}
-        return opinion, lambda changes: self.suite.run_new_tests(changes, tests) if can_run and opinion.tests else {}
+        return opinion, lambda changes: self._suite.run_new_tests(changes, tests) if can_run and opinion.tests else {}
 
 
 def _shown(test: Outcome, text: str) -> str:

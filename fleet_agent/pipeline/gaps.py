@@ -1,0 +1,43 @@
+"""What the final check could not cover. No other patch would close these gaps, so they never prolong the search."""
+
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from fleet_agent.config.task import Task
+from fleet_agent.core.conclusion import Conclusion
+from fleet_agent.judge.judge import Verdict
+from fleet_agent.pipeline.inspection import Inspection
+
+
+def with_gaps(conclusion: Conclusion, found: Inspection, verdict: Verdict | None, task: Task) -> Conclusion:
+    """Add each gap as a warning or, if it may concern the patch, as a doubt. Then apply the task's `min_confidence`."""
+    doubts, warnings = list(conclusion.doubts), list(conclusion.warnings)
+    if conclusion.verified and _concerns_the_patch(conclusion, found):
+        doubts += found.warnings
+    else:
+        warnings += found.warnings
+    if verdict:
+        check = verdict.check
+        warnings += [*check.notes, *verdict.warnings]
+        gaps = doubts if conclusion.verified else warnings
+        if check.still_red:
+            gaps.append(f"Set aside: {_some(sorted(check.still_red))}: it is flaky, and still fails with the patch.")
+        if check.unfinished:
+            gaps.append(f"There was no time for {_some(list(check.unfinished))}, which may use the changed code.")
+        conclusion = replace(conclusion, tests_run=check.tests_run)
+    conclusion = replace(conclusion, doubts=tuple(doubts), warnings=tuple(warnings))
+    if conclusion.verified and doubts and task.min_confidence == "high":
+        return replace(conclusion, status="unsolved", withheld=True)
+    return conclusion
+
+
+def _concerns_the_patch(conclusion: Conclusion, found: Inspection) -> bool:
+    """Return whether a test that was set aside names a changed module."""
+    names = {PurePosixPath(path.removesuffix("/__init__.py")).stem for path in conclusion.changes}
+    files = {name.partition("::")[0] for name in found.baseline.suite.blocked}
+    texts = [found.baseline.source(path).text for path in files]
+    return any(not text or name in text for text in texts for name in names)
+
+
+def _some(names: list[str]) -> str:
+    return f"{names[0]} and {len(names) - 1} more" if names[1:] else names[0]

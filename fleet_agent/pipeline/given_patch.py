@@ -1,0 +1,136 @@
+"""The parts of `verify` before and after the judge: the patch's own tests, and what it does to the old ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from fleet_agent.core.baseline import Baseline, Changes
+from fleet_agent.core.candidate import Candidate, Origin
+from fleet_agent.core.conclusion import Conclusion, Finalist
+from fleet_agent.core.evaluation import Evaluation
+from fleet_agent.core.outcome import Outcome
+from fleet_agent.judge import changed_tests
+from fleet_agent.judge.changed_tests import Outcomes
+from fleet_agent.judge.evidence import source_and_places
+from fleet_agent.judge.judge import Case, Patch, Verdict
+from fleet_agent.languages.python.support import support_files
+from fleet_agent.languages.registry import is_test_or_settings
+from fleet_agent.pipeline.context import RepairContext
+from fleet_agent.pipeline.gaps import with_gaps
+from fleet_agent.pipeline.inspection import Inspection
+from fleet_agent.pipeline.job import Job
+from fleet_agent.repo.change import Change
+from fleet_agent.repo.git_log import UNCOMMITTED
+from fleet_agent.runners.pytest import TEST_FILE
+from fleet_agent.runs.transcript import transcribe
+from fleet_agent.sandbox.protocol import Report
+from fleet_agent.suite.jobs import passes, run_whole
+from fleet_agent.suite.triage import TRACE
+
+_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Given:
+    found: Inspection  # with the patch's tests, and without its other changes
+    patch: Patch  # those other changes. Its doubts are the ways in which it weakens the tests
+    after: Outcomes
+    new_tests: tuple[str, ...]
+
+    @property
+    def case(self) -> Case:
+        """Someone who undoes a commit means to. Only work that is not committed could be lost."""
+        change = self.found.change
+        return Case(self.found.suite, change if change.commit == UNCOMMITTED and self.patch.fixed else Change())
+
+
+def inspect(job: Job) -> Given:
+    """The job's context has the files from before the patch. The patch's tests are laid over those first."""
+    before = job.context
+    while True:  # again, if running the tests shows that more of the patch's files belong to them
+        tests = {path: content for path, content in before.patch.items() if before.workspace.is_protected(path)}
+        source = {path: content for path, content in before.patch.items() if path not in tests}
+        found = job.inspect(before.with_files(tests))
+        job.observer.say("running the tests with the patch")
+        after = _outcomes(found, source, trace=TRACE)
+        more = _tests_among(source, job.context, [*_outcomes_before(found).values(), *after.values()])
+        if not more:
+            return _compared(job.workspace.baseline, found, tests, source, after)
+        before.workspace.protect(more)
+
+
+def conclude(job: Job, given: Given, verdict: Verdict) -> Conclusion:
+    check, candidate, weakenings = verdict.check, given.patch.candidate, tuple(given.patch.doubts)
+    failing = tuple(check.results.failing)
+    fixed = tuple(name for name in given.found.baseline.suite.failing if name not in failing)
+    if check.refusal:
+        failing = tuple(name for name, test in given.after.items() if test.failing)
+        warnings = (f"The patch is refused: {check.refusal}.",)
+        conclusion = Conclusion("unsolved", failing=failing, warnings=warnings, doubts=weakenings)
+    elif fixed:
+        reward = len(fixed) / (len(fixed) + len(failing))
+        job.run.add(transcribe(candidate, Evaluation(reward=reward, fixed=fixed, clears=not failing), ()))
+        evidence = (source_and_places(candidate), *verdict.evidence)
+        conclusion = Conclusion(
+            "unsolved" if failing else "solved",
+            verified=True,
+            fixed=fixed,
+            failing=failing,
+            doubts=tuple(verdict.doubts),
+            finalists=(Finalist(candidate.key, job.context.patch, evidence),),
+            kept=(candidate.key,),
+        )
+    elif failing:
+        conclusion = Conclusion("unsolved", failing=failing, doubts=weakenings)
+    else:
+        signs = [doubt for doubt in verdict.doubts if doubt not in weakenings]
+        warnings = ("No test fails without the patch, so none confirms it.", *signs)
+        conclusion = Conclusion("unsolved" if weakenings else "unverified", warnings=warnings, doubts=weakenings)
+    if unrun := changed_tests.lines_not_run(candidate, given.after):
+        conclusion = replace(conclusion, warnings=(*conclusion.warnings, f"No test runs these changed lines: {unrun}."))
+    flaky = tuple(sorted(check.results.flaky))
+    conclusion = replace(conclusion, changes=job.context.patch, new_tests=given.new_tests, flaky=flaky)
+    return with_gaps(conclusion, given.found, verdict, job.task)
+
+
+def _compared(before: Baseline, found: Inspection, tests: Changes, source: Changes, after: Outcomes) -> Given:
+    """Run the old tests too, with and without the patch's other changes, to see whether the new ones are weaker."""
+    failing = found.baseline.suite.failing
+    origin = Origin("patch", ", ".join(source), "as given", tuple(failing), reasoned=True)
+    candidate = Candidate.of_changes(found.baseline, source, origin)
+    doubts, new_tests = list[str](), tuple[str, ...]()
+    if tests:
+        old_tests = {path: before.originals.get(path) for path in tests}
+        old = _outcomes(found, old_tests)
+        old_after = _outcomes(found, {**old_tests, **source}) if source else old
+        runs = [old, old_after, _outcomes_before(found), after]
+        unchosen = found.suite.others.outcomes([old_tests, {**old_tests, **source}, {}, source], list(tests))
+        if unchosen:
+            runs = [{**other, **chosen} for other, chosen in zip(unchosen, runs, strict=True)]
+        doubts = [*changed_tests.weakened(*runs), *changed_tests.lost_checks(before, tests, old, after)]
+        new_tests = tuple(name for name in after if name not in old)
+    doubts += changed_tests.weakened_doctests(candidate)
+    fixed = tuple(name for name in failing if passes(name, Report(after)))
+    return Given(found, Patch(candidate, fixed, doubts[:_LISTED]), after, new_tests)
+
+
+def _tests_among(source: Changes, context: RepairContext, outcomes: Sequence[Outcome]) -> set[str]:
+    """Return the files that belong to the tests though no path shows it: what pytest collects, and support code."""
+    tests = [test for test in outcomes if not test.in_source and test.outcome != "broken"]
+    collected = set() if context.task.command else {test.file for test in tests}
+    before = context.workspace.baseline  # a file that was there is judged as it was
+    with_new = replace(before, changes={path: new for path, new in source.items() if path not in before.files})
+    files = with_new.files
+    modules = {path: path for path in files if path.endswith(".py")}
+    users = {*collected, *filter(TEST_FILE.search, files)}
+    support = support_files(with_new, modules, users, lambda path: path in users or is_test_or_settings(path))
+    return (source.keys() & (collected | support)) - {path for path, _ in context.scope.entries}
+
+
+def _outcomes(found: Inspection, changes: Changes, trace: int = 0) -> Outcomes:
+    job = replace(found.suite.jobs.whole(found.baseline.suite, changes), trace=trace)
+    return found.suite.pool.run(lambda sandbox: run_whole(sandbox, job)).outcomes
+
+
+def _outcomes_before(found: Inspection) -> Outcomes:
+    suite = found.baseline.suite
+    return {**suite.skipped, **suite.passing, **suite.failing}

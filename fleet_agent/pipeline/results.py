@@ -1,0 +1,131 @@
+"""What the stages have found so far, and the conclusion that follows from it."""
+
+from dataclasses import replace
+
+from fleet_agent.core.baseline import Changes
+from fleet_agent.core.conclusion import Conclusion, Finalist
+from fleet_agent.core.step import Step
+from fleet_agent.judge.evidence import source_and_places
+from fleet_agent.judge.judge import Case
+from fleet_agent.pipeline.bug_report import Reproduced
+from fleet_agent.pipeline.gaps import with_gaps
+from fleet_agent.pipeline.inspection import Inspection
+from fleet_agent.pipeline.job import Job
+from fleet_agent.pipeline.progress import Progress
+from fleet_agent.repairs.stale_tests import stale_tests
+
+_REFUSALS, _TIES = 3, 16
+
+
+class Results:
+    def __init__(self, job: Job, found: Inspection, reproduced: Reproduced | None) -> None:
+        self._job, self._found, self._reproduced = job, found, reproduced
+        laid = reproduced.changes if reproduced else {}
+        voters = [(reproduced.path, other.text) for other in reproduced.others] if reproduced else []
+        self.case = Case(found.suite, found.change, job.rejected_patches(without=laid), voters)
+        self.ledger = job.ledger(found.suite.score)
+        self.best = Progress(found.baseline, found.baseline)  # only a patch that has passed the final check, or none
+        self._refusals: dict[Step, str] = {}
+        self._unfinished: Changes = {}  # the latest steps that fix no test yet
+        self._favourite: Step | None = None  # of the reward model, among the attempts that came nearest
+        self._test_update: Changes = {}
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether there is no reason to search on."""
+        is_sure_enough = not self.best.doubts or self._job.task.min_confidence == "low"
+        return not self.best.baseline.suite.failing and is_sure_enough
+
+    def keep(self, progress: Progress) -> None:
+        """Remember the patch if it is the best so far, and otherwise why it was refused."""
+        verdict = progress.verdict
+        if verdict is None:
+            self._unfinished = progress.baseline.changes
+        elif verdict.check.refusal:
+            self._job.observer.say(f"refused: {verdict.check.refusal}")
+            self._refusals[progress.steps[-1]] = verdict.check.refusal
+            self.best = self.best.without_flaky(verdict.check.results.flaky)
+        elif progress.merit > self.best.merit or not self.best.steps:
+            self.best = progress
+
+    def add_last_resorts(self) -> None:
+        """Without a trusted patch, see whether the tests are stale, and let the reward model pick a failing attempt."""
+        job, found = self._job, self._found
+        if self.is_settled and not self.best.doubts:
+            return
+        if not self.best.updates_tests:
+            self._test_update = stale_tests(found.suite, found.baseline, found.change)
+        if job.task.reward_model != "auto" and not self.best.steps and len(tied := self._nearest()) > 1:
+            scorer = job.model.judge()
+            job.judge_name = f"tests, with ties broken by {scorer.scorer.name}"
+            scores = scorer([step.candidate for step in tied])
+            self._favourite = tied[scores.index(max(scores))]
+
+    def conclusion(self) -> Conclusion:
+        """Return the best that there is. This runs no code."""
+        best = self.best
+        if best.verdict:
+            conclusion = self._verified()
+        elif best.first.suite.failing:
+            conclusion = self._unverified()
+        else:
+            conclusion = Conclusion("nothing_to_fix", flaky=tuple(sorted(best.first.suite.flaky)))
+        conclusion = replace(conclusion, warnings=(*self._warnings(), *conclusion.warnings))
+        if self._reproduced:
+            conclusion = self._reproduced.added_to(conclusion)
+        return with_gaps(conclusion, self._found, best.verdict, self._job.task)
+
+    def _verified(self) -> Conclusion:
+        best, suite = self.best, self.best.baseline.suite
+        assert best.verdict is not None
+        evidence = (*(source_and_places(step.candidate) for step in best.steps), *best.verdict.evidence)
+        last = best.steps[-1]
+        return Conclusion(
+            "unsolved" if suite.failing else "solved",
+            changes=best.baseline.changes,
+            verified=True,
+            fixed=best.fixed,
+            failing=tuple(suite.failing),
+            flaky=tuple(sorted(suite.flaky | best.verdict.check.results.flaky)),
+            doubts=tuple(best.doubts),
+            finalists=(Finalist(last.key, best.baseline.changes, evidence), *last.alternatives),
+            kept=tuple(step.key for step in best.steps),
+            test_changes=self._test_update,
+        )
+
+    def _unverified(self) -> Conclusion:
+        """Keep the attempt that came nearest. It may even pass, if the run ended before its final check did."""
+        suite = self.best.first.suite
+        nearest = self._favourite or next(iter(self._nearest()), None)
+        return Conclusion(
+            "unsolved",
+            changes=nearest.candidate.changes if nearest else self._unfinished,
+            failing=() if nearest and nearest.is_complete else tuple(suite.failing),
+            flaky=tuple(sorted(suite.flaky)),
+            test_changes=self._test_update,
+        )
+
+    def _nearest(self) -> list[Step]:
+        """Return the attempts that share the highest merit. Once one that passed has been refused, passing is none."""
+        refused = {step.key for step in self._refusals}
+        steps = [step for step in self.ledger.steps if step.key not in refused]
+        if refused:
+            steps = [step for step in steps if not step.evaluation.clears]
+        highest = max((step.merit for step in steps), default=None)
+        return [step for step in steps if step.merit == highest][:_TIES]
+
+    def _warnings(self) -> list[str]:
+        change, warnings = self._found.change, []
+        if self.best.baseline.suite.failing:
+            reasons = list(dict.fromkeys(self._refusals.values()))[:_REFUSALS]
+            warnings += [f"An attempt passed its tests, and was refused: {reason}." for reason in reasons]
+        if self.best.updates_tests:
+            warnings.append(
+                f"The patch changes what the tests expect, to match {change.name}. Check that the new values are right."
+            )
+        if self._test_update:
+            warnings.append(
+                f"The tests passed before {change.name}. If that change was meant, they are out of date: "
+                "`test_patch` updates them, and --update-tests takes it."
+            )
+        return warnings

@@ -1,0 +1,88 @@
+"""Which stages a run has, in which order."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from fleet_agent.agent.search import AgentSearch
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.step import Search
+from fleet_agent.diagnosis.site import Site
+from fleet_agent.judge.reviewer import Reviewer
+from fleet_agent.pipeline.inspection import Inspection
+from fleet_agent.pipeline.job import Job
+from fleet_agent.pipeline.progress import Progress
+from fleet_agent.repairs.certain import CertainRepairs
+from fleet_agent.repairs.choosing import Chooser
+from fleet_agent.repairs.guesses import Guesses
+from fleet_agent.repairs.sources import edit_sources, error_fixes
+from fleet_agent.repairs.stale_tests import stale_test_fixes
+from fleet_agent.suite.ledger import Ledger
+
+_FALLBACK_EFFORT = 30.0  # nominal seconds for guesses, once a capable model has failed
+
+
+@dataclass(frozen=True)
+class Stage:
+    search: Callable[[Baseline], Search]
+    reviewer: Reviewer | None = None
+
+
+class Stages:
+    def __init__(self, job: Job, found: Inspection, ledger: Ledger) -> None:
+        self._job, self._found, self._ledger = job, found, ledger
+        self._chooser = Chooser(found.suite, found.change)
+
+    def test_update(self) -> Stage:
+        found = self._found
+        return Stage(
+            lambda baseline: CertainRepairs(
+                stale_test_fixes(found.suite, baseline, found.change), baseline, self._ledger, self._chooser
+            )
+        )
+
+    def certain_repairs(self) -> Stage:
+        return Stage(self._certain_repairs)
+
+    def searches(self) -> Iterator[Stage]:
+        """A capable model goes first, however slow it is. Guesses are then only a fallback, which it reviews."""
+        job = self._job
+        if job.converses and job.model.is_capable:
+            reviewer = job.reviewer(self._found)
+            yield Stage(self._agent, reviewer)
+            yield Stage(lambda baseline: self._guesses(baseline, _FALLBACK_EFFORT, converses=False), reviewer)
+        else:
+            yield Stage(lambda baseline: self._guesses(baseline, math.inf, job.converses))
+
+    def finish(self, best: Progress) -> None:
+        """Teach the priors, and say so if the model gave nothing to test."""
+        job = self._job
+        if best.verdict:
+            job.model.teach([step.key for step in best.steps])
+        has_only_talked = job.run.replies and not any(attempt.exchange for attempt in job.run.attempts)
+        if has_only_talked and best.baseline.suite.failing and not job.limit:
+            place = job.run.folder / "replies.jsonl"
+            job.warnings.append(f"None of the model's replies held an edit that could be used: see {place}.")
+
+    def _certain_repairs(self, baseline: Baseline) -> Search:
+        job, found = self._job, self._found
+        generators = error_fixes(job.task.generators, baseline, found.change, found.suite, job.context.locator.permits)
+        return CertainRepairs(generators, baseline, self._ledger, self._chooser)
+
+    def _agent(self, baseline: Baseline) -> Search:
+        return AgentSearch(self._job.conversation(baseline, self._sites(baseline)), baseline, self._ledger)
+
+    def _guesses(self, baseline: Baseline, most_effort: float, converses: bool) -> Search:
+        job, found, sites = self._job, self._found, self._sites(baseline)
+        edits = edit_sources(
+            job.task.generators, baseline, sites, found.change, found.suite, job.context.locator.permits
+        )
+        sources = [*edits, *job.model_sources(baseline, sites, converses, is_only=not edits)]
+        return Guesses(sources, baseline, self._ledger, self._chooser, job.observer.say, most_effort)
+
+    def _sites(self, baseline: Baseline) -> Sequence[Site]:
+        sites = self._job.context.locator.sites(baseline, self._found.change)
+        if sites:
+            places = ", ".join(site.span.label for site in sites[:3])
+            self._job.observer.say(f"{len(baseline.suite.failing)} failing; looking in {places}")
+        return sites

@@ -1,0 +1,56 @@
+"""The search for a task without tests: gather candidates, and rank them."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from fleet_agent.core.conclusion import Conclusion
+from fleet_agent.diagnosis.site import Site
+from fleet_agent.judge.untested.checks import Checks
+from fleet_agent.judge.untested.ranking import Ranking
+from fleet_agent.pipeline.job import Job
+from fleet_agent.repairs.sources import ModelSource
+from fleet_agent.suite.ledger import Ledger
+
+
+def search_without_tests(job: Job) -> Conclusion:
+    """Unwritten functions are taken one after another, each with its share of the budget."""
+    context = job.context
+    checks = Checks(job.task, context.workspace, context.modules, job.open_pool(context), job.observer.say)
+    scorer = job.model.judge()
+    job.judge_name = scorer.scorer.name
+    job.results = ranking = Ranking(context.workspace.baseline, context.locator, checks, scorer, job.rejected_patches())
+    ledger = job.ledger(ranking.score)
+    share = max(1, (job.task.attempts or 1) // max(1, ranking.unwritten))
+    with ledger.searching():
+        _gather(job, ranking, ledger, share)
+        while ledger.may_attempt and ranking.go_to_next_function():
+            _gather(job, ranking, ledger, share)
+    job.limit = None if ranking.is_steady else ledger.limit
+    return ranking.conclusion()
+
+
+def _gather(job: Job, ranking: Ranking, ledger: Ledger, share: int) -> None:
+    """Ask for candidates until the choice is steady or, if other functions are waiting, this one has had its share."""
+    sources = _sources(job, ranking, ranking.sites())
+    with ExitStack() as stack:
+        for source in sources:
+            stack.callback(source.close)
+        while sources and ledger.may_attempt and not ranking.is_steady and not ranking.has_had(share):
+            source = min(sources, key=lambda source: source.cost)
+            candidates = source.ask(ranking.baseline)
+            if not candidates:
+                sources.remove(source)
+                continue
+            step = ledger.attempt(candidates[0], source.generator)
+            source.record(step.evaluation if step else None)
+            if step:
+                ranking.add(step.candidate, step.evaluation)
+
+
+def _sources(job: Job, ranking: Ranking, sites: Sequence[Site]) -> list[ModelSource]:
+    sites = [replace(site, prior=1 / len(sites)) for site in sites]
+    if job.converses and job.model.is_capable:
+        conversation = job.conversation(ranking.baseline, sites)
+        return [ModelSource(conversation, close=conversation.close)]
+    return job.model_sources(ranking.baseline, sites, job.converses, is_only=True)

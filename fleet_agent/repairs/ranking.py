@@ -1,0 +1,65 @@
+"""Ordering the candidates that pass."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from fleet_agent.config.fitted import WEIGHTS
+from fleet_agent.core.candidate import Candidate
+from fleet_agent.core.evaluation import Evaluation
+from fleet_agent.judge.behaviour import Behaviour
+from fleet_agent.judge.evidence import Evidence
+from fleet_agent.judge.smells import newly_read, smells
+
+
+@dataclass(frozen=True, eq=False)
+class Ranked:
+    evidence: Evidence
+    features: Mapping[str, float]
+    doubts: Sequence[str] = ()
+
+    @property
+    def candidate(self) -> Candidate:
+        return self.evidence.candidate
+
+    @property
+    def evaluation(self) -> Evaluation:
+        return self.evidence.evaluation
+
+    @property
+    def behaviour(self) -> Behaviour | None:
+        return self.evidence.behaviour
+
+    @property
+    def cost(self) -> float:
+        return sum(WEIGHTS["selection"][name] * value for name, value in self.features.items())
+
+    @property
+    def fingerprint(self) -> object:
+        """Equal for candidates that were seen to behave alike."""
+        return self.behaviour.results if self.behaviour else self.candidate.key
+
+
+def rank(passing: Sequence[Evidence]) -> list[Ranked]:
+    """Return the candidates, best first."""
+    fewest = min(len(evidence.evaluation.fixed) for evidence in passing)
+    ranked = []
+    for evidence in passing:
+        candidate, seen = evidence.candidate, evidence.behaviour
+        features = {"prior": candidate.origin.cost, "smells": len(smells(candidate))}
+        features["newly_read"] = bool(newly_read(candidate))
+        features["more_fixed"] = math.log(max(1, len(evidence.evaluation.fixed)) / max(1, fewest))
+        if seen:
+            features |= {"changed_near_passing": seen.changed(False), "changed_near_failing": seen.changed(True)}
+            features |= {"new_crashes": bool(seen.new_crashes), "old_crashes": seen.old_crashes}
+            features |= {"side_effects": bool(seen.side_effects), "collapse": seen.collapse}
+        ranked.append(Ranked(evidence, features))
+    return sorted(ranked, key=lambda entry: entry.cost)
+
+
+def distinct(ranked: Sequence[Ranked]) -> list[Ranked]:
+    """Return the best of each group that behaves alike."""
+    groups: dict[object, Ranked] = {}
+    for entry in ranked:
+        groups.setdefault(entry.fingerprint, entry)
+    return list(groups.values())

@@ -1,0 +1,181 @@
+"""Where repairs come from, and how likely each source's next candidate is to be the fix.
+
+A cost is that likelihood as a negative logarithm, so the cheapest source goes first.
+"""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.candidate import Candidate
+from fleet_agent.core.evaluation import Evaluation
+from fleet_agent.core.generator import Generator
+from fleet_agent.core.outcome import COMMAND_ID, Outcome
+from fleet_agent.diagnosis.failures import summary
+from fleet_agent.diagnosis.site import Site
+from fleet_agent.repairs.combinations import Combining
+from fleet_agent.repairs.drafts import Draft, DraftGenerator, Permits
+from fleet_agent.repairs.error_fixes.awaits import missing_awaits
+from fleet_agent.repairs.error_fixes.errors import Mender
+from fleet_agent.repairs.history.candidates import finishing, undoing
+from fleet_agent.repairs.linter_fixes import linter_fixes
+from fleet_agent.repairs.screener import SWAP_EFFORT
+from fleet_agent.repairs.small_model.generator import ModelGenerator, Spares
+from fleet_agent.repairs.templates.clues import Clues
+from fleet_agent.repairs.templates.generator import TemplateGenerator
+from fleet_agent.repo.change import Change
+from fleet_agent.suite.suite import Suite
+
+_REPLY = 8.8  # the cost of a small model's first reply, if it is the only one to choose from
+_UNWRITTEN = 10.0  # how much likelier a reply is where there is no code yet for a template to edit
+_SITE, _LIKELIEST_TEMPLATE = 0.7, 2.0  # the share of a site's improbability that its edits bear; a cost
+_FROM_FILES = 3.0  # for a site that runs only at import, where each edit takes far longer to screen
+_FIRST_BATCH, _LARGEST_BATCH, _BATCH_EFFORT = 4, 64, 1.0  # batches double, so that an early fix is seen early
+_MOST_ERRORS = 8
+
+
+@dataclass(eq=False)
+class EditSource:
+    """A generator of edits that need no model. They are screened in batches."""
+
+    generator: Generator
+    edit_cost: float = 0.0  # of its latest edit
+    tested: int = 0
+    noticed: int = 0  # edits that made some test come out differently
+    best_gain: float = 0.0
+    effort_each: float = SWAP_EFFORT
+
+    @property
+    def cost(self) -> float:
+        slowness = math.log(self.effort_each / SWAP_EFFORT)
+        return self.edit_cost + slowness + _futility(self.tested, self.noticed) - math.log(1 + 2 * self.best_gain)
+
+    def ask(self, baseline: Baseline) -> list[Candidate]:
+        size = min(_LARGEST_BATCH, max(_FIRST_BATCH, 2 * self.tested), math.ceil(_BATCH_EFFORT / self.effort_each))
+        candidates = self.generator.ask(baseline, size)
+        if candidates:
+            self.edit_cost = candidates[-1].origin.cost
+        return candidates
+
+    def record(self, evaluations: Sequence[Evaluation], effort: float) -> None:
+        """`effort` is that of screening them all."""
+        if evaluations:
+            self.tested += len(evaluations)
+            self.noticed += sum(evaluation.changed for evaluation in evaluations)
+            self.best_gain = max(self.best_gain, *(evaluation.gain for evaluation in evaluations))
+            self.effort_each = effort / len(evaluations)
+
+    def close(self) -> None:
+        pass
+
+
+@dataclass(eq=False)
+class ModelSource:
+    """A small model at one site, or in a conversation. Each of its replies is tested in full."""
+
+    generator: Generator
+    share: float = 1.0  # of the model's turns
+    spares: Generator | None = None  # further programs that it found while decoding, to be screened
+    close: Callable[[], None] = lambda: None
+    tested: int = 0
+    noticed: int = 0
+
+    @property
+    def cost(self) -> float:
+        return _REPLY + math.log((1 + self.tested) / self.share) + _futility(self.tested, self.noticed)
+
+    def ask(self, baseline: Baseline) -> list[Candidate]:
+        return self.generator.ask(baseline, 1)
+
+    def record(self, evaluation: Evaluation | None) -> None:
+        self.tested += 1
+        self.noticed += evaluation is None or evaluation.changed
+
+
+def _futility(tested: int, noticed: int) -> float:
+    """Return the cost of a site whose edits seldom change any test's outcome."""
+    return math.log((1 + tested) / (1 + noticed)) / 2
+
+
+def error_fixes(
+    wanted: Collection[str], baseline: Baseline, change: Change, suite: Suite, permits: Permits
+) -> Iterator[DraftGenerator]:
+    """Yield the generators that go by the errors: a linter's own fixes, the user's half-done change, then the rest."""
+    failing = baseline.suite.failing
+
+    def generator(name: str, drafts: Callable[[], Iterable[Draft]], tests: Iterable[Outcome]) -> DraftGenerator:
+        return DraftGenerator(name, drafts, tuple(test.id for test in tests), permits)
+
+    if "names" in wanted and COMMAND_ID in (*failing, *baseline.suite.passing):
+        yield generator("names", partial(linter_fixes, baseline, suite.own_fixes, permits), failing.values())
+    if _has_only_findings(baseline):
+        return
+    errors = _by_error(failing.values())
+    if "history" in wanted and change.old:
+        for tests in errors:
+            yield generator("history", partial(finishing, baseline, change, suite.modules, permits), tests)
+    if "names" in wanted:
+        for tests in errors:
+            if tests[0].frames and tests[0].crashed:
+                yield generator("names", Mender(baseline, tests[0], suite.modules, permits).drafts, tests)
+            yield generator("names", partial(missing_awaits, baseline, tests), tests)
+
+
+def edit_sources(
+    wanted: Collection[str], baseline: Baseline, sites: Sequence[Site], change: Change, suite: Suite, permits: Permits
+) -> list[EditSource]:
+    """Return every source of guesses that needs no model."""
+    if _has_only_findings(baseline):
+        return []
+    generators = list(error_fixes(wanted, baseline, change, suite, permits))
+    if "history" in wanted and change.old:
+        for group in dict.fromkeys(site.group for site in sites):
+            generators.append(DraftGenerator("history", partial(undoing, baseline, change), group, permits))
+    sources = [EditSource(generator) for generator in generators]
+    return sources + template_sources(baseline, sites, change) if "templates" in wanted else sources
+
+
+def template_sources(baseline: Baseline, sites: Sequence[Site], change: Change) -> list[EditSource]:
+    failing = baseline.suite.failing
+    usable = [site for site in sites if site.span.source.tree and not site.span.blank]
+    if any(test.covered for test in failing.values()):  # a function that they never ran is no use to edit
+        usable = [site for site in usable if site.lines or site.span.kind != "function" or change.culprits]
+    clues = {site.group: Clues(baseline, [failing[name] for name in site.group]) for site in usable}
+    helpful: list[tuple[float, Candidate]] = []
+    sources = []
+    for site in usable:
+        cost = _site_cost(site, [other for other in sites if other.group == site.group])
+        generator = Combining(TemplateGenerator(site, clues[site.group], cost), helpful)
+        sources.append(EditSource(generator, cost + _LIKELIEST_TEMPLATE + (0.0 if site.lines else _FROM_FILES)))
+    return sources
+
+
+def editor_sources(sites: Sequence[Site], generators: Sequence[Generator]) -> list[ModelSource]:
+    """Share the small model's turns among the sites. A longer span has more ways to be wrong."""
+    weights = [site.prior * math.sqrt(len(site.lines) or 1) for site in sites]
+    sources = []
+    for site, generator, weight in zip(sites, generators, weights, strict=True):
+        share = (_UNWRITTEN if site.span.blank else 1.0) * weight / sum(weights)
+        spares = Spares(generator) if isinstance(generator, ModelGenerator) and site.group else None
+        sources.append(ModelSource(generator, share, spares))
+    return sources
+
+
+def _has_only_findings(baseline: Baseline) -> bool:
+    """Return whether only a linter fails. A guess that satisfies one says nothing of behaviour."""
+    return all(test.is_finding for test in baseline.suite.failing.values())
+
+
+def _site_cost(site: Site, ranked: list[Site]) -> float:
+    """Locating is often wrong by a wide margin, so a site costs no more than its rank says."""
+    return min(_SITE * math.log(ranked[0].prior / site.prior), 1.0 + math.log(1 + ranked.index(site)))
+
+
+def _by_error(tests: Iterable[Outcome]) -> list[list[Outcome]]:
+    """Group crashes by their message, and other failures by their file."""
+    groups: dict[str, list[Outcome]] = {}
+    for test in tests:
+        groups.setdefault(summary(test).partition("\n")[0] if test.crashed else test.file, []).append(test)
+    return sorted(groups.values(), key=len, reverse=True)[:_MOST_ERRORS]
