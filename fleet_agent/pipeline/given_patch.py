@@ -97,7 +97,8 @@ def _compared(before: Baseline, found: Inspection, tests: Changes, source: Chang
     failing = found.baseline.suite.failing
     origin = Origin("patch", ", ".join(source), "as given", tuple(failing), reasoned=True)
     candidate = Candidate.of_changes(found.baseline, source, origin)
-    doubts, new_tests = list[str](), tuple[str, ...]()
+    doubts: list[str] = []
+    new_tests: tuple[str, ...] = ()
     if tests:
         old_tests = {path: before.originals.get(path) for path in tests}
         old = _outcomes(found, old_tests)

@@ -77,8 +77,8 @@ class Stages:
         edits = edit_sources(
             job.task.generators, baseline, sites, found.change, found.suite, job.context.locator.permits
         )
-        sources = [*edits, *job.model_sources(baseline, sites, converses, is_only=not edits)]
-        return Guesses(sources, baseline, self._ledger, self._chooser, job.observer.say, most_effort)
+        models = job.model_sources(baseline, sites, converses, is_only=not edits)
+        return Guesses([*edits, *models], baseline, self._ledger, self._chooser, job.observer.say, most_effort)
 
     def _sites(self, baseline: Baseline) -> Sequence[Site]:
         sites = self._job.context.locator.sites(baseline, self._found.change)

@@ -72,7 +72,7 @@ class Checks:
                 say(f"the existing tests cannot be used: {str(error).splitlines()[0]}")
             else:
                 green = replace(suite.first, failing={})
-                self._intact = suite.sufficiency(green, green) if green.passing else None
+                self._intact = suite.sufficiency(green, ()) if green.passing else None
 
     def observe(self, site: Site, changes: Changes) -> Observed:
         importable = site.span.source.path in self._names
