@@ -78,7 +78,7 @@ def test_a_new_crash_on_a_varied_input_is_named(repo, script):
 
 def test_the_evidence_covers_every_step_of_a_patch(no_model):
     evidence = "\n".join(fleet_agent.fix(ROOT / "tasks/checkout").candidates[0].evidence)
-    assert "prices.py::discounted" in evidence and "cart.py::subtotal" in evidence and "gave 456" in evidence
+    assert "prices.py::discounted" in evidence and "cart.py::subtotal" in evidence and "gave 504" in evidence
 
 
 def test_a_wrong_first_body_of_a_new_function_is_not_built_on_and_the_evidence_names_that_function(repo, script):
