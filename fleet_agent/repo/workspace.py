@@ -106,9 +106,11 @@ class Workspace:
         """Return whether a guessed root hides a standard module, or is itself imported as a package."""
         inside = [path.removeprefix(root + "/") for path in self.files if path.startswith(root + "/")]
         tops = {path.removesuffix("/__init__.py").removesuffix(".py") for path in inside if path.endswith(".py")}
-        as_package = re.compile(rb"^\s*(from|import) " + re.escape(root.replace("/", ".").encode()) + rb"\b", re.M)
+        name = root.replace("/", ".").encode()
+        as_package = re.compile(rb"^[ \t]*(from|import) " + re.escape(name) + rb"\b", re.M)
         sources = (file.content for path, file in self.files.items() if path.endswith(".py"))
-        return bool(tops & sys.stdlib_module_names) or any(map(as_package.search, sources))
+        naming = (source for source in sources if b" " + name in source)  # far quicker than the pattern
+        return bool(tops & sys.stdlib_module_names) or any(map(as_package.search, naming))
 
     def modules(self, roots: Iterable[str], extra: Sequence[str], aliases: Mapping[str, str]) -> dict[str, str]:
         """Dotted module name -> path, for the Python files under `roots`. One under an alias has that name alone."""

@@ -174,7 +174,7 @@ def _outermost(paths: Sequence[str]) -> list[str]:
     """The paths that exist, under both their given and their real names, less those inside another."""
     kept: list[str] = []
     for path in sorted({name for given in paths if os.path.exists(given) for name in (given, os.path.realpath(given))}):
-        if not any(Path(path).is_relative_to(outer) for outer in kept):
+        if not any(f"{path}/".startswith(f"{outer}/") for outer in kept):
             kept.append(path)
     return kept
 
