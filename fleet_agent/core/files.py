@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import gc
 import hashlib
 import os
 import shutil
@@ -19,6 +20,8 @@ from fleet_agent.errors import EnvironmentFault
 
 _PREFIX = "fleet-agent-snapshot-"
 _CHUNK_BYTES = 2**18
+_MOST_KEPT_BYTES = 2**27  # in earlier stores, before we look for those that only garbage refers to
+_STORES: "weakref.WeakSet[Store]" = weakref.WeakSet()
 
 
 class File:
@@ -79,6 +82,8 @@ class Store:
     def __init__(self, folder: str = ".") -> None:
         """Files are named from `folder`, which is the repository's place below `root`."""
         _remove_abandoned()
+        self.size = 0
+        _STORES.add(self)
         private = os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX))
         lock = os.open(private, os.O_RDONLY)
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -119,6 +124,7 @@ class Store:
             file.flush()
             os.chmod(file.fileno(), mode & 0o777 | 0o600)
             os.utime(file.fileno(), ns=(modified, modified))
+        self.size += size
         return StoredFile(self, path, mode, modified, size, digest.hexdigest()[:16])
 
     def _make_folder(self, folder: str) -> None:
@@ -179,7 +185,9 @@ def _remove(folder: str, lock: int, maker: int) -> None:
 
 
 def _remove_abandoned() -> None:
-    """Remove the stores of our processes that were killed. A living one is locked, or too new to be yet."""
+    """Remove the stores of finished runs and of killed processes. A living one is locked, or too new to be yet."""
+    if sum(store.size for store in _STORES.copy()) > _MOST_KEPT_BYTES:
+        gc.collect()
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError):
             status = folder.lstat()

@@ -6,14 +6,18 @@ import re
 import subprocess
 import sys
 import zipfile
+from unittest.mock import Mock
 
 import pytest
+from docker.errors import ImageNotFound
 
 import fleet_agent
 from fleet_agent.core.files import File
-from fleet_agent.errors import InputError
+from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.sandbox.environments.base_image import DEFAULT_IMAGE, base_image
+from fleet_agent.sandbox.environments.images import project_image
 from fleet_agent.sandbox.environments.requirements import declared
+from fleet_agent.sandbox.protocol import Project
 from tests.sandbox.test_environments import environment
 from tests.support import CALC, FIX, committed, git, invoke, result_of
 
@@ -141,6 +145,15 @@ def test_a_failing_setup_step_is_named(repo, engine):
 def test_a_build_ends_at_the_time_limit(repo, engine):
     result = fleet_agent.fix(repo(CALC), sandbox={"kind": "docker", "setup": "sleep 3000"}, time_limit=3)
     assert result.exit_code == 3 and "time limit passed" in result.error
+
+
+@pytest.mark.parametrize(
+    ("event", "deadline", "said"), [({"status": "Downloading"}, 0, "time limit"), ({"error": "no tag"}, 1e18, "no tag")]
+)
+def test_a_pull_ends_at_the_time_limit_or_with_the_engines_error(event, deadline, said):
+    client = Mock(**{"images.get.side_effect": ImageNotFound(""), "api.pull.return_value": [event]})
+    with pytest.raises(EnvironmentFault, match=said):
+        project_image(client, Project({}), declared({}, {}), "image", (), print, deadline=deadline)
 
 
 def test_a_failed_build_says_how_to_use_the_projects_own_environment(repo, engine):

@@ -107,6 +107,14 @@ def test_only_abandoned_snapshots_are_swept(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == [Path(living.root).parent]
 
 
+def test_a_finished_runs_large_snapshot_does_not_wait_for_the_garbage_collector():
+    earlier = Store()
+    earlier.size, earlier.cycle, root = 2**30, earlier, Path(earlier.root)
+    del earlier
+    Store()
+    assert not root.exists()
+
+
 def test_a_full_disk_is_named_and_no_file_is_left_out_for_it(repo):
     folder = repo({"large.bin": bytes(10**6)})
     with files_limited_to(10**5) as fill, pytest.raises(EnvironmentFault, match="TMPDIR"):
