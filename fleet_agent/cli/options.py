@@ -72,7 +72,7 @@ conversation = together(
 )
 budget = together(
     click.option("--attempts", metavar="N", help="The most programs to test."),
-    click.option("--time-limit", metavar="SECONDS", help="Stop then, keeping what has been found."),
+    click.option("--time-limit", metavar="SECONDS", help="Stop then, keeping what has been found. Default: 3600."),
 )
 sandbox = click.option("--sandbox", type=click.Choice(get_args(SandboxKind)), help="auto is Docker where it answers.")
 

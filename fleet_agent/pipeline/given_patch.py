@@ -64,8 +64,8 @@ def conclude(job: Job, given: Given, verdict: Verdict) -> Conclusion:
     fixed = tuple(name for name in given.found.baseline.suite.failing if name not in failing)
     if check.refusal:
         failing = tuple(name for name, test in given.after.items() if test.failing)
-        warnings = (f"The patch is refused: {check.refusal}.",)
-        conclusion = Conclusion("unsolved", failing=failing, warnings=warnings, doubts=weakenings)
+        refusal = f"The patch is refused: {check.refusal}."
+        conclusion = Conclusion("unsolved", failing=failing, warnings=(refusal,), doubts=weakenings)
     elif fixed:
         reward = len(fixed) / (len(fixed) + len(failing))
         job.run.add(transcribe(candidate, Evaluation(reward=reward, fixed=fixed, clears=not failing), ()))
