@@ -112,8 +112,9 @@ def _deepened(first: Outcome, alone: Outcome | None) -> Outcome:
     update = {key: getattr(alone, key) for key in keys}
     if first.trace_is_whole and alone.covered:
         once = {path: sorted({*lines} - {*first.covered.get(path, ())}) for path, lines in alone.covered.items()}
-        # Other processes are followed only in a watched run, so a file that is new there is no set-up.
-        once = {path: lines for path, lines in once.items() if path in first.covered}
+        # Other processes are followed only in a watched run, so a new file counts only if a fixture ran it.
+        known = {*first.covered, *alone.by_step.get(0, ())}
+        once = {path: lines for path, lines in once.items() if path in known}
         update["by_step"] = {**first.by_step, RUN_ONCE: once}
     return first.model_copy(update=update)
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 import pytest
 
 from fleet_agent.core.candidate import Candidate, Origin
+from fleet_agent.core.outcome import RUN_ONCE, Outcome, SuiteResult
 from fleet_agent.judge.changed_tests import lines_not_run
 from fleet_agent.pipeline.intake import repo_context
-from fleet_agent.sandbox.protocol import Job
-from fleet_agent.suite.triage import TRACE
+from fleet_agent.sandbox.protocol import Job, Report
+from fleet_agent.suite.triage import TRACE, deepened
 from tests.support import lay_out
 
 SHOP = """\
@@ -105,3 +106,11 @@ def test_a_trace_that_was_cut_short_proves_nothing(run, candidate):
 def test_a_failing_test_names_the_data_that_it_read(run):
     job = replace(JOB, watch=True, only=("test_it.py::test_template",))
     assert run(job)["test_template"].opened == ("views/mail.txt",)
+
+
+def test_a_shared_fixtures_lines_are_set_up_and_a_subprocesss_are_not():
+    first = Outcome(id="t", outcome="failed", covered={"shop.py": [2]}, trace_is_whole=True)
+    steps = {0: {"database.py": [7]}, 5: {"shop.py": [2], "command.py": [3]}}
+    alone = first.model_copy(update={"covered": steps[0] | steps[5], "by_step": steps})
+    merged = deepened(SuiteResult(failing={"t": first}), Report({"t": alone})).failing["t"]
+    assert merged.by_step[RUN_ONCE] == {"database.py": [7], "shop.py": []}

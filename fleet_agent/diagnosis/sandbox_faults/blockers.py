@@ -29,6 +29,7 @@ _OUTSIDE = "it reads {}, which is outside the repository. Keep a copy inside"
 _CODE = (".py", ".ini", ".toml", ".cfg", ".example", ".sh", ".js", ".mjs", ".ts", ".go", ".rs")
 _SHORTEST_VARIABLE = 3
 _LOOK_UP = re.compile(rb"""(?:env|environ|environ\.get|env::var)[(\[]['"](\w+)""")
+_FIELD, _PREFIX = re.compile(rb"\n[ \t]+(\w+) *:"), re.compile(rb"""['"]([A-Za-z0-9]+_)['"]""")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/tmp/", "/fleet/", "/usr/", "/run/", "/.")
 
 
@@ -43,12 +44,13 @@ class Blockers:
         self._patched, self._known = patched, {*workspace.files, *patched}
         self._workspace, self._withheld, self._own_timeout = workspace, withheld, own_timeout
         self._landlock = "landlock" in sandbox
+        self._named: dict[str, bool] = {}
 
     def why(self, test: Outcome, suite: SuiteResult) -> str:
         """Return what the sandbox kept from the test and how to mend that, or nothing if it kept nothing."""
         if test.is_finding or test.id == BUILD_ID:
             return ""
-        own = [*test.missed, *(miss for miss in suite.missed if self._bears_on(miss, test))]
+        own = [*test.missed, *(miss for miss in suite.missed if self._miss(miss) and self._bears_on(miss, test))]
         spelled = (self._file(path) for path in uncopied(self._workspace, test) if path not in suite.touched)
         return next(filter(None, chain([self._limit(test)], map(self._miss, own), self._said(test), spelled)), "")
 
@@ -70,10 +72,9 @@ class Blockers:
         """Return whether the project has the name, a settings class's field for it, or its prefix in quotes."""
         if len(variable) < _SHORTEST_VARIABLE:
             return False
-        first, joined, _ = (part.encode(errors="replace").lower() for part in variable.partition("_"))
-        field, prefix = re.escape(os.fsencode(variable.lower())), re.escape(first + joined)
-        pattern = rb"^[ \t]+%b *:|(?i:['\"]%b['\"])" % (field, prefix)
-        return self._is_named(variable) or bool(first and joined and re.search(pattern, self._code, re.M))
+        name = os.fsencode(variable.lower())
+        first, joined, _ = name.partition(b"_")
+        return name in self._fields or first + joined in self._prefixes or self._is_named(variable)
 
     def _limit(self, test: Outcome) -> str:
         if test.error == "Exit":
@@ -185,7 +186,18 @@ class Blockers:
 
     def _is_named(self, name: str) -> bool:
         """Libraries look up many things in passing. One that the project never names is not its concern."""
-        return bool(re.search(rb"\b" + re.escape(os.fsencode(name)) + rb"\b", self._code))
+        if name not in self._named:
+            word = re.escape(os.fsencode(name))  # a pattern that starts with a literal is many times quicker to find
+            self._named[name] = bool(re.search(rb"%b(?<=\b%b)\b" % (word, word), self._code))
+        return self._named[name]
+
+    @cached_property
+    def _fields(self) -> set[bytes]:
+        return set(_FIELD.findall(self._code))
+
+    @cached_property
+    def _prefixes(self) -> set[bytes]:
+        return {prefix.lower() for prefix in _PREFIX.findall(self._code)}
 
     @cached_property
     def _code(self) -> bytes:
