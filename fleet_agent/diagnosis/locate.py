@@ -232,11 +232,11 @@ class Locator:
 
 def _may_use(user: Span, span: Span, homes: int) -> bool:
     """Return whether a function that has the span's name can mean this span. `homes` spans have that name."""
-    owner = span.name.rpartition(".")[0].rpartition(".")[2]
-    if user.source is span.source or owner in user.mentions:
+    owner, name = span.parts
+    if owner in user.mentions or (user.source is span.source and owner in ("", user.parts[0])):
         return True
     # Names such as `logger` and `path` are everywhere, and a class's field is rarely the cause from afar.
-    return homes == 1 and (not owner or span.name.rpartition(".")[2].isupper())
+    return homes == 1 and (not owner or name.isupper() or user.source is span.source)
 
 
 def _leading(ranked: Ranking) -> Ranking:

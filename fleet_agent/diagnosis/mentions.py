@@ -1,8 +1,9 @@
 """Suspects where no coverage is recorded: the places that a failure names, and the code that its test leads to."""
 
+import ast
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import islice
@@ -15,6 +16,7 @@ from fleet_agent.languages.registry import CODE_SUFFIXES, MAX_TEXT_BYTES, TEXT, 
 
 _INNERMOST, _IN_TRACE, _IN_TITLE, _AT_FAILURE, _IN_TEST, _IN_FILE, _IMPORTED = 1.5, 1.0, 0.9, 0.8, 0.7, 0.3, 0.1
 _CALLED, _MEMBER, _FAR, _DATA = 0.7, 0.5, 0.5, 0.7  # shares of a score
+_BESIDE_TEST = 0.3  # is shared out among the files whose paths are most like the test's
 _DEPTH, _CALLERS, _NEIGHBOURS, _AROUND = 4, 12, 5, 15
 _FILES, _BYTES = 100, 400_000  # the most that are parsed of the files in reach, and again of the others
 _CODE_WORD = re.compile(r"""\b(?:\w+(?=[('"`])|[a-z0-9]*[A-Z_]\w*)""")  # in a message, unlike `line` or `last`
@@ -35,21 +37,27 @@ class Mentions:
         if all(test.is_finding for test in tests):
             return scores
         starts = [path for test in tests for path in (test.file, *dict(test.frames)) if path]
-        alike = self._most_alike(starts)
-        near = self._reach([*starts, *alike[:_NEIGHBOURS]] if starts else [])
-        others = self._within_limits(path for path in alike if path not in near)
+        shared_words = self._shared_words(" ".join(starts) or tests[0].message)
+        most = max(shared_words.values(), default=0)
+        neighbours = [path for path, count in shared_words.items() if count == most]
+        if not most or len(neighbours) > _NEIGHBOURS:
+            neighbours = []
+        near = self._reach([*starts, *neighbours])
+        others = self._within_limits(path for path, _ in shared_words.most_common() if path not in near)
         names: defaultdict[str, list[Span]] = defaultdict(list)
         members: defaultdict[str, list[Span]] = defaultdict(list)
         for path in (*filter(self._is_editable, near), *others):
             for span in spans_of(self._baseline.source(path)):
-                names[_parts(span)[1]].append(span)
-                members[_parts(span)[0]].append(span)
+                if isinstance(span.node, ast.Import | ast.ImportFrom):
+                    continue
+                names[span.parts[1]].append(span)
+                members[span.parts[0]].append(span)
                 scores.setdefault(span, _IMPORTED * (_FAR if path not in near else 1))
 
         def follow(words: set[str], score: float, home: str = "") -> None:
             for word in words & names.keys():
                 found = names[word]
-                meant = [s for s in found if s.source.path == home or _parts(s)[0] in words] or found
+                meant = [s for s in found if s.source.path == home or s.parts[0] in words] or found
                 share = score / math.sqrt(len([span for span in meant if span.source.path in near] or meant))
                 _raise(scores, ((s, share * (1 if s.source.path in near else _FAR) * _weight(s)) for s in meant))
             _raise(
@@ -68,6 +76,9 @@ class Mentions:
             for span in callers:
                 follow(span.mentions, _CALLED * min(scores[span], _IN_TRACE), span.source.path)
             followed.update(callers)
+        for span in scores:
+            if span.source.path in neighbours:
+                scores[span] += _BESIDE_TEST / len(neighbours)
         return scores
 
     def _texts(self, test: Outcome) -> list[tuple[str, float]]:
@@ -99,12 +110,11 @@ class Mentions:
             found += [other for other in dict.fromkeys(self._imports[path]) if other not in found]
         return dict.fromkeys(self._within_limits(found))
 
-    def _most_alike(self, starts: Sequence[str]) -> list[str]:
-        """Return the product's code, with the paths that share most words with these first."""
-        words = {word for path in starts for word in _PATH_WORD.findall(path.lower())}
-        paths = [path for path in self._code if not is_aside(path) and self._is_editable(path)]
-        paths = [path for path in paths if self._baseline.size(path)]
-        return sorted(paths, key=lambda path: -len(words.intersection(_PATH_WORD.findall(path.lower()))))
+    def _shared_words(self, text: str) -> Counter[str]:
+        """Count, for each file of the product's code, the words that its path shares with the text."""
+        words = set(_PATH_WORD.findall(text.lower()))
+        paths = (p for p in self._code if self._baseline.size(p) and not is_aside(p) and self._is_editable(p))
+        return Counter({path: len(words.intersection(_PATH_WORD.findall(path.lower()))) for path in paths})
 
     def _within_limits(self, paths: Iterable[str]) -> Iterator[str]:
         """Yield the first files, as many as can be parsed quickly. Generated files are left out."""
@@ -125,13 +135,6 @@ class Mentions:
         alike = [path for path in files if path.endswith(suffixes)]
         others = (path for path in files if self._baseline.size(path) <= MAX_TEXT_BYTES and not path.endswith(".md"))
         return [*alike, *known] or [path for path in others if b"\0" not in files[path]]
-
-
-@lru_cache(maxsize=2**14)
-def _parts(span: Span) -> tuple[str, str]:
-    """Return the name of its class, and its own."""
-    owner, _, name = span.name.partition(" (")[0].rpartition(".")
-    return re.split(r"[ .]", owner)[-1], name
 
 
 @lru_cache(maxsize=2**14)

@@ -76,8 +76,7 @@ class Suspicion:
 
     def _hints(self, span: Span, test: Outcome) -> float:
         used, title, vouched, frames = self._read(test)
-        owner, _, name = span.name.partition(" (")[0].rpartition(".")
-        owner = owner.rpartition(".")[2]
+        owner, name = span.parts
         plain = name.strip("_").lower()
         path = span.source.path
         ran = any((path, line) not in vouched for line in _within(test, path, span.lines))
@@ -90,6 +89,7 @@ class Suspicion:
             + 0.1 * any(inside)
             + (0.25 * named + 0.1 * (name == "__init__" and owner in used)) * (ran or is_at_import or not test.covered)
             + 0.3 * (len(plain) > 2 and plain.replace("_", "") in title and (ran or not test.covered))
+            + 0.2 * (ran and _module_name(path) == _module_name(test.file))
             + 0.3 * (name in self._prompt and len(name) > 2)
             + 1.0 * (span.blank and any(inside))
         )
@@ -102,6 +102,12 @@ class Suspicion:
             frames = [(path, line) for path, line in test.frames if not self._workspace.is_protected(path)]
             self._readings[test.id] = _Reading(used, title, failures.vouched_for(self._baseline, test), frames)
         return self._readings[test.id]
+
+
+def _module_name(path: str) -> str:
+    """Return `cart` for `cart.py`, `cart/__init__.py`, `test_cart.py` and `cart_test.py`."""
+    name = path.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2]
+    return name.removeprefix("test_").removesuffix("_test")
 
 
 def _within(test: Outcome, path: str, lines: range) -> list[int]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
+from fleet_agent.core.file_kinds import is_minified
 from fleet_agent.core.source import Source
 from fleet_agent.languages.grammar import BRANCHES, ParsedLanguage, below, text_of
 from fleet_agent.languages.registry import is_test_or_settings, language_of
@@ -18,7 +19,7 @@ _TABLE = 2  # branches of one shape, to which a fix may add a row
 def special_cases(new: Source, old: Source, tests: str) -> list[str]:
     """Return the tests' literals that a new branch both asks for and gives, or that are all a function gives."""
     language, tests = language_of(new.path), _plain(tests)
-    if not isinstance(language, ParsedLanguage):
+    if not isinstance(language, ParsedLanguage) or is_minified(old.path, old.content):
         return []
     inline = language.inline_tests(old)
     whole = _plain(old.text)

@@ -63,6 +63,13 @@ def test_a_field_of_an_unrelated_class_is_no_suspect_for_its_name(brief_for):
     assert [site.span.name for site in brief.sites] == ["render", "Form.clean"]
 
 
+@pytest.mark.parametrize("covered", [{"shop/forms.py": [2], "shop/mail.py": [2]}, {}])
+def test_the_module_that_the_test_file_is_named_after_is_suspected_first(brief_for, covered):
+    files = dict.fromkeys(["shop/forms.py", "shop/mail.py"], "def run():\n    return 1\n")
+    files["test_mail.py"] = "import shop\n\ndef test_plan():\n    assert shop.main()\n"
+    assert brief_for(FAILED.model_copy(update={"covered": covered}), files).sites[0].span.label == "shop/mail.py::run"
+
+
 @pytest.mark.parametrize(("covered", "most"), [(COVERED, 3), ({}, 110)])
 def test_files_that_the_failure_does_not_touch_are_not_parsed(brief_for, monkeypatch, covered, most):
     parsed, parse = [], source.parse

@@ -111,7 +111,7 @@ class _Chooser:
         named = [path for path, _ in places_named(self._text(code), self._visible) if language_of(path) is TEXT]
         opened = [path for test in self._tests for path in test.opened]
         paths = [path for path in dict.fromkeys([*opened, *named]) if self._is_own(path)]
-        paths = [path for path in paths if self._visible.content(path).count(b"\n") <= self._count * _SHORT]
+        paths = [path for path in paths if self._visible.content(path).count(b"\n") <= self._count * _LONG // _FEW]
         about = " ".join(test.id + " " + test.message for test in self._tests) + self._text(self._test_code)
         return self._at((path, 0) for path in most_alike(about + self._brief.prompt, paths, self._visible))
 

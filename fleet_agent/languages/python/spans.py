@@ -38,6 +38,12 @@ class Span:
     def label(self) -> str:
         return f"{self.source.path}::{self.name}" if self.name else self.source.path
 
+    @cached_property
+    def parts(self) -> tuple[str, str]:
+        """The name of its class, and its own."""
+        owner, _, name = self.name.partition(" (")[0].rpartition(".")
+        return re.split(r"[ .]", owner)[-1], name
+
     @property
     def is_prose(self) -> bool:
         """A text file that is yet to be written takes the model's plain answer."""
