@@ -103,9 +103,10 @@ def serve(folder: Path, out: Path | None, settings: dict[str, Any]) -> None:
 
 def _answer(result: Result, summary: str = "", shows_patch: bool = True) -> Answer:
     def listed(items: list[str]) -> list[str]:
-        return [item[:_LINE] for item in items[:_LISTED]] + [f"and {len(items) - _LISTED} more"] * (
-            len(items) > _LISTED
-        )
+        shown = [item[:_LINE] for item in items[:_LISTED]]
+        if len(items) > _LISTED:
+            shown.append(f"and {len(items) - _LISTED} more")
+        return shown
 
     patch = result.patch.read_bytes().decode(errors="replace") if result.patch and shows_patch else ""
     return Answer(

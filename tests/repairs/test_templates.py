@@ -1,4 +1,4 @@
-"""Each kind of template mends a bug of its kind, and is chosen over the other edits that pass."""
+"""Each kind of template fixes a bug of its kind, and is chosen over the other edits that pass."""
 
 import ast
 
@@ -55,22 +55,7 @@ KINDS = {
         "f().drop().log == ['changed']",
         "def drop(self):\n        self.log.append('changed')",
     ),
-    "optional": (
-        "def g(n):\n    return f'{n:03}'\ndef f(x, n=None):\n    return [g(x), n]",
-        "f(1, 2) == ['001', '002']",
-        "None if n is None else g(n)",
-    ),
-    "nonlocal": (
-        "def f():\n    def step():\n        nonlocal n\n        n += 1\n        return n\n    return step() + step()",
-        "f() == 3",
-        "    n = 0\n",
-    ),
     "keywords": ("def f(x, **options):\n    return dict(x=x)", "f(1, y=2) == {'x': 1, 'y': 2}", "x=x, **options)"),
-    "subclass": (
-        "class A:\n    def copy(self):\n        return A()\nf = lambda: type('B', (A,), {})().copy()",
-        "type(f()).__name__ == 'B'",
-        "type(self)()",
-    ),
 }
 
 

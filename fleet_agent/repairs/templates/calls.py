@@ -4,9 +4,8 @@ import ast
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 
-from fleet_agent.languages.python import imports, syntax
+from fleet_agent.languages.python import syntax
 from fleet_agent.repairs.drafts import Draft
 from fleet_agent.repairs.templates.place import Place
 
@@ -31,19 +30,8 @@ _FORMS: list[tuple[str, float, set[str]]] = [
     ("-{}", 6.5, _NUMBERS),
     *((f"({{}} or {empty})", 5.0, {"NoneType"}) for empty in ("[]", "{{}}", '""', "0")),
 ]
-_COPIES = (("copy", 5.5), ("deepcopy", 5.0))
-_MOST_WRAPPERS, _NONE_UNHANDLED = 14, 2.5
-# Keywords of the standard library's that are often forgotten.
-_USUAL_KEYWORDS = {
-    **{name: {"encoding": '"utf-8"'} for name in ("open", "read_text", "write_text")},
-    **{name: {"errors": '"replace"'} for name in ("decode", "encode")},
-    **{name: {"keep_blank_values": "True"} for name in ("parse_qs", "parse_qsl")},
-    "makedirs": {"exist_ok": "True"},
-    "mkdir": {"exist_ok": "True", "parents": "True"},
-    "dumps": {"ensure_ascii": "False", "sort_keys": "True"},
-    "splitlines": {"keepends": "True"},
-    "urlencode": {"doseq": "True"},
-}
+_MOST_WRAPPERS = 14
+_FALLBACKS = ((3.0, ""), (4.0, ", 0"), (4.0, ", []"), (4.0, ', ""'), (4.5, ", {}"))
 
 
 def wrapping(place: Place) -> Iterator[Draft]:
@@ -59,24 +47,14 @@ def wrapping(place: Place) -> Iterator[Draft]:
                 bare = " or " in form and isinstance(parent, ast.Call | ast.Assign | ast.Return | ast.For | ast.keyword)
                 yield place.replacing(node, new[1:-1] if bare else new, cost + (doubt if suited else 0.0), "wrap")
         for function, cost in own.items():
-            if not text.startswith(f"{function}(") and not (
-                isinstance(parent, ast.Call) and place.code(parent.func) == function
-            ):
-                cost -= (1.5 if function in place.used else 3.5) * ((function, text) in wrapped)
-                if _may_be_none(place, node):
-                    kept = f"None if {text} is None else {function}({text})"
-                    bare = isinstance(parent, ast.Call | ast.Assign | ast.Return | ast.keyword)
-                    yield place.replacing(node, kept if bare else f"({kept})", cost, "wrap")
-                    cost += _NONE_UNHANDLED
-                yield place.replacing(node, f"{function}({text})", cost, "wrap")
-        if isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Mod) and node is parent.right:
-            yield place.replacing(node, f"({text},)", 3.0, "format one value")
+            is_argument = isinstance(parent, ast.Call) and place.code(parent.func) == function
+            if is_argument or text.startswith(f"{function}("):
+                continue
+            if (function, text) in wrapped:
+                cost -= 1.5 if function in place.used else 3.5
+            yield place.replacing(node, f"{function}({text})", cost, "wrap")
         if isinstance(parent, ast.Return):
             yield place.replacing(node, f"bool({text})", 6.0, "wrap")
-        if not types or types & _TEXTS:
-            yield from _trimming(place, node)
-        if isinstance(parent, ast.Return | ast.Assign) and isinstance(node, ast.Name | ast.Attribute | ast.Call):
-            yield from _copying(place, node)
 
 
 def unwrapping(place: Place) -> Iterator[Draft]:
@@ -114,12 +92,6 @@ def arguments(place: Place) -> Iterator[Draft]:
                 (name, 7.0 - 3.0 * (name in place.unread)) for name in at_hand[:12] if name not in (*texts, "self")
             ]
             additions += [(place.literal(value), 6.5) for value in ("", 0, 1, None)]
-            twins = [
-                other
-                for other in place.module_calls
-                if len(other.args) == len(call.args) + 1 and ast.unparse(other.func) == callee
-            ]
-            additions += [(ast.unparse(other.args[-1]), 5.0) for other in twins[:3]]
         function = place.function_of(call)
         rest = function.args.kwarg.arg if function and function.args.kwarg else ""
         if rest and None not in given:
@@ -129,36 +101,16 @@ def arguments(place: Place) -> Iterator[Draft]:
 
 
 def lookups(place: Place) -> Iterator[Draft]:
-    """Where a look-up raised, give it a fallback."""
-    raised = {(kind, line) for kind, path, line in place.material.errors if path == place.path}
+    """Give a default value to a look-up that raised KeyError."""
+    raised = {line for kind, path, line in place.material.errors if (kind, path) == ("KeyError", place.path)}
     for node in place.expressions:
-        statement = next((outer for outer in place.ancestors(node) if isinstance(outer, ast.stmt)), None)
-        kinds = {kind for kind, line in raised if statement and line in syntax.lines_of(statement)}
-        if not isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
+        if not (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load)):
             continue
-        if isinstance(node, ast.Subscript) and "KeyError" in kinds:
-            for cost, default in ((3.0, ""), (4.0, ", 0"), (4.0, ", []"), (4.0, ', ""'), (4.5, ", {}")):
-                yield place.replacing(
-                    node, f"{place.atom(node.value)}.get({place.code(node.slice)}{default})", cost, "fallback"
-                )
-        elif isinstance(node, ast.Attribute) and any(
-            f"attribute '{node.attr}'" in t.message for t in place.material.tests
-        ):
-            holder = place.code(node.value)
-            for cost, default in (
-                (3.5, "None"),
-                (3.0 if "name" in node.attr else 5.0, f"repr({holder})"),
-                (4.5, holder),
-                (4.5, "()"),
-            ):
-                yield place.replacing(
-                    node, f"getattr({holder}, {place.literal(node.attr)}, {default})", cost, "fallback"
-                )
-        elif isinstance(node, ast.Call) and len(node.args) == 1 and kinds & {"StopIteration", "ValueError", "KeyError"}:
-            word = {"next": "", "min": "default=", "max": "default="}.get(place.code(node.func))
-            for default in ("None", "0") if word is not None or place.code(node.func).endswith(".pop") else ():
-                text = _with_argument(place, node, [place.atom(node.args[0])], f"{word or ''}{default}")
-                yield place.replacing(node, text, 3.5, "fallback")
+        statement = next((outer for outer in place.ancestors(node) if isinstance(outer, ast.stmt)), None)
+        if statement and raised.intersection(syntax.lines_of(statement)):
+            for cost, default in _FALLBACKS:
+                text = f"{place.atom(node.value)}.get({place.code(node.slice)}{default})"
+                yield place.replacing(node, text, cost, "fallback")
 
 
 def _is_wrappable(place: Place, node: ast.expr) -> bool:
@@ -170,22 +122,6 @@ def _is_wrappable(place: Place, node: ast.expr) -> bool:
     )
     is_read = isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
     return is_value and is_read and not is_callee and not is_shared and not isinstance(parent, ast.Expr | ast.Raise)
-
-
-def _may_be_none(place: Place, node: ast.expr) -> bool:
-    """Return whether the variable may have been given None by then, and no condition has looked at it since."""
-    function = place.function_of(node)
-    if not (function and isinstance(node, ast.Name)):
-        return False
-    defaults = zip(reversed(function.args.args), reversed(function.args.defaults), strict=False)
-    given = [function.lineno for name, value in defaults if name.arg == node.id and ast.unparse(value) == "None"]
-    checked = [0]
-    for earlier in (n for n in ast.walk(function) if getattr(n, "lineno", math.inf) <= node.lineno):
-        if isinstance(earlier, ast.Assign | ast.AnnAssign) and node.id in syntax.defined(earlier):
-            given += [earlier.lineno] if earlier.value and ast.unparse(earlier.value) == "None" else []
-        elif isinstance(earlier, ast.If | ast.IfExp | ast.While | ast.Assert | ast.BoolOp):
-            checked += [earlier.lineno] if node.id in syntax.mentioned(getattr(earlier, "test", earlier)) else []
-    return max(given, default=0) > max(checked)
 
 
 def _wrappers(place: Place) -> dict[str, float]:
@@ -207,44 +143,6 @@ def _wrappers(place: Place) -> dict[str, float]:
     return dict(sorted(costs.items(), key=lambda item: item[1])[:_MOST_WRAPPERS])
 
 
-def _trimming(place: Place, node: ast.expr) -> Iterator[Draft]:
-    """Take from a string, or add to it, what the two sides of the failed check differ by."""
-    text = place.atom(node)
-    for before, old, new, after in place.material.rewrites[:8]:
-        if old and len(old) <= 4 and len(new) <= 4:
-            piece = place.literal(old)
-            if not new and not (before and after):
-                yield place.replacing(node, f"{text}.remove{'suffix' if before else 'prefix'}({piece})", 6.0, "trim")
-            yield place.replacing(node, f"{text}.replace({piece}, {place.literal(new)})", 7.5, "trim")
-        elif (
-            not old
-            and len(new) <= 4
-            and not (before and after)
-            and isinstance(place.parents.get(node), ast.Return | ast.Assign)
-        ):
-            yield place.replacing(
-                node, f"{text} + {place.literal(new)}" if before else f"{place.literal(new)} + {text}", 7.0, "pad"
-            )
-
-
-def _copying(place: Place, node: ast.expr) -> Iterator[Draft]:
-    """Copy a value, or build an object of the method's own class by copying `self`."""
-    builds = isinstance(node, ast.Call) and place.code(node.func) in (place.owner, "self.__class__", "type(self)")
-    if isinstance(node, ast.Call) and not builds:
-        return
-    for name, cost in _COPIES:
-        if name in place.globals and f"import {name}\n" not in place.source.text.replace("from copy import", ""):
-            function, needed = name, ""
-        elif "copy" in place.globals and "copy" not in place.assignments(place.function_of(node) or place.tree):
-            function, needed = f"copy.{name}", ""
-        else:
-            function, needed = (
-                (name, "from copy import deepcopy") if name == "deepcopy" else ("copy.copy", "import copy")
-            )
-        draft = place.replacing(node, f"{function}({'self' if builds else place.code(node)})", cost - builds, "copy")
-        yield replace(draft, edits=(imports.add_import(place.source, needed), *draft.edits)) if needed else draft
-
-
 def _keywords(place: Place, call: ast.Call, at_hand: list[str]) -> Iterator[tuple[str, str, float]]:
     """Yield keywords that the callee takes, or that other calls of it give, each with a value and a cost."""
     name = ast.unparse(call.func).rpartition(".")[2]
@@ -260,7 +158,6 @@ def _keywords(place: Place, call: ast.Call, at_hand: list[str]) -> Iterator[tupl
         for given in other.keywords if ast.unparse(other.func) == ast.unparse(call.func) else ():
             if given.arg:
                 yield given.arg, ast.unparse(given.value), 5.0
-    yield from ((keyword, value, 5.0) for keyword, value in _USUAL_KEYWORDS.get(name, {}).items())
     yield from ((name, name, 4.5) for name in at_hand if name in place.unread)
 
 

@@ -4,15 +4,13 @@ import ast
 import builtins
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import permutations
+from dataclasses import dataclass, replace
 
 from fleet_agent.languages.python import syntax
 from fleet_agent.repairs.drafts import Draft
 from fleet_agent.repairs.templates.place import Place
 
 _MOST = 20
-_SIZED = {"str", "bytes", "list", "tuple", "dict", "set"}
 _COMMON_TYPES = ("str", "int", "list", "dict")
 
 
@@ -37,47 +35,13 @@ def conditions(place: Place, node: ast.AST) -> list[Condition]:
         if subject not in ("self", "cls") and not _is_fixed(place, subject, node):
             is_near = any(word == subject or word.startswith(subject + ".") for word in near)
             distance = 0.0 if is_near else 0.5 if subject in place.used or "." not in subject else 1.5
-            found += [
-                Condition(c.cost + distance, c.text, c.opposite, subject, c.complaint) for c in _on(place, subject)
-            ]
-    found += _from_errors(place, node)
-    numbers = [name for name in at_hand if place.types(name) & {"int", "float"}][:4]
-    sizes = [f"len({name})" for name in at_hand if place.types(name) & _SIZED][:3]
-    for one, other in permutations([*numbers, *sizes], 2):
-        for sign, opposite, words in ((">", "<=", "more than"), (">=", "<", "as much as"), ("!=", "==", "other than")):
-            found.append(
-                Condition(
-                    4.0,
-                    f"{one} {sign} {other}",
-                    f"{one} {opposite} {other}",
-                    one.removeprefix("len(").rstrip(")"),
-                    f"{one} must not be {words} {other}",
-                )
-            )
+            found += [replace(condition, cost=condition.cost + distance) for condition in _on(place, subject)]
     return sorted(found, key=lambda condition: condition.cost)[:_MOST]
-
-
-def _from_errors(place: Place, node: ast.AST) -> Iterator[Condition]:
-    """Yield the tests that would have foreseen a missing key or attribute in the statement."""
-    kinds = {kind for kind, path, _ in place.material.errors if path == place.path}
-    lacking = {name for test in place.material.tests for name in re.findall(r"no attribute '(\w+)'", test.message)}
-    for part in place.expressions:
-        if not (isinstance(part, ast.Subscript | ast.Attribute) and 0 <= part.lineno - node.lineno <= 1):  # type: ignore[attr-defined]
-            continue
-        holder = place.code(part.value)
-        if isinstance(part, ast.Subscript) and "KeyError" in kinds:
-            key = place.atom(part.slice)
-            yield Condition(1.0, f"{key} not in {holder}", f"{key} in {holder}", holder, f"{holder} lacks the key")
-        elif isinstance(part, ast.Attribute) and part.attr in lacking and "NoneType" not in place.kinds(holder):
-            has = f"hasattr({holder}, {place.literal(part.attr)})"
-            yield Condition(1.5, f"not {has}", has, holder, f"{holder} must have `{part.attr}`")
 
 
 def _is_fixed(place: Place, name: str, node: ast.AST) -> bool:
     """Return whether all that has happened to a variable by then is that it was given a literal."""
-    if any(
-        isinstance(outer, ast.For | ast.While) for outer in (node, *place.ancestors(node))[isinstance(node, ast.stmt) :]
-    ):
+    if place.is_in_loop(node):
         return False
     start = place.source.offset(place.source.line_at(place.source.start(node)))
     earlier = [use for use in place.all_expressions if place.source.end(use) <= start and place.code(use) == name]
@@ -108,8 +72,6 @@ def _on(place: Place, name: str) -> Iterator[Condition]:
     if types - {"NoneType"}:
         yield condition(3.0, "{} is not None", "{} is None", "be None")
         yield condition(3.0, "{}", "not {}", "be empty")
-    if types & _SIZED and "=empty" not in kinds:
-        yield condition(4.0, "len({}) == 1", "len({}) != 1", "have more than one item")
     for kind in sorted(types & {*place.globals, *dir(builtins)}):
         yield condition(2.5, f"isinstance({{}}, {kind})", f"not isinstance({{}}, {kind})", f"not be a {kind}")
     if any(kind == "TypeError" for kind, _ in place.material.expected_errors):
@@ -142,11 +104,6 @@ def changing(place: Place) -> Iterator[Draft]:
             yield place.replacing(node, f"not {place.atom(node)}", 4.0, "negate")
         if is_test or (isinstance(parent, ast.Return) and isinstance(node, ast.Compare | ast.BoolOp)):
             yield from _extended(place, node)
-        if isinstance(node, ast.Call) and place.code(node.func) == "isinstance" and len(node.args) == 2:
-            kinds = node.args[1]
-            listed = [place.code(kind) for kind in (kinds.elts if isinstance(kinds, ast.Tuple) else [kinds])]
-            for kind in sorted(place.types(place.code(node.args[0])) & {*place.globals, *dir(builtins)} - set(listed)):
-                yield place.replacing(kinds, f"({', '.join([*listed, kind])})", 3.0, "accept a type")
 
 
 def _extended(place: Place, node: ast.expr) -> Iterator[Draft]:

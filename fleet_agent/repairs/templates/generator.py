@@ -12,16 +12,7 @@ from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.generator import Trajectory
 from fleet_agent.diagnosis.site import Site
 from fleet_agent.repairs.drafts import Draft
-from fleet_agent.repairs.templates import (
-    calls,
-    conditions,
-    guards,
-    names,
-    operators,
-    siblings,
-    statements,
-    texts,
-)
+from fleet_agent.repairs.templates import calls, conditions, guards, names, operators, siblings, statements, texts
 from fleet_agent.repairs.templates.clues import Clues
 from fleet_agent.repairs.templates.place import Place
 

@@ -25,10 +25,7 @@ def guards(place: Place) -> Iterator[Draft]:
         exits = list(_exits(place, statement))
         for condition in conditions(place, statement):
             line = min(place.cost(statement.lineno), 1.0) + _position(place, statement, condition, crashed)
-            raising = [
-                (cost, text.replace("...", place.literal(condition.complaint)))
-                for cost, text in _raises(place, statement)
-            ]
+            raising = [(0.0, text) for text in _raises(place, place.literal(condition.complaint))]
             for cost, body in (*raising, *exits, *_repairs(place, condition)):
                 text = f"if {condition.text}:\n{textwrap.indent(body, place.step)}"
                 yield inserting(place, statement, text, _GUARD + line + condition.cost + cost, "guard")
@@ -50,15 +47,12 @@ def handlers(place: Place) -> Iterator[Draft]:
         for statement in place.statements if known else ():
             is_simple = not hasattr(statement, "body") and not isinstance(statement, ast.Raise)
             if line in syntax.lines_of(statement) and is_simple and place.function_of(statement):
-                raising = [
-                    (cost, text.replace("...", "str(error)") + " from error")
-                    for cost, text in _raises(place, statement)
-                ]
+                raising = [(0.0, f"{text} from error") for text in _raises(place, "str(error)")]
                 target = place.code(statement.targets[0]) if isinstance(statement, ast.Assign) else ""
                 fallbacks = (
                     [(2.0, f"{target} = {value}") for value in ("None", *_EMPTY[:2])] if target else [(1.5, "pass")]
                 )
-                # These are as a rule a bug to mend, and the others a case to handle.
+                # These are as a rule a bug to fix, and the others a case to handle.
                 base = 6.5 if kind in ("TypeError", "AttributeError", "IndexError", "RuntimeError") else 3.5
                 for cost, body in (*raising, *_exits(place, statement), *fallbacks):
                     tail = (
@@ -105,16 +99,11 @@ def _position(place: Place, statement: ast.stmt, condition: Condition, crashed: 
     return 0.6 if crashed & set(own) else _ELSEWHERE
 
 
-def _raises(place: Place, statement: ast.stmt) -> Iterator[tuple[float, str]]:
-    """Yield `raise` statements for what the test expects, with `...` where the message goes."""
+def _raises(place: Place, message: str) -> Iterator[str]:
+    """Yield `raise` statements for what the test expects, with the text that it wants or else this message."""
     for kind, wanted in place.material.expected_errors:
         if kind in place.globals or hasattr(builtins, kind):
-            yield 0.0, f"raise {kind}({place.literal(wanted) if wanted else '...'})"
-            for sibling in ast.walk(place.outermost or statement):
-                call = sibling.exc if isinstance(sibling, ast.Raise) else None
-                if isinstance(call, ast.Call) and place.code(call.func) == kind and (call.keywords or call.args[1:]):
-                    rest = [ast.unparse(part) for part in (*call.args[1:], *call.keywords)]
-                    yield -0.2, f"raise {kind}({', '.join([place.literal(wanted) if wanted else '...', *rest])})"
+            yield f"raise {kind}({place.literal(wanted) if wanted else message})"
 
 
 def _exits(place: Place, statement: ast.stmt) -> Iterator[tuple[float, str]]:
@@ -124,7 +113,7 @@ def _exits(place: Place, statement: ast.stmt) -> Iterator[tuple[float, str]]:
     unlikely = 4.0 if place.material.expected_errors else 0.0
     own = [node for node in ast.walk(function) if place.function_of(node) is function]
     given = [place.code(node.value) for node in own if isinstance(node, ast.Return) and node.value]
-    if any(isinstance(outer, ast.For | ast.While) for outer in place.ancestors(statement)):
+    if place.is_in_loop(statement):
         yield from ((unlikely + 0.8, "continue"), (unlikely + 1.5, "break"))
     if not given or any(isinstance(node, ast.Yield | ast.YieldFrom) for node in own):
         yield unlikely + 0.3, "return"
@@ -145,15 +134,3 @@ def _repairs(place: Place, condition: Condition) -> Iterator[tuple[float, str]]:
         yield from ((1.5, f"{name} = {value}") for value in ("[]", "{}", "0", place.literal(""), "()"))
     elif condition.text.endswith("< 0"):
         yield from ((2.0, f"{name} = 0"), (2.5, f"{name} = -{name}"))
-    elif condition.text.startswith("isinstance"):
-        yield from (
-            (1.5, f"{name} = {form.format(name)}")
-            for form in ("[{}]", "str({})", "list({})", "{}.decode()", "{}.encode()")
-        )
-    elif condition.text.endswith(" is not None"):
-        converted = [
-            call
-            for call in place.module_calls
-            if list(map(ast.unparse, call.args)) == [name] and call.lineno in place.lines
-        ]
-        yield from ((-0.5, f"{name} = {ast.unparse(call)}") for call in converted[:3])

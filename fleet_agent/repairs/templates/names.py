@@ -12,40 +12,15 @@ from fleet_agent.repairs.templates.place import Place
 
 _MOST = 24  # replacements for one name
 # Functions and methods that are mistaken for each other.
-_SIBLINGS = [
-    set(family.split())
-    for family in (
-        *(
-            "min max",
-            "any all",
-            "int float round",
-            "str repr",
-            "list tuple set sorted",
-            "sorted reversed",
-            "floor ceil",
-        ),
-        *("sum len", "strip lstrip rstrip", "lower upper casefold", "startswith endswith", "split rsplit splitlines"),
-        *(
-            "find rfind index",
-            "partition rpartition",
-            "append extend add",
-            "keys values items",
-            "match search fullmatch",
-        ),
-        *(
-            "copy deepcopy",
-            "get pop setdefault",
-            "remove discard",
-            "ljust rjust center",
-            "pop popleft",
-            "encode decode",
-        ),
-        *("isdigit isdecimal isalnum isalpha", "isinstance issubclass", "now utcnow", "lstrip removeprefix"),
-        *("rstrip removesuffix", "bisect_left bisect_right", "heappush heappushpop", "union intersection difference"),
-    )
-]
-_BUILT_IN = {"min", "max", "any", "all", "int", "float", "round", "str", "repr", "list", "tuple", "set", "sorted"}
-_BUILT_IN |= {"reversed", "sum", "len", "isinstance", "issubclass"}
+_FAMILIES = """
+min max, any all, int float round, str repr, list tuple set sorted, sorted reversed, floor ceil, sum len,
+strip lstrip rstrip, lower upper casefold, startswith endswith, split rsplit splitlines, find rfind index,
+partition rpartition, append extend add, keys values items, match search fullmatch, copy deepcopy, get pop setdefault,
+remove discard, ljust rjust center, pop popleft, encode decode, isdigit isdecimal isalnum isalpha,
+isinstance issubclass, now utcnow, lstrip removeprefix, rstrip removesuffix, bisect_left bisect_right,
+heappush heappushpop, union intersection difference
+"""
+_SIBLINGS = [set(family.split()) for family in _FAMILIES.split(",")]
 
 
 def variables(place: Place) -> Iterator[Draft]:
@@ -86,9 +61,6 @@ def attributes(place: Place) -> Iterator[Draft]:
                 yield place.replacing(node, f"{place.atom(node.value)}.{new}", cost, "attribute")
         if isinstance(node.ctx, ast.Load) and not is_called:
             yield place.replacing(node, f"{place.code(node)}()", 6.0, "call it")
-            for method in dict.fromkeys(name for owner, name in place.members if owner and old in name and name != old):
-                given = ", ".join(sorted(place.unread & set(place.variables(node))))
-                yield place.replacing(node, f"{holder}.{method}({given})", 4.0 if given else 6.5, "call a method")
             yield place.replacing(node, holder, 6.0, "drop an attribute")
             yield from (
                 place.replacing(node, new, 7.0 - 4.0 * _likeness(old, new), "variable")
@@ -132,25 +104,12 @@ def _for_variable(place: Place, node: ast.Name, at_hand: list[str]) -> Iterator[
     for new, cost in sorted(options.items(), key=lambda option: option[1])[: 2 * _MOST]:
         if new != old:
             yield place.replacing(node, new, cost, "variable")
-    # A parameter's default is often what the rest of the function has taken for granted.
-    function = place.function_of(node)
-    defaults = zip(reversed(function.args.args), reversed(function.args.defaults), strict=False) if function else ()
-    for parameter, default in defaults:
-        if parameter.arg == old and not (isinstance(default, ast.Constant) and default.value in (None, True, False)):
-            yield place.replacing(node, place.code(default), 5.5, "use the default")
 
 
 def _for_global(place: Place, node: ast.Name, at_hand: list[str]) -> Iterator[Draft]:
     old = node.id
-    if old == place.owner.rpartition(".")[2] or isinstance(place.members.get(("", old)), ast.ClassDef):
-        own = old == place.owner.rpartition(".")[2]
-        if "self" in at_hand:
-            spelling = "self.__class__" if "self.__class__" in place.source.text else "type(self)"
-            yield place.replacing(node, spelling, 2.5 if own else 4.0, "keep the subclass")
-        if "cls" in at_hand:
-            yield place.replacing(node, "cls", 2.5 if own else 5.0, "keep the subclass")
     for new in sorted({new for family in _SIBLINGS if old in family for new in family} - {old}):
-        if new in _BUILT_IN or new in place.globals:
+        if hasattr(builtins, new) or new in place.globals:
             yield place.replacing(node, new, 3.0, "function")
     if old in place.globals:
         alike = [new for new in sorted(place.globals) if new != old and _shape(new) == _shape(old)]

@@ -88,6 +88,9 @@ class Place:
             node = self.parents[node]
             yield node
 
+    def is_in_loop(self, node: ast.AST) -> bool:
+        return any(isinstance(outer, ast.For | ast.While) for outer in self.ancestors(node))
+
     def function_of(self, node: ast.AST) -> syntax.Function | None:
         return next((outer for outer in self.ancestors(node) if isinstance(outer, syntax.Function)), None)
 

@@ -103,7 +103,7 @@ def moving(place: Place) -> Iterator[Draft]:
 
 
 def adding(place: Place) -> Iterator[Draft]:
-    """Give a first value to a variable that has none, return a result that is dropped, or step a loop that hangs."""
+    """Give a first value to a variable that has none, return a result that is dropped, or leave a loop early."""
     for name in place.material.unset:
         yield from _first_values(place, name)
     for statement in place.statements:
@@ -118,14 +118,7 @@ def adding(place: Place) -> Iterator[Draft]:
                 (4.5 - 1.5 * (name in place.unread), f"return {name}")
                 for name in [*place.assignments(parent), "self"][-6:]
             ]
-        elif isinstance(parent, ast.While) and statement is parent.body[-1]:
-            counters = sorted(syntax.mentioned(parent.test) & set(place.variables(statement)))
-            lines = [(4.0, f"{name} {step}") for name in counters for step in ("+= 1", "-= 1")]
-        elif (
-            isinstance(parent, ast.If)
-            and statement is parent.body[-1]
-            and any(isinstance(o, ast.For | ast.While) for o in place.ancestors(parent))
-        ):
+        elif isinstance(parent, ast.If) and statement is parent.body[-1] and place.is_in_loop(parent):
             lines = [(5.0, "break"), (5.5, "continue")]
         for cost, line in lines:
             edit = Edit(place.path, end, end, f"{' ' * statement.col_offset}{line}\n")
@@ -140,10 +133,8 @@ def _first_values(place: Place, name: str) -> Iterator[Draft]:
     code, word = place.code(place.outermost), re.escape(name)
     values = dict.fromkeys(("None", "[]", "0", "False", "True", place.literal("")), 6.5)
     values |= {value: 2.5 for use, value in _FIRST_VALUES if re.search(use.format(word), code)}
-    values |= dict.fromkeys(re.findall(rf"\b{word} (?:is not|is|==|!=) ([A-Z_]\w+)", code), 2.0)
-    shared = [node for node in ast.walk(place.outermost) if isinstance(node, ast.Nonlocal) and name in node.names]
     holders = [outer for outer in place.ancestors(uses[0]) if isinstance(outer, ast.stmt) and outer in place.parents]
-    for depth, holder in enumerate(reversed(holders[-1:] if shared else holders)):
+    for depth, holder in enumerate(reversed(holders)):
         yield from (
             inserting(place, holder, f"{name} = {value}", cost + 0.7 * depth, "first value")
             for value, cost in values.items()

@@ -73,13 +73,9 @@ def tables(place: Place) -> Iterator[Draft]:
     material = place.material
     expected = [new for _, new in material.differences if isinstance(new, str | int)]
     for node in place.expressions:
-        keys = (
-            node.keys
-            if isinstance(node, ast.Dict)
-            else node.elts
-            if isinstance(node, ast.List | ast.Tuple | ast.Set)
-            else []
-        )
+        if not isinstance(node, ast.Dict | ast.List | ast.Tuple | ast.Set):
+            continue
+        keys = node.keys if isinstance(node, ast.Dict) else node.elts
         if len(keys) < 2 or not all(isinstance(key, ast.Constant) for key in keys):
             continue
         last, source = node.values[-1] if isinstance(node, ast.Dict) else keys[-1], place.source
@@ -104,20 +100,19 @@ def _counterparts(got: str, expected: str, start: int, size: int) -> set[str]:
     blocks = SequenceMatcher(None, got, expected, False).get_opcodes()
 
     def places(at: int) -> list[int]:
-        return [
-            edge
-            for tag, low, high, first, last in blocks
-            if low <= at <= high
-            for edge in (
-                [first + at - low]
-                if tag == "equal"
-                else [first]
-                if at == low < high
-                else [last]
-                if at == high > low
-                else [first, last]
-            )
-        ]
+        edges = []
+        for tag, low, high, first, last in blocks:
+            if not low <= at <= high:
+                continue
+            if tag == "equal":
+                edges.append(first + at - low)
+            elif at == low < high:
+                edges.append(first)
+            elif at == high > low:
+                edges.append(last)
+            else:
+                edges += [first, last]
+        return edges
 
     found = {expected[first:last] for first in places(start) for last in places(start + size)}
     return {text for text in found if text != got[start : start + size] and len(text) <= 2 * size + 8}
