@@ -55,7 +55,7 @@ CODE = b"""def longest(words):
 class Words:
     """A tokenizer that numbers the words as it meets them, and has a made-up word for every other token."""
 
-    special_tokens, bos_token, lead, template = (), None, (), ""
+    special_tokens, bos_token, template = (), None, ""
 
     def __init__(self) -> None:
         self._words: list[str] = []

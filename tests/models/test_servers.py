@@ -183,7 +183,7 @@ def test_an_older_llama_server_continues_a_reply_when_it_is_told_nothing_of_thin
 def test_a_reply_that_repeats_itself_is_stopped_and_code_is_not(serve):
     reply = ask(serve(lambda _: "and so on, " * 2000, has_logprobs=True))
     assert reply.ending == "loop" and len(reply.text) < 2000
-    assert not is_looping((ROOT / "fleet_agent/pipeline/loop.py").read_text())
+    assert not is_looping((ROOT / "fleet_agent/models/servers/server.py").read_text())
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ from typing import Any, Protocol
 class Tokenizer(Protocol):
     special_tokens: Sequence[int]
     bos_token: int | None
-    lead: Sequence[int]  # the tokens that it would put before a text
     template: str  # of a chat, or empty
 
     def encode(self, text: str, trusted: bool = False) -> list[int]:
@@ -25,7 +24,6 @@ class PretrainedTokenizer:
         added = [token for token, entry in tokenizer.added_tokens_decoder.items() if entry.special]
         self.special_tokens: Sequence[int] = [*tokenizer.all_special_ids, *added]
         self.bos_token: int | None = tokenizer.bos_token_id
-        self.lead: Sequence[int] = tokenizer.encode("")[:1]
         self.template: str = tokenizer.get_chat_template() if tokenizer.chat_template else ""
         # Stop it from composing accents, and from reading a tag such as `<think>` in a text as its token.
         if backend := getattr(tokenizer, "backend_tokenizer", None):

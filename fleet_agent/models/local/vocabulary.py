@@ -76,10 +76,6 @@ class Vocabulary:
         pairs = zip(tokens, self.pieces(tokens), strict=True)
         return [self._decode([token]) if token in marks else piece for token, piece in pairs]
 
-    def plain(self, text: str) -> list[int]:
-        """Tokens of a text to go on with, outside any chat."""
-        return [*self._tokenizer.lead, *self.encode(text)]
-
     def piece(self, token: int) -> str:
         if token not in self._pieces:
             self._pieces[token] = "" if token in self.stop_tokens else self._decode([token])

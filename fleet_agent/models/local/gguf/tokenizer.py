@@ -21,7 +21,6 @@ class GgufTokenizer:
         self.special_tokens: Sequence[int] = [n for n in tokens if llama_cpp.llama_vocab_is_control(self._vocab, n)]
         bos, eos = llama_cpp.llama_vocab_bos(self._vocab), llama_cpp.llama_vocab_eos(self._vocab)
         self.bos_token = bos if bos >= 0 else None
-        self.lead: Sequence[int] = [bos] if llama_cpp.llama_vocab_get_add_bos(self._vocab) else []
         self._names = {name: self.decode([n]) for name, n in (("bos_token", bos), ("eos_token", eos)) if n >= 0}
         self.template = (llama_cpp.llama_model_chat_template(network.model, None) or b"").decode()
 
