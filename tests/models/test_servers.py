@@ -165,10 +165,10 @@ def test_a_reply_of_only_keep_alives_can_be_given_up(serve, is_ollama):
 
 
 def test_the_time_limit_ends_a_process_whose_server_sends_only_keep_alives(serve, repo):
-    serve(lambda _: KEEP_ALIVES)
-    command = [sys.executable, "-m", "fleet_agent", "fix", repo(CALC), "--time-limit", "4"]
+    server = serve(lambda _: KEEP_ALIVES)
+    command = [sys.executable, "-m", "fleet_agent", "fix", repo(CALC), "--time-limit", "8"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 1 and "time limit" in done.stdout + done.stderr
+    assert done.returncode == 1 and done.stdout.startswith("Unsolved") and server.requests
 
 
 def test_an_older_llama_server_continues_a_reply_when_it_is_told_nothing_of_thinking(serve):
