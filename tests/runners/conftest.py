@@ -7,6 +7,7 @@ import pytest
 from fleet_agent.core.candidate import Candidate, Edit, Origin
 from fleet_agent.core.meter import Meter
 from fleet_agent.pipeline.context import RepairContext
+from fleet_agent.judge.verification import verify
 from fleet_agent.pipeline.inspection import Inspection, inspect
 from fleet_agent.pipeline.intake import repo_context
 from fleet_agent.sandbox.pool import Pool
@@ -51,9 +52,9 @@ class Opened:
     def judge(self, path, old, new):
         return self.found.suite.score(self.candidate(path, old, new))
 
-    def objection(self, path, old, new):
+    def objection(self, path, old, new, fixed=None):
         changes = self.candidate(path, old, new).changes
-        return self.found.suite.verifier.verify(self.found.baseline, changes, list(self.failing)).objection
+        return verify(self.found.suite, self.found.baseline, changes, fixed or list(self.failing)).refusal
 
 
 @pytest.fixture

@@ -36,8 +36,8 @@ def test_each_finding_of_mypy_is_mended_alone_and_none_may_be_silenced(repo, ope
     assert not worse.clears and "return-value" in worse.broken[0] and "Incompatible return" in worse.failure
     unparsed = project.judge("users.py", GET, "names[key")
     assert (unparsed.fixed, unparsed.broken) == ((), (BUILD_ID,))
-    wrong = project.judge("users.py", GET, "names[key].upper()")
-    assert not wrong.clears and "it breaks test_users.py::test_greet" in wrong.failure
+    wrong = project.objection("users.py", GET, "names[key].upper()", [first.id])
+    assert wrong == "it breaks test_users.py::test_greet"
 
     for old, new, why in [
         (GET, f"{GET}  # type: ignore[union-attr]", "`# type: ignore`"),

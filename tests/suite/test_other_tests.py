@@ -6,6 +6,7 @@ import pytest
 
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.meter import Meter
+from fleet_agent.judge.verification import verify
 from fleet_agent.pipeline.inspection import inspect
 from fleet_agent.pipeline.intake import repo_context
 from fleet_agent.sandbox.pool import Pool
@@ -24,12 +25,13 @@ SLEEPS = "import time\ndef test_a():\n    time.sleep(25)\ndef test_b():\n    pas
 
 
 def verdicts(folder, arguments, patches, **settings):
-    """Returns each patch's objection, and the verifier."""
+    """Returns each patch's refusal, and the last one's verification."""
     context = repo_context(folder, arguments, settings)
     with closing(Pool(context.sandboxes(print), 1, Meter())) as pool:
         found = inspect(context, pool, "local", print)
-        verifier, failing = found.suite.verifier, list(found.baseline.suite.failing)
-        return [verifier.verify(found.baseline, patch, failing).objection for patch in patches], verifier
+        failing = list(found.baseline.suite.failing)
+        results = [verify(found.suite, found.baseline, patch, failing) for patch in patches]
+        return [result.refusal for result in results], results[-1]
 
 
 @pytest.mark.parametrize(
@@ -43,9 +45,9 @@ def verdicts(folder, arguments, patches, **settings):
 )
 def test_only_a_test_that_passes_without_the_patch_can_refuse_it(repo, arguments, settings, ran):
     folder = repo(AGE | {"tests/api/test_red.py": "def test_red():\n    assert False\n"})
-    objections, verifier = verdicts(folder, arguments, [WRONG, RIGHT], **settings)
-    assert (objections, verifier.tests_run) == ([f"it breaks {CHILD}", ""], ran)
-    (note,) = verifier.notes
+    objections, last = verdicts(folder, arguments, [WRONG, RIGHT], **settings)
+    assert (objections, last.tests_run) == ([f"it breaks {CHILD}", ""], ran)
+    (note,) = last.notes
     assert "does not pass without the patch: tests/api/test_red.py::test_red." in note
 
 
@@ -56,8 +58,8 @@ def test_a_patch_that_keeps_another_file_from_being_imported_is_refused(repo):
 
 def test_holdout_tests_stay_hidden_and_deselected_ones_are_named(repo):
     held = {"test_held.py": "from age import adult\ndef test_held():\n    assert adult(19)\n"}
-    objections, verifier = verdicts(repo(AGE | held), ["--deselect", CHILD], [WRONG], holdout="test_held.py")
-    assert (objections, verifier.notes) == ([""], [f"The final check left out what you deselected: {CHILD}."])
+    objections, last = verdicts(repo(AGE | held), ["--deselect", CHILD], [WRONG], holdout="test_held.py")
+    assert (objections, last.notes) == ([""], [f"The final check left out what you deselected: {CHILD}."])
 
 
 @contextmanager
