@@ -6,8 +6,8 @@ import pytest
 
 from fleet_agent.core.candidate import Candidate, Edit, Origin
 from fleet_agent.core.meter import Meter
-from fleet_agent.pipeline.context import RepairContext
 from fleet_agent.judge.verification import verify
+from fleet_agent.pipeline.context import RepairContext
 from fleet_agent.pipeline.inspection import Inspection, inspect
 from fleet_agent.pipeline.intake import repo_context
 from fleet_agent.sandbox.pool import Pool
