@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.generator import Generator
 from fleet_agent.core.step import Step
 from fleet_agent.repairs.choosing import Chooser
+from fleet_agent.repairs.doubts import AS_CERTAIN
 from fleet_agent.suite.ledger import Ledger
 
 _DRAFTS, _READINGS = 64, 6  # of one error: the drafts that are looked at, and the certain ones that are tested
@@ -13,37 +15,50 @@ _DRAFTS, _READINGS = 64, 6  # of one error: the drafts that are looked at, and t
 
 class CertainRepairs:
     def __init__(self, generators: Iterable[Generator], baseline: Baseline, ledger: Ledger, chooser: Chooser) -> None:
-        self._generators, self._baseline, self._ledger, self._chooser = iter(generators), baseline, ledger, chooser
+        self._ledger, self._chooser = ledger, chooser
+        self._readings = (_readings(generator, baseline) for generator in generators)  # of one error after another
+        self._untested: list[tuple[Candidate, Generator]] = []
         self._helpful: list[Step] = []
 
     def propose(self) -> Step | None:
-        """Return the best repair from the first generator that has one."""
+        """Return the best repair of the first error that has one."""
         with self._ledger.searching():
-            while not self._helpful and (generator := next(self._generators, None)):
-                self._try(generator)
-        if passing := [step for step in self._helpful if step.evaluation.clears]:
-            return self._chooser.choose(passing)
-        return max(self._helpful, key=lambda step: step.merit, default=None)
+            self._test_readings()
+            while not self._helpful and self._ledger.may_attempt and (more := next(self._readings, None)) is not None:
+                self._untested = more
+                self._test_readings()
+        passing = [step for step in self._helpful if step.evaluation.clears]
+        if len(passing) > 1:
+            return self._chooser.choose(passing, leader=passing[0])
+        return passing[0] if passing else max(self._helpful, key=lambda step: step.merit, default=None)
 
     def reject(self, step: Step, reasons: Sequence[str], is_refused: bool) -> None:
         """The other readings of a doubtful repair are no more certain than it is."""
-        self._helpful = [other for other in self._helpful if is_refused and other.key != step.key]
+        if is_refused:
+            self._helpful = [other for other in self._helpful if other.key != step.key]
+        else:
+            self._helpful, self._untested = [], []
 
     def close(self) -> None:
         pass
 
-    def _try(self, generator: Generator) -> None:
+    def _test_readings(self) -> None:
         """Test each reading of the error, until one passes and the rest are far less likely."""
-        certain = [candidate for candidate in generator.ask(self._baseline, _DRAFTS) if candidate.origin.certain]
-        for candidate in certain[:_READINGS]:
-            is_outclassed = any(self._chooser.outclasses(step, candidate) for step in self._helpful)
-            if is_outclassed or not self._ledger.may_attempt:
-                break
-            if candidate.key in self._ledger.tried:
-                continue
-            step = self._ledger.attempt(candidate, generator)
-            if step and _helps(step):
-                self._helpful.append(step)
+        while self._untested and self._ledger.may_attempt:
+            candidate, generator = self._untested[0]
+            passing_costs = [step.candidate.origin.cost for step in self._helpful if step.evaluation.clears]
+            if passing_costs and candidate.origin.cost >= min(passing_costs) + AS_CERTAIN:
+                return
+            del self._untested[0]
+            if candidate.key not in self._ledger.tried:
+                step = self._ledger.attempt(candidate, generator)
+                if step and _helps(step):
+                    self._helpful.append(step)
+
+
+def _readings(generator: Generator, baseline: Baseline) -> list[tuple[Candidate, Generator]]:
+    certain = [candidate for candidate in generator.ask(baseline, _DRAFTS) if candidate.origin.certain]
+    return [(candidate, generator) for candidate in certain[:_READINGS]]
 
 
 def _helps(step: Step) -> bool:

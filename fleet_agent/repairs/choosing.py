@@ -7,13 +7,12 @@ from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.conclusion import Finalist
 from fleet_agent.core.step import Step
 from fleet_agent.judge.evidence import gather, source_and_places
-from fleet_agent.repairs.doubts import AS_CERTAIN, with_doubts
+from fleet_agent.repairs.doubts import with_doubts
 from fleet_agent.repairs.ranking import distinct, rank
 from fleet_agent.repo.change import Change
 from fleet_agent.suite.suite import Suite
 
 FINALISTS, _ALTERNATIVES = 12, 2
-HOPELESS = 3.5  # a guess that costs this much more than one that passes could not be chosen
 
 
 @dataclass(frozen=True)
@@ -21,9 +20,15 @@ class Chooser:
     suite: Suite
     change: Change
 
-    def choose(self, passing: Sequence[Step], objections: Mapping[Candidate, list[str]] | None = None) -> Step:
-        """Return the best, with its doubts and its alternatives. `objections` are the judge's, to earlier choices."""
-        steps = {step.candidate: step for step in sorted(passing, key=lambda step: step.candidate.origin.cost)}
+    def choose(
+        self, passing: Sequence[Step], leader: Step, objections: Mapping[Candidate, list[str]] | None = None
+    ) -> Step:
+        """Return the best of those that fix the leader's tests, with its doubts and its alternatives.
+
+        The others are found again from the next baseline. `objections` are the judge's, to earlier choices.
+        """
+        rivals = [step for step in passing if set(leader.evaluation.fixed).intersection(step.evaluation.fixed)]
+        steps = {step.candidate: step for step in sorted(rivals, key=lambda step: step.candidate.origin.cost)}
         finalists = [(candidate, step.evaluation) for candidate, step in steps.items()][:FINALISTS]
         ranked = rank(gather(finalists, self.suite, self.change))
         best, *others = distinct(with_doubts(ranked, self.change, bool(self.suite.holdout), objections or {}))
@@ -36,7 +41,3 @@ class Chooser:
             for other in others[:_ALTERNATIVES]
         )
         return replace(steps[best.candidate], doubts=tuple(best.doubts), alternatives=alternatives)
-
-    def outclasses(self, step: Step, candidate: Candidate) -> bool:
-        """Return whether a certain repair passes, and is so much likelier than the candidate that it needs no test."""
-        return step.evaluation.clears and candidate.origin.cost >= step.candidate.origin.cost + AS_CERTAIN

@@ -9,7 +9,7 @@ from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.generator import Generator
 from fleet_agent.core.step import Step
-from fleet_agent.repairs.choosing import FINALISTS, HOPELESS, Chooser
+from fleet_agent.repairs.choosing import FINALISTS, Chooser
 from fleet_agent.repairs.screener import Screener
 from fleet_agent.repairs.shrink import shrunk
 from fleet_agent.repairs.sources import EditSource, ModelSource
@@ -17,6 +17,7 @@ from fleet_agent.suite.ledger import Ledger
 
 # Effort is in nominal seconds, which are constants, so that the clock decides nothing.
 _FOR_ALTERNATIVES, _AFTER_DOUBT = 9.0, 70.0  # spent on finding a better patch than one that passes
+_HOPELESS = 3.5  # a guess that costs this much more than one that passes could not be chosen
 _REPLY_EFFORT, _SPARES = 3.0, 64
 _ONLY_NEARER = "Part of the patch was kept only because it brought the tests nearer to passing."
 
@@ -82,17 +83,14 @@ class Guesses:
         return bool(self._unranked)
 
     def _choose(self) -> Step:
-        """Choose among the candidates for one group of tests. The others are found again from the next baseline."""
         leader = min(self._unranked, key=lambda step: step.candidate.origin.cost)
-        group = set(leader.evaluation.fixed)
         self._unranked = []
-        rivals = [step for step in self._passing if group.intersection(step.evaluation.fixed)]
-        return self._chooser.choose(rivals, self._objections)
+        return self._chooser.choose(self._passing, leader, self._objections)
 
     @property
     def _ceiling(self) -> float:
         """The cost above which a candidate could no longer be chosen."""
-        return min((step.candidate.origin.cost for step in self._unranked), default=math.inf) + HOPELESS
+        return min((step.candidate.origin.cost for step in self._unranked), default=math.inf) + _HOPELESS
 
     def _rival_sources(self) -> list[EditSource]:
         return [each for each in self._sources if isinstance(each, EditSource) and each.edit_cost < self._ceiling]

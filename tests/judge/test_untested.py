@@ -54,7 +54,9 @@ def test_among_changes_to_old_code_the_judge_alone_does_not_displace_the_likelie
 
 def test_time_inside_another_part_counts_once(monkeypatch):
     clock, meter = iter([0, 1, 8, 10]), Meter()
-    monkeypatch.setattr("fleet_agent.core.meter.time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    monkeypatch.setattr(
+        "fleet_agent.core.meter.time", SimpleNamespace(perf_counter=lambda: next(clock), monotonic=lambda: 0)
+    )
     with meter.timing("judge"), meter.timing("model"):
         pass
     assert meter.seconds == {"judge": 3, "model": 7}

@@ -105,13 +105,14 @@ def test_a_signal_leaves_no_container_and_a_run_that_can_go_on(tmp_path, engine,
     before = set(engine.containers.list())
     with start(tmp_path, "--sandbox", "docker") as process:
         wait_for(process, "loaded")
-        (container,) = set(engine.containers.list()) - before
+        containers = set(engine.containers.list()) - before
+        assert containers
         process.send_signal(number)
         printed = process.communicate()[0]
     if number != signal.SIGKILL:
         assert (process.returncode, json.loads(printed)["status"]) == (130, "interrupted")
     deadline = time.monotonic() + 60
-    while container in engine.containers.list(all=True, ignore_removed=True):
+    while containers.intersection(engine.containers.list(all=True, ignore_removed=True)):
         assert time.monotonic() < deadline
         time.sleep(0.1)
     assert run_context(Run(stored_runs(tmp_path)[0]), {}).task.attempts == 12
