@@ -61,14 +61,13 @@ def reproduce(job: Job, green: Inspection) -> tuple[Inspection, Reproduced]:
             "Add a traceback or an example."
         )
     job.observer.say(f"the model's test, {reproduced.path}, shows the problem")
-    found = job.inspect(job.context.with_files(reproduced.changes, also_run=[reproduced.path]))
+    found = job.inspect(job.context.with_files(reproduced.changes, also_run=[reproduced.path]), may_be_stale=False)
     if not found.baseline.suite.failing:
         raise NotReproduced(
             f"The model's test, {reproduced.path}, shows the problem, but pytest does not select it. "
             "Name a folder of tests after `--`, with no -k or -m."
         )
-    # A test that was just written from the user's words cannot be stale.
-    return replace(found, change=replace(found.change, regressed=())), reproduced
+    return found, reproduced
 
 
 def _write_tests(brief: Brief, suite: Suite, asker: Asker) -> Reproduced | None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from fleet_agent.agent.context.relevance import Brief
@@ -61,11 +62,12 @@ class Job:
         if self._pool:
             self._pool.close()
 
-    def inspect(self, context: RepairContext) -> Inspection:
-        """Run the tests on these files, and diagnose what fails."""
+    def inspect(self, context: RepairContext, may_be_stale: bool = True) -> Inspection:
+        """Run the tests on these files, and diagnose what fails. A test that was just written cannot be stale."""
         pool, self.judge_name = self.open_pool(context), "tests"
         with self.meter.timing("first run"):
-            self._inspection = inspect(context, pool, self.sandbox_name, self.observer.say)
+            found = inspect(context, pool, self.sandbox_name, self.observer.say)
+        self._inspection = found if may_be_stale else replace(found, change=replace(found.change, regressed=()))
         return self._inspection
 
     def ledger(self, evaluate: Callable[[Candidate], Evaluation]) -> Ledger:
