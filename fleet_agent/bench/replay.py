@@ -18,6 +18,7 @@ class ReplayedChat:
         self._folder = folder / f"replies-{_FORMAT}-{hashlib.sha256(chat.name.encode()).hexdigest()[:12]}"
         self.name, self.context, self.billions, self.parallel = chat.name, chat.context, chat.billions, chat.parallel
         self.steering: Steering = "none" if hides_tokens else chat.steering
+        self.supports_tools = chat.supports_tools
 
     def reply(self, request: Request, watch: Watcher) -> Reply:
         path = self._folder / f"{request.key}.json"

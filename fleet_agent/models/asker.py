@@ -122,7 +122,7 @@ class Asker:
 
 def continues(ask: Callable[[Request], Reply]) -> bool:
     """Return whether the model goes on from a given start. It is given the first half of a reply of its own."""
-    request = Request(messages=_COUNTING, most_tokens=_PROBE_TOKENS, may_think=False)
+    request = Request(messages=_COUNTING, most_tokens=_PROBE_TOKENS, temperature=0.0, may_think=False)
     words = ask(request).text.split(" ")
     start, rest = " ".join(words[: len(words) // 2]), " ".join(words[len(words) // 2 :])
     if not start.strip():

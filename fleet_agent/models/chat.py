@@ -2,8 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable
-from typing import Literal, Protocol
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, Protocol
 
 from pydantic import BaseModel
 
@@ -17,21 +17,48 @@ _CAPABLE = 7.0  # billions of parameters
 _BYTES_IN_A_TOKEN = 3  # code has 3.5 to 4.5 in most vocabularies, so estimates err on the safe side
 _TOKENS_AROUND_A_MESSAGE = 8
 _LOOP, _LEAST_REPEATS = 1200, 4  # characters and times
+_FORMAT_3_FIELDS = {"role", "content", "messages", "most_tokens", "seed", "temperature", "start", "may_think", "until"}
 
 
-class Message(BaseModel, frozen=True):
-    role: Literal["user", "assistant"]  # some chat templates refuse a system message
+class Tool(BaseModel, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]  # a JSON schema
+
+
+class ToolCall(BaseModel, frozen=True):
+    id: str
+    name: str
+    arguments: str  # JSON as the model wrote it, and so perhaps invalid
+
+
+class _Keyed(BaseModel, frozen=True):
+    """Part of a stored reply's key. A field added after format 3 counts only where it is not the default."""
+
+    def __repr_args__(self) -> Iterator[tuple[str, Any]]:
+        for name, field in type(self).model_fields.items():
+            if name in _FORMAT_3_FIELDS or getattr(self, name) != field.default:
+                yield name, getattr(self, name)
+
+
+class Message(_Keyed, frozen=True):
+    role: Literal["user", "assistant", "tool"]  # some chat templates refuse a system message
     content: str
+    calls: tuple[ToolCall, ...] = ()  # of an assistant message. Each needs a tool message that answers it
+    call_id: str = ""  # of a tool message: the call that it answers
+    thinking: str = ""  # of an assistant message: its reasoning, which is sent back between calls
 
 
-class Request(BaseModel, frozen=True):
+class Request(_Keyed, frozen=True):
     messages: tuple[Message, ...]
-    most_tokens: int
+    most_tokens: int  # of the reply, with its thoughts
     seed: int = 0
-    temperature: float = 0.0
+    temperature: float | None = None  # None is the user's setting, or else the model's own
     start: str = ""  # text that the reply goes on from. The reply does not repeat it
     may_think: bool = True  # if not, a thinking model is asked to answer at once
     until: str = ""  # text after which the rest of the reply is not needed
+    tools: tuple[Tool, ...] = ()
+    thinking: str = ""  # the finished thoughts that come before `start`
 
     def is_answered_by(self, text: str) -> bool:
         """Return whether the reply may end here. `text` may begin with an echo of the start."""
@@ -54,12 +81,16 @@ class Token(BaseModel, frozen=True):
 
 
 class Reply(BaseModel, frozen=True):
-    text: str
-    thinking: str = ""  # where the server sends it apart from the text
+    text: str  # calls that the server did not parse are still in it
+    thinking: str = ""
+    calls: tuple[ToolCall, ...] = ()
     ending: Ending = "stop"
     prompt_tokens: int = 0
     reply_tokens: int = 0
     tokens: tuple[Token, ...] = ()  # empty where the model's probabilities cannot be read
+
+    def as_message(self) -> Message:
+        return Message(role="assistant", content=self.text, calls=self.calls, thinking=self.thinking)
 
 
 class ContextExceeded(Exception):
@@ -72,6 +103,7 @@ class Chat(Protocol):
     billions: float | None  # of parameters, where that is known
     parallel: int  # how many replies it may be asked for at once
     steering: Steering
+    supports_tools: bool  # whether tools can be declared to it. This does not change during a run
 
     def reply(self, request: Request, watch: Watcher) -> Reply:
         """Raises ContextExceeded, or EnvironmentFault once trying again has not helped."""
@@ -90,7 +122,17 @@ def estimate_tokens(text: str) -> int:
 
 
 def conversation_tokens(messages: Iterable[Message]) -> int:
-    return sum(estimate_tokens(message.content) + _TOKENS_AROUND_A_MESSAGE for message in messages)
+    total = 0
+    for message in messages:
+        calls = "".join(call.name + call.arguments for call in message.calls)
+        total += estimate_tokens(message.thinking + message.content + calls)
+        total += _TOKENS_AROUND_A_MESSAGE * (1 + len(message.calls))
+    return total
+
+
+def tool_tokens(tools: Iterable[Tool]) -> int:
+    """Estimate how many tokens it takes to declare the tools."""
+    return sum(estimate_tokens(tool.model_dump_json()) + _TOKENS_AROUND_A_MESSAGE for tool in tools)
 
 
 def is_looping(text: str) -> bool:

@@ -33,6 +33,7 @@ _LOOK_FOR_LOOPS = 32  # tokens between looks
 
 class InProcessChat:
     parallel = 1
+    supports_tools = False
     steering: Steering = "hidden"
     billions: float | None
 

@@ -22,7 +22,7 @@ class ChatJudge:
     def _score(self, question: str) -> float:
         messages = (Message(role="user", content=question),)
         try:
-            reply = self._ask(Request(messages=messages, most_tokens=_MOST_TOKENS, may_think=False))
+            reply = self._ask(Request(messages=messages, most_tokens=_MOST_TOKENS, temperature=0.0, may_think=False))
         except ContextExceeded:
             return 0.0
         word = answer_of(reply.text).strip(" \n*").lower()

@@ -1,9 +1,9 @@
 """The files of a run folder. docs/runs.md describes them; a change of meaning needs a new FORMAT."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from fleet_agent.config.task import Task
 from fleet_agent.core.candidate import Fork
@@ -72,6 +72,16 @@ class Exchange(BaseModel, frozen=True):
     key: str
     request: Request | None = None
     reply: Reply | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_3(cls, line: Any) -> Any:
+        """Restore a temperature of 0, which format 3 left out. The key tells, as a resumed run has both formats."""
+        if isinstance(line, dict) and isinstance(request := line.get("request"), dict):
+            greedy = Request.model_validate({"temperature": 0.0} | request)
+            if greedy.key == line.get("key"):
+                return line | {"request": greedy}
+        return line
 
 
 class Tokens(BaseModel, frozen=True):

@@ -67,6 +67,7 @@ class Server(ABC):
 
     kind: str
     usual_parallel = 4
+    supports_tools = False
 
     def __init__(self, connection: Connection, wishes: Wishes, say: Say, name: str, limit: int | None) -> None:
         """`limit` is the context that the server offers, if it says."""
