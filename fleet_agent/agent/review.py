@@ -3,15 +3,51 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleet_agent.agent.context.relevance import Brief
 from fleet_agent.agent.edits.blocks import Code, EditError, blocks_in
 from fleet_agent.agent.exchange import Exchange, NoRoom
+from fleet_agent.core.baseline import Changes
 from fleet_agent.models.asker import Asker
+from fleet_agent.models.chat import ContextExceeded
 from fleet_agent.models.thinking import answer_of
+from fleet_agent.runs.store import Run
 
 _VERDICT = re.compile(r"^\W*VERDICT\W*(accept|reject)\w*\W*(?:because\b)?(.*)", re.I | re.M)
+
+
+class NoAnswer(Exception):
+    """The model gave no answer to a review's question. The message says why."""
+
+
+class ReviewChat:
+    def __init__(self, brief: Brief, asker: Asker, run: Run) -> None:
+        """`brief` shows the user's own files, which every patch is a change to."""
+        self._brief, self._asker, self._run = brief, asker, run
+
+    def ask(self, changes: Changes, author: str | None, question: str) -> str:
+        """Ask about a patch, and return the answer without its thoughts. Raises NoAnswer.
+
+        `author` is the `Trace.exchange` of the reply that finished the patch, and that conversation goes on. With
+        None, a new one opens with the usual first message. `changes` is the patch, which the model's look-ups see.
+        """
+        exchange = Exchange(self._brief, self._asker.chat, lambda _: "")
+        position, answer = exchange.opening(), "I have made the edit."
+        if author:
+            request = self._run.requests[author]
+            position = replace(position, messages=request.messages)
+            answer = request.start + answer_of(self._run.replies[author].text)
+        following = exchange.continued(position, answer, (question, position.shown))
+        if following is None:
+            raise NoAnswer("the patch is too long for its context")
+        try:
+            reply = self._asker.ask(exchange.request(following, 0, 0.7))
+        except ContextExceeded:
+            raise NoAnswer("the patch is too long for its context") from None
+        if reply.ending != "stop":
+            raise NoAnswer("its reply was cut off")
+        return answer_of(reply.text)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from fleet_agent.agent.context.relevance import Brief
 from fleet_agent.agent.forks import Forks
 from fleet_agent.agent.generator import Conversation
 from fleet_agent.agent.moves import plan_for
+from fleet_agent.agent.review import ReviewChat
 from fleet_agent.core.baseline import Baseline, Changes
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.conclusion import Conclusion
@@ -96,6 +97,10 @@ class Job:
     def conversation(self, baseline: Baseline, sites: Sequence[Site]) -> Conversation:
         brief = self.brief(baseline, sites)
         return Conversation(brief, self.model.asker, self._forks, self.task.strategy, self._host.most_duds)
+
+    def review_chat(self, found: Inspection) -> ReviewChat:
+        brief = self.brief(found.baseline, self.context.locator.sites(found.baseline, found.change))
+        return ReviewChat(brief, self.model.asker, self.run)
 
     def reviewer(self, found: Inspection) -> Reviewer:
         brief = self.brief(found.baseline, self.context.locator.sites(found.baseline, found.change))
