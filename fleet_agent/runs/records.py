@@ -77,10 +77,9 @@ class Exchange(BaseModel, frozen=True):
     @classmethod
     def _from_format_3(cls, line: Any) -> Any:
         """Restore a temperature of 0, which format 3 left out. The key tells, as a resumed run has both formats."""
-        if isinstance(line, dict) and isinstance(request := line.get("request"), dict):
-            greedy = Request.model_validate({"temperature": 0.0} | request)
-            if greedy.key == line.get("key"):
-                return line | {"request": greedy}
+        request = line.get("request") if isinstance(line, dict) else None
+        if isinstance(request, dict) and Request.model_validate(request).key != line.get("key"):
+            return line | {"request": {"temperature": 0.0} | request}
         return line
 
 

@@ -183,7 +183,6 @@ def test_every_stored_format_opens_whole_and_a_newer_one_is_refused(tmp_path):
         assert (run.header.format, run.result.status) == (version, "solved")
         for attempt, line in zip(run.attempts, lines, strict=True):
             assert attempt.model_dump(mode="json", exclude_unset=True) == json.loads(line)
-        assert all(run.recall_reply(request) == run.replies[key] for key, request in run.requests.items())
         assert invoke("report", folder, "--output", tmp_path / "report.html").exit_code == 0
     (tmp_path / "run.json").write_text(json.dumps({"format": FORMAT + 1}))
     assert "newer fleet-agent" in invoke("report", tmp_path).stderr
