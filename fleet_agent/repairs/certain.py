@@ -10,7 +10,8 @@ from fleet_agent.repairs.choosing import Chooser
 from fleet_agent.repairs.doubts import AS_CERTAIN
 from fleet_agent.suite.ledger import Ledger
 
-_DRAFTS, _READINGS = 64, 6  # of one error: the drafts that are looked at, and the certain ones that are tested
+# Of one error: the drafts that are looked at, and the certain ones that are tested. The rest are left to the guesses.
+_DRAFTS, _READINGS = 64, 4
 
 
 class CertainRepairs:
@@ -18,6 +19,7 @@ class CertainRepairs:
         self._ledger, self._chooser = ledger, chooser
         self._readings = (_readings(generator, baseline) for generator in generators)  # of one error after another
         self._untested: list[tuple[Candidate, Generator]] = []
+        self._likeliest: Candidate | None = None  # of the current error's readings
         self._helpful: list[Step] = []
 
     def propose(self) -> Step | None:
@@ -25,7 +27,7 @@ class CertainRepairs:
         with self._ledger.searching():
             self._test_readings()
             while not self._helpful and self._ledger.may_attempt and (more := next(self._readings, None)) is not None:
-                self._untested = more
+                self._untested, self._likeliest = more, more[0][0] if more else None
                 self._test_readings()
         passing = [step for step in self._helpful if step.evaluation.clears]
         if len(passing) > 1:
@@ -52,7 +54,7 @@ class CertainRepairs:
             del self._untested[0]
             if candidate.key not in self._ledger.tried:
                 step = self._ledger.attempt(candidate, generator)
-                if step and _helps(step):
+                if step and _helps(step, is_likeliest=candidate is self._likeliest):
                     self._helpful.append(step)
 
 
@@ -61,7 +63,9 @@ def _readings(generator: Generator, baseline: Baseline) -> list[tuple[Candidate,
     return [(candidate, generator) for candidate in certain[:_READINGS]]
 
 
-def _helps(step: Step) -> bool:
-    """A repair helps once the error that it was made for is gone, even if another follows."""
+def _helps(step: Step, is_likeliest: bool) -> bool:
+    """Many wrong edits only get past an error, so that is enough for the likeliest reading alone."""
     evaluation = step.evaluation
-    return not evaluation.broken and evaluation.gain >= 0 and (evaluation.past_error or bool(evaluation.fixed))
+    if evaluation.broken or evaluation.gain < 0:
+        return False
+    return bool(evaluation.fixed) or (is_likeliest and evaluation.past_error)
