@@ -6,7 +6,7 @@ import fleet_agent
 from fleet_agent.core.candidate import Edit
 from fleet_agent.models.servers import connect
 from fleet_agent.models.servers.openai_style import OpenAIStyle
-from fleet_agent.models.servers.server import Wishes
+from fleet_agent.models.servers.server import ServerOptions
 from fleet_agent.repairs import sources
 from fleet_agent.repairs.drafts import Draft
 from tests.models.test_servers import HELLO
@@ -30,5 +30,5 @@ def test_a_server_is_one_class(serve, monkeypatch):
             return {"flavour": "plum"}
 
     monkeypatch.setattr(connect, "KINDS", (Mine, *connect.KINDS))
-    server = connect.connect(serve(lambda request: request["flavour"]).url, Wishes(), print)
+    server = connect.connect(serve(lambda request: request["flavour"]).url, ServerOptions(), print)
     assert (server.kind, server.reply(HELLO, lambda _: None).text) == ("mine", "plum")

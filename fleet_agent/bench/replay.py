@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.models.chat import Chat, Reply, Request, Steering, Watcher
+from fleet_agent.models.generation import Generation
 
 _FORMAT = 1
 
@@ -15,7 +16,9 @@ class ReplayedChat:
     def __init__(self, chat: Chat, folder: Path, hides_tokens: bool = False) -> None:
         """With `hides_tokens`, it stands for a server that gives no probabilities."""
         self._chat, self._hides_tokens = chat, hides_tokens
-        self._folder = folder / f"replies-{_FORMAT}-{hashlib.sha256(chat.name.encode()).hexdigest()[:12]}"
+        self.generation = chat.generation
+        name = chat.name if chat.generation == Generation() else f"{chat.name} {chat.generation}"
+        self._folder = folder / f"replies-{_FORMAT}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
         self.name, self.context, self.billions, self.parallel = chat.name, chat.context, chat.billions, chat.parallel
         self.steering: Steering = "none" if hides_tokens else chat.steering
         self.supports_tools = chat.supports_tools

@@ -123,7 +123,8 @@ def bench(
     for name in names:
         check_strategy(name)
     executor = options.take_executor(settings)
-    for key in ("server", "context_tokens", "parallel"):  # which keeps the names of journals from before those flags
+    # This keeps the names of journals from before these flags.
+    for key in ("server", "context_tokens", "parallel", "temperature", "thinking_tokens"):
         if settings[key] is None:
             del settings[key]
     if history and not data:

@@ -78,9 +78,9 @@ def _name(task: Task, settings: Mapping[str, Any], say: Callable[[str], None]) -
     model = task.model if task.converses else "no model"
     if task.server and model != "no model":
         from fleet_agent.models.servers.connect import connect
-        from fleet_agent.models.servers.server import Wishes
+        from fleet_agent.models.servers.server import ServerOptions
 
-        model = connect(task.server, Wishes.of(task), say).name
+        model = connect(task.server, ServerOptions.of(task), say).name
     return " ".join([model, *flags_of({}, {**settings, "model": None, "server": None})])
 
 

@@ -69,6 +69,10 @@ conversation = together(
     click.option("--server", metavar="URL", help="A model server: Ollama, llama-server, vLLM or the like."),
     click.option("--context-tokens", metavar="N", help="The most tokens of a conversation. Default: up to 32768."),
     click.option("--parallel", metavar="N", help="The most requests that a server gets at once."),
+    click.option(
+        "--thinking-tokens", metavar="N", help="The most tokens of thought in a reply; 0 is off. Default: 2048."
+    ),
+    click.option("--temperature", metavar="T", help="Overrides the model's own setting."),
 )
 budget = together(
     click.option("--attempts", metavar="N", help="The most programs to test."),

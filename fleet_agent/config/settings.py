@@ -14,7 +14,7 @@ from fleet_agent.errors import InputError
 
 _FROM_ENVIRONMENT = (
     *("model", "server", "context_tokens", "parallel", "reward_model", "device", "precision"),
-    *("attempts", "time_limit", "sandbox", "strategy", "generators", "priors"),
+    *("attempts", "time_limit", "sandbox", "strategy", "generators", "priors", "temperature", "thinking_tokens"),
 )
 
 

@@ -119,6 +119,8 @@ class Task(Strict):
     server: SkipJsonSchema[Annotated[Name, AfterValidator(_server_url)] | None] = None
     context_tokens: Annotated[int, Field(ge=1024, le=2**24)] | None = None
     parallel: Annotated[int, Field(ge=1, le=256)] | None = None
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    thinking_tokens: Annotated[int, Field(ge=0, le=2**24)] | None = None
     reward_model: Name = "auto"
     device: Name = "auto"
     precision: Precision = "auto"

@@ -12,7 +12,7 @@ from fleet_agent.errors import EnvironmentFault
 from fleet_agent.models.chat import Chat, Message, Reply, Request, Steering
 
 _COUNTING = (Message(role="user", content="Count from one to twenty in words, with commas between them."),)
-_PROBE_TOKENS = 16
+_PROBE_TOKENS, _THINKING_PROBE_TOKENS = 16, 1024
 
 
 class ReplyLog(Protocol):
@@ -65,10 +65,12 @@ class Asker:
 
     @property
     def steering(self) -> Steering | None:
-        """What FLEET could read from the model, or None if it was never used."""
+        """What FLEET could fork by: "none" if no fork was possible, and None if the model was never used."""
         if "chat" not in vars(self):
             return None
-        return "logprobs" if self._has_read_tokens and self.chat.steering == "none" else self.chat.steering
+        if self.chat.steering == "hidden":
+            return "hidden"
+        return "logprobs" if self._has_read_tokens and vars(self).get("can_continue", True) else "none"
 
     @cached_property
     def can_continue(self) -> bool:
@@ -98,7 +100,7 @@ class Asker:
                     if not stored and not pending.is_cancelled:
                         self._log.add_exchange(request, reply)
                         pending.tokens = 0
-                self._has_read_tokens |= bool(reply.tokens)
+                self._has_read_tokens |= bool(reply.tokens) and request.messages != _COUNTING
                 pending.future.set_result(reply)
             except BaseException as error:
                 pending.future.set_exception(error)
@@ -123,13 +125,16 @@ class Asker:
 def continues(ask: Callable[[Request], Reply]) -> bool:
     """Return whether the model goes on from a given start. It is given the first half of a reply of its own."""
     request = Request(messages=_COUNTING, most_tokens=_PROBE_TOKENS, temperature=0.0, may_think=False)
-    words = ask(request).text.split(" ")
+    first = ask(request)
+    if first.thinking and first.ending != "stop":  # it cannot be kept from thinking
+        request = request.model_copy(update={"most_tokens": _THINKING_PROBE_TOKENS, "temperature": None})
+        first = ask(request)
+    words = first.text.split(" ")
     start, rest = " ".join(words[: len(words) // 2]), " ".join(words[len(words) // 2 :])
     if not start.strip():
         return False
+    begun = {"start": start, "thinking": first.thinking, "most_tokens": _PROBE_TOKENS, "temperature": 0.0}
     try:
-        reply = ask(request.model_copy(update={"start": start}))
+        return ask(request.model_copy(update=begun)).text.strip()[:4] == rest.strip()[:4]
     except EnvironmentFault:
         return False
-    written = "".join(token.text for token in reply.tokens) or reply.text  # an echo of the start has no tokens
-    return written.strip()[:4] == rest.strip()[:4]

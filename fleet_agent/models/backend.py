@@ -13,17 +13,27 @@ if TYPE_CHECKING:
 _TOP_P = 0.95
 
 
+@dataclass(frozen=True)
+class SamplingSettings:
+    """A model's own, as its generation_config.json names them."""
+
+    temperature: float | None = None
+    top_p: float = _TOP_P
+    top_k: int | None = None
+
+
 def greedy(step: "Step") -> int:
     return step.greedy
 
 
-def sampler(seed: int, temperature: float) -> Callable[["Step"], int]:
+def sampler(seed: int, temperature: float, top_p: float = _TOP_P, top_k: int | None = None) -> Callable[["Step"], int]:
     """Return a seeded way to choose tokens by nucleus sampling."""
     dice = random.Random(seed)
 
     def choose(step: "Step") -> int:
-        left = dice.random() * _TOP_P
-        for token, share in step.priors(temperature).items():
+        shares = list(step.priors(temperature).items())[:top_k]
+        left = dice.random() * top_p * sum(share for _, share in shares)
+        for token, share in shares:
             left -= share
             if left <= 0:
                 return token

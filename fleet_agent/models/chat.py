@@ -3,9 +3,12 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from pydantic import BaseModel
+
+if TYPE_CHECKING:
+    from fleet_agent.models.generation import Generation
 
 Steering = Literal["hidden", "logprobs", "none"]  # what FLEET can read from a model
 Ending = Literal["stop", "length", "loop"]
@@ -60,6 +63,11 @@ class Request(_Keyed, frozen=True):
     tools: tuple[Tool, ...] = ()
     thinking: str = ""  # the finished thoughts that come before `start`
 
+    @property
+    def is_continued(self) -> bool:
+        """Whether the beginning of the reply is given."""
+        return bool(self.start or self.thinking)
+
     def is_answered_by(self, text: str) -> bool:
         """Return whether the reply may end here. `text` may begin with an echo of the start."""
         return bool(self.until) and not self.start.startswith(text) and self.until in text.removeprefix(self.start)
@@ -81,13 +89,13 @@ class Token(BaseModel, frozen=True):
 
 
 class Reply(BaseModel, frozen=True):
-    text: str  # calls that the server did not parse are still in it
+    text: str  # without the thoughts. Calls that the server did not parse are still in it
     thinking: str = ""
     calls: tuple[ToolCall, ...] = ()
     ending: Ending = "stop"
     prompt_tokens: int = 0
     reply_tokens: int = 0
-    tokens: tuple[Token, ...] = ()  # empty where the model's probabilities cannot be read
+    tokens: tuple[Token, ...] = ()  # that spell the text. Empty where the model's probabilities cannot be read
 
     def as_message(self) -> Message:
         return Message(role="assistant", content=self.text, calls=self.calls, thinking=self.thinking)
@@ -102,14 +110,15 @@ class Chat(Protocol):
     context: int  # the most tokens in a conversation
     billions: float | None  # of parameters, where that is known
     parallel: int  # how many replies it may be asked for at once
-    steering: Steering
+    steering: Steering  # the most that FLEET may be able to read from it
+    generation: "Generation"
     supports_tools: bool  # whether tools can be declared to it. This does not change during a run
 
     def reply(self, request: Request, watch: Watcher) -> Reply:
         """Raises ContextExceeded, or EnvironmentFault once trying again has not helped."""
 
     def stop(self) -> None:
-        """Give up the replies that are under way, where their watchers' raising would come too late."""
+        """Give up at once the replies whose watchers raise, without waiting for their next token."""
 
 
 def is_capable(billions: float | None) -> bool:
@@ -133,6 +142,12 @@ def conversation_tokens(messages: Iterable[Message]) -> int:
 def tool_tokens(tools: Iterable[Tool]) -> int:
     """Estimate how many tokens it takes to declare the tools."""
     return sum(estimate_tokens(tool.model_dump_json()) + _TOKENS_AROUND_A_MESSAGE for tool in tools)
+
+
+def request_tokens(request: Request) -> int:
+    """Estimate the tokens of the whole prompt."""
+    begun = estimate_tokens(request.thinking + request.start)
+    return conversation_tokens(request.messages) + tool_tokens(request.tools) + begun
 
 
 def is_looping(text: str) -> bool:

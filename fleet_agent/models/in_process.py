@@ -20,6 +20,9 @@ from fleet_agent.models.chat import (
     Watcher,
     is_looping,
 )
+from fleet_agent.models.generation import TEMPERATURE, Generation
+from fleet_agent.models.text_tools import calls_as_text, without_tools
+from fleet_agent.models.thinking import split_thoughts
 
 if TYPE_CHECKING:
     from fleet_agent.models.local.loading import Model
@@ -33,25 +36,36 @@ _LOOK_FOR_LOOPS = 32  # tokens between looks
 
 class InProcessChat:
     parallel = 1
-    supports_tools = False
     steering: Steering = "hidden"
     billions: float | None
 
-    def __init__(self, model: "Model", context_tokens: int | None, lock: threading.Lock) -> None:
+    def __init__(
+        self, model: "Model", context_tokens: int | None, lock: threading.Lock, generation: Generation
+    ) -> None:
         """Whoever else uses the model from another thread holds `lock` meanwhile."""
         self._model, self._lock, self._meter = model, lock, Meter()
         self.name, self.billions = model.identity.model, model.billions
+        self.generation, self.supports_tools = generation, model.vocabulary.supports_tools
         if context_tokens is None:
             model.engine.score([0], [[0]])  # the first pass shows how much memory a token takes
             context_tokens = min(MOST_CONTEXT, max(_LEAST_CONTEXT, model.engine.capacity()))
         self.context = min(model.context, context_tokens)
 
     def reply(self, request: Request, watch: Watcher) -> Reply:
+        return self.generation.reply(request, self.context, lambda request: self._reply(request, watch))
+
+    def _reply(self, request: Request, watch: Watcher) -> Reply:
         vocabulary, engine = self._model.vocabulary, self._model.engine
-        prompt = vocabulary.chat([(m.role, m.content) for m in request.messages], request.start)
+        plain = request if self.supports_tools else without_tools(request)
+        prompt, left_open = vocabulary.chat(plain.model_copy(update={"messages": tuple(calls_as_text(plain.messages))}))
+        budget = self.generation.budget(request) if request.may_think and not request.is_continued else None
         room = min(request.most_tokens, self.context - len(prompt))
         if room < min(request.most_tokens, _LEAST_REPLY):
             raise ContextExceeded(f"the prompt has {len(prompt)} tokens, and the model reads {self.context}")
+
+        def split(tokens: list[int]) -> tuple[str, str]:
+            text = "".join(vocabulary.chat_pieces(tokens))
+            return ("", text) if request.start else split_thoughts(left_open + text)
 
         def ending(tokens: list[int]) -> Ending | None:
             if tokens and tokens[-1] in vocabulary.chat_stop_tokens:
@@ -60,9 +74,13 @@ class InProcessChat:
                 return "stop"
             if len(tokens) % _LOOK_FOR_LOOPS == 0 and is_looping(vocabulary.text(tokens)):
                 return "loop"
+            if len(tokens) == budget and not split(tokens)[1].strip():
+                return "length"
             return "length" if len(tokens) >= room else None
 
-        pick = sampler(int(request.key, 16), request.temperature) if request.temperature else greedy
+        own = self._model.sampling
+        temperature = (own.temperature or TEMPERATURE) if request.temperature is None else request.temperature
+        pick = sampler(int(request.key, 16), temperature, own.top_p, own.top_k) if temperature else greedy
 
         def choose(step: "Step") -> int:
             watch(1)
@@ -79,12 +97,15 @@ class InProcessChat:
             finally:
                 engine.meter = shared
         pieces = vocabulary.chat_pieces(decoding.tokens)
+        thinking, text = split(decoding.tokens)
+        first = next((n for n in range(len(pieces)) if "".join(pieces[n:]) == text), len(pieces))  # of the answer
         return Reply(
-            text="".join(pieces),
+            text=text,
+            thinking=request.thinking or thinking,
             ending=ending(decoding.tokens) or "stop",
             prompt_tokens=len(prompt),
             reply_tokens=len(decoding.tokens),
-            tokens=tuple(map(self._token, pieces, decoding.steps)),
+            tokens=tuple(map(self._token, pieces[first:], decoding.steps[first:])),
         )
 
     def _token(self, text: str, step: "Step") -> Token:

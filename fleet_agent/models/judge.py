@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 from fleet_agent.models.chat import ContextExceeded, Message, Reply, Request
-from fleet_agent.models.thinking import answer_of
 
 _QUESTION = "Is this code correct? Answer Yes or No."
 _MOST_TOKENS = 512  # room for a model that cannot be kept from thinking
@@ -25,7 +24,7 @@ class ChatJudge:
             reply = self._ask(Request(messages=messages, most_tokens=_MOST_TOKENS, temperature=0.0, may_think=False))
         except ContextExceeded:
             return 0.0
-        word = answer_of(reply.text).strip(" \n*").lower()
+        word = reply.text.strip(" \n*").lower()
         said = word.startswith("yes") - word.startswith("no")
         for token in reply.tokens[:3]:
             if token.text.strip().lower() in ("yes", "no"):

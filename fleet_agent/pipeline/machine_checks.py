@@ -1,4 +1,4 @@
-"""Checking the machine by trying things, and saying how to mend what fails."""
+"""Checking the machine by trying things, and saying how to fix what fails."""
 
 import shutil
 import tempfile
@@ -12,7 +12,6 @@ from fleet_agent.config.folders import runs_folder
 from fleet_agent.config.task import SandboxKind, Task
 from fleet_agent.core.files import File
 from fleet_agent.errors import EnvironmentFault, FleetError
-from fleet_agent.models.asker import continues
 from fleet_agent.models.chat import ContextExceeded
 from fleet_agent.repo.git import git
 from fleet_agent.sandbox.choice import sandboxes
@@ -76,12 +75,13 @@ def _sandbox(task: Task, kind: SandboxKind, say: Callable[[str], None]) -> str:
 
 
 def _server(task: Task, url: str, say: Callable[[str], None]) -> Iterator[Finding]:
-    """Ask the server for a few tokens, twice. It is sent no code."""
+    """Ask the server for a few short replies. It is sent no code."""
+    from fleet_agent.models.servers import probes
     from fleet_agent.models.servers.connect import connect
-    from fleet_agent.models.servers.server import Wishes
+    from fleet_agent.models.servers.server import ServerOptions
 
     try:
-        server = connect(url, Wishes.of(task), say)
+        server = connect(url, ServerOptions.of(task), say)
         size = f" of {server.billions:.1f}B parameters" if server.billions else ""
         yield Finding("server", "ok", f"{server.kind} with {server.name}{size}, asked {server.parallel} at a time")
         if server.limit is None and not task.context_tokens:
@@ -92,16 +92,11 @@ def _server(task: Task, url: str, say: Callable[[str], None]) -> Iterator[Findin
             )
         else:
             yield Finding("context", "ok", f"{server.context:,} tokens")
-        goes_on = continues(lambda request: server.reply(request, lambda _: None))
+        for name, probe in (("tools", probes.tools), ("thinking", probes.thinking), ("forks", probes.forks)):
+            works, detail = probe(server)
+            yield Finding(name, "ok" if works else "warning", detail)
     except (FleetError, ContextExceeded) as error:
         yield Finding("server", "failed", str(error))
-        return
-    for name, is_offered in (("log-probabilities", server.steering == "logprobs"), ("continuing", goes_on)):
-        yield (
-            Finding(name, "ok", "offered")
-            if is_offered
-            else Finding(name, "warning", "not offered, so forks are by seed")
-        )
 
 
 def _device(task: Task) -> str:

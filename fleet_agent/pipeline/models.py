@@ -11,6 +11,7 @@ from fleet_agent.errors import FleetError, InputError
 from fleet_agent.judge.untested.reward_model import RewardScorer
 from fleet_agent.models.asker import Asker
 from fleet_agent.models.chat import Chat, Steering, is_capable
+from fleet_agent.models.generation import Generation
 from fleet_agent.models.in_process import InProcessChat
 from fleet_agent.models.judge import ChatJudge
 from fleet_agent.pipeline.host import Host
@@ -129,11 +130,11 @@ class RunModel:
     def _connect(self) -> Chat:
         task = self._task
         if not task.server:
-            return InProcessChat(self.local, task.context_tokens, self._lock)
+            return InProcessChat(self.local, task.context_tokens, self._lock, Generation.of(task))
         from fleet_agent.models.servers.connect import connect
-        from fleet_agent.models.servers.server import Wishes
+        from fleet_agent.models.servers.server import ServerOptions
 
-        server = connect(task.server, Wishes.of(task), self._say, self._meter.check_deadline)
+        server = connect(task.server, ServerOptions.of(task), self._say, self._meter.check_deadline)
         if self._run.replies and self._run.header.model != server.name:  # its replies would be replayed as this one's
             raise InputError(f"The run began with {self._run.header.model}, and not {server.name}. Start a new run.")
         self._run.amend(model=server.name)

@@ -5,15 +5,18 @@ import pytest
 import fleet_agent
 from fleet_agent.models.asker import continues
 from fleet_agent.models.chat import ContextExceeded, Message, Request
+from fleet_agent.models.generation import Generation
 from fleet_agent.models.in_process import InProcessChat
 from fleet_agent.runs.store import Run
 from tests.support import CALC
 
 
 def test_a_real_model_answers_several_turns_and_goes_on_from_a_start(small):
-    chat, arrived = InProcessChat(small, 1024, threading.Lock()), []
+    chat, arrived = InProcessChat(small, 1024, threading.Lock(), Generation()), []
     turns = [("user", "My name is Ada."), ("assistant", "Hello!"), ("user", "What is my name?")]
-    request = Request(messages=[Message(role=role, content=text) for role, text in turns], most_tokens=20)
+    request = Request(
+        messages=[Message(role=role, content=text) for role, text in turns], most_tokens=20, temperature=0
+    )
     reply = chat.reply(request, arrived.append)
     assert "Ada" in reply.text and sum(arrived) == reply.reply_tokens == len(reply.tokens)
     assert any(token.state for token in reply.tokens) and continues(lambda request: chat.reply(request, lambda _: None))

@@ -1,6 +1,7 @@
 """What is sent to a server, and what is made of its failures."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from fleet_agent.core.meter import Meter, OutOfTime
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.models.chat import ContextExceeded, Message, Request, is_looping
 from fleet_agent.models.servers.connect import connect
-from fleet_agent.models.servers.server import Wishes
+from fleet_agent.models.servers.server import ServerOptions
 from fleet_agent.runs.store import Run
 from tests.chat_server import CUT_OFF, KEEP_ALIVES
 from tests.support import CALC, ROOT, invoke, lacking, result_of
@@ -25,7 +26,7 @@ HELLO = Request(messages=(Message(role="user", content="Hello"),), most_tokens=9
 
 
 def ask(server, model="auto"):
-    return connect(server.url, Wishes(model), lambda _: None).reply(HELLO, lambda _: None)
+    return connect(server.url, ServerOptions(model), lambda _: None).reply(HELLO, lambda _: None)
 
 
 @pytest.mark.parametrize(
@@ -104,26 +105,59 @@ def test_a_server_that_refuses_log_probabilities_is_asked_without(serve):
 def test_one_passing_refusal_costs_no_later_request_its_options(serve):
     replies = iter([(400, "Model unloaded."), "Hi", "Hi"])
     server = serve(lambda _: next(replies))
-    chat = connect(server.url, Wishes(), lambda _: None)
+    chat = connect(server.url, ServerOptions(), lambda _: None)
     assert [chat.reply(HELLO, lambda _: None).text for _ in range(2)] == ["Hi"] * 2
     assert ["logprobs" in sent for sent in server.requests] == [True, False, True]
 
 
-def test_a_reply_that_the_server_cannot_parse_is_sampled_anew(serve):
-    server = serve(lambda request: "Hi" if request["temperature"] else (500, "error parsing tool call: 'too long'"))
+def test_a_reply_that_keeps_failing_is_sampled_anew(serve):
+    server = serve(lambda request: "Hi" if request["seed"] else (500, "the runner has stopped"))
     assert ask(server).text == "Hi" and len(server.requests) == 3
 
 
 @pytest.mark.parametrize(
-    "delta",
+    "body",
     [
-        {"reasoning": "the edit"},
-        {"tool_calls": [{"function": {"name": "apply_patch", "arguments": '{"input": "the edit"}'}}]},
-        {"content": [{"type": "text", "text": "the edit"}]},
+        'data: {"choices": [{"delta": {"content": [{"type": "text", "text": "Hi"}]}, "finish_reason": "stop"}]}\n\n',
+        'data: {"choices": [{"delta": {"content": "Hi"}}]}\n\ndata: [DONE]\n\n',
+        '{"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}]}',
     ],
 )
-def test_an_answer_is_found_where_the_servers_parser_put_it(serve, delta):
-    assert ask(serve(lambda _: [{"choices": [{"delta": delta, "finish_reason": "stop"}]}])).text == "the edit"
+def test_a_proxy_may_send_parts_or_no_finish_reason_or_no_stream(serve, body):
+    reply = ask(serve(lambda _: body.encode()))
+    assert (reply.text, reply.ending) == ("Hi", "stop")
+
+
+@pytest.mark.parametrize(("base", "path"), [("/api", "/api"), ("/llm/v1", "/llm"), ("/llm/v1", "/llm/v1/")])
+@pytest.mark.parametrize("listed", [("team/coder",), ("team/*",)])
+def test_a_proxy_may_have_its_own_base_and_list_a_pattern(serve, base, path, listed):
+    server = serve(lambda request: request["model"], base=base, models=listed)
+    server.url += path
+    assert ask(server, "team/coder").text == "team/coder"
+
+
+def test_a_server_with_no_list_of_models_needs_one_named(serve):
+    server = serve(lambda _: "Hi", routes={"/v1/models": None})
+    assert ask(server, "coder").text == "Hi"
+    with pytest.raises(EnvironmentFault, match="name a model with --model"):
+        ask(server)
+
+
+def test_lm_studios_context_is_that_of_the_loaded_model(serve):
+    models = [{"key": "coder", "loaded_instances": [{"id": "coder", "config": {"context_length": 20000}}]}]
+    server = serve(None, context=0, routes={"/api/v1/models": {"models": models}})
+    assert connect(server.url, ServerOptions(), print).context == 20000
+
+
+@pytest.mark.parametrize(("fitting", "chosen"), [(32768, 32768), (20000, 16384), (8192, 8192), (0, 32768)])
+def test_ollamas_context_is_halved_only_if_that_makes_the_model_fit_the_gpu(serve, fitting, chosen):
+    def running():
+        on_gpu = 9 if server.requests[-1]["options"]["num_ctx"] <= fitting else 5
+        return {"models": [{"name": "coder", "size": 9, "size_vram": on_gpu}]}
+
+    shown = {"model_info": {"general.architecture": "x", "x.context_length": 2**18}}
+    server = serve(None, kind="ollama", routes={"/api/ps": running, "/api/show": shown})
+    assert connect(server.url, ServerOptions(), print).context == chosen
 
 
 def test_an_empty_stream_is_the_servers_fault(serve):
@@ -134,7 +168,7 @@ def test_an_empty_stream_is_the_servers_fault(serve):
 @pytest.mark.parametrize(("read", "is_cut"), [(2000, True), (4095, True), (4500, False), (8192, False), (0, False)])
 def test_a_prompt_that_was_cut_in_silence_is_noticed(serve, read, is_cut):
     event = {"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}], "usage": {"prompt_tokens": read}}
-    chat = connect(serve(lambda _: [event]).url, Wishes(), lambda _: None)
+    chat = connect(serve(lambda _: [event]).url, ServerOptions(), lambda _: None)
     request = Request(messages=(Message(role="user", content="word " * 4500),), most_tokens=9)
     with pytest.raises(ContextExceeded, match=str(read)) if is_cut else nullcontext():
         assert chat.reply(request, lambda _: None).text == "Hi"
@@ -142,7 +176,7 @@ def test_a_prompt_that_was_cut_in_silence_is_noticed(serve, read, is_cut):
 
 def test_connecting_can_be_given_up_while_the_server_is_silent():
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(OutOfTime):
-        connect(f"http://127.0.0.1:{silent.getsockname()[1]}", Wishes(), lambda _: None, Meter(0).check_deadline)
+        connect(f"http://127.0.0.1:{silent.getsockname()[1]}", ServerOptions(), lambda _: None, Meter(0).check_deadline)
 
 
 def test_a_stream_may_hold_comments_and_unicode_line_breaks(serve):
@@ -160,7 +194,7 @@ def test_a_reply_of_only_keep_alives_can_be_given_up(serve, is_ollama):
             raise OutOfTime
 
     with pytest.raises(OutOfTime):
-        connect(server.url, Wishes(), lambda _: None).reply(HELLO, watch)
+        connect(server.url, ServerOptions(), lambda _: None).reply(HELLO, watch)
     assert server.hung_up.wait(30)
 
 
@@ -174,7 +208,7 @@ def test_the_time_limit_ends_a_process_whose_server_sends_only_keep_alives(serve
 def test_an_older_llama_server_continues_a_reply_when_it_is_told_nothing_of_thinking(serve):
     refusal = (400, "Assistant response prefill is incompatible with enable_thinking.")
     server = serve(lambda request: refusal if "chat_template_kwargs" in request else " there", llama_billions=9)
-    chat = connect(server.url, Wishes("auto"), lambda _: None)
+    chat = connect(server.url, ServerOptions("auto"), lambda _: None)
     request = HELLO.model_copy(update={"start": "Hi", "may_think": False})
     assert [chat.reply(request, lambda _: None).text for _ in range(2)] == [" there"] * 2
     assert ["chat_template_kwargs" in sent for sent in server.requests] == [True, False, False]
@@ -213,7 +247,7 @@ def _answers(url):
 
 def test_the_readmes_example_through_a_real_llama_server(llama_server, monkeypatch):
     checks = invoke("doctor", "--server", llama_server, "--sandbox", "local").stdout
-    assert "llama-server with" in checks and "2,048 tokens" in checks and "not offered" not in checks
+    assert "llama-server with" in checks and "2,048 tokens" in checks and re.search(r"ok +forks", checks)
     monkeypatch.setattr("fleet_agent.agent.exchange._SMALL_REPLY", 48)
     monkeypatch.setattr("fleet_agent.pipeline.solver.Solver.most_duds", 1)
     task = ROOT / "tasks/pages/task.yaml"

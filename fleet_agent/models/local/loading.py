@@ -1,5 +1,6 @@
 """From a hub name or a folder to a model that is ready to search with."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import torch
 
 from fleet_agent.errors import EnvironmentFault
-from fleet_agent.models.backend import Backend
+from fleet_agent.models.backend import Backend, SamplingSettings
 from fleet_agent.models.local import catalogue, hardware, profiles
 from fleet_agent.models.local.engine import Engine
 from fleet_agent.models.local.network import Network
@@ -27,6 +28,7 @@ class Model:
     calibration: Calibration
     context: int  # the most tokens in a prompt and its reply
     billions: float  # of parameters
+    sampling: SamplingSettings
 
 
 def load(
@@ -79,4 +81,10 @@ def _load(
     say(f"loaded {name} on {network.device} ({precision})")
     billions = parameter_count(network, path) / 1e9
     engine = Engine(network, network.passes(), calibration.layer)
-    return Model(identity, path, network, vocabulary, engine, calibration, network.context, billions)
+    return Model(identity, path, network, vocabulary, engine, calibration, network.context, billions, _sampling(path))
+
+
+def _sampling(path: Path) -> SamplingSettings:
+    file = path / "generation_config.json"
+    settings = json.loads(file.read_bytes()) if file.is_file() else {}
+    return SamplingSettings(**{key: settings[key] for key in ("temperature", "top_p", "top_k") if settings.get(key)})

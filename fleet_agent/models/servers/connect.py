@@ -8,19 +8,19 @@ from fleet_agent.models.servers.connection import Connection
 from fleet_agent.models.servers.llama_server import LlamaServer
 from fleet_agent.models.servers.ollama import Ollama
 from fleet_agent.models.servers.openai_style import OpenAIStyle
-from fleet_agent.models.servers.server import MOMENT, Say, Server, Wishes, persist
+from fleet_agent.models.servers.server import MOMENT, Say, Server, ServerOptions, persist
 from fleet_agent.models.servers.vllm import Vllm
 
 KINDS: tuple[type[Server], ...] = (LlamaServer, Ollama, Vllm, OpenAIStyle)  # the most general comes last
 
 
-def connect(url: str, wishes: Wishes, say: Say, check: Callable[[], None] = lambda: None) -> Server:
+def connect(url: str, options: ServerOptions, say: Say, check: Callable[[], None] = lambda: None) -> Server:
     """`check` may raise to give up, also while the server is loading its model."""
     connection = Connection(url)
 
     def recognise(found: Future[Server | None]) -> None:
         try:
-            found.set_result(next(filter(None, (kind.recognise(connection, wishes, say) for kind in KINDS)), None))
+            found.set_result(next(filter(None, (kind.recognise(connection, options, say) for kind in KINDS)), None))
         except Exception as error:
             found.set_exception(error)
 
@@ -33,5 +33,7 @@ def connect(url: str, wishes: Wishes, say: Say, check: Callable[[], None] = lamb
 
     server = persist(connection, once, say, check)
     if server is None:
-        raise connection.fault("has no list of models at /v1/models", "Check the address and the port.")
+        raise connection.fault(
+            "has no list of models at /v1/models", "Check the address, or name a model with --model."
+        )
     return server

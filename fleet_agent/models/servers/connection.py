@@ -4,7 +4,8 @@ import ipaddress
 import json
 import os
 import re
-from collections.abc import Generator, Iterator
+import socket
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -23,10 +24,17 @@ _TOO_LONG = re.compile(
     r"|context.{0,40}(overflow|only \d+ tokens)",
     re.I,
 )
-_NO_PREFILL = re.compile(r"prefill is incompatible")  # llama-server refuses that with a 500
+_REFUSED_WITH_500 = re.compile(r"prefill is incompatible|--jinja|not support(ed)? (with )?tools")
+# How Ollama and llama-server say that they cannot parse what the model wrote. The group is that text, if they give it.
+_UNPARSED = re.compile(
+    r"error parsing tool call(?:: raw='(.*)', err=)?|Failed to parse input at pos \d+: (.*)|XML syntax error"
+    r"|(?:failed to parse|invalid) tool call|tool call parsing failed",
+    re.S,
+)
+DONE: dict[str, Any] = {}  # the event that stands for `data: [DONE]`
 
 
-class Trouble(Exception):
+class RetryableError(Exception):
     """A failure that may pass. The message goes on from "The server"."""
 
     def __init__(self, message: str, *, wait: float = 0.0, tries: int = 5, is_crowded: bool = False) -> None:
@@ -38,15 +46,23 @@ class Refusal(Exception):
     """The server does not take the request as it is. The message goes on from "The server"."""
 
 
+class UnparsedCall(Exception):
+    """The server cannot parse a tool call that the model wrote. The message is that call, or else the error."""
+
+
 class Connection:
     def __init__(self, url: str) -> None:
-        """`url` is the server's root, or its OpenAI-style base, which ends in /v1."""
+        """`url` is the server's root, or its OpenAI-style base."""
         self.url, self.root = url, url.rstrip("/").removesuffix("/v1")
+        # What follows the root in the paths of OpenAI's API. A proxy may have them at a path of its own.
+        self.base = "" if urlsplit(url).path.strip("/") and self.root == url.rstrip("/") else "/v1"
+        self._streams: dict[socket.socket, Callable[[], None]] = {}  # each with the check of whoever reads it
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"{KEY_VARIABLE} holds a character that no key has. Set it again.")
         self.http = httpx2.Client(
             timeout=httpx2.Timeout(_SILENT_SECONDS, connect=_CONNECT_SECONDS),
+            limits=httpx2.Limits(max_keepalive_connections=0),  # so each stream opens a socket, which we learn
             follow_redirects=False,  # code goes only where the user said
             trust_env=not _is_local(url),  # and so not through a proxy to this machine
             headers={"authorization": f"Bearer {self._key}"} if self._key else {},
@@ -67,22 +83,59 @@ class Connection:
             return found if isinstance(found := response.json(), dict) else None
         return None
 
-    def events(self, path: str, body: dict[str, Any]) -> Generator[dict[str, Any], None, None]:
+    def events(
+        self, path: str, body: dict[str, Any], check: Callable[[], None]
+    ) -> Generator[dict[str, Any], None, None]:
         """POST the body, and yield each JSON object of the streamed answer, from server-sent events or JSON lines.
 
-        Any other line, such as a keep-alive, is an empty object, so that the caller has a chance to give up.
+        Any other line, such as a keep-alive, is an empty object. `check` raises once the answer is no longer wanted.
         """
-        with self.translating(), self.http.stream("POST", self.root + path, json=body) as response:
+        content = json.dumps(body, ensure_ascii=False).encode(errors="replace")  # a file may not be UTF-8
+        headers = {"content-type": "application/json"}
+        with (
+            self.translating(),
+            self._tracked(check) as trace,
+            self.http.stream(
+                "POST", self.root + path, content=content, headers=headers, extensions={"trace": trace}
+            ) as response,
+        ):
             self.check(response)
             for line in _lines(response):
                 data = line.removeprefix(b"data:").strip()
                 if data == b"[DONE]":
+                    yield DONE
                     return
                 has_json = data.startswith(b"{") or (line.startswith(b"data:") and data)
                 event = json.loads(data.decode(errors="replace")) if has_json else {}
                 if event.get("error"):
                     raise self.failure(_message_of(event))
                 yield event
+
+    def hang_up(self) -> None:
+        """Close each stream that is no longer wanted, also if it is silent. That frees the server's slot."""
+        for stream, check in list(self._streams.items()):
+            try:
+                check()
+            except Exception:
+                with suppress(OSError):
+                    stream.shutdown(socket.SHUT_RDWR)
+
+    @contextmanager
+    def _tracked(self, check: Callable[[], None]) -> Iterator[Callable[[str, dict[str, Any]], None]]:
+        """Yield a trace function that gives `hang_up` a request's socket, before any response has come."""
+        opened: list[socket.socket] = []
+
+        def trace(event: str, info: dict[str, Any]) -> None:
+            if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+                opened.append(info["return_value"].get_extra_info("socket"))
+                self._streams[opened[-1]] = check
+                self.hang_up()  # it may have been given up while it was connecting
+
+        try:
+            yield trace
+        finally:
+            for stream in opened:
+                del self._streams[stream]
 
     def check(self, response: httpx2.Response) -> None:
         """Raise what a response that is no success means."""
@@ -101,18 +154,20 @@ class Connection:
             raise self.fault(f"redirects to {place}", "Code goes only to a server that you name: pass that one.")
         if code == 429:
             wait = re.fullmatch(r"\d+(\.\d+)?", response.headers.get("retry-after", ""))
-            raise Trouble("limits our rate (429)", wait=float(wait[0]) if wait else 0.0, is_crowded=True)
+            raise RetryableError("limits our rate (429)", wait=float(wait[0]) if wait else 0.0, is_crowded=True)
         if code == 503 and "loading" in said.lower():
-            raise Trouble("is still loading its model", wait=5.0, tries=60)
+            raise RetryableError("is still loading its model", wait=5.0, tries=60)
         raise self.failure(said, code)
 
     def failure(self, said: str, code: int = 500) -> Exception:
         """Return what an error means, whether it came as a status or in the middle of a reply."""
+        if code == 500 and (unparsed := _UNPARSED.search(said)):
+            return UnparsedCall(self._without_key(unparsed[1] or unparsed[2] or said))
         said = self.scrub(said)
         if code == 413 or _TOO_LONG.search(said):
             return ContextExceeded(said)
-        if (code >= 500 or code in (408, 409)) and not _NO_PREFILL.search(said):
-            return Trouble(f"fails with {code}: {said}", is_crowded="pars" not in said)  # of the model's output
+        if (code >= 500 or code in (408, 409)) and not _REFUSED_WITH_500.search(said):
+            return RetryableError(f"fails with {code}: {said}", is_crowded=True)
         return Refusal(f"refuses the request with {code}: {said}")
 
     def fault(self, what: str, advice: str) -> EnvironmentFault:
@@ -120,18 +175,21 @@ class Connection:
 
     def scrub(self, text: str) -> str:
         """Return a server's words on one short line, and without the key, which some of them echo."""
-        return " ".join((text.replace(self._key, "***") if self._key else text).split())[:300]
+        return " ".join(self._without_key(text).split())[:300]
+
+    def _without_key(self, text: str) -> str:
+        return text.replace(self._key, "***") if self._key else text
 
     @contextmanager
     def translating(self) -> Iterator[None]:
         try:
             yield
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
-            raise Trouble(f"cannot be reached ({self.scrub(str(error))})", tries=4) from None
+            raise RetryableError(f"cannot be reached ({self.scrub(str(error))})", tries=4) from None
         except httpx2.TimeoutException:
-            raise Trouble("is too slow: it sent nothing before the time-out", tries=2, is_crowded=True) from None
+            raise RetryableError("is too slow: it sent nothing before the time-out", tries=2, is_crowded=True) from None
         except httpx2.HTTPError as error:
-            raise Trouble(f"cut off its reply ({self.scrub(str(error))})") from None
+            raise RetryableError(f"cut off its reply ({self.scrub(str(error))})") from None
 
 
 def _lines(response: httpx2.Response) -> Iterator[bytes]:

@@ -1,46 +1,54 @@
 """llama.cpp's server."""
 
-from collections.abc import Generator
 from typing import Any
 
-from fleet_agent.models.chat import Request
+from fleet_agent.models.chat import Reply, Request, Watcher
 from fleet_agent.models.servers.connection import Connection, Refusal
 from fleet_agent.models.servers.openai_style import OpenAIStyle, listed_models
-from fleet_agent.models.servers.server import Chunk, Say, Server, Wishes, choose_model
+from fleet_agent.models.servers.server import TOP, Say, Server, ServerOptions, choose_model
+
+_DEFAULT_SLOTS = 4  # which share one pool of context. With `--parallel N`, each slot has its own
 
 
 class LlamaServer(OpenAIStyle):
     kind = "llama-server"
-    _refuses_to_hear_of_thinking = False  # beside the start of a reply, as builds of mid-2025 do. Later ones need it
+    budget_fields = ("reasoning_budget_tokens", "thinking_budget_tokens")  # in later builds and in earlier ones
+    is_known_to_continue = True
+    # Some builds continue a reply only if thinking is switched off, and older ones only if it is not mentioned.
+    _may_think_when_continuing: bool | None = None
 
     @classmethod
-    def recognise(cls, connection: Connection, wishes: Wishes, say: Say) -> Server | None:
+    def recognise(cls, connection: Connection, options: ServerOptions, say: Say) -> Server | None:
         properties = connection.ask("/props") or {}
         if "default_generation_settings" not in properties:
             return None
         models = listed_models(connection) or {}
-        name = choose_model(connection, wishes.model, list(models))
+        name = choose_model(connection, options.model, list(models))
         if properties.get("role") == "router":  # it serves several models, each with its own settings
             properties = connection.ask("/props", query={"model": name}) or {}
-        server = cls(connection, wishes, say, name, properties.get("default_generation_settings", {}).get("n_ctx"))
-        server.parallel = wishes.parallel or min(cls.usual_parallel, properties.get("total_slots") or 1)
+        settings, slots = properties.get("default_generation_settings", {}), properties.get("total_slots") or 1
+        server = cls(connection, options, say, name, settings.get("n_ctx"))
+        server.parallel = options.parallel or min(cls.usual_parallel, slots)
+        server.supports_tools = properties.get("chat_template_caps", {}).get("supports_tools", True)
+        server.is_greedy = settings.get("params", {}).get("temperature") == 0
+        if slots == _DEFAULT_SLOTS and server.limit:
+            server.pool = server.limit  # an overflow would abort every slot's reply
         if size := (models.get(name, {}).get("meta") or {}).get("n_params"):
             server.billions = size / 1e9
         return server
 
-    def stream(self, request: Request, is_plain: bool) -> Generator[Chunk, None, None]:
-        is_unsaid = bool(request.start) and self._refuses_to_hear_of_thinking
+    def ask(self, request: Request, watch: Watcher) -> Reply:
         try:
-            yield from super().stream(
-                request.model_copy(update={"may_think": request.may_think or is_unsaid}), is_plain
-            )
+            return super().ask(request, watch)
         except Refusal as refusal:
-            if is_unsaid or not request.start or "enable_thinking" not in str(refusal):
+            if self._may_think_when_continuing is not None or "enable_thinking" not in str(refusal):
                 raise
-            self._refuses_to_hear_of_thinking = True
-            yield from self.stream(request, is_plain)
+            self._may_think_when_continuing = not request.may_think
+            return super().ask(request, watch)
 
     def options(self, request: Request) -> dict[str, Any]:
-        """`return_progress` makes it send something while it reads a long prompt."""
-        sampling = {"top_k": 40, "min_p": 0.0, "repeat_penalty": 1.0}
-        return super().options(request) | sampling | {"cache_prompt": True, "return_progress": True}
+        """It refuses `logprobs` beside tools, but takes its own `n_probs`. `return_progress` keeps it from silence."""
+        if request.is_continued and self._may_think_when_continuing is not None:
+            request = request.model_copy(update={"may_think": self._may_think_when_continuing})
+        fields = {key: value for key, value in super().options(request).items() if "logprobs" not in key}
+        return fields | {"n_probs": TOP, "cache_prompt": True, "return_progress": True}

@@ -5,23 +5,14 @@ cannot switch that off either, so the requests are made here.
 """
 
 import json
-from collections.abc import Generator
+from collections.abc import Collection
 from typing import Any
 
 from fleet_agent.errors import InputError
-from fleet_agent.models.chat import ContextExceeded, Request
+from fleet_agent.models.chat import ContextExceeded, Message, Request
 from fleet_agent.models.servers.connection import Connection
-from fleet_agent.models.servers.server import (
-    TOP,
-    TOP_P,
-    Chunk,
-    Say,
-    Server,
-    Wishes,
-    choose_model,
-    messages_of,
-    tokens_of,
-)
+from fleet_agent.models.servers.server import TOP, Feature, Say, Server, ServerOptions, arguments_of, choose_model
+from fleet_agent.models.servers.stream import CallPart, Chunk, tokens_of
 
 _LEAST_CONTEXT = 8192  # to which a default context is halved while the memory is short
 
@@ -29,9 +20,14 @@ _LEAST_CONTEXT = 8192  # to which a default context is halved while the memory i
 class Ollama(Server):
     kind = "Ollama"
     usual_parallel = 2  # by default it answers one at a time, so a second only keeps it busy while tests run
+    is_known_to_continue = True
+    path = "/api/chat"
+    _has_repeat_penalty = False  # in its model file
+    _thinks = False
+    _takes_an_effort = False  # and cannot be kept from thinking
 
     @classmethod
-    def recognise(cls, connection: Connection, wishes: Wishes, say: Say) -> Server | None:
+    def recognise(cls, connection: Connection, options: ServerOptions, say: Say) -> Server | None:
         if "version" not in (connection.ask("/api/version") or {}):
             return None
         entries = (connection.ask("/api/tags") or {}).get("models")
@@ -39,57 +35,100 @@ class Ollama(Server):
             return None
         remote = {entry["name"] for entry in entries if entry.get("remote_host") or entry["name"].endswith("cloud")}
         local = [entry["name"] for entry in entries if entry["name"] not in remote]
-        wanted = wishes.model if ":" in wishes.model or wishes.model == "auto" else f"{wishes.model}:latest"
+        wanted = options.model if ":" in options.model or options.model == "auto" else f"{options.model}:latest"
         if wanted in remote or wanted.endswith("cloud"):
             raise InputError(f"Ollama runs {wanted} on another machine, so your code would leave this one.")
         if not local:
             raise connection.fault("has no model", "Get one with `ollama pull NAME`.")
         name = choose_model(connection, wanted, local)
-        facts = (connection.ask("/api/show", {"model": name}) or {}).get("model_info") or {}
-        server = cls(connection, wishes, say, name, facts.get(f"{facts.get('general.architecture')}.context_length"))
+        shown = connection.ask("/api/show", {"model": name}) or {}
+        facts = shown.get("model_info") or {}
+        architecture = facts.get("general.architecture")
+        server = cls(connection, options, say, name, facts.get(f"{architecture}.context_length"))
+        server.supports_tools = "tools" in shown.get("capabilities", ["tools"])  # an old release lists none
+        server._thinks = "thinking" in shown.get("capabilities", ())
+        server._takes_an_effort = architecture in ("gptoss", "gpt-oss")
+        settings = [line.split() for line in (shown.get("parameters") or "").splitlines()]
+        server.is_greedy = ["temperature", "0"] in settings
+        server._has_repeat_penalty = any("repeat_penalty" in setting for setting in settings)
         if size := facts.get("general.parameter_count"):
             server.billions = size / 1e9
-        if not wishes.context_tokens:
+        if not options.context_tokens:
             say(f"Ollama is loading {name}")
             server.fit_memory()
         return server
 
     def fit_memory(self) -> None:
-        """Load the model, and halve the context for as long as that fails or pushes part of the model off the GPU."""
-        while self.context > _LEAST_CONTEXT and not self._fits():
+        """Load the model, and halve the context until it fits the GPU. If it never does, take the most that loads."""
+        loadable: list[int] = []
+        while self.context > _LEAST_CONTEXT or loadable:
+            if self._load():
+                if not self._spills():
+                    return
+                loadable.append(self.context)
+            if self.context == _LEAST_CONTEXT:
+                self.context = loadable[0]
+                return
             self.context = max(_LEAST_CONTEXT, self.context // 2)
 
-    def stream(self, request: Request, is_plain: bool) -> Generator[Chunk, None, None]:
-        options = {"num_ctx": self.context, "num_predict": request.most_tokens, "seed": request.seed}
-        sampling = {"temperature": request.temperature, "top_p": TOP_P, "top_k": 40, "min_p": 0}
-        penalties = {"repeat_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
-        body: dict[str, Any] = {"model": self.name, "messages": messages_of(request), "truncate": False, "shift": False}
-        body["options"] = options | sampling | penalties
-        if not is_plain:
-            body |= {"logprobs": True, "top_logprobs": TOP} | ({} if request.may_think else {"think": False})
-        yield from self.chunks("/api/chat", body, self._chunk)
+    def body(self, request: Request, left_out: Collection[Feature]) -> dict[str, Any]:
+        options: dict[str, Any] = {"num_ctx": self.context, "num_predict": request.most_tokens, "seed": request.seed}
+        if request.temperature is not None:
+            options["temperature"] = request.temperature
+        if not self._has_repeat_penalty:
+            options["repeat_penalty"] = 1  # Ollama's default of 1.1 keeps a model from copying code
+        if request.start and self._thinks:  # with `think: false`, a continued reply would lack its think block
+            request = request.model_copy(update={"may_think": True, "thinking": request.thinking or "\n"})
+        names = {call.id: call.name for message in request.messages for call in message.calls}
+        messages = [_message(message, names) for message in self.messages(request)]
+        body = {"model": self.name, "messages": messages, "options": options, "truncate": False, "shift": False}
+        if request.tools:
+            body["tools"] = [{"type": "function", "function": tool.model_dump()} for tool in request.tools]
+        if "extras" not in left_out:
+            body |= {"logprobs": True, "top_logprobs": TOP}
+            if not request.may_think:
+                body["think"] = "low" if self._takes_an_effort else False
+        return body
 
-    def _chunk(self, event: dict[str, Any]) -> Chunk:
+    def chunk(self, event: dict[str, Any], request: Request) -> Chunk:
         message, read = event.get("message") or {}, event.get("prompt_eval_count", 0)
         if read >= self.context - 1:  # a release that does not know `truncate` has cut the prompt to fit
             raise ContextExceeded(f"the prompt fills all of {self.context} tokens")
         reason = event.get("done_reason") if event.get("done") else None
+        functions = [call["function"] for call in message.get("tool_calls") or ()]
         return Chunk(
             text=message.get("content") or "",
             thinking=message.get("thinking") or "",
-            call="".join(json.dumps(call["function"]["arguments"]) for call in message.get("tool_calls") or ()),
+            calls=[CallPart(None, "", f["name"], json.dumps(f.get("arguments") or {})) for f in functions],
             tokens=tokens_of(event.get("logprobs")),
             ending=None if not reason else "length" if reason == "length" else "stop",
             usage=(read, event.get("eval_count", 0)) if reason else None,
         )
 
-    def _fits(self) -> bool:
+    def _load(self) -> bool:
+        """Load the model with the present context, and return whether there was memory for it."""
         connection = self.connection
         body = {"model": self.name, "messages": [], "shift": False, "options": {"num_ctx": self.context}}
         with connection.translating():
-            response = connection.http.post(f"{connection.root}/api/chat", json=body)
+            response = connection.http.post(connection.root + self.path, json=body)
         if response.is_error and "memory" in response.text:
             return False
         connection.check(response)
-        running = [m for m in (connection.ask("/api/ps") or {}).get("models") or () if m.get("name") == self.name]
-        return not any(0 < entry.get("size_vram", 0) < entry.get("size", 0) for entry in running)
+        return True
+
+    def _spills(self) -> bool:
+        """Return whether a GPU holds only part of the loaded model."""
+        running = [m for m in (self.connection.ask("/api/ps") or {}).get("models") or () if m.get("name") == self.name]
+        return any(0 < entry.get("size_vram", 0) < entry.get("size", 0) for entry in running)
+
+
+def _message(message: Message, tool_names: dict[str, str]) -> dict[str, Any]:
+    sent: dict[str, Any] = {"role": message.role, "content": message.content}
+    if message.thinking:
+        sent["thinking"] = message.thinking
+    if message.role == "tool":
+        sent |= {"tool_call_id": message.call_id, "tool_name": tool_names.get(message.call_id, "")}
+    for call in message.calls:
+        function = {"name": call.name, "arguments": arguments_of(call.arguments)}
+        sent.setdefault("tool_calls", []).append({"id": call.id, "function": function})
+    return sent

@@ -1,4 +1,4 @@
-"""What every kind of server shares: collecting a streamed reply, and trying again within bounds."""
+"""What every kind of server shares: asking, leaving out what it refuses, and trying again within bounds."""
 
 import json
 import math
@@ -6,200 +6,240 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import closing, nullcontext, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from fleet_agent.config.task import Task
 from fleet_agent.errors import InputError
-from fleet_agent.models.chat import (
-    MOST_CONTEXT,
-    Ending,
-    Reply,
-    Request,
-    Steering,
-    Token,
-    Watcher,
-    conversation_tokens,
-    estimate_tokens,
-    is_looping,
-)
-from fleet_agent.models.servers.connection import Connection, Refusal, Trouble
+from fleet_agent.models.chat import MOST_CONTEXT, Message, Reply, Request, Steering, Watcher, request_tokens
+from fleet_agent.models.generation import TEMPERATURE, Generation
+from fleet_agent.models.servers.connection import Connection, Refusal, RetryableError, UnparsedCall
+from fleet_agent.models.servers.stream import Chunk, Collector
+from fleet_agent.models.text_tools import call_text, without_tools
+from fleet_agent.models.thinking import opening_tag
 
 Answer = TypeVar("Answer")
 Say = Callable[[str], None]
-TOP, TOP_P = 5, 0.95
+# The parts of a request that a server may refuse. "extras" are log-probabilities and the fields of its own kind.
+Feature = Literal["extras", "budget", "tool"]
+TOP = 5
 FIRST_WAIT, _LONGEST_WAIT = 1.0, 60.0  # seconds; each wait is twice the one before
 MOMENT = 0.2  # seconds between checks, while waiting
-_SAME_TRIES, _TEMPERATURE = 2, 0.7
+_SAME_TRIES = 2
 _USUAL_CONTEXT = 8192  # of a server that does not say
+_GRACE = 16  # tokens past the budget, in which a server that has been told of it may close the thought itself
+_ANSWER_NOW = (
+    "\n\nYou have thought this through already:\n\n{}\n\nThere is no time to think more. Act on these thoughts now."
+)
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ServerOptions:
     """What the user has set. `model` may be `auto`."""
 
     model: str = "auto"
     context_tokens: int | None = None
     parallel: int | None = None
+    generation: Generation = field(default_factory=Generation)
 
     @classmethod
-    def of(cls, task: Task) -> "Wishes":
-        return cls(task.model, task.context_tokens, task.parallel)
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """A piece of a streamed reply."""
-
-    text: str = ""
-    thinking: str = ""
-    call: str = ""  # of the arguments of a tool call, in JSON
-    tokens: Sequence[Token] = ()
-    ending: Ending | None = None
-    usage: tuple[int, int] | None = None  # the tokens of the prompt and of the reply
+    def of(cls, task: Task) -> "ServerOptions":
+        return cls(task.model, task.context_tokens, task.parallel, Generation.of(task))
 
 
 class Server(ABC):
-    """A `Chat` over HTTP. A subclass says how its kind is recognised, and how it is asked."""
+    """A `Chat` over HTTP. A subclass says how its kind is recognised, what it is sent, and how its answer is read."""
 
     kind: str
     usual_parallel = 4
-    supports_tools = False
+    budget_fields: Sequence[str] = ()  # in which it is told the most tokens of thought
+    is_known_to_continue = False
 
-    def __init__(self, connection: Connection, wishes: Wishes, say: Say, name: str, limit: int | None) -> None:
+    def __init__(self, connection: Connection, options: ServerOptions, say: Say, name: str, limit: int | None) -> None:
         """`limit` is the context that the server offers, if it says."""
         self.connection, self.name, self.limit, self._say = connection, name, limit, say
-        wanted = wishes.context_tokens or (MOST_CONTEXT if limit else _USUAL_CONTEXT)
+        wanted = options.context_tokens or (MOST_CONTEXT if limit else _USUAL_CONTEXT)
         self.context = min(wanted, limit or wanted)
-        self.parallel = wishes.parallel or self.usual_parallel
+        self.parallel = options.parallel or self.usual_parallel
+        self.generation = options.generation
         self.billions: float | None = None
-        self.steering: Steering = "none"
-        self._is_crowded = False
-        self._refused: Counter[bool] = Counter()  # requests that went through only when plain, by `may_think`
-        self._turn = threading.Lock()
+        self.steering: Steering = "logprobs"
+        self.supports_tools = True
+        self.is_greedy = False  # by its own settings
+        self.pool = math.inf  # the most tokens in all the requests that it has at once. One request is always sent
+        self.thought_tag = ""  # in which the model thinks, if the server leaves thoughts in the text
+        self.refusals: dict[Feature, str] = {}  # what it said of each feature that a request had to do without
+        self._refused: Counter[tuple[Feature, bool]] = Counter()  # how often, by `may_think`
+        self._under_way: list[int] = []  # the size of each request
+        self._room = threading.Condition()
 
     @classmethod
     @abstractmethod
-    def recognise(cls, connection: Connection, wishes: Wishes, say: Say) -> "Server | None":
+    def recognise(cls, connection: Connection, options: ServerOptions, say: Say) -> "Server | None":
         """Return the server, if it is of this kind."""
 
+    @property
     @abstractmethod
-    def stream(self, request: Request, is_plain: bool) -> Generator[Chunk, None, None]:
-        """Ask once. A plain request leaves out all that a server may not know, such as log-probabilities."""
+    def path(self) -> str:
+        """Where requests are posted."""
 
-    def chunks(
-        self, path: str, body: dict[str, Any], parse: Callable[[dict[str, Any]], Chunk]
-    ) -> Generator[Chunk, None, None]:
-        """POST the body, and yield each event of the streamed answer as a chunk."""
-        try:
-            with closing(self.connection.events(path, body)) as events:
-                yield from map(parse, events)
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise Trouble("returned a malformed response") from None
+    @abstractmethod
+    def body(self, request: Request, left_out: Collection[Feature]) -> dict[str, Any]:
+        """Return the request as JSON."""
+
+    @abstractmethod
+    def chunk(self, event: dict[str, Any], request: Request) -> Chunk:
+        """Read one event of the streamed answer."""
 
     def reply(self, request: Request, watch: Watcher) -> Reply:
+        return self.generation.reply(request, self.context, lambda request: self._with_retries(request, watch))
+
+    def stop(self) -> None:
+        self.connection.hang_up()
+
+    def messages(self, request: Request) -> list[Message]:
+        """Return the messages, with the beginning of the reply as a last one of the model's."""
+        if not request.is_continued:
+            return list(request.messages)
+        return [*request.messages, Message(role="assistant", content=request.start, thinking=request.thinking)]
+
+    def _with_retries(self, request: Request, watch: Watcher) -> Reply:
         tries = count()
 
         def once() -> Reply:
-            # The fault may lie in what the model writes, as when the server cannot parse it. So later tries sample.
-            other = {"seed": request.seed + 1000 * (number := next(tries)), "temperature": _TEMPERATURE}
-            # A server that has been overloaded gets one request at a time from then on.
-            with self._turn if self._is_crowded else nullcontext():
-                watch(0)
+            # The fault may lie in what the model writes, so later tries have another seed.
+            number = next(tries)
+            other = {"seed": request.seed + 1000 * number, "temperature": self.generation.temperature}
+            with self._admitted(request, watch):
                 try:
-                    return self._ask(request if number < _SAME_TRIES else request.model_copy(update=other), watch)
-                except Trouble as trouble:
-                    self._is_crowded |= trouble.is_crowded
+                    return self.ask(request if number < _SAME_TRIES else request.model_copy(update=other), watch)
+                except RetryableError as error:
+                    if error.is_crowded:
+                        self.pool = 0
                     raise
 
-        return persist(self.connection, once, self._say, lambda: watch(0))
-
-    def stop(self) -> None:  # noqa: B027
-        """Do nothing: a reply that is given up ends at its next token, and holds nothing of ours until then."""
-
-    def _ask(self, request: Request, watch: Watcher) -> Reply:
-        if self._refused[request.may_think] < _SAME_TRIES:
-            try:
-                return self._collect(request, self.stream(request, is_plain=False), watch)
-            except Refusal:
-                if request.start:
-                    raise
-        reply = self._collect(request, self.stream(request, is_plain=True), watch)
-        self._refused[request.may_think] += 1
+        reply = persist(self.connection, once, self._say, lambda: watch(0))
+        if request.thinking:
+            return reply.model_copy(update={"thinking": request.thinking})
         return reply
 
-    def _collect(self, request: Request, chunks: Generator[Chunk, None, None], watch: Watcher) -> Reply:
-        text = thinking = call = ""
-        tokens: list[Token] = []
-        ending, usage = None, None
-        with closing(chunks):
-            for chunk in chunks:
-                text, thinking, call = text + chunk.text, thinking + chunk.thinking, call + chunk.call
-                tokens += chunk.tokens
-                ending, usage = chunk.ending or ending, chunk.usage or usage
-                watch(len(chunk.tokens) or bool(chunk.text or chunk.thinking))
-                if not ending and (request.is_answered_by(text) or is_looping(text or thinking)):
-                    ending = "stop" if request.is_answered_by(text) else "loop"
-                    break
-        if ending is None:
-            raise Trouble("cut off its reply")
-        if ending == "stop" and not text.strip() and not request.start:
-            # A server's parser may take the answer for a tool call or for a thought.
-            text = _arguments_in(call) or thinking
-            if not text and not (usage and usage[0]):
-                raise Trouble("sent an empty reply")
-        if tokens:
-            self.steering = "logprobs"
-        usage = usage or (conversation_tokens(request.messages), len(tokens) or estimate_tokens(thinking + text))
-        return Reply(
-            text=text.removeprefix(request.start),  # some servers echo it
-            thinking=thinking,
-            ending=ending,
-            prompt_tokens=usage[0],
-            reply_tokens=usage[1],
-            tokens=tuple(tokens),
-        )
+    @contextmanager
+    def _admitted(self, request: Request, watch: Watcher) -> Iterator[None]:
+        """Wait until the server's pool has room for the request."""
+        size = request_tokens(request) + request.most_tokens
+        with self._room:
+            watch(0)
+            while self._under_way and sum(self._under_way) + size > self.pool:
+                self._room.wait(MOMENT)
+                watch(0)
+            self._under_way.append(size)
+        try:
+            yield
+        finally:
+            with self._room:
+                self._under_way.remove(size)
+                self._room.notify_all()
+
+    def ask(self, request: Request, watch: Watcher) -> Reply:
+        """Ask, and after each refusal leave out one more feature. One that is refused twice stays out."""
+        request = self._adapted(request)
+        features: dict[Feature, bool] = {
+            "extras": not request.is_continued,  # which may need them
+            "budget": bool(self.budget_fields) and request.may_think,
+            "tool": any(message.calls for message in request.messages) or bool(request.tools),
+        }
+        optional = [feature for feature, is_used in features.items() if is_used]
+        left_out = {feature for feature in optional if self._refused[feature, request.may_think] >= _SAME_TRIES}
+        if not self.supports_tools:
+            left_out.add("tool")
+        refusals: dict[Feature, str] = {}
+        while True:
+            try:
+                reply = self._collect(without_tools(request) if "tool" in left_out else request, left_out, watch)
+            except Refusal as refusal:
+                remaining = [feature for feature in optional if feature not in left_out]
+                if not remaining:
+                    raise
+                named = next((feature for feature in remaining if feature in str(refusal).lower()), remaining[0])
+                left_out.add(named)
+                refusals[named] = str(refusal)
+            else:
+                self.refusals |= refusals
+                self._refused.update((feature, request.may_think) for feature in refusals)
+                return reply
+
+    def _adapted(self, request: Request) -> Request:
+        """Return the request with a usable temperature, and its finished thoughts where this server can take them."""
+        update: dict[str, Any] = {}
+        if request.temperature is None and self.is_greedy:
+            update["temperature"] = TEMPERATURE
+        if request.thinking and self.thought_tag and (request.start or self.is_known_to_continue):
+            thoughts = f"<{self.thought_tag}>\n{request.thinking.strip()}\n</{self.thought_tag}>"
+            start = f"{thoughts}\n{request.start.lstrip()}" if request.start else thoughts
+            update |= {"thinking": "", "start": start}
+        elif request.thinking and not request.start:
+            # To a server that parses thoughts, a reply with nothing else is still thinking. So they go in the prompt.
+            *earlier, last = request.messages
+            last = last.model_copy(update={"content": last.content + _ANSWER_NOW.format(request.thinking.strip())})
+            update |= {"thinking": "", "may_think": False, "messages": (*earlier, last)}
+        return request.model_copy(update=update)
+
+    def _collect(self, request: Request, left_out: Collection[Feature], watch: Watcher) -> Reply:
+        body, budget = self.body(request, left_out), math.inf
+        if request.may_think and not request.is_continued:
+            budget = self.generation.budget(request)
+            if self.budget_fields and not {"budget", "extras"} & set(left_out):
+                body |= dict.fromkeys(self.budget_fields, budget)
+                budget += _GRACE
+        collector = Collector(request, budget)
+        try:
+            with closing(self.connection.events(self.path, body, lambda: watch(0))) as events:
+                for event in events:
+                    chunk = self.chunk(event, request)
+                    watch(chunk.size)
+                    if not collector.add(chunk):
+                        break
+        except UnparsedCall as call:
+            collector.add(Chunk(text=f"\n{call_text(str(call))}", ending="stop"))
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise RetryableError("returned a malformed response") from None
+        self.thought_tag = opening_tag(collector.text) or self.thought_tag
+        return collector.reply()
 
 
 def persist(
     connection: Connection, work: Callable[[], Answer], say: Say, check: Callable[[], None] = lambda: None
 ) -> Answer:
-    """Do the work, and again after a trouble, with longer waits. `check` may raise to give up while waiting."""
+    """Do the work, and again after a retryable error, with longer waits. `check` may raise to give up."""
     doctor = f"`fleet-agent doctor --server {connection.url}`"
-    troubles: Counter[int] = Counter()  # by how many tries their kind gets
+    errors: Counter[int] = Counter()  # by how many tries their kind gets
     while True:
         try:
             return work()
         except Refusal as refusal:
             raise connection.fault(str(refusal), f"Check its log, and run {doctor}.") from None
-        except Trouble as trouble:
-            troubles[trouble.tries] += 1
-            if (tries := troubles[trouble.tries]) >= trouble.tries:
+        except RetryableError as error:
+            errors[error.tries] += 1
+            if (tries := errors[error.tries]) >= error.tries:
                 advice = f"Check that it is running and has room, with {doctor}."
-                raise connection.fault(f"{trouble}, after {tries} tries", advice) from None
+                raise connection.fault(f"{error}, after {tries} tries", advice) from None
             check()
-            wait = min(_LONGEST_WAIT, trouble.wait or FIRST_WAIT * 2 ** (tries - 1))
-            say(f"the model server {trouble}; trying again in {wait:g} s")
+            wait = min(_LONGEST_WAIT, error.wait or FIRST_WAIT * 2 ** (tries - 1))
+            say(f"the model server {error}; trying again in {wait:g} s")
             for _ in range(moments := math.ceil(wait / MOMENT)):
                 time.sleep(wait / moments)
                 check()
 
 
-def _arguments_in(call: str) -> str:
-    """Return the texts that a tool was to be given, such as the patch for gpt-oss's `apply_patch`."""
-    with suppress(ValueError, AttributeError):
-        return "\n".join(value for value in json.loads(call).values() if isinstance(value, str))
-    return call
-
-
 def choose_model(connection: Connection, wanted: str, listed: Sequence[str]) -> str:
-    """Return the model that was asked for or, for `auto`, the only one."""
-    if wanted in listed or (wanted != "auto" and not listed):
+    """Return the model that was asked for or, for `auto`, the only one. A proxy may list patterns, such as `*`."""
+    if wanted != "auto" and (not listed or wanted in listed or any(fnmatchcase(wanted, name) for name in listed)):
         return wanted
-    if wanted == "auto" and len(listed) == 1:
+    if wanted == "auto" and len(listed) == 1 and "*" not in listed[0]:
         return listed[0]
     if not listed:
         raise connection.fault("lists no model", "Load one there, or name one with --model.")
@@ -208,17 +248,9 @@ def choose_model(connection: Connection, wanted: str, listed: Sequence[str]) -> 
     raise InputError(f"The model server at {connection.url} has {problem}. Name one of these with --model: {names}")
 
 
-def messages_of(request: Request) -> list[dict[str, str]]:
-    """Return the messages as JSON, with the start of the reply as a last one of the model's."""
-    pairs = [(m.role, m.content) for m in request.messages] + [("assistant", request.start)] * bool(request.start)
-    return [{"role": role, "content": content.encode(errors="replace").decode()} for role, content in pairs]
-
-
-def tokens_of(entries: Iterable[dict[str, Any]] | None) -> list[Token]:
-    """Read log-probabilities, which OpenAI's API and Ollama's give in one shape."""
-
-    def top(entry: dict[str, Any]) -> tuple[tuple[str, float], ...]:
-        rivals = entry.get("top_logprobs") or [entry]
-        return tuple((r["token"], round(r["logprob"], 3)) for r in rivals if r.get("logprob") is not None)
-
-    return [Token(text=entry["token"], top=top(entry)) for entry in entries or ()]
+def arguments_of(text: str) -> dict[str, Any]:
+    """Return a call's arguments as an object. Servers refuse a conversation in which they are anything else."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(arguments := json.loads(text or "{}"), dict):
+            return arguments
+    return {"input": text}

@@ -110,7 +110,7 @@ def test_recurrent_states_are_bounded_however_many_branches_there_are():
 def test_a_family_loads_and_calibrates_in_the_default_precision(kind, tmp_path):
     families.save(kind, tmp_path)
     model = load(str(tmp_path), "cpu", sample=profiles.Sample(["def add(a, b):\n    return a + b\n" * 3]))
-    steps = model.engine.score(model.vocabulary.chat([("user", "Add.")]), [[1, 2]])[0]
+    steps = model.engine.score(model.vocabulary.frame("Add.", "", "")[0], [[1, 2]])[0]
     model.engine.measure(steps)
     assert model.engine.branches and steps[0].hidden.shape == (32,) and 0 <= steps[0].seen.entropy <= 1
 

@@ -3,6 +3,7 @@
 import pytest
 
 from fleet_agent.errors import EnvironmentFault
+from fleet_agent.models.chat import Message, Request, Tool
 from fleet_agent.models.local.tokenizer import PretrainedTokenizer
 from fleet_agent.models.local.vocabulary import Vocabulary
 from tests.support import byte_tokenizer
@@ -18,7 +19,12 @@ SWITCHED = (
     "{{ empty if m.role == 'assistant' and preserve_thinking }}{{ m.content }}<|end|>{% endfor %}"
     "assistant:{{ empty if enable_thinking is false else '<think>' }}"
 )
-TALK = [("system", "Be brief."), ("user", "Fix it.")]
+TALK = [("user", "Fix it.")]
+
+
+def prompt(vocabulary, turns=TALK, may_think=False, **fields):
+    messages = [Message(role=role, content=text) for role, text in turns]
+    return vocabulary.chat(Request(messages=messages, most_tokens=9, may_think=may_think, **fields))[0]
 
 
 def under(template):
@@ -32,41 +38,52 @@ def under(template):
 
 def test_a_model_with_channels_replies_in_the_final_one():
     vocabulary, spell = under(CHANNELS)
-    assert spell(vocabulary.chat(TALK)).endswith(f"Fix it.<|end|><|start|>assistant{FINAL}")
+    assert spell(prompt(vocabulary)).endswith(f"Fix it.<|end|><|start|>assistant{FINAL}")
     assert spell(vocabulary.frame("Fix it.", "def f():", "")[0]).endswith(f"assistant{FINAL}def f():")
-    assert vocabulary.text(vocabulary.chat(TALK)).endswith("assistantfinal")  # the rest are control tokens
+    assert vocabulary.text(prompt(vocabulary)).endswith("assistantfinal")  # the rest are control tokens
     assert spell(list(vocabulary.chat_stop_tokens)) == "<|end|>"
 
 
 @pytest.mark.parametrize("template", [CHANNELS, SWITCHED, PLAIN])
 def test_the_next_turn_starts_with_this_one_and_its_reply(template):
     vocabulary, _ = under(template)
-    said = [*vocabulary.chat(TALK), *vocabulary.encode("Done.")]
-    assert vocabulary.chat([*TALK, ("assistant", "Done."), ("user", "No.")])[: len(said)] == said
+    said = [*prompt(vocabulary), *vocabulary.encode("Done.")]
+    assert prompt(vocabulary, [*TALK, ("assistant", "Done."), ("user", "No.")])[: len(said)] == said
 
 
 def test_thinking_is_off_where_it_can_be_and_a_begun_reply_is_never_part_of_the_thoughts():
     vocabulary, spell = under(SWITCHED)
-    assert spell(vocabulary.chat(TALK, "def")).endswith("assistant:<think></think>def")
+    assert spell(prompt(vocabulary, start="def")).endswith("assistant:<think></think>def")
     vocabulary, spell = under(PLAIN + "{{ '<think>\\n' }}")
-    assert spell(vocabulary.chat(TALK)).endswith("assistant:<think>\n")
-    for tokens in (vocabulary.chat(TALK, "def"), vocabulary.frame("Fix it.", "def", "")[0]):
+    assert spell(prompt(vocabulary)).endswith("assistant:<think>\n")
+    for tokens in (prompt(vocabulary, start="def"), vocabulary.frame("Fix it.", "def", "")[0]):
         assert spell(tokens).endswith("assistant:<think>\n\n</think>\n\ndef")
 
 
 @pytest.mark.parametrize(
-    "template",
+    ("template", "closed"),
     [
-        "{{ raise_exception('no system') if messages[0].role == 'system' }}" + PLAIN,
-        PLAIN.replace("in messages", "in messages if m.role != 'system'"),
+        (SWITCHED, "assistant:<think>Hm.</think>def"),
+        (PLAIN + "{# <think> #}", "assistant:<think>Hm.</think>def"),
+        (
+            CHANNELS + "{# <|channel|>analysis<|message|> #}",
+            f"assistant<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant{FINAL}def",
+        ),
     ],
 )
-def test_a_system_message_that_has_no_place_leads_the_first_request(template):
+def test_finished_thoughts_are_closed_before_the_start(template, closed):
     vocabulary, spell = under(template)
-    assert spell(vocabulary.chat(TALK)) == "user:Be brief.\n\nFix it.<|end|>assistant:"
+    assert spell(prompt(vocabulary, may_think=True, thinking="Hm.", start="def")).endswith(closed)
+
+
+def test_tools_are_declared_where_the_template_has_a_place_for_them():
+    vocabulary, spell = under("{% for tool in tools or [] %}[{{ tool.function.name }}]{% endfor %}" + PLAIN)
+    tools = [Tool(name="read", description="Read.", parameters={})]
+    assert spell(prompt(vocabulary, tools=tools)) == "[read]user:Fix it.<|end|>assistant:"
+    assert vocabulary.supports_tools and not under(PLAIN)[0].supports_tools
 
 
 def test_a_template_that_refuses_a_conversation_is_quoted():
     vocabulary, _ = under("{{ raise_exception('one turn only') if messages[1:] }}" + PLAIN)
     with pytest.raises(EnvironmentFault, match="refuses the conversation: one turn only"):
-        vocabulary.chat([("user", "a"), ("assistant", "b"), ("user", "c")])
+        prompt(vocabulary, [("user", "a"), ("assistant", "b"), ("user", "c")])
