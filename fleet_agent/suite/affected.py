@@ -40,14 +40,19 @@ class _Symbol:
         is_fixture = is_test_or_settings(self.path)
         if self.is_file or is_fixture or source.path == self.path or _SEVERAL_WORDS.search(self.name):
             return True
+        return any(re.search(os.fsencode(sign), source.content) for sign in self._signs())
+
+    def _signs(self) -> list[str]:
+        """Return patterns for the ways in which code reaches it: through its class, its module or its package."""
         name = re.escape(self.name)
         if self.owner:
-            signs = [re.escape(self.owner), rf"{re.escape(self.owner.lower())}\.{name}"]
-        else:
-            signs = [re.escape(_module_name(self.path))]
-            if package := re.escape(PurePosixPath(self.path).parent.name):  # which may export it
-                signs += [rf"{package}\.{name}", rf"{package} import (\([^)]*|.*)\b{name}"]
-        return any(re.search(os.fsencode(rf"\b{sign}\b"), source.content) for sign in signs)
+            return [rf"\b{re.escape(self.owner)}\b", rf"\b{re.escape(self.owner.lower())}\.{name}\b"]
+        module = re.escape(_module_name(self.path))
+        signs = [rf"\b{module} as \w", rf"\b{module} import \*", rf"/{module}(\.\w+)?['\"]"]
+        package = re.escape(PurePosixPath(self.path).parent.name)  # which may export it
+        for holder in filter(None, (module, package)):
+            signs += [rf"\b{holder}(\.|::){name}\b", rf"\b{holder} import (\([^)]*|.*)\b{name}\b"]
+        return signs
 
 
 def affected_tests(baseline: Baseline, changes: Changes, test_files: Sequence[str]) -> Affected:

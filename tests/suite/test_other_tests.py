@@ -163,7 +163,7 @@ SHOP = {
     "test_dict.py": "{}.get(1)",
     "test_home.py": "home_page()",
     "test_rate.py": "tax_rate()",
-    "test_tax.py": "import shop.tax",
+    "test_tax.py": "import shop.tax  # the tax on a bill",
 }
 
 
