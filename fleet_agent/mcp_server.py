@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import anyio
 from mcp.server.mcpserver import Context, MCPServer
-from mcp.types import ToolAnnotations
+from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from pydantic import BaseModel, Field
 
 from fleet_agent.api import Agent
@@ -37,6 +37,9 @@ class Answer(BaseModel):
     failing: list[str]
     new_tests: list[str]
     warnings: list[str]
+
+
+Reply = Annotated[CallToolResult, Answer]
 
 
 def serve(folder: Path, out: Path | None, settings: dict[str, Any]) -> None:
@@ -64,13 +67,13 @@ def serve(folder: Path, out: Path | None, settings: dict[str, Any]) -> None:
                         await asyncio.wait([running], timeout=0.2)
 
     @server.tool(annotations=ToolAnnotations(read_only_hint=True))
-    async def diagnose(context: Context, tests: Tests = None, time_limit: Seconds = _SECONDS) -> Answer:
+    async def diagnose(context: Context, tests: Tests = None, time_limit: Seconds = _SECONDS) -> Reply:
         """Run the project's tests in a sandbox, and say why they fail: each cause, its suspects and its commit."""
         result = await call(context, lambda: agent.diagnose(folder, tests or (), time_limit=time_limit))
         summary = f"{messages.counted(len(result.failing), 'test')} failing." if result.failing else ""
         return _answer(result, summary, shows_patch=False)
 
-    @server.tool(annotations=ToolAnnotations(destructive_hint=False))
+    @server.tool(annotations=ToolAnnotations(destructive_hint=True))
     async def fix(
         context: Context,
         tests: Tests = None,
@@ -78,7 +81,7 @@ def serve(folder: Path, out: Path | None, settings: dict[str, Any]) -> None:
         files: Annotated[list[str] | None, Field(description="What may change, as PATH or PATH::NAME.")] = None,
         apply: Annotated[bool, Field(description="Write the patch into the working tree, if it is solved.")] = False,
         time_limit: Seconds = _SECONDS,
-    ) -> Answer:
+    ) -> Reply:
         """Search for a patch that makes the failing tests pass. Trust it only if the status is `solved`."""
         given: dict[str, Any] = {"prompt": prompt, "files": files or None, "time_limit": time_limit}
         return _answer(await call(context, lambda: agent.fix(folder, tests or (), out=out, apply=apply, **given)))
@@ -89,7 +92,7 @@ def serve(folder: Path, out: Path | None, settings: dict[str, Any]) -> None:
         patch: Annotated[str | None, Field(description="A unified diff. Default: the uncommitted change.")] = None,
         tests: Tests = None,
         time_limit: Seconds = _SECONDS,
-    ) -> Answer:
+    ) -> Reply:
         """Judge a patch: run the tests before and after it, and look for weakened tests, special cases and harm."""
         diff = None if patch is None else patch.encode(errors="replace")
         result = await call(
@@ -101,7 +104,7 @@ def serve(folder: Path, out: Path | None, settings: dict[str, Any]) -> None:
         server.run("stdio")
 
 
-def _answer(result: Result, summary: str = "", shows_patch: bool = True) -> Answer:
+def _answer(result: Result, summary: str = "", shows_patch: bool = True) -> Reply:
     def listed(items: list[str]) -> list[str]:
         shown = [item[:_LINE] for item in items[:_LISTED]]
         if len(items) > _LISTED:
@@ -109,7 +112,7 @@ def _answer(result: Result, summary: str = "", shows_patch: bool = True) -> Answ
         return shown
 
     patch = result.patch.read_bytes().decode(errors="replace") if result.patch and shows_patch else ""
-    return Answer(
+    answer = Answer(
         status=result.status,
         summary=(result.error or summary or messages.headline(result))[:_DIAGNOSIS],
         confidence=result.confidence,
@@ -118,4 +121,9 @@ def _answer(result: Result, summary: str = "", shows_patch: bool = True) -> Answ
         patch_file=str(result.patch) if result.patch else None,
         applied=result.applied,
         **{name: listed(getattr(result, name)) for name in ("fixed", "failing", "new_tests", "warnings")},
+    )
+    return CallToolResult(
+        content=[TextContent(type="text", text=answer.model_dump_json(indent=2))],
+        structured_content=answer.model_dump(mode="json"),
+        is_error=result.status == "error",
     )

@@ -1,6 +1,8 @@
 # Add to .gitlab-ci.yml, and set two CI/CD variables:
 #   FLEET_AGENT_SOURCE  your copy of fleet-agent, as git+https://HOST/OWNER/fleet-agent@COMMIT
-#   GITLAB_TOKEN        masked: a project access token with the Developer role and the `api` scope
+#   GITLAB_TOKEN        masked: a project access token with the Developer role and the `api` scope. On GitLab.com
+#                       those need Premium: on the free plan, use a personal access token of a bot's account
+# Untick "Protect variable" for both, or only protected branches get them.
 fleet-agent:
   stage: .post
   image: python:3.12

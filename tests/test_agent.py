@@ -76,7 +76,8 @@ def test_an_editor_diagnoses_fixes_verifies_and_cancels(repo):
             tree, fixed = contents(folder), await call("fix")
             assert (fixed["status"], contents(folder)) == ("solved", tree)
             assert (await call("verify", patch=fixed["patch"]))["status"] == "solved"
-            assert "outside the repository" in (await call("fix", files=["../x.py"]))["summary"]
+            refused = await client.call_tool("fix", {"files": ["../x.py"]})
+            assert refused.is_error and "outside the repository" in refused.structured_content["summary"]
             lay_out(folder, HANGS), lines.clear()
             slow = asyncio.create_task(call("fix"))
             while "running the tests" not in lines:

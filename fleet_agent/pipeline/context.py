@@ -21,9 +21,9 @@ from fleet_agent.diagnosis.site import PromptContext, Scope, matches
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.languages.python.spans import new_function, spans_of
 from fleet_agent.languages.registry import language_of
+from fleet_agent.pipeline.monorepo import open_workspace
 from fleet_agent.repo import git_log
 from fleet_agent.repo.workspace import Workspace
-from fleet_agent.runners.registry import detected_command
 from fleet_agent.runs.records import JobKind
 from fleet_agent.sandbox import variables
 from fleet_agent.sandbox.choice import sandboxes
@@ -49,9 +49,9 @@ class RepairContext:
         """`find_base` gives the last good commit where the task does not. It is called only if a test fails."""
         self.began = time.monotonic()
         deadline = self.began + task.seconds
-        self.workspace = workspace = workspace or Workspace(task.repo, task.sandbox.include, deadline)
-        if task.tests is not None and (command := detected_command(workspace.baseline.originals, task.tests)):
-            task = task.model_copy(update={"tests": None, "command": command})
+        if workspace is None:
+            task, workspace = open_workspace(task, deadline)
+        self.workspace = workspace
         self.task, self.origin, self._find_base = task, origin, find_base
         self.job: JobKind = "search"
         self.patch: Changes = {}  # for `verify`

@@ -1,15 +1,20 @@
 """`cargo test`. Stable Rust reports tests only as text, in a form that has long stayed the same."""
 
+import posixpath
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from fleet_agent.core.outcome import Outcome, Place
 from fleet_agent.runners.findings import ARROW_FORMAT, failed_build, findings
 from fleet_agent.runners.output import Files, Output
-from fleet_agent.runners.runner import Runner
+from fleet_agent.runners.runner import Runner, json_lines
 
-_TARGET = re.compile(r"^ +(?:Running .*/([\w-]+)-[0-9a-f]{16}\)?|Doc-tests (\S+))$", re.M)
-_RESULT = re.compile(r"^test (.+?)(?: - should panic| - compile(?: fail)?)? \.\.\. (ok|FAILED|ignored)\b", re.M)
+_TARGET = re.compile(r"^ +(?:Running (unittests)?.*/([\w-]+-[0-9a-f]{16})\)?|Doc-tests (\S+))$", re.M)
+# What a test or its child writes straight to the terminal may come before the name, or between it and the result.
+_STARTED = re.compile(r"test ([\w:#]+|\S+ - [^\n]*?\(line \d+\))(?: - should panic| - compile(?: fail)?)? \.\.\. (\w*)")
+_FAILED = re.compile(r"^failures:\n((?: {4}.+\n)+)\ntest result: ", re.M)
 _ABORTED = re.compile(r"^thread '([\w:]+)'.* has overflowed its stack", re.M)
 _DOC_TEST = re.compile(r"(\S+) - (.*?) ?\(line (\d+)\)")
 _NOISE = re.compile(r"^(stack backtrace:| +\d+: \S.*| +at \S+|note: .*RUST_BACKTRACE.*)\n|(?<=') \(\d+\)", re.M)
@@ -21,36 +26,72 @@ _OUTCOMES = {"ok": "passed", "ignored": "skipped", "FAILED": "failed"}
 
 
 class CargoTest(Runner):
-    program = "cargo test"
+    program = r"cargo( \+\S+)? test"
     compiles = True
 
-    def detect(self, files: Files) -> str | None:
+    def detect(self, files: Files, arguments: Sequence[str] = ()) -> str | None:
         if "Cargo.toml" not in files:
             return None
-        return "cargo test --workspace" if b"[workspace]" in files["Cargo.toml"] else "cargo test"
+        names_a_package = any(argument.startswith(("-p", "--package")) for argument in arguments)
+        scope = ["--workspace"] if is_workspace(files["Cargo.toml"]) and not names_a_package else []
+        return shlex.join(["cargo", "test", *scope, *arguments])
 
     def script(self, command: str) -> str:
         """The options that are dropped would hide the tests' names, or mix their output."""
-        command = re.sub(r" (-q|--quiet|--no-?capture|--no-fail-fast)(?!\S)", "", command)
-        return f"export RUST_BACKTRACE=1\n{self.with_options(command, '--no-fail-fast')}"
+        command = re.sub(r" (-q|--quiet|--no-?capture|--no-fail-fast|--message-format[= ]\S+)(?!\S)", "", command)
+        options = "--no-fail-fast --message-format=json-render-diagnostics"  # which names each test program's crate
+        return f"export RUST_BACKTRACE=1\n{self.with_options(command, options)}"
 
     def read(self, output: Output) -> Iterator[Outcome]:
         building, *parts = _TARGET.split(output.text)
-        if output.code and (errors := findings(output, [ARROW_FORMAT], building)):
+        if output.code and (errors := findings(output, [ARROW_FORMAT], re.sub(r"(?m)^\{.*\n", "", building))):
             yield failed_build(errors, output)
-        for program, documented, text in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
-            results = dict(_RESULT.findall(text.partition("\nfailures:\n")[0]))
-            names = _doc_test_names(list(results)) if documented else {}
-            for name, result in results.items():
-                said = text.partition(f"\n---- {name} stdout ----\n")[2] if result == "FAILED" else ""
-                said = re.split(r"\n---- .* stdout ----\n|\nfailures:\n", said)[0]
-                yield _outcome(output, f"{program or documented}::{names.get(name, name)}", name, result, said)
-            for found in _ABORTED.finditer(text):
-                yield _outcome(output, f"{program}::{found[1]}", found[1], "FAILED", found[0])
+        crates = {
+            posixpath.basename(event["executable"]): posixpath.dirname(event["manifest_path"]) or "."
+            for event in json_lines(building)
+            if event.get("executable")
+        }
+        for is_unit, executable, documented, text in zip(*(parts[n::4] for n in range(4)), strict=True):
+            crate = crates.get(executable, output.folder)
+            program = documented or executable.rpartition("-")[0]
+            if executable and not is_unit:  # two crates may each have a tests/api.rs
+                program = posixpath.normpath(f"{crate}/{program}")
+            yield from _outcomes(replace(output, folder=crate), program, text)
 
     def lacks(self, output: Output) -> str:
         found = _NO_CRATE.search(output.text)
         return f"a crate or a toolchain ({found[0]}). Run `cargo fetch`" if found else ""
+
+
+def is_workspace(manifest: bytes) -> bool:
+    return bool(re.search(rb"(?m)^\[workspace[.\]]", manifest))
+
+
+def _outcomes(output: Output, program: str, text: str) -> Iterator[Outcome]:
+    """Read the output of one test program. Since edition 2024, that of doc tests has two runs."""
+    results: dict[str, str] = {}
+    for run in re.split(r"(?m)(?<=\n\n)running \d+ tests?$", text):
+        results |= _results(run)
+    names = _doc_test_names(list(results))
+    for name, result in results.items():
+        test_id = f"{program}::{names.get(name, name)}"
+        if result == "failed":
+            said = text.partition(f"\n---- {name} stdout ----\n")[2]
+            yield _failure(output, test_id, name, re.split(r"\n---- .* stdout ----\n|\nfailures:\n", said)[0])
+        else:
+            yield output.outcome(test_id, result)
+    for found in _ABORTED.finditer(text):
+        yield _failure(output, f"{program}::{found[1]}", found[1], found[0])
+
+
+def _results(run: str) -> dict[str, str]:
+    """A run that reaches its summary lists its failures there, so a test with a garbled line has otherwise passed."""
+    words = dict(_STARTED.findall(run.partition("\nfailures:\n")[0]))
+    if "\ntest result: " not in run:
+        return {name: _OUTCOMES[word] for name, word in words.items() if word in _OUTCOMES}
+    failed = [line.strip() for names in _FAILED.findall(run)[-1:] for line in names.splitlines()]
+    results = {name: "skipped" if word == "ignored" else "passed" for name, word in words.items()}
+    return results | dict.fromkeys(failed, "failed")
 
 
 def _doc_test_names(names: list[str]) -> dict[str, str]:
@@ -60,9 +101,7 @@ def _doc_test_names(names: list[str]) -> dict[str, str]:
     return {match[0]: f"{items[n]} (example {items[: n + 1].count(items[n])})" for n, match in enumerate(found)}
 
 
-def _outcome(output: Output, test_id: str, name: str, result: str, said: str) -> Outcome:
-    if result != "FAILED":
-        return output.outcome(test_id, _OUTCOMES[result])
+def _failure(output: Output, test_id: str, name: str, said: str) -> Outcome:
     frames = output.trace(_TEST_WRAPPER.sub("", said))
     file, line = _home(output, name, frames)
     is_check = _CHECK.search(said) or "panicked" not in said
@@ -83,6 +122,7 @@ def _home(output: Output, name: str, frames: tuple[Place, ...]) -> Place:
         return output.path(example[1]), int(example[3])
     *modules, function = name.split("::")
     paths = [path for path, content in output.files.items() if path.endswith(".rs") and function.encode() in content]
-    paths.sort(key=lambda path: (path not in dict(frames), -sum(f"/{module}" in path for module in modules)))
+    paths.sort(key=lambda path: -sum(f"/{module}" in path for module in modules))
+    paths.sort(key=lambda path: (path not in dict(frames), not path.startswith(f"{output.folder}/")))
     homes = ((path, output.line_of(path, rf"{_ATTRIBUTES}.*\bfn {re.escape(function)}\b")) for path in paths)
     return next((home for home in (*homes, *frames) if home[1]), ("", 0))

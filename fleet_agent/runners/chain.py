@@ -11,12 +11,13 @@ from fleet_agent.core.outcome import Outcome
 from fleet_agent.runners.any_command import AnyCommand
 from fleet_agent.runners.findings import Finding, failed_build
 from fleet_agent.runners.junit import junit_outcomes
-from fleet_agent.runners.linters import FORMATTERS, Linters
+from fleet_agent.runners.linters import Linters
 from fleet_agent.runners.output import Output
+from fleet_agent.runners.pytest import PytestStep
 from fleet_agent.runners.runner import Runner, named
+from fleet_agent.runners.shell import folder_after, steps_of
 
-_STEP = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|\$\([^()]*\)|[<>]&|\|(?!\|)|[^'"\\&|;()`#\n])+""")
-_OTHER_TESTS = "pytest|unittest|mocha|ava|tap|jasmine"
+_OTHER_TESTS = "unittest|mocha|ava|tap|jasmine"
 # Each step's reports come after one that holds only `_NEXT`, and its output ends with a line that gives its code.
 _NEXT = "next step"
 _ENDED = re.compile(r"\n\(step ended with code (\d+)\)\n")
@@ -26,7 +27,7 @@ fleet_end() {{ printf '\n(step ended with code %s)\n' $1; [ $1 -lt $fleet_code ]
 
 
 class OtherCheck(AnyCommand):
-    """A formatter, a test runner that has no reader of its own, or an unknown last step."""
+    """A test runner that has no reader of its own, or an unknown last step."""
 
     may_hide_findings = False
 
@@ -40,7 +41,7 @@ class Preparation(AnyCommand):
             yield failed_build([Finding(*frames[-1], output.tail)], output)
 
 
-_OTHER_CHECK, _PREPARATION = OtherCheck(), Preparation()
+_OTHER_CHECK, _PREPARATION, _PYTEST = OtherCheck(), Preparation(), PytestStep()
 
 
 @dataclass(frozen=True)
@@ -71,24 +72,33 @@ class Chain(Runner):
                 reports[-1].append(report)
         pieces = _ENDED.split(output.printed)
         codes = [*map(int, pieces[1::2]), output.code]
-        for (_, runner), printed, code, own in zip(self.steps, pieces[::2], codes, reports, strict=False):
-            yield runner, replace(output, printed=printed, code=code, reports=own)
+        folder = "."
+        for (step, runner), printed, code, own in zip(self.steps, pieces[::2], codes, reports, strict=False):
+            yield runner, replace(output, printed=printed, code=code, reports=own, folder=folder)
+            folder = folder_after(step, folder)
 
     def lacks(self, output: Output) -> str:
-        return next(filter(None, (runner.lacks(part) for runner, part in self.parts(output) if part.code)), "")
+        for runner, part in self.parts(output):
+            if part.code and (advice := runner.lacks(part)):
+                return advice if part.folder == "." else f"{advice} in {part.folder}"
+        return ""
 
 
 def chained(command: str, main: Runner, runners: Sequence[Runner]) -> Runner:
     """Return a chain if the command is steps with only `&&` between them, and otherwise its `main` runner."""
-    texts = _STEP.findall(command.strip())
-    if len(texts) < 2 or "&&".join(texts) != command.strip():
+    texts = steps_of(command)
+    if len(texts) < 2:
         return main
-    steps = tuple((text.strip(), _runner_of(text, runners, n == len(texts))) for n, text in enumerate(texts, 1))
-    return Chain(steps, main.program, main.compiles, main.lints)
+    steps = []
+    for text, following in zip(texts, [*texts[1:], ""], strict=True):
+        is_last_in_folder = not following or following.startswith("cd ..")
+        steps.append((text, _runner_of(text, runners, is_last_in_folder)))
+    return Chain(tuple(steps), main.program, main.compiles, main.lints)
 
 
-def _runner_of(step: str, runners: Sequence[Runner], is_last: bool) -> Runner:
-    known = next((runner for runner in runners if runner.recognises(step)), None)
-    if (not known or known.lints) and re.search(named(f"{FORMATTERS}|{_OTHER_TESTS}"), step):
-        return _OTHER_CHECK
-    return known or (_OTHER_CHECK if is_last else _PREPARATION)
+def _runner_of(step: str, runners: Sequence[Runner], is_last_in_folder: bool) -> Runner:
+    if step.startswith("cd "):
+        return _PREPARATION
+    if known := next((runner for runner in (_PYTEST, *runners) if runner.recognises(step)), None):
+        return known
+    return _OTHER_CHECK if is_last_in_folder or re.search(named(_OTHER_TESTS), step) else _PREPARATION

@@ -15,7 +15,7 @@ _INDENTED = r"(?:\n[ \t]+\S.*)*"
 KNOWN_FORMATS = (
     r"^(?P<path>[^\s:][^:\n]*\.pyi?):(?P<line>\d+)(?::\d+)*: error: (?P<message>.*)(?P<more>(?:\n\S+: note: .*)*)",
     r"^(?P<path>[^\s:][^:\n]*\.pyi?):(?P<line>\d+):\d+: (?P<message>(?:[A-Z]+\d+:?|[a-z]+(?:-[a-z]+)+:) .*)",
-    rf"^ +{_AT}:(?P<line>\d+):\d+ - error: (?P<message>.*)(?P<more>(?:\n {{3}}.*)*)",
+    rf"^ +{_AT}:(?P<line>\d+):\d+ - error: (?P<message>.*)(?P<more>(?:\n[ \xa0]{{3}}.*)*)",
     rf"^{_AT}[(:](?P<line>\d+)[,:]\d+(?:\):| -) error (?P<message>TS\d+: .*)(?P<more>{_INDENTED})",
 )
 ARROW_FORMAT = rf"^(?P<message>(?!warning|note|help)\S.*)\n *--> {_AT}:(?P<line>\d+):\d+(?P<more>(?:\n.+)*)"

@@ -2,29 +2,37 @@
 
 import posixpath
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 
+from fleet_agent.core.file_kinds import is_aside
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.runners.findings import PLAIN_FORMAT, failed_build, findings
 from fleet_agent.runners.output import Files, Output
 from fleet_agent.runners.runner import Runner, json_lines
+from fleet_agent.runners.shell import arguments_by_folder, in_folders
 
 _OUTCOMES = {"pass": "passed", "skip": "skipped", "fail": "failed", "run": "failed"}
 _FRAMING = re.compile(r"^[ \t]*(=== [A-Z]+|--- [A-Z]+:|FAIL\b|exit status|\[signal ).*\n", re.M)
+_IGNORED_BY_GO = re.compile(r"(^|/)(testdata/|vendor/|[._])")
 _NO_MODULE = re.compile(r"(GOPROXY=off|toolchain not available|requires go >=|missing go\.sum entry)")
 
 
 class GoTest(Runner):
-    program = "go test"
+    program = r"go( -C[ =]\S+)? test( -C[ =]\S+)?"  # `-C` has to stay the first flag
     compiles = True
 
-    def detect(self, files: Files) -> str | None:
-        return "go test ./..." if "go.mod" in files else None
-
-    def with_arguments(self, command: str, arguments: Sequence[str]) -> str:
-        names_packages = any(argument.startswith(".") for argument in arguments)
-        return super().with_arguments("go test" if names_packages else command, arguments)
+    def detect(self, files: Files, arguments: Sequence[str] = ()) -> str | None:
+        """`./...` stops at a nested module, so each module gets a step of its own."""
+        if "go.mod" not in files and "go.work" not in files:
+            return None
+        commands = {}
+        for folder, words in arguments_by_folder(tested_modules(files), list(map(shlex.quote, arguments))).items():
+            packages = [] if any(word.startswith(".") for word in words) else ["./..."]
+            commands[folder] = " ".join([go_program(folder, files), "test", *packages, *words])
+        return in_folders(commands)
 
     def script(self, command: str) -> str:
         """`-count=1` makes the tests run, where Go would repeat what they said last time."""
@@ -61,6 +69,30 @@ class GoTest(Runner):
     def lacks(self, output: Output) -> str:
         found = _NO_MODULE.search(output.text)
         return f"a module or a toolchain ({found[1]}). Run `go mod download`" if found else ""
+
+
+def used_modules(work_file: bytes) -> list[str]:
+    """Return the folders that a go.work names."""
+    text = re.sub(r"//.*", "", work_file.decode(errors="replace"))
+    lists = re.findall(r"(?m)^\s*use\s*(\([^)]*|\S+)", text)
+    return [posixpath.normpath(word.strip('"')) for found in lists for word in found.lstrip("(").split()]
+
+
+def go_program(module: str, files: Files) -> str:
+    """Return how to start `go` in the module's folder. It refuses a module that go.work leaves out."""
+    return "GOWORK=off go" if "go.work" in files and module not in used_modules(files["go.work"]) else "go"
+
+
+def tested_modules(files: Files) -> list[str]:
+    """Return the folders of the modules that have tests, less the examples, unless go.work names those."""
+    modules = {posixpath.dirname(path) or "." for path in files if posixpath.basename(path) == "go.mod"}
+    used = used_modules(files.get("go.work", b""))
+    tested = set()
+    for path in files:
+        if path.endswith("_test.go") and not _IGNORED_BY_GO.search(path):
+            tested.add(next((str(folder) for folder in PurePosixPath(path).parents if str(folder) in modules), ""))
+    wanted = [folder for folder in tested & modules if folder in used or not is_aside(f"{folder}/")]
+    return sorted(wanted) or used or ["."]
 
 
 def _failure(output: Output, package: str, test: str, text: str, folder: str) -> Outcome:

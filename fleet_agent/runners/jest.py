@@ -1,11 +1,12 @@
 """Jest."""
 
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.runners.node import javascript_outcome
-from fleet_agent.runners.node_scripts import missing_package, package_of
+from fleet_agent.runners.node_packages import missing_package, package_of
 from fleet_agent.runners.output import Files, Output
 from fleet_agent.runners.runner import Runner, json_lines
 
@@ -17,8 +18,8 @@ class Jest(Runner):
     test_file = r"\.(test|spec)\.[cm]?[jt]sx?$"
     may_hide_findings = False
 
-    def detect(self, files: Files) -> str | None:
-        return "jest" if package_of(files).needs("jest") else None
+    def detect(self, files: Files, arguments: Sequence[str] = ()) -> str | None:
+        return shlex.join(["jest", *arguments]) if package_of(files).needs("jest") else None
 
     def script(self, command: str) -> str:
         options = '--json --outputFile="$FLEET_REPORT" --testLocationInResults --watchAll=false'
@@ -26,22 +27,24 @@ class Jest(Runner):
         return self.with_options(re.sub(r" --(watch(All)?|json|outputFile[= ]\S+)(?!\S)", "", command), options + cache)
 
     def read(self, output: Output) -> Iterator[Outcome]:
+        printed = self.printed_failures(output)
         for suite in (suite for report in json_lines("\n".join(output.reports)) for suite in report["testResults"]):
             file, tests = output.path(suite["name"]), suite["assertionResults"]
+            unclaimed = dict(printed.get(file, {}))
             for test in tests:
                 name = " > ".join(filter(None, [*test["ancestorTitles"], test["title"]]))
                 line = (test.get("location") or {}).get("line") or output.line_of(file, re.escape(test["title"]))
-                stack = self.failure(output, f"{file} > {name}") or "\n".join(test["failureMessages"] or ())
-                yield javascript_outcome(
-                    output, f"{file}::{name}", _OUTCOMES.get(test["status"], "skipped"), file, stack, line
-                )
+                outcome = _OUTCOMES.get(test["status"], "skipped")
+                stack = unclaimed.pop(name, "") if outcome == "failed" else ""
+                stack = stack or "\n".join(test["failureMessages"] or ())
+                yield javascript_outcome(output, f"{file}::{name}", outcome, file, stack, line)
             if suite["status"] == "failed" and not any(test["status"] == "failed" for test in tests):
-                stack = self.failure(output, f"{file} [ {file} ]") or suite["message"]
+                stack = "\n".join(unclaimed.values()) or suite["message"]  # the file's own error, or a hook's
                 yield javascript_outcome(output, file, "broken", file, stack.replace("● Test suite failed to run", ""))
 
-    def failure(self, output: Output, heading: str) -> str:
-        """Return a fuller account of a failure than the report has, if one was printed."""
-        return ""
+    def printed_failures(self, output: Output) -> Mapping[str, Mapping[str, str]]:
+        """Return the errors that were printed more fully than the report has them, by file and title."""
+        return {}
 
     def lacks(self, output: Output) -> str:
         return missing_package(output)

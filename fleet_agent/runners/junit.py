@@ -11,11 +11,15 @@ from fleet_agent.runners.output import Output
 
 def junit_outcomes(output: Output) -> Iterator[Outcome]:
     """Yield each test case of the reports that the command wrote or printed."""
+    return (_outcome(case, output) for case in junit_cases(output))
+
+
+def junit_cases(output: Output) -> Iterator[ElementTree.Element]:
     printed = re.search(r"<testsuites?[\s>].*</testsuites?>", output.printed, re.S)
     for text in [*output.reports, *([printed[0]] if printed else [])]:
         with suppress(ElementTree.ParseError, ValueError):
-            for case in [] if "<!ENTITY" in text else ElementTree.fromstring(text).iter("testcase"):
-                yield _outcome(case, output)
+            if "<!ENTITY" not in text:
+                yield from ElementTree.fromstring(text).iter("testcase")
 
 
 def _outcome(case: ElementTree.Element, output: Output) -> Outcome:

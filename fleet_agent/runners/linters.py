@@ -4,15 +4,19 @@ import re
 from collections.abc import Iterable
 
 from fleet_agent.core.outcome import Outcome
-from fleet_agent.runners.findings import ARROW_FORMAT, KNOWN_FORMATS, PLAIN_FORMAT, as_outcomes, findings
+from fleet_agent.runners.findings import ARROW_FORMAT, KNOWN_FORMATS, PLAIN_FORMAT, Finding, as_outcomes, findings
 from fleet_agent.runners.junit import junit_outcomes
 from fleet_agent.runners.output import Output
 from fleet_agent.runners.runner import Runner, named
 
-FORMATTERS = "ruff format|black|isort|prettier|cargo fmt"
+_FORMATTERS = "ruff format|black|isort|prettier|cargo fmt"
 _UNREAD = "biome|oxlint|xo|standard|next lint|svelte-check|pyrefly|bandit"  # linters whose output we do not read
 # One finding to a line, whatever the project's settings say.
 _SETTINGS = "export RUFF_OUTPUT_FORMAT=concise MYPY_FORCE_TERMINAL_WIDTH=10000"
+_UNFORMATTED = re.compile(
+    r"^(?:[Ww]ould reformat:? |\[warn\] |Diff in |ERROR: (?=.* Imports are incorrectly sorted))(.+?\.\w+)(?=[: ]|$)",
+    re.M,
+)
 # How a tool's check becomes its fix.
 _FIXES = {
     named("ruff check"): r"\g<0> --fix --no-unsafe-fixes",
@@ -26,7 +30,7 @@ _FIXES = {
 class Linters(Runner):
     program = (
         r"mypy|(based)?pyright|ty check|ruff|flake8|pylint|(vue-)?tsc|eslint"
-        rf"|go vet|staticcheck|golangci-lint|cargo (clippy|check)|{FORMATTERS}"
+        rf"|go vet|staticcheck|golangci-lint|cargo (clippy|check)|{_FORMATTERS}"
     )
     lints = True
 
@@ -43,6 +47,8 @@ class Linters(Runner):
 
     def read(self, output: Output) -> Iterable[Outcome]:
         found = findings(output, (*KNOWN_FORMATS, ARROW_FORMAT, PLAIN_FORMAT))
+        unformatted = dict.fromkeys(filter(None, map(output.path, _UNFORMATTED.findall(output.text))))
+        found += [Finding(path, 1, "is not formatted") for path in unformatted]
         return [*junit_outcomes(output), *as_outcomes(found, output)]
 
 

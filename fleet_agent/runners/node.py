@@ -3,10 +3,10 @@
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from fleet_agent.core.outcome import Outcome
-from fleet_agent.runners.node_scripts import missing_package
+from fleet_agent.runners.node_packages import missing_package
 from fleet_agent.runners.output import Files, Output
 from fleet_agent.runners.runner import Runner, json_lines
 
@@ -28,9 +28,9 @@ class NodeTest(Runner):
     test_file = r"\.(test|spec)\.[cm]?[jt]sx?$"
     may_hide_findings = False
 
-    def detect(self, files: Files) -> str | None:
+    def detect(self, files: Files, arguments: Sequence[str] = ()) -> str | None:
         uses = (b"node:test" in content for path, content in files.items() if re.search(r"\.[cm]?[jt]s$", path))
-        return "node --test" if any(uses) else None
+        return shlex.join(["node", "--test", *arguments]) if any(uses) else None
 
     def recognises(self, command: str) -> bool:
         """A command that asks for JUnit XML is read by that."""

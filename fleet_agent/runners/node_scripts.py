@@ -1,53 +1,132 @@
-"""package.json: its scripts and its dependencies."""
+"""What a call of npm, pnpm or Yarn stands for.
 
+The scripts are run directly. That shows which runner to read, and needs no package manager, which may want a network.
+"""
+
+import posixpath
 import re
-from contextlib import suppress
+import shlex
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
-from pydantic import BaseModel, Field
-
-from fleet_agent.runners.output import Files, Output
-
-_CALL = re.compile(r"(?<![\w./-])(?:npm|pnpm|yarn)(?: -s| --silent)? (?:run(?:-script)? )?([\w:.-]+)(?: --(?= ))?")
-_ELSEWHERE = re.compile(r"\bcd |--(prefix|workspaces?|filter|cwd)\b| -w\b")
-_NOT_FOUND = re.compile(
-    r"""(?:Cannot find (?:module|package)|Failed to (?:resolve import|load url)) ['"]?([\w@/.-]+)"""
+from fleet_agent.runners.node_packages import Package, matches, members, package_of
+from fleet_agent.runners.output import Files
+from fleet_agent.runners.shell import (
+    STEP,
+    arguments_by_folder,
+    folder_after,
+    in_folders,
+    steps_of,
+    unquoted,
+    words_of,
 )
+
+_MANAGERS = ("npm", "pnpm", "yarn")
+_ALL_MEMBERS = ("-r", "--recursive", "--workspaces", "-ws", "--ws", "workspaces")
+_SOME_MEMBERS = ("--filter", "-F", "--workspace", "workspace")
+_OTHER_FOLDER = ("--prefix", "--dir", "-C", "--cwd")
+_HARMLESS = re.compile(r"run(-script)?|foreach|-[sAptv]+|--(silent|if-present|parallel|stream|no-bail|all|topological)")
 _DEPTH = 4
 
 
-class Package(BaseModel):
-    scripts: dict[str, str] = {}
-    dependencies: dict[str, str] = {}
-    development: dict[str, str] = Field(default={}, alias="devDependencies")
-
-    def needs(self, name: str) -> bool:
-        return name in self.dependencies or name in self.development
-
-
-def package_of(files: Files) -> Package:
-    with suppress(ValueError):
-        return Package.model_validate_json(files.get("package.json", b""))
-    return Package()
+@dataclass
+class Call:
+    folder: str
+    name: str = ""  # of a script or a program
+    arguments: list[str] = field(default_factory=list)
+    filters: list[str] = field(default_factory=list)  # patterns for the members in which it runs
+    is_exec: bool = False
 
 
-def expanded(command: str, files: Files) -> str:
+def expanded(command: str, files: Files, folder: str = ".", depth: int = _DEPTH) -> str:
     """Return the command with the text of each script that it runs, such as `jest --ci` for `npm test`."""
-    scripts = package_of(files).scripts
+    steps = steps_of(command)
+    if not depth or (not steps and re.search(r"\bcd ", command)):  # the folder of each call is then not known
+        return command
+    if not steps:
+        return STEP.sub(lambda step: _grouped(step[0], _expanded_step(step[0], files, folder, depth)), command)
+    texts = []
+    for step in steps:
+        texts.append(_expanded_step(step, files, folder, depth))
+        folder = folder_after(step, folder)
+    return " && ".join(texts)
 
-    def text(call: re.Match[str]) -> str:
-        if call[1] not in scripts or _ELSEWHERE.search(call.string):
-            return call[0]
-        return " && ".join(scripts[name] for name in (f"pre{call[1]}", call[1]) if name in scripts)
 
-    for _ in range(_DEPTH):
-        command = _CALL.sub(text, command)
-    return command
+def _grouped(step: str, text: str) -> str:
+    return step if text == step else f" ({text}) "
 
 
-def missing_package(output: Output) -> str:
-    """Return advice if the output says that a declared dependency cannot be found."""
-    package = package_of(output.files)
-    for name in _NOT_FOUND.findall("\n".join([output.text, *output.reports])):
-        if package.needs(name := "/".join(name.split("/")[: 1 + name.startswith("@")])):
-            return f"the package `{name}`. Run `npm install`"
-    return ""
+def _expanded_step(step: str, files: Files, folder: str, depth: int) -> str:
+    words = words_of(step)
+    start = next((index for index, word in enumerate(words) if word in _MANAGERS), None)
+    call = None if start is None else _parse(words[start], words[start + 1 :], folder)
+    if call is None:
+        return step
+    commands = {}
+    for place, arguments in _places(call, files).items():
+        scripts = [" ".join([*words[:start], text]) for text in _scripts(call, package_of(files, place), arguments)]
+        if scripts:
+            commands[place] = expanded(" && ".join(scripts), files, place, depth - 1)
+    if commands.keys() <= {folder}:
+        return commands.get(folder, step)
+    # A shell of its own keeps a script's `cd` or `;` from bearing on the next member.
+    for place, command in commands.items():
+        if not steps_of(command) or re.search(r"\bcd ", command):
+            commands[place] = f"sh -c {shlex.quote(command)}"
+    own = commands.pop(folder, "")
+    return in_folders({**commands, folder: own}, folder)
+
+
+def _parse(manager: str, words: list[str], folder: str) -> Call | None:
+    """Return None if the package manager is given an option that we do not know."""
+    call, rest = Call(folder), iter(words)
+    for word in rest:
+        option, _, value = word.partition("=")
+        if word == "--" and not call.name:
+            continue
+        if word == "--":
+            call.arguments += rest
+        elif call.name and (manager != "npm" or not word.startswith("-")):  # npm takes later options too
+            call.arguments.append(word)
+        elif word in _ALL_MEMBERS:
+            call.filters = call.filters or ["*"]
+        elif option in _SOME_MEMBERS or (manager, option) == ("npm", "-w"):
+            call.filters = [*(other for other in call.filters if other != "*"), unquoted(value or next(rest, ""))]
+        elif option in _OTHER_FOLDER:
+            call.folder = posixpath.normpath(posixpath.join(folder, unquoted(value or next(rest, ""))))
+        elif word == "exec":
+            call.is_exec = True
+        elif _HARMLESS.fullmatch(word):
+            continue
+        elif word.startswith("-"):
+            return None
+        else:
+            call.name = word
+    return call
+
+
+def _places(call: Call, files: Files) -> dict[str, list[str]]:
+    """Return each folder in which the call runs, with its arguments there."""
+    if not call.filters:
+        return {call.folder: call.arguments}
+    chosen: dict[str, None] = {}
+    for pattern in call.filters:
+        found = [
+            folder
+            for folder, package in members(files).items()
+            if fnmatchcase(package.name, pattern) or package.name.endswith(f"/{pattern}") or matches(folder, pattern)
+        ]
+        if not found:  # such as `--filter web...`, which only the package manager can follow
+            return {}
+        chosen |= dict.fromkeys(found)
+    return arguments_by_folder(chosen, call.arguments)
+
+
+def _scripts(call: Call, package: Package, arguments: list[str]) -> list[str]:
+    """Return what the call runs in this package, if anything."""
+    if call.is_exec or (call.name not in package.scripts and package.needs(call.name)):
+        return [" ".join([call.name, *arguments])]
+    if call.name not in package.scripts or (call.name == "test" and call.filters and not package.has_test_script):
+        return []
+    before = package.scripts.get(f"pre{call.name}")
+    return [*filter(None, [before]), " ".join([package.scripts[call.name], *arguments])]

@@ -20,6 +20,13 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _MESSAGE, _TAIL, _FRAMES = 4000, 3000, 30
 
 
+def files_in(folder: str, files: Files) -> Files:
+    """Return the folder's files, by their paths from it."""
+    if folder == ".":
+        return files
+    return {path.removeprefix(f"{folder}/"): files[path] for path in files if path.startswith(f"{folder}/")}
+
+
 @dataclass(frozen=True)
 class Output:
     """Tested code can write to all of it, so a reader trusts nothing about its shape."""
@@ -29,6 +36,7 @@ class Output:
     reports: Sequence[str] = ()  # each file whose path starts with $FLEET_REPORT, and each XML file that it made
     root: str = ""  # where the project was, in the sandbox
     files: Files = field(default_factory=dict)  # as the command saw them
+    folder: str = "."  # in which the command ran
 
     @cached_property
     def text(self) -> str:
@@ -50,7 +58,7 @@ class Output:
     def path(self, name: str, folder: str = "") -> str:
         """Return the project's file that a tool means, or nothing. Tools name files from various folders."""
         name = posixpath.normpath(self.plain(name))
-        for path in (posixpath.normpath(posixpath.join(folder, name)), name):
+        for path in (posixpath.normpath(posixpath.join(folder or self.folder, name)), name):
             if path in self.files:
                 return path
         endings = [path for path in self._by_name.get(posixpath.basename(name), ()) if path.endswith(f"/{name}")]

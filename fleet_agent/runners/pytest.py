@@ -1,8 +1,12 @@
 """pytest. It needs no command, since the sandbox runs it in a warm process, where a plugin records the results."""
 
 import re
+from collections.abc import Iterator, Sequence
 
-from fleet_agent.runners.output import Files
+from fleet_agent.core.outcome import Outcome
+from fleet_agent.languages.registry import is_test_or_settings
+from fleet_agent.runners.junit import junit_cases
+from fleet_agent.runners.output import Files, Output
 from fleet_agent.runners.runner import Runner
 
 TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests|conftest)\.py$")
@@ -12,7 +16,42 @@ _SETTINGS = ("pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.
 class Pytest(Runner):
     test_file = r"(^|/)(test_[^/]*|[^/]*_test)\.py$"
 
-    def detect(self, files: Files) -> str | None:
+    def detect(self, files: Files, arguments: Sequence[str] = ()) -> str | None:
         has_tests = any(TEST_FILE.search(path) and re.search(rb"(?i)test", files[path]) for path in files)
         has_settings = any(re.search(rb"^\[(tool.)?pytest", files.get(path, b""), re.M) for path in _SETTINGS)
         return "" if has_tests or has_settings else None
+
+
+class PytestStep(Runner):
+    """pytest as one step of a longer command, where its JUnit XML gives a result for each test."""
+
+    program = "pytest"
+    may_hide_findings = False
+
+    def script(self, command: str) -> str:
+        options = '--junitxml="$FLEET_REPORT" -o junit_family=xunit1 --continue-on-collection-errors'
+        return self.with_options(re.sub(r" (-x|--exitfirst|--maxfail=\d+)(?!\S)", "", command), options)
+
+    def read(self, output: Output) -> Iterator[Outcome]:
+        for case in junit_cases(output):
+            file, owner = output.path(case.get("file", "")), case.get("classname", "")
+            classes = [part for part in owner.split(".") if part[:1].isupper()]
+            name = "::".join([file or owner, *classes, case.get("name", "")]) if owner else file
+            problem = next(iter([*case.findall("failure"), *case.findall("error")]), None)
+            if problem is None:
+                outcome = "passed" if case.find("skipped") is None else "skipped"
+                yield output.outcome(name, outcome, file, in_source=not is_test_or_settings(file))
+                continue
+            text = problem.text or ""
+            message = "\n".join(re.findall(r"(?m)^E +(.*)", text)) or problem.get("message", "")
+            error = re.match(r"[\w.]*?(\w*(?:Error|Exception))\b", message)
+            yield output.outcome(
+                name,
+                "failed" if owner else "broken",
+                file,
+                message,
+                line=int(case.get("line", -1)) + 1,
+                error=error[1] if error else "AssertionError",
+                frames=output.places(text),
+                in_source=not is_test_or_settings(file),
+            )

@@ -34,8 +34,8 @@ class Plan:
 def detected_command(files: Files, arguments: Sequence[str] = ()) -> str:
     """Return the command that runs the project's tests, or nothing if that is for pytest."""
     for runner in () if any(".py" in argument for argument in arguments) else RUNNERS:
-        if (command := runner.detect(files)) is not None:
-            return runner.with_arguments(command, arguments) if command and arguments else command
+        if (command := runner.detect(files, arguments)) is not None:
+            return command
     return ""
 
 
@@ -44,7 +44,8 @@ def plan_for(command: str | None, files: Files) -> Plan:
         return Plan()
     text = expanded(command, files)
     runner = next((runner for runner in RUNNERS if runner.recognises(text)), None)
-    if not runner:
+    enters_members = text.count("cd ") > command.count("cd ")
+    if not runner and not enters_members:
         return Plan(ANY_COMMAND, command, has_linter=runs_a_linter(text))
-    runner = chained(text, runner, RUNNERS)
+    runner = chained(text, runner or ANY_COMMAND, RUNNERS)
     return Plan(runner, runner.script(text), runner.fix_script(text), runs_a_linter(text))

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count
@@ -19,13 +18,9 @@ class Runner:
     lints = False  # it reports findings, and runs no tests
     may_hide_findings = True  # a run that fails for no known reason may have left out findings, or a build's errors
 
-    def detect(self, files: Files) -> str | None:
-        """Return the command that runs this project's tests, if the project is one for this runner."""
+    def detect(self, files: Files, arguments: Sequence[str] = ()) -> str | None:
+        """Return the command that runs this project's tests with the user's arguments, if this is its runner."""
         return None
-
-    def with_arguments(self, command: str, arguments: Sequence[str]) -> str:
-        """Return the detected command, with the user's choice of tests."""
-        return f"{command} {shlex.join(arguments)}"
 
     def recognises(self, command: str) -> bool:
         return bool(self.program and re.search(named(self.program), command))

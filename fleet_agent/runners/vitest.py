@@ -1,23 +1,42 @@
 """Vitest, whose report has the shape of Jest's."""
 
 import re
+import shlex
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from fleet_agent.runners.jest import Jest
-from fleet_agent.runners.node_scripts import package_of
+from fleet_agent.runners.node_packages import package_of
 from fleet_agent.runners.output import Files, Output
+
+_OPTIONS = '--run --reporter=default --reporter=json --outputFile.json="$FLEET_REPORT"'
+# To check types, Vitest has tsc write a file into Vitest's own folder, which is read-only in the sandbox.
+_MOVE_BUILD_INFO = """
+const at = process.argv.indexOf("--tsBuildInfoFile") + 1;
+if (at) process.argv[at] = `${require("os").tmpdir()}/${process.pid}.tsbuildinfo`;
+"""
+# The project's name is between bars or, where colours are on, between spaces.
+_HEADING = re.compile(r"^ FAIL  (?:\|.*?\| | .*?  )?(?P<file>.+?)(?: > (?P<title>.*)| \[ .* \])?$", re.M)
+_BLOCK = re.compile(r"(?P<headings>(?:^ FAIL  .*\n)+)(?P<error>(?:(?!⎯⎯| FAIL  ).*\n)*)", re.M)
+_QUOTED_CODE = re.compile(r"^ *\d*\|.*\n", re.M)
 
 
 class Vitest(Jest):
     program = r"vitest(\.mjs)?( run)?"
 
-    def detect(self, files: Files) -> str | None:
-        return "vitest run" if package_of(files).needs("vitest") else None
+    def detect(self, files: Files, arguments: Sequence[str] = ()) -> str | None:
+        return shlex.join(["vitest", "run", *arguments]) if package_of(files).needs("vitest") else None
 
     def script(self, command: str) -> str:
-        options = '--run --reporter=default --reporter=json --outputFile.json="$FLEET_REPORT"'
-        return self.with_options(re.sub(r" --(run|watch|outputFile\S*=\S+)(?!\S)", "", command), options)
+        command = self.with_options(re.sub(r" --(run|watch|outputFile\S*=\S+)(?!\S)", "", command), _OPTIONS)
+        preload = f'printf %s {shlex.quote(_MOVE_BUILD_INFO)} > "$TMPDIR/build-info.cjs"'
+        return f'{preload}\nexport NODE_OPTIONS="$NODE_OPTIONS --require $TMPDIR/build-info.cjs"\n{command}'
 
-    def failure(self, output: Output, heading: str) -> str:
-        """The report cuts long values short, and has no difference between them."""
-        _, found, rest = output.text.partition(f" FAIL  {heading}\n")
-        return re.sub(r"(?m)^( FAIL  | *\d*\|).*\n", "", rest[: rest.find("⎯⎯")]) if found else ""
+    def printed_failures(self, output: Output) -> Mapping[str, Mapping[str, str]]:
+        """The report cuts long values short, has no difference between them, and lacks the error of a hook."""
+        found: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        for block in _BLOCK.finditer(output.text):
+            for heading in _HEADING.finditer(block["headings"]):
+                titles = found[output.path(heading["file"])]
+                titles.setdefault(heading["title"] or "", _QUOTED_CODE.sub("", block["error"]))
+        return found

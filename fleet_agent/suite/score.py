@@ -54,9 +54,11 @@ def score(candidate: Candidate, suite: SuiteResult, jobs: Jobs, workspace: Works
     passed = sum(passes(name, report) for name in aimed) + len(guards) + len(worse) - len(broken)
     total = len(aimed) + len(guards) + len(new)
     failing = [*worse, *(outcome for outcome in report.outcomes.values() if outcome.failing)]
+    failing.sort(key=lambda outcome: outcome.is_finding and workspace.is_protected(outcome.file))  # no edit fixes those
     still = next((outcome for outcome in failing if outcome.id not in suite.flaky), None)
-    # A command's exit code passes only with the last of its tests, so it does not hold back the others.
-    group = [name for name in candidate.origin.targets if name != COMMAND_ID] or candidate.origin.targets
+    # Neither a finding nor a command's exit code, which passes only with the last of its tests, holds back a test.
+    group = [name for name in candidate.origin.targets if name != COMMAND_ID and not suite.failing[name].is_finding]
+    group = group or list(candidate.origin.targets)
     # Mending one finding does not hang on mending the next.
     mends = any(suite.failing[name].is_finding or name == BUILD_ID for name in fixed)
     return Evaluation(

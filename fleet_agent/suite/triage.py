@@ -10,6 +10,7 @@ from fleet_agent.core.outcome import BUILD_ID, COMMAND_ID, RUN_ONCE, Outcome, Su
 from fleet_agent.diagnosis.failures import summary
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.languages.registry import is_test_or_settings, language_of
+from fleet_agent.runners.suggestions import suggested_command
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.sandbox.protocol import Job, Report, Sandbox
 from fleet_agent.suite.jobs import Jobs, run_whole
@@ -17,6 +18,7 @@ from fleet_agent.suite.jobs import Jobs, run_whole
 TRACE = 1_000_000  # calls and lines, in each phase of a test, for which its lines are recorded
 _FIRST_RUN_TRACE, _WATCHED_TRACE = 6 * TRACE, 4 * TRACE  # that the tests of a run share
 _FIRST_FAILURES, _TRACED = 4, 16  # a watched run traces these, and then one for each way of failing up to this many
+_NO_TESTS = 5  # pytest's exit code
 _RERUNS = 50  # failing tests that are run again; of more, it is safe to say that they are not flukes
 
 
@@ -27,6 +29,8 @@ def triage(pool: Pool, jobs: Jobs) -> SuiteResult:
     first = replace(jobs.plain, trace=TRACE, trace_total=_FIRST_RUN_TRACE, keep_bytecode=True)
     report = pool.run(lambda sandbox: run_whole(sandbox, first))
     suite = suite_of(report)
+    if not report.outcomes and report.code == _NO_TESTS and not jobs.task.tests:
+        raise _no_tests(jobs)
     check_usable(report, jobs.plain)
     watched, alone = _watch_and_rerun(pool, jobs, suite)
     if any(test.outcome == "broken" and name not in watched.outcomes for name, test in suite.failing.items()):
@@ -170,6 +174,13 @@ def _check_command(report: Report, jobs: Jobs) -> None:
             raise EnvironmentFault(f"{what} ended with code {report.code}, and named no place in the code:\n{tail}")
 
 
+def _no_tests(jobs: Jobs) -> InputError:
+    has_python = any(path.endswith(".py") for path in jobs.files)
+    cause = "`pytest` found no tests, and no other test runner was found" if has_python else "No test runner was found"
+    command = suggested_command(jobs.files) or "make test"
+    return InputError(f'{cause}.\nName the command that runs the tests, such as: --command "{command}"')
+
+
 def _tail(report: Report) -> str:
     return "\n".join(f"  {line}" for line in report.output.strip().splitlines()[-8:])
 
@@ -199,7 +210,7 @@ def check_usable(report: Report, job: Job) -> None:
             f"The project's pytest settings need a plugin that is not installed:\n{tail}\n"
             "Install the project's test dependencies, or take the option out of `addopts` or PYTEST_ADDOPTS."
         )
-    if report.code in (4, 5):
+    if report.code in (4, _NO_TESTS):
         raise InputError(f"{what} found no tests:\n{tail}")
     cause = f"was stopped at the limit on {report.stopped}" if report.stopped else f"ended with code {report.code}"
     raise EnvironmentFault(f"{what} {cause} before it ran a test:\n{tail}\nSee `sandbox.timeout` and `sandbox.memory`.")

@@ -44,10 +44,23 @@ def test_a_runner_that_starts_twice_keeps_both_reports(repo, opened):
 def test_a_finding_is_mended_while_a_later_step_still_fails(repo, opened):
     files = {"a.py": "def f():\n    return nope\n", "test_b.py": "def test_b():\n    assert 1 == 2\n"}
     project = opened(repo(files), command="ruff check --select F . && pytest -q")
-    finding, command = project.failing
-    assert command == COMMAND_ID
+    finding, test = project.failing
+    assert test == "test_b.py::test_b"
     mended = project.judge("a.py", "nope", "1")
     assert (mended.fixed, mended.broken, mended.clears) == ((finding,), (), True)
+
+
+def test_a_finding_that_no_edit_may_fix_does_not_hide_the_fix_of_a_test(repo, opened):
+    tests = "import os\nfrom a import f\nclass TestF:\n  def test_it(self): assert f([]) == 0\n"
+    files = {"a.py": "def f(items):\n    return items[0]\n", "test_a.py": tests}
+    project = opened(repo(files), command="ruff format --check . && ruff check --select F . && python -m pytest -qx")
+    unformatted, unused, test = project.failing.values()
+    assert (unformatted.file, unused.file, test.id) == ("test_a.py", "test_a.py", "test_a.py::TestF::test_it")
+    assert (test.error, test.frames) == ("IndexError", (("test_a.py", 4), ("a.py", 2)))
+    wrong = project.judge("a.py", "items[0]", "1")
+    assert (wrong.changed, wrong.failed_test) == (True, test.id)
+    right = project.judge("a.py", "items[0]", "sum(items)")
+    assert (right.fixed, right.clears) == ((test.id,), True)
 
 
 def test_an_unknown_step_that_fails_stops_the_rest_as_a_build_does(repo, opened):
@@ -83,14 +96,14 @@ def test_own_fixes_run_no_tests():
     ("codes", "code", "passed"),
     [
         ((0, 0), 0, {FINDING, COMMAND_ID}),
-        ((0, 1), 1, {FINDING}),  # the formatter has work left
+        ((0, 1), 1, {FINDING}),  # the other tests fail
         ((2, 1), 2, set()),  # the linter has crashed
         ((0,), None, set()),  # time has run out
         ((0, 0), 1, set()),  # the lines came from the tested code
     ],
 )
 def test_a_finding_passes_only_if_its_linter_ran_to_its_end(codes, code, passed):
-    runner = plan_for("ruff check . && ruff format --check .", {}).runner
+    runner = plan_for("ruff check . && mocha", {}).runner
     printed = "".join(f"\n(step ended with code {one})\n" for one in codes)
     outcomes = command_outcomes(runner, Output(printed, code, ["next step"] * 2), [FINDING])
     assert {name for name, outcome in outcomes.items() if outcome.passed} == passed

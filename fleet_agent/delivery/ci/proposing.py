@@ -16,6 +16,11 @@ from fleet_agent.runs.records import Result, failure
 
 _FROM_FORK = "this is a pull request from a fork, whose token is read-only"
 
+_A_TOKEN = (
+    "a token in GITHUB_TOKEN, GITLAB_TOKEN or FLEET_AGENT_TOKEN.\n"
+    "On GitLab, a protected variable reaches only protected branches."
+)
+
 
 @dataclass(frozen=True)
 class PullRequestDelivery(Delivery):
@@ -32,7 +37,7 @@ class PullRequestDelivery(Delivery):
     def check(self, repo: Path) -> None:
         job = self.job
         if self.suggest and job.request and not job.from_fork and not job.token:
-            raise InputError("--suggest needs a token in GITHUB_TOKEN, GITLAB_TOKEN or FLEET_AGENT_TOKEN.")
+            raise InputError(f"--suggest needs {_A_TOKEN}")
         if not self.makes_commit:
             return
         commits.check_repository(repo, "--push")
@@ -46,10 +51,7 @@ class PullRequestDelivery(Delivery):
                 f"--push needs a git remote named origin, and a valid --base (got {job.base!r})."
             ) from error
         if self.pull_request and not (job.project and job.token):
-            raise InputError(
-                "--pull-request needs a GitHub Actions or GitLab CI job, and a token in "
-                "GITHUB_TOKEN, GITLAB_TOKEN or FLEET_AGENT_TOKEN."
-            )
+            raise InputError(f"--pull-request needs a GitHub Actions or GitLab CI job, and {_A_TOKEN}")
 
     def deliver(self, workspace: Workspace, conclusion: Conclusion, result: Result) -> Result:
         result = super().deliver(workspace, conclusion, result)

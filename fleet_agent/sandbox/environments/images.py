@@ -93,7 +93,8 @@ def project_image(
             client.api.inspect_image(tag)
         except ImageNotFound:
             say(f"building {tag} from {base}: this uses the network, and is cached")
-            _build(client, base, tag, files, steps, _activation(client, base) if installs else {}, say, deadline)
+            variables = toolchain.variables if toolchain else _activation(client, base) if installs else {}
+            _build(client, base, tag, files, steps, variables, say, deadline)
     return tag
 
 

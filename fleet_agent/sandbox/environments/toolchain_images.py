@@ -1,10 +1,12 @@
 """Node, Go and Rust under Docker: the official image to start from, and the steps that install from a lock file."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from fleet_agent.runners.output import Files
+from fleet_agent.runners.go import go_program, tested_modules
+from fleet_agent.runners.output import Files, files_in
+from fleet_agent.runners.shell import folder_after, in_folders
 from fleet_agent.sandbox.environments.toolchains import GO, RUST, rust_channel, toolchains
 
 PACKAGES = "/opt/fleet-agent/packages"  # has each `node_modules`, at its path in the project
@@ -17,9 +19,12 @@ _INPUTS = re.compile(
     r"(^|/)(package(-lock)?\.json|npm-shrinkwrap\.json|yarn\.lock|\.yarnrc\.yml|pnpm-[\w-]+\.yaml|[^/]*\.tgz"
     r"|go\.(mod|sum|work)|Cargo\.(toml|lock)|rust-toolchain(\.toml)?)$"
 )
+# Node 25 and later come without corepack. Its default folder is in root's home, which the tests cannot read.
+_COREPACK = "(command -v corepack || npm install --global --force corepack) && corepack enable"
+_NODE_VARIABLES = {"COREPACK_HOME": "/opt/fleet-agent/corepack"}
 _NODE_INSTALLS = {
-    "pnpm-lock.yaml": "corepack enable && pnpm install --frozen-lockfile",
-    "yarn.lock": "corepack enable && YARN_NODE_LINKER=node-modules yarn install --frozen-lockfile",
+    "pnpm-lock.yaml": f"{_COREPACK} && pnpm install --frozen-lockfile",
+    "yarn.lock": f"{_COREPACK} && YARN_NODE_LINKER=node-modules yarn install --frozen-lockfile",
     "package-lock.json": "npm ci",
     "npm-shrinkwrap.json": "npm ci",
     "package.json": "npm install --no-package-lock",
@@ -31,6 +36,7 @@ class Recipe:
     base: str  # these images have Python too, which the sandbox's own runner needs
     install: str
     inputs: tuple[str, ...]  # the files that decide what is installed
+    variables: Mapping[str, str] = field(default_factory=dict)  # for the install, and for the tests
 
     def settings(self, image: str | None, setup: Sequence[str]) -> tuple[str | None, list[str]]:
         """Return the image and the commands to run on it. A user who names either has chosen the toolchain."""
@@ -44,17 +50,23 @@ def recipe(command: str, files: Files) -> Recipe | None:
     chain = next(iter(toolchains(command, files)), None)
     if chain is None or (not chain.is_named(command) and any(path.endswith(".py") for path in files)):
         return None
+    inputs = tuple(filter(_INPUTS.search, files))
+    # With no manifest at the top, the project is where the command goes first.
+    folder = "." if chain.manifest in files else folder_after(command.partition("&&")[0], ".")
+    own = files_in(folder, files)
     if chain is GO:
-        version = _first(rb"(?m)^toolchain go(1\.\d+)", files.get("go.mod", b"")) or "1"
-        base, install = f"golang:{version}", "go mod download"
-    elif chain is RUST:
-        version = _first(rb"^(1\.[\d.]+)$", rust_channel(files).encode()) or "1"
-        base, install = f"rust:{version}", "cargo fetch && chmod -R a+rX ${CARGO_HOME:-.}"
-    else:
-        version = _first(rb"^v?(\d+)", files.get(".nvmrc") or files.get(".node-version", b"")) or "22"
-        base = f"node:{version}"
-        install = next((step for name, step in _NODE_INSTALLS.items() if name in files), "")
-    return Recipe(base, install if chain.manifest in files else "", tuple(filter(_INPUTS.search, files)))
+        version = _first(rb"(?m)^toolchain go(1\.\d+)", files.get("go.work") or own.get("go.mod", b"")) or "1"
+        modules = [module for module in tested_modules(files) if "go.mod" in files_in(module, files)]
+        downloads = {module: f"{go_program(module, files)} mod download" for module in modules}
+        return Recipe(f"golang:{version}", in_folders(downloads), inputs)
+    if chain is RUST:
+        version = _first(rb"^(1\.[\d.]+)$", (rust_channel(own) or rust_channel(files)).encode()) or "1"
+        install = in_folders({folder: "cargo fetch && chmod -R a+rX ${CARGO_HOME:-.}"}) if "Cargo.toml" in own else ""
+        return Recipe(f"rust:{version}", install, inputs)
+    version = _first(rb"^v?(\d+)", own.get(".nvmrc") or own.get(".node-version", b"")) or "22"
+    step = next((step for name, step in _NODE_INSTALLS.items() if name in own), "")
+    install = in_folders({folder: step}) if "package.json" in own else ""
+    return Recipe(f"node:{version}", install, inputs, _NODE_VARIABLES)
 
 
 def _first(pattern: bytes, text: bytes) -> str:

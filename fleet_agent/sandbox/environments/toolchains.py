@@ -75,7 +75,12 @@ NODE = Toolchain(
     "package.json",
     "node|npm|npx|pnpm|yarn|jest|vitest|mocha|tsx|tsc|eslint|prettier",
     _node,
-    {"npm_config_offline": "true", "npm_config_update_notifier": "false"},
+    {
+        "npm_config_offline": "true",
+        "npm_config_update_notifier": "false",
+        "pnpm_config_verify_deps_before_run": "false",  # or it installs before a script, and waits for a network
+        "COREPACK_ENABLE_NETWORK": "0",
+    },
     ("JEST_CACHE",),
 )
 GO = Toolchain("Go", "go", "go.mod", "go|golangci-lint|staticcheck", _go, {"GOPROXY": "off"}, ("GOCACHE",))

@@ -89,8 +89,9 @@ def run(job: dict[str, Any], setup: dict[str, Any], tree: Tree, events: int, req
 def _prepare_command(setup: dict[str, Any]) -> None:
     os.environ.update({name: os.path.join(setup["cache"], name) for name in setup["caches"]})
     os.environ["FLEET_REPORT"] = setup["report"]
-    if os.path.isdir("node_modules/.bin"):
-        os.environ["PATH"] = os.pathsep.join([os.path.abspath("node_modules/.bin"), os.environ.get("PATH", os.defpath)])
+    if any(map(os.path.isdir, setup["node_modules"])):  # the relative entry follows a `cd` into a workspace's member
+        programs = ["node_modules/.bin", os.path.abspath("node_modules/.bin")]
+        os.environ["PATH"] = os.pathsep.join([*programs, os.environ.get("PATH", os.defpath)])
     if setup["caches"]:  # build tools start a process for each core, which on a large machine passes our limits
         cores = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, random.sample(cores, min(len(cores), _BUILD_CORES)))

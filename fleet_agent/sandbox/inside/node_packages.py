@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-_CACHES = (".cache", ".vite", ".vite-temp", ".vitest")
+_CACHES = (".cache", ".tmp", ".vite", ".pnpm-task-run-state")  # how the names start of folders that tools write in
 
 
 def links(installed: str, path: str) -> Iterator[tuple[str, str]]:
@@ -18,5 +18,5 @@ def links(installed: str, path: str) -> Iterator[tuple[str, str]]:
             yield place, target if is_own else item.path
         elif item.name.startswith("@") and item.is_dir():
             yield from links(item.path, place)
-        elif item.name not in _CACHES:
+        elif not item.name.startswith(_CACHES):
             yield place, item.path
