@@ -58,8 +58,9 @@ def write_up(run: Run, workspace: Workspace, conclusion: Conclusion) -> Result:
     def stored(name: str, changes: Changes) -> Path | None:
         return run.write(name, patches.make_patch(workspace, changes)) if changes else None
 
+    mask = workspace.secrets.mask
     candidates = [
-        Alternative(attempt=run.numbers[finalist.key], patch=patch, evidence=list(finalist.evidence))
+        Alternative(attempt=run.numbers[finalist.key], patch=patch, evidence=list(map(mask, finalist.evidence)))
         for rank, finalist in enumerate(conclusion.finalists, 1)
         if (patch := stored(f"candidate-{rank}.diff", finalist.changes))
     ]
@@ -77,7 +78,7 @@ def write_up(run: Run, workspace: Workspace, conclusion: Conclusion) -> Result:
         fixed=list(conclusion.fixed),
         failing=list(conclusion.failing),
         flaky=list(conclusion.flaky),
-        warnings=[*workspace.notes[:10], *conclusion.doubts, *conclusion.warnings],
+        warnings=[*workspace.notes[:10], *map(mask, (*conclusion.doubts, *conclusion.warnings))],
         candidates=candidates,
         new_tests=list(conclusion.new_tests),
         tests_run=conclusion.tests_run,

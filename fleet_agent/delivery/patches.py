@@ -1,6 +1,7 @@
 """Handing changes over: as a patch, or into the user's tree."""
 
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -13,9 +14,11 @@ from fleet_agent.errors import EnvironmentFault
 from fleet_agent.repo.git import git, scratch_repository, toplevel
 from fleet_agent.repo.workspace import Workspace
 
+_HUNK_HEADING = re.compile(rb"^(@@ [-+\d, ]+ @@).*", re.M)  # git quotes an earlier line there
+
 
 def make_patch(workspace: Workspace, changes: Changes) -> bytes:
-    """A diff by git, with paths from the work tree's root, so that it applies there and in `repo` alike."""
+    """Return a diff with paths from the work tree's root. It has less context where that leaves a secret out."""
     prefix = workspace.repo.relative_to(toplevel(workspace.repo) or workspace.repo)
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
@@ -29,7 +32,22 @@ def make_patch(workspace: Workspace, changes: Changes) -> bytes:
                     write_whole(scratch / prefix / path, content, workspace.mode_after(path, changes))
             git(scratch, "add", "--force", "--all", env=env)
             trees.append(git(scratch, "write-tree", env=env).decode().strip())
-        return git(scratch, "diff", "--binary", "--no-renames", "--no-color", "--no-ext-diff", *trees, env=env)
+        for path in changes:
+            workspace.secrets.scan(path)
+        for context in (3, 2, 1):  # `git apply` needs one line
+            env["GIT_DIFF_OPTS"] = f"-u{context}"
+            patch = git(scratch, "diff", "--binary", "--no-renames", "--no-color", "--no-ext-diff", *trees, env=env)
+            if not _has_secret(workspace, patch):
+                break
+            patch = _HUNK_HEADING.sub(rb"\1", patch)
+            if not _has_secret(workspace, patch):
+                break
+        return patch
+
+
+def _has_secret(workspace: Workspace, patch: bytes) -> bool:
+    text = patch.decode(errors="replace")
+    return workspace.secrets.mask(text) != text
 
 
 def apply(workspace: Workspace, changes: Changes) -> None:

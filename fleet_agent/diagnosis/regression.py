@@ -51,11 +51,15 @@ def _old_sources(workspace: Workspace, commit: str, paths: list[str]) -> dict[st
     old = git_log.contents_at(workspace.repo, commit, list(filter(is_source, paths)))
     now = {path: workspace.original(path) or b"" for path in old}
     # A new file that is not code, such as a note, cannot have broken a test by being there.
-    return {
+    changed = {
         path: content
         for path, content in old.items()
         if content != now[path] and is_text(content) and is_text(now[path]) and (content or path.endswith(".py"))
     }
+    for path, content in changed.items():  # both sides of a hunk may be shown
+        workspace.secrets.scan(path)
+        workspace.secrets.scan_version(path, content)
+    return changed
 
 
 def _narrowed(baseline: Baseline, change: Change, passes: Passes, max_runs: int) -> list[Hunk]:

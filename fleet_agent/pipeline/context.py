@@ -116,7 +116,7 @@ class RepairContext:
             workspace.surroundings(),
             variables.harmless(workspace.repo),
             self._variables,
-            workspace.secrets,
+            workspace.secret_values,
             _top_name(workspace.repo, folder),
             self._aliases,
             store=workspace.store,
@@ -124,7 +124,8 @@ class RepairContext:
 
     def visible(self, baseline: Baseline, held_out: Sequence[str] = ()) -> Visible:
         """Return what may be shown of the files."""
-        return Visible(baseline, self.workspace, Hidden(held_out, [*self._variables.values(), *self.workspace.secrets]))
+        values = [*self._variables.values(), *self.workspace.secret_values]
+        return Visible(baseline, self.workspace, Hidden(held_out, values))
 
     @property
     def stored_task(self) -> Task:

@@ -40,7 +40,7 @@ class Host:
 
     def pool(self, context: RepairContext) -> Pool:
         sandboxes = self.machine.tracked(context, self.observer.say, self.meter.deadline)
-        return Pool(sandboxes, self.machine.pool_size(context), self.meter)
+        return Pool(sandboxes, self.machine.pool_size(context), self.meter, context.workspace.secrets.masked_report)
 
     def model(self, task: Task) -> "Model":
         key = (task.model, task.device, task.precision)

@@ -69,7 +69,7 @@ class Solver(Host):
         run = _check_unchanged(run, context) if run else Run.create(_header(context), delivery.out)
         if reject is not None:
             run.reject(reject)
-        with run.locked():
+        with run.locked(context.visible(context.workspace.baseline).mask):
             run.amend(task=context.stored_task, format=FORMAT)
             (run.folder / "result.json").unlink(missing_ok=True)
             result = _perform(Job(self, context, run), delivery)

@@ -47,7 +47,7 @@ def git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, giv
 
 def scratch_repository(folder: Path) -> dict[str, str]:
     """Make the folder a repository that none of the user's settings reach, and return the variables to use it with."""
-    env = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_DIFF_OPTS": "-u3"}
+    env = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
     env |= {"GIT_DIR": f"{folder}/.git", "GIT_INDEX_FILE": f"{folder}/.git/index", "GIT_WORK_TREE": str(folder)}
     git(folder, "init", "--quiet", env=env)
     return env

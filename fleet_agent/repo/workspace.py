@@ -17,7 +17,8 @@ from fleet_agent.core.source import Source, forerunner
 from fleet_agent.languages.registry import is_test_or_settings
 from fleet_agent.repo.git import refusal
 from fleet_agent.repo.git_log import head_of
-from fleet_agent.repo.secrets import secret_values
+from fleet_agent.repo.secret_patterns import is_secret_file
+from fleet_agent.repo.secrets import Secrets, secret_values
 from fleet_agent.repo.snapshot import listed, matching, snapshot
 from fleet_agent.repo.surroundings import place_of, surroundings
 
@@ -42,7 +43,8 @@ class Workspace:
         if reason := refusal(repo):
             self.notes.append(f"the repository's history is not used: {reason}")
         self.baseline = Baseline(Contents(self.files))
-        self.secrets = secret_values(self.baseline.originals, self.included)
+        self.secret_values = secret_values(self.baseline.originals, self.included)
+        self.secrets = Secrets(self.baseline.originals)
         self._guarded = set(self.included)
 
     def with_files(self, changes: Changes) -> "Workspace":
@@ -79,7 +81,8 @@ class Workspace:
         return path in self._guarded or is_test_or_settings(path)
 
     def is_editable(self, path: str) -> bool:
-        return path in self.files and stat.S_ISREG(self.files[path].mode) and not self.is_protected(path)
+        is_file = path in self.files and stat.S_ISREG(self.files[path].mode)
+        return is_file and not self.is_protected(path) and not is_secret_file(path)
 
     def inside(self, path: str) -> str | None:
         """`path` relative to the repository with links followed, or None if it leads outside."""

@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -26,6 +26,7 @@ class Run:
     def __init__(self, folder: Path) -> None:
         """Open a stored run."""
         self.folder = folder
+        self._mask: Callable[[str], str] = str
         try:
             stored = json.loads((folder / "run.json").read_bytes())
             if stored["format"] > FORMAT:
@@ -74,7 +75,9 @@ class Run:
         return None
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, mask: Callable[[str], str] = str) -> Iterator[None]:
+        """Take the run for writing. `mask` takes the secrets out of the attempts that are added."""
+        self._mask = mask
         with _disk(self.folder):
             lock = (self.folder / "lock").open("w")
         with lock:
@@ -96,14 +99,19 @@ class Run:
 
     def add(self, attempt: Attempt) -> Attempt:
         stamp = {"number": len(self.attempts) + 1, "seconds": round(time.monotonic() - self._began, 3)}
-        attempt = attempt.model_copy(update=stamp)
+        texts = {name: self._mask(getattr(attempt, name)) for name in ("how", "diff", "request", "head", "body")}
+        tokens: dict[str, object] = {"pieces": [], "uncertainty": [], "trajectory": [], "fork": None}
+        attempt = attempt.model_copy(update={**stamp, **texts, **(tokens if texts["body"] != attempt.body else {})})
         self._attempts.append(dump(attempt))
         self.attempts.append(attempt)
         self.numbers[attempt.key] = attempt.number
         return attempt
 
     def add_screenings(self, found: Mapping[Candidate, Evaluation]) -> None:
-        new = [Screening(key=c.key, site=c.origin.site, how=c.origin.how, verdict=seen) for c, seen in found.items()]
+        new = [
+            Screening(key=c.key, site=c.origin.site, how=self._mask(c.origin.how), verdict=seen)
+            for c, seen in found.items()
+        ]
         self._screenings.append(b"".join(dump(screening, whole=False) for screening in new))
         self.screened += new
         self.screenings |= {screening.key: screening.verdict for screening in new}

@@ -15,6 +15,7 @@ from fleet_agent.core.meter import Meter, OutOfTime
 from fleet_agent.sandbox.protocol import Job, Report, Sandbox, SandboxFault, SandboxMaker
 
 Done = TypeVar("Done")
+Masked = Callable[[Job, Report], Report]  # takes the secrets out of a report
 _MOST_WORKERS = 8
 _MOST_BYTES = 2**30  # that all the copies together may take, since they are held in memory
 
@@ -50,7 +51,7 @@ class _Member:
         compiled.cache = report.cache or compiled.cache
         if report.stopped == "time":
             self._pool.check_deadline()
-        return report
+        return self._pool.masked(job, report)
 
 
 class Worker:
@@ -69,8 +70,10 @@ class Worker:
 
 
 class Pool:
-    def __init__(self, fresh: SandboxMaker, size: int, meter: Meter) -> None:
-        self.size, self._fresh, self.meter = size, fresh, meter
+    def __init__(
+        self, fresh: SandboxMaker, size: int, meter: Meter, masked: Masked = lambda job, report: report
+    ) -> None:
+        self.size, self._fresh, self.meter, self.masked = size, fresh, meter, masked
         self._compiled = _Compiled()
         self._open: list[Sandbox] = []
         self._lock, self._closed = threading.Lock(), False

@@ -85,6 +85,7 @@ class Job:
     rewrites: bool = False  # return the files that the command has changed
     edits: Mapping[str, bytes | None] = field(default_factory=dict)
     variables: Mapping[str, str] = field(default_factory=dict)  # for this run alone, and no secrets
+    withholds_variables: bool = False  # run without the user's `--env` values
     only: tuple[str, ...] | None = None  # run these ids, in this order
     files: tuple[str, ...] = ()  # collect these in place of the arguments' paths
     first: tuple[str, ...] = ()  # the tests of these files run before the rest

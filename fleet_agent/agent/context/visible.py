@@ -5,15 +5,15 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from fleet_agent.core.baseline import Baseline, source_of
+from fleet_agent.core.baseline import Baseline, Changes, source_of
 from fleet_agent.core.file_kinds import is_aside
 from fleet_agent.core.source import Source
 from fleet_agent.languages.registry import CODE_SUFFIXES, MAX_TEXT_BYTES, outline
-from fleet_agent.repo.secrets import is_secret_file
+from fleet_agent.repo.secret_patterns import MASK as MASK
+from fleet_agent.repo.secret_patterns import is_secret_file
 from fleet_agent.repo.workspace import Workspace
 
 WORD = re.compile(r"[^\W\d]\w*")
-MASK = "***"
 _QUOTED = re.compile(r"""(?s)(\"{3}|'{3}|[\"'`])(\\.|[^\\])*?\1|(#|//)[^\n]*|/\*.*?(\*/|\Z)""")  # strings and comments
 _SHORTEST_SECRET = 8  # masking a shorter value, such as `test`, would garble the code
 
@@ -54,6 +54,16 @@ class Visible:
             found.setdefault(path.rpartition("/")[2], []).append(path)
         return found
 
+    @cached_property
+    def withheld(self) -> Changes:
+        """The edits that take the held-out tests and the files of secrets out of a sandbox, for a model's command."""
+        around = self.workspace.surroundings()
+        edits: dict[str, bytes | None] = {path: self.source(path).content for path in self._held if self.can_show(path)}
+        edits |= dict.fromkeys(filter(self._is_hidden, (*self.baseline.files, *around)))
+        if edits:  # git has the committed ones too
+            edits |= dict.fromkeys(path for path in around if ".git/objects/pack/" in path)
+        return edits
+
     def can_show(self, path: str) -> bool:
         return self._is_listed(path) and _is_text(self.baseline.files[path])
 
@@ -67,6 +77,7 @@ class Visible:
 
     def source(self, path: str) -> Source:
         """Return the file with its held-out tests blanked, so that its lines keep their numbers."""
+        self.workspace.secrets.scan(path)
         source = source_of(path, self.content(path) if self._is_listed(path) else b"")
         if path not in self._held:
             return source
@@ -79,14 +90,15 @@ class Visible:
     def mask(self, text: str) -> str:
         for value in self._secrets:
             text = text.replace(value, MASK)
-        return text
+        return self.workspace.secrets.mask(text)
 
     def _is_listed(self, path: str) -> bool:
-        if path not in self.baseline.files or self.baseline.size(path) > MAX_TEXT_BYTES:
-            return False
+        return path in self.baseline.files and self.baseline.size(path) <= MAX_TEXT_BYTES and not self._is_hidden(path)
+
+    def _is_hidden(self, path: str) -> bool:
         if path in self.workspace.included or is_secret_file(path) or path.startswith(self._held_folders):
-            return False
-        return path not in self._held_whole or self.workspace.is_editable(path)
+            return True
+        return path in self._held_whole and not self.workspace.is_editable(path)
 
     @cached_property
     def _secrets(self) -> list[str]:

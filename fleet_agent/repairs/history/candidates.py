@@ -5,11 +5,13 @@ import re
 from collections.abc import Iterator, Mapping
 
 from fleet_agent.core.baseline import Baseline
-from fleet_agent.core.candidate import Edit, overlap, smallest_edit
+from fleet_agent.core.candidate import Edit, edited, overlap, smallest_edit
 from fleet_agent.core.source import split_lines
 from fleet_agent.repairs.drafts import Draft, Permits
 from fleet_agent.repairs.history.renames import finishing_parts
 from fleet_agent.repo.change import Change, Hunk, replacements
+from fleet_agent.repo.git_log import UNCOMMITTED
+from fleet_agent.repo.secrets import secrets_in
 
 _WORDS, _LINE, _HUNK, _EVERYTHING = 1.0, 4.0, 8.0, 11.0  # the cost of undoing so much
 _NOT_A_CULPRIT, _PER_SIZE = 1.0, 1.5  # for a hunk not known to break the tests; for each e-fold of tokens
@@ -31,6 +33,21 @@ def finishing(baseline: Baseline, change: Change, modules: Mapping[str, str], pe
 
 
 def undoing(baseline: Baseline, change: Change) -> Iterator[Draft]:
+    """Yield the ways to undo some of the change, but for those that bring back a secret which it removed."""
+    removed = [
+        secret
+        for path in change.old
+        for secret in secrets_in(path, change.before(path).text)
+        if secret not in baseline.source(path).text
+    ]
+    for draft in _undoings(baseline, change):
+        paths = {edit.path for edit in draft.edits} if removed else set()
+        texts = [edited(baseline.source(path).text, [e for e in draft.edits if e.path == path]) for path in paths]
+        if not any(secret in text for secret in removed for text in texts):
+            yield draft
+
+
+def _undoings(baseline: Baseline, change: Change) -> Iterator[Draft]:
     """Yield undoings of a few words, of a line, of a hunk, and of all the hunks that break the tests."""
     hunks = change.hunks(baseline)
     culprits = list(filter(change.is_culprit, hunks))
@@ -56,11 +73,18 @@ def undoing(baseline: Baseline, change: Change) -> Iterator[Draft]:
         yield from (
             Draft(_LINE + extra, "restore a line from before the change", (edit,)) for edit in _lines(hunk, whole.start)
         )
-        if culprits:
+        if culprits and not _is_only_copy(hunk, change):
             yield Draft(
                 _HUNK, "undo a hunk of the change", (smallest_edit(hunk.path, hunk.new, hunk.old, whole.start),)
             )
-    yield Draft(_EVERYTHING, "undo the hunks that break the tests", tuple(hunk.undoing(baseline) for hunk in culprits))
+    if not any(_is_only_copy(hunk, change) for hunk in culprits):
+        edits = tuple(hunk.undoing(baseline) for hunk in culprits)
+        yield Draft(_EVERYTHING, "undo the hunks that break the tests", edits)
+
+
+def _is_only_copy(hunk: Hunk, change: Change) -> bool:
+    """Return whether undoing the hunk would throw away several lines that no commit has."""
+    return change.commit == UNCOMMITTED and sum(bool(line.strip()) for line in split_lines(hunk.new)) > 1
 
 
 def _depth(code: str) -> int:

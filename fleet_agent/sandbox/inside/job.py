@@ -37,7 +37,7 @@ def run(job: dict[str, Any], setup: dict[str, Any], tree: Tree, events: int, req
     root, scratch = setup["root"], setup["scratch"]
     first, last = ([os.path.normpath(os.path.join(root, p)) for p in setup[key]] for key in ("roots", "late_roots"))
     os.chdir(root)
-    variables = {**job["variables"], **setup["variables"]}
+    variables = job["variables"] if job["withholds_variables"] else {**job["variables"], **setup["variables"]}
     os.environ.update({"HOME": scratch, "TMPDIR": scratch, **variables, "PYTHONPATH": os.pathsep.join(first)})
     with open(os.path.join(scratch, ".gitconfig"), "w") as file:
         file.write(_GIT_SETTINGS)
