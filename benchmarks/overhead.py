@@ -16,8 +16,7 @@ from types import SimpleNamespace
 from fleet_agent import Agent
 from fleet_agent.agent.context.relevance import Brief
 from fleet_agent.agent.context.visible import Hidden, Visible
-from fleet_agent.agent.edits.draft import Draft
-from fleet_agent.agent.exchange import Exchange
+from fleet_agent.agent.conversation import Conversation, Setup
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.outcome import Outcome, SuiteResult
 from fleet_agent.models.chat import Reply
@@ -28,7 +27,7 @@ from fleet_agent.runners.results import command_outcomes
 
 LINES = 200_000
 TEST = "from lib.shlex import quote\n\ndef test_quote():\n    assert quote('a b').startswith('\"')\n"
-EDIT = "<<<<<<< SEARCH\nif _find_unsafe(s) is None:\n=======\nif not _find_unsafe(s):\n>>>>>>> REPLACE"
+EDIT = "lib/shlex.py\n<<<<<<< SEARCH\nif _find_unsafe(s) is None:\n=======\nif not _find_unsafe(s):\n>>>>>>> REPLACE"
 REPLIES = {"a request": "READ TextWrapper.wrap\nFIND getLogger", "an edit": EDIT}
 
 
@@ -44,14 +43,15 @@ def showing(folder: Path) -> None:
     workspace = Workspace(folder)
     test = Outcome(id="test_it.py::test_quote", outcome="failed", file="test_it.py", line=3, message="AssertionError")
     baseline = Baseline(workspace.baseline.originals, suite=SuiteResult({test.id: test}))
-    chat, began = SimpleNamespace(name="", context=32768, billions=None), time.process_time()
-    exchange = Exchange(Brief(Visible(baseline, workspace, Hidden())), chat, lambda _: "")
-    position = exchange.opening()
+    chat, began = SimpleNamespace(name="", context=32768, billions=None, supports_tools=False), time.process_time()
+    brief = Brief(Visible(baseline, workspace, Hidden()))
+    conversation = Conversation(Setup(brief, SimpleNamespace(chat=chat), None, lambda _: None))
+    state = conversation.first_state()
     print(f"{lines:,} lines. The first message: {time.process_time() - began:.2f} s")
     for name, text in REPLIES.items():
         began = time.process_time()
-        found = exchange.read(position, Reply(text=text), text)
-        assert isinstance(found, Draft) == (name == "an edit")
+        response = conversation.respond(state, Reply(text=text))
+        assert bool(response.state.texts) == (name == "an edit")
         print(f"{name}: {time.process_time() - began:.2f} s")
 
 

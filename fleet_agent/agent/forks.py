@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate
 
-from fleet_agent.agent.turn import Turn
+from fleet_agent.agent.state import Turn
 from fleet_agent.core.candidate import Fork
 from fleet_agent.core.generator import Trajectory
 from fleet_agent.models.chat import UNSURE, Token
@@ -45,15 +45,15 @@ class Forks:
         line = 1 + sum(token.text.count("\n") for token in tokens[:index])
         fork = Fork(position=index, length=1, line=line, old=tokens[index].text, new=text)
         start = (*tokens[:index], tokens[index].model_copy(update={"text": text}))
-        return Turn(point.reply.position, "fork", start, fork, _last_closing("".join(t.text for t in tokens[index:])))
+        return point.reply.forked(start, fork, _last_closing("".join(t.text for t in tokens[index:])))
 
     def _point(self, turn: Turn, index: int, line: str) -> BranchingPoint[Turn]:
         token = turn.tokens[index]
         choices = {_number(text): logprob for text, logprob in token.top}
         step = Step(choices, max(choices.values()), as_array(token.state))
         priors = step.priors(PRIOR_TEMPERATURE)
-        allowed = [_number(text) for text, _ in token.top if turn.following and _may_fork_to(text)]
-        prefix = hash((turn.position.messages, "".join(earlier.text for earlier in turn.tokens[:index])))
+        allowed = [_number(text) for text, _ in token.top if turn.has_failed and _may_fork_to(text)]
+        prefix = hash((turn.state.messages, "".join(earlier.text for earlier in turn.tokens[:index])))
         state = self._memory.state_of(prefix, step)
         return BranchingPoint(turn, index, prefix, state, _number(token.text), {n: priors[n] for n in allowed}, line)
 

@@ -2,23 +2,20 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 
+from fleet_agent.agent.actions import Define, Write
 from fleet_agent.agent.context.failures import describe
+from fleet_agent.agent.context.files import Files
 from fleet_agent.agent.context.relevance import Brief
-from fleet_agent.agent.edits.blocks import Code, EditError, blocks_in
-from fleet_agent.agent.exchange import Exchange
-from fleet_agent.agent.prompter import render
-from fleet_agent.agent.turn import Position
+from fleet_agent.agent.conversation import Conversation, NoRoom, Setup
+from fleet_agent.agent.render import render
+from fleet_agent.agent.tools.registry import LOOKUPS
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.diagnosis.failures import missing_import
-from fleet_agent.models.asker import Asker
-from fleet_agent.models.chat import ContextExceeded
-from fleet_agent.models.thinking import answer_of
 
 Run = Callable[[str], Mapping[str, Outcome]]  # runs a test file's text on the code as it is
-_CONVERSATIONS, _TURNS, _TEMPERATURE = 6, 5, 0.7
+_CONVERSATIONS, _TRIES, _REPLIES = 6, 5, 15  # a look-up is no try
 _EXCEPTION = re.compile(r"^\s*(?:[\w.]+\.)?(\w+(?:Error|Exception))\b", re.M)  # as the last line of a traceback
 
 
@@ -28,46 +25,46 @@ class Reproduction:
     failing: tuple[str, ...]
 
 
-def reproductions(brief: Brief, asker: Asker, example: str, run: Run) -> Iterator[Reproduction]:
+def reproductions(setup: Setup, example: str, run: Run) -> Iterator[Reproduction]:
     """Yield test files that fail for the reported reason, each from a conversation of its own.
 
-    Every other conversation first gets a passing test of the wrong behaviour and then has it turned round, since a
-    test that has passed has no slips of its own.
+    Every other conversation first gets a passing test of the wrong behaviour and then has it inverted, since a test
+    that has passed has no mistakes of its own.
     """
     ways = ({"example": example, "is_flipped": is_flipped} for is_flipped in (False, True))
-    exchanges = [Exchange(brief, asker.chat, lambda _: "write only a test for now", "reproduce", way) for way in ways]
+    conversations = [Conversation(setup, "reproduce", way, LOOKUPS) for way in ways]
     for number in range(_CONVERSATIONS):
-        with suppress(ContextExceeded):  # in a later turn
-            if found := _converse(exchanges[number % 2], asker, number, brief.prompt, run):
-                yield found
+        if found := _converse(conversations[number % 2], setup.brief, number, run):
+            yield found
 
 
-def _converse(exchange: Exchange, asker: Asker, number: int, report: str, run: Run) -> Reproduction | None:
-    position: Position | None
-    is_flipped, temperature = number % 2 == 1, _TEMPERATURE if number > 1 else 0.0
-    position, reply = exchange.begin(asker, number, temperature)
-    for turn in range(_TURNS):
-        if position is None:
-            break
-        if turn:
-            reply = asker.ask(exchange.request(position, number, temperature))
-        answer = answer_of(reply.text)
-        if not (text := _test_in(answer)) or reply.ending != "stop":
-            found = exchange.read(position, reply, answer)
-            position = found if isinstance(found, Position) else None
+def _converse(conversation: Conversation, brief: Brief, number: int, run: Run) -> Reproduction | None:
+    state, is_flipped, tries = conversation.first_state(), number % 2 == 1, 0
+    while tries < _TRIES and state.replies < _REPLIES:
+        try:
+            state, reply = conversation.ask(state, number)
+        except NoRoom:
+            if state.replies:
+                return None
+            raise
+        response = conversation.respond(state, reply, may_edit=False)
+        state = response.state
+        tries += not response.has_read
+        texts = [action.text for action in response.actions if isinstance(action, Define | Write)]
+        if not (text := next((text for text in reversed(texts) if "def test" in text), "")):
+            state = state if response.actions else conversation.widened(state)
             continue
         outcomes = run(text).values()
         failed = [test for test in outcomes if test.failing]
-        wrong = failed if is_flipped else [test for test in failed if not is_as_reported(test, report)]
+        wrong = failed if is_flipped else [test for test in failed if not is_as_reported(test, brief.prompt)]
         if failed and not is_flipped and not wrong:
             return Reproduction(text, tuple(test.id for test in failed))
-        failure = describe(wrong[0], exchange.draft(position, {wrong[0].file: text}).seen) if wrong else None
+        failure = describe(wrong[0], Files(brief.visible, {wrong[0].file: text}).source) if wrong else None
         is_to_flip = is_flipped and bool(outcomes) and not failed
-        said = render("retest", failure=failure, is_flipped=is_flipped, is_to_flip=is_to_flip)
-        position, is_flipped = (
-            exchange.continued(position, answer, (said, position.shown)),
-            is_flipped and not is_to_flip,
+        state = conversation.told(
+            state, render("retest", failure=failure, is_flipped=is_flipped, is_to_flip=is_to_flip)
         )
+        is_flipped = is_flipped and not is_to_flip
     return None
 
 
@@ -80,10 +77,3 @@ def is_as_reported(test: Outcome, report: str) -> bool:
         return bool(lacking) and bool(re.search(rf"\b{re.escape(lacking.rpartition('.')[2])}\b", report))
     reported = _EXCEPTION.findall(report)
     return not reported or test.error in reported or not test.crashed
-
-
-def _test_in(answer: str) -> str:
-    with suppress(EditError):
-        blocks = [block.text for block in blocks_in(answer) if isinstance(block, Code) and "def test" in block.text]
-        return blocks[-1] if blocks else ""
-    return ""

@@ -1,19 +1,23 @@
-"""Asking a capable model what it thinks of a patch, and for inputs that would show a fault."""
+"""Asking the model about a patch, in the conversation that wrote it."""
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from fleet_agent.agent.context.relevance import Brief
-from fleet_agent.agent.edits.blocks import Code, EditError, blocks_in
-from fleet_agent.agent.exchange import Exchange, NoRoom
-from fleet_agent.core.baseline import Changes
-from fleet_agent.models.asker import Asker
-from fleet_agent.models.chat import ContextExceeded
+from fleet_agent.agent.actions import Define
+from fleet_agent.agent.conversation import Conversation, NoRoom, Setup
+from fleet_agent.agent.dialects.reply import actions_in
+from fleet_agent.agent.render import render
+from fleet_agent.agent.state import State
+from fleet_agent.core.baseline import Changes, source_of
+from fleet_agent.core.candidate import Candidate
+from fleet_agent.models.chat import Message
 from fleet_agent.models.thinking import answer_of
 from fleet_agent.runs.store import Run
 
+_MARK = "VERDICT"  # only the last message of a review has this word
+_MOST_REPLIES = 5
 _VERDICT = re.compile(r"^\W*VERDICT\W*(accept|reject)\w*\W*(?:because\b)?(.*)", re.I | re.M)
 
 
@@ -22,9 +26,9 @@ class NoAnswer(Exception):
 
 
 class ReviewChat:
-    def __init__(self, brief: Brief, asker: Asker, run: Run) -> None:
-        """`brief` shows the user's own files, which every patch is a change to."""
-        self._brief, self._asker, self._run = brief, asker, run
+    def __init__(self, setup: Setup, run: Run) -> None:
+        """`setup` shows the user's own files, which every patch is a change to."""
+        self._setup, self._run = setup, run
 
     def ask(self, changes: Changes, author: str | None, question: str) -> str:
         """Ask about a patch, and return the answer without its thoughts. Raises NoAnswer.
@@ -32,22 +36,56 @@ class ReviewChat:
         `author` is the `Trace.exchange` of the reply that finished the patch, and that conversation goes on. With
         None, a new one opens with the usual first message. `changes` is the patch, which the model's look-ups see.
         """
-        exchange = Exchange(self._brief, self._asker.chat, lambda _: "")
-        position, answer = exchange.opening(), "I have made the edit."
-        if author:
-            request = self._run.requests[author]
-            position = replace(position, messages=request.messages)
-            answer = request.start + answer_of(self._run.replies[author].text)
-        following = exchange.continued(position, answer, (question, position.shown))
-        if following is None:
-            raise NoAnswer("the patch is too long for its context")
-        try:
-            reply = self._asker.ask(exchange.request(following, 0, 0.7))
-        except ContextExceeded:
-            raise NoAnswer("the patch is too long for its context") from None
-        if reply.ending != "stop":
-            raise NoAnswer("its reply was cut off")
-        return answer_of(reply.text)
+        conversation = self._conversation
+        texts = {path: None if new is None else source_of(path, new).text for path, new in changes.items()}
+        state = conversation.told(replace(self._before(author), texts=texts), question)
+        reminder = "\n".join(["When you have seen enough, answer in text, and end with one of:", *_endings(question)])
+        for _ in range(_MOST_REPLIES):
+            try:
+                state, reply = conversation.ask(state, seed=0)
+            except NoRoom:
+                raise NoAnswer("the patch is too long for its context") from None
+            answer = answer_of(reply.text)
+            if reply.ending == "stop" and _MARK in answer:
+                return answer
+            response = conversation.respond(state, reply, may_edit=False)
+            if _MARK in response.words or (reply.ending == "stop" and not reply.calls and not response.has_read):
+                return response.words if _MARK in response.words else answer
+            messages = tuple(map(_without_mark, response.state.messages))
+            state = conversation.told(replace(response.state, messages=messages, texts=texts), reminder)
+        raise NoAnswer("it gave no verdict" if reply.ending == "stop" else "its reply was cut off")
+
+    @cached_property
+    def _conversation(self) -> Conversation:
+        return Conversation(self._setup)
+
+    def _before(self, author: str | None) -> State:
+        """Return the conversation up to the question."""
+        if not author:
+            return self._conversation.first_state()
+        request, reply = self._run.requests[author], self._run.replies[author]
+        said = {
+            "content": (request.start + answer_of(reply.text)).strip(),
+            "thinking": request.thinking or reply.thinking,
+        }
+        results = (Message(role="tool", content="Done.", call_id=call.id) for call in reply.calls)
+        messages = (*request.messages, reply.as_message().model_copy(update=said), *results)
+        if reply.calls:  # the question is the user's, and some templates refuse that straight after a tool's result
+            messages = (*messages, Message(role="assistant", content="I have made the edits."))
+        return State(messages, replies=1)
+
+
+def _endings(question: str) -> list[str]:
+    return [line for line in question.split("\n") if _MARK in line]
+
+
+def _without_mark(message: Message) -> Message:
+    is_question = message.role != "assistant" and f"{_MARK}:" in message.content
+    return (
+        message.model_copy(update={"content": message.content.replace(_MARK, _MARK.title())})
+        if is_question
+        else message
+    )
 
 
 @dataclass(frozen=True)
@@ -58,18 +96,15 @@ class Opinion:
     obstacle: str = ""  # that kept it from giving a verdict
 
 
-def review(brief: Brief, asker: Asker, diff: str, observations: Sequence[str], can_run: bool) -> Opinion:
-    values = {"diff": diff, "observations": observations, "can_run": can_run}
-    exchange = Exchange(brief, asker.chat, lambda _: "", "review", values)
+def review(chat: ReviewChat, patch: Candidate, diff: str, observations: Sequence[str], can_run: bool) -> Opinion:
+    question = render("review", diff=diff, observations=observations, can_run=can_run)
     try:
-        _, reply = exchange.begin(asker, 0, 0.0)
-    except NoRoom:
-        return Opinion(obstacle="the patch is too long for its context")
-    if not (verdicts := _VERDICT.findall(answer := answer_of(reply.text))):
-        return Opinion(obstacle="" if reply.ending == "stop" else "its reply was cut off")
-    tests = ""
-    with suppress(EditError):
-        tests = next((b.text for b in blocks_in(answer) if isinstance(b, Code) and "def test" in b.text), "")
+        answer = chat.ask(patch.changes, patch.trace.exchange if patch.trace else None, question)
+    except NoAnswer as error:
+        return Opinion(obstacle=str(error))
+    if not (verdicts := _VERDICT.findall(answer)):
+        return Opinion()
+    tests = next((a.text for a in actions_in(answer) if isinstance(a, Define) and "def test" in a.text), "")
     word, reason = verdicts[-1]
     accepts = word.lower() == "accept"
     return Opinion("" if accepts else reason.strip(" *.")[:300] or "it gave no reason", tests, accepts)

@@ -3,18 +3,18 @@
 import math
 from collections.abc import Sequence
 
-from fleet_agent.agent.generator import Conversation
+from fleet_agent.agent.loop import AgentLoop
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.step import Step
 from fleet_agent.suite.ledger import Ledger
 
 # How many more attempts the model gets for a better patch, after a partial one and after a doubtful one.
-_AFTER_PARTIAL, _AFTER_DOUBT = 3, 6
+_AFTER_PARTIAL, _AFTER_DOUBT = 6, 6
 
 
 class AgentSearch:
-    def __init__(self, conversation: Conversation, baseline: Baseline, ledger: Ledger) -> None:
-        self._conversation, self._baseline, self._ledger = conversation, baseline, ledger
+    def __init__(self, loop: AgentLoop, baseline: Baseline, ledger: Ledger) -> None:
+        self._loop, self._baseline, self._ledger = loop, baseline, ledger
         self._attempts_left = math.inf
         self._partial: Step | None = None
 
@@ -22,11 +22,11 @@ class AgentSearch:
         """Return the next edit that passes or, at the end, the one that fixes most."""
         with self._ledger.searching():
             while self._attempts_left > 0 and self._ledger.may_attempt:
-                candidates = self._conversation.ask(self._baseline, 1)
+                candidates = self._loop.ask(self._baseline, 1)
                 if not candidates:
                     break
                 self._attempts_left -= 1
-                step = self._ledger.attempt(candidates[0], self._conversation)
+                step = self._ledger.attempt(candidates[0], self._loop)
                 if step and step.evaluation.clears:
                     return step
                 if step and step.is_progress and (self._partial is None or step.merit > self._partial.merit):
@@ -36,11 +36,11 @@ class AgentSearch:
 
     def reject(self, step: Step, reasons: Sequence[str], is_refused: bool) -> None:
         if reasons:
-            self._conversation.object_to(step.candidate, list(reasons))
+            self._loop.object_to(step.candidate, list(reasons))
         if not step.evaluation.clears:
             self._attempts_left = math.inf
         elif not is_refused:
             self._attempts_left = min(self._attempts_left, _AFTER_DOUBT)
 
     def close(self) -> None:
-        self._conversation.close()
+        self._loop.close()

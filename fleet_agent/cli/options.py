@@ -104,6 +104,7 @@ out = click.option(
     help="The folder that holds runs.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print each result as one line of JSON.")
+verbose = click.option("--verbose", is_flag=True, help="Show each request and tool call as it happens.")
 delivery = together(
     click.option("--apply", is_flag=True, help="Write the patch into the repository, if it is solved or unverified."),
     click.option("--branch", metavar="NAME", help="Commit it to a new branch, leaving the checkout alone."),

@@ -13,9 +13,9 @@ from fleet_agent.runs.records import Attempt
 
 
 class Progress(Lines):
-    def __init__(self, alone: bool = True) -> None:
+    def __init__(self, alone: bool = True, verbose: bool = False) -> None:
         """Unless it is `alone`, other tasks write too, so there is no status line and each line names its task."""
-        self._alone, self._prefix = alone, ""
+        self._alone, self._prefix, self._verbose = alone, "", verbose
         super().__init__(lambda text: self._print(text, ""))
         self._console = Console(stderr=True, soft_wrap=True)
         self._status = self._console.status("") if alone and sys.stderr and sys.stderr.isatty() else None
@@ -42,6 +42,12 @@ class Progress(Lines):
         else:
             self._working("working")
 
+    def detail(self, text: str) -> None:
+        if self._verbose:
+            self._print(text, "dim")
+        else:
+            self._working(text.partition("\n")[0])
+
     def count(self, text: str) -> None:
         self._working(text) if self._status else self._print(text, "dim")
 
@@ -57,5 +63,5 @@ class Progress(Lines):
 
     def _working(self, text: str) -> None:
         if self._status:
-            self._status.update(Text(text))
+            self._status.update(Text(printable(text)))
             self._status.start()

@@ -49,7 +49,10 @@ def _for_people(result: Result) -> None:
             write(line.removesuffix("\r"), _DIFF_STYLES.get(line[:1], ""))
         write("")
     write(headline(result), "bold green" if result.exit_code == 0 and result.confidence != "low" else "bold yellow")
+    if result.explanation:
+        write(f"The model says: {result.explanation}")
     _list("Fixed", result.fixed)
+    _list("Edits left out", [f"{edit.path}: {edit.reason}" for edit in result.left_out])
     _list("New tests", result.new_tests)
     _list("Still failing", result.failing)
     _list("Ruled out", ruled_out(result))

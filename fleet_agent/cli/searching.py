@@ -28,16 +28,27 @@ _WORST_FIRST = (130, 3, 2, 1, 4, 0)
 @options.base
 @click.option("--reward-model", metavar="NAME", help="The judge of a task without tests: a name, self or auto.")
 @options.delivery
+@options.verbose
 @options.cluster
 def solve(
-    tasks: Sequence[Path], out: Path | None, as_json: bool, apply: bool, branch: str | None, **settings: Any
+    tasks: Sequence[Path],
+    out: Path | None,
+    as_json: bool,
+    apply: bool,
+    branch: str | None,
+    verbose: bool,
+    **settings: Any,
 ) -> None:
     """Search for a patch for each task."""
     if branch and len(tasks) > 1:
         raise click.UsageError("--branch takes one task.")
     executor = options.take_executor(settings)
     _search_each(
-        tasks, lambda agent, path: agent.solve(path, out=out, apply=apply, branch=branch, **settings), executor, as_json
+        tasks,
+        lambda agent, path: agent.solve(path, out=out, apply=apply, branch=branch, **settings),
+        executor,
+        as_json,
+        verbose,
     )
 
 
@@ -46,6 +57,7 @@ def solve(
 @options.search
 @options.base
 @options.delivery
+@options.verbose
 @click.option("--watch", is_flag=True, help="Search again whenever a file changes, keeping the model loaded.")
 @options.cluster
 def fix(
@@ -55,6 +67,7 @@ def fix(
     as_json: bool,
     apply: bool,
     branch: str | None,
+    verbose: bool,
     watch: bool,
     **settings: Any,
 ) -> None:
@@ -63,12 +76,13 @@ def fix(
     if watch and (branch or executor.address):
         raise click.UsageError("--watch takes neither --branch nor --ray.")
     if watch:
-        _watch(repo, pytest_args, settings, out, apply, as_json)
+        _watch(repo, pytest_args, settings, out, apply, as_json, verbose)
     _search_each(
         [repo],
         lambda agent, path: agent.fix(path, pytest_args, out=out, apply=apply, branch=branch, **settings),
         executor,
         as_json,
+        verbose,
     )
 
 
@@ -81,6 +95,7 @@ def fix(
 @options.out
 @options.as_json
 @options.delivery
+@options.verbose
 def resume(
     run: str | None,
     reject: str | None,
@@ -88,10 +103,11 @@ def resume(
     as_json: bool,
     apply: bool,
     branch: str | None,
+    verbose: bool,
     **settings: Any,
 ) -> None:
     """Continue a run: by its folder or id, or else the latest."""
-    progress = Progress()
+    progress = Progress(verbose=verbose)
 
     def work() -> Result:
         folder = find_run(run, out).folder
@@ -101,10 +117,16 @@ def resume(
 
 
 def _watch(
-    repo: Path, pytest_args: list[str], settings: dict[str, Any], out: Path | None, apply: bool, as_json: bool
+    repo: Path,
+    pytest_args: list[str],
+    settings: dict[str, Any],
+    out: Path | None,
+    apply: bool,
+    as_json: bool,
+    verbose: bool,
 ) -> None:
     """Bad input ends it only at the start: later, the next change may mend it."""
-    progress, task = Progress(), intake.repo_context(repo, pytest_args, settings).task
+    progress, task = Progress(verbose=verbose), intake.repo_context(repo, pytest_args, settings).task
     agent = Agent(progress, **settings)
 
     def search() -> Result:
@@ -120,13 +142,13 @@ def _watch(
 
 
 def _search_each(
-    paths: Sequence[Path], work: Callable[[Agent, Path], Result], executor: Executor, as_json: bool
+    paths: Sequence[Path], work: Callable[[Agent, Path], Result], executor: Executor, as_json: bool, verbose: bool
 ) -> None:
     hired: list[Progress] = []
     priors_seen: dict[Path, bytes] = {}
 
     def hire(machine: Machine, alone: bool) -> tuple[Agent, Progress]:
-        hired.append(progress := Progress(alone))
+        hired.append(progress := Progress(alone, verbose))
         agent = Agent(progress, machine=machine)
         agent.solver.priors_seen = priors_seen
         return agent, progress

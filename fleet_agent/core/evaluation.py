@@ -19,6 +19,7 @@ class Evaluation(BaseModel, frozen=True):
     failure: str = ""
     failed_test: str = ""
     output: str = ""  # that test's whole message
+    printed: str = ""
     frames: tuple[Place, ...] = ()  # and its traceback, with the values there
     variables: tuple[tuple[str, int, str], ...] = ()
     score: float | None = None  # a reward model's own number

@@ -34,6 +34,7 @@ class Outcome(BaseModel, frozen=True):
     fixture_seconds: float = 0.0
     error: str = ""
     message: str = ""
+    printed: str = ""  # the end of what a failed test printed and logged
     frames: tuple[Place, ...] = ()  # the traceback inside the project, outermost first
     cause: str = ""  # the exception that led to `error`
     cause_frames: tuple[Place, ...] = ()

@@ -4,15 +4,13 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 
-from fleet_agent.agent.context.relevance import Brief
-from fleet_agent.agent.review import Opinion, review
+from fleet_agent.agent.review import Opinion, ReviewChat, review
 from fleet_agent.core.baseline import Changes, source_of
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.diagnosis.failures import summary
 from fleet_agent.judge.evidence import Evidence
 from fleet_agent.languages.registry import outline
-from fleet_agent.models.asker import Asker
 from fleet_agent.repo.change import diff_of
 from fleet_agent.suite.suite import Suite
 
@@ -22,9 +20,8 @@ _Run = Callable[[Changes], dict[str, Outcome]]
 
 
 class Reviewer:
-    def __init__(self, asker: Asker, suite: Suite, brief: Brief, say: Callable[[str], None]) -> None:
-        """`brief` shows the user's own files, which every patch is a change to."""
-        self._asker, self._suite, self._brief, self._say = asker, suite, brief, say
+    def __init__(self, chat: ReviewChat, suite: Suite, say: Callable[[str], None]) -> None:
+        self._chat, self._suite, self._say = chat, suite, say
         self.warnings: list[str] = []  # on the reviews that it could not give
 
     def objections(self, evidence: Evidence) -> list[str]:
@@ -68,7 +65,7 @@ class Reviewer:
         baseline = candidate.baseline
         beside = next((test.file for test in baseline.suite.failing.values() if test.file.endswith(".py")), "")
         can_run = bool(beside) and not self._suite.jobs.plain.command
-        opinion = review(self._brief, self._asker, diff_of(candidate, _CONTEXT), observations, can_run)
+        opinion = review(self._chat, candidate, diff_of(candidate, _CONTEXT), observations, can_run)
         if opinion.obstacle:
             self.warnings.append(f"The model could not review a patch: {opinion.obstacle}.")
         tests = {(PurePosixPath(beside).parent / "test_fleet_agent_review.py").as_posix(): opinion.tests}

@@ -7,11 +7,11 @@ from itertools import count, islice
 from pathlib import PurePosixPath
 
 from fleet_agent.agent.context.relevance import Brief, ranked_pieces
+from fleet_agent.agent.conversation import Setup
 from fleet_agent.agent.reproduction import Reproduction, reproductions
 from fleet_agent.core.baseline import Changes
 from fleet_agent.core.conclusion import Conclusion
 from fleet_agent.languages.registry import outline
-from fleet_agent.models.asker import Asker
 from fleet_agent.pipeline.inspection import Inspection
 from fleet_agent.pipeline.job import Job
 from fleet_agent.suite.suite import Suite
@@ -54,7 +54,7 @@ def reproduce(job: Job, green: Inspection) -> tuple[Inspection, Reproduced]:
         advice = "Name a larger one with --model or --server."
         raise NotReproduced(f"No test fails, and {warning} to write a test of your report. {advice}")
     job.observer.say("no test fails, so the model is writing one that shows the report")
-    reproduced = _write_tests(job.brief(green.baseline), green.suite, job.model.asker)
+    reproduced = _write_tests(job.setup(green.baseline), green.suite)
     if reproduced is None:
         raise NotReproduced(
             "No test fails, and the model wrote no test that fails for the reported reason. "
@@ -70,15 +70,14 @@ def reproduce(job: Job, green: Inspection) -> tuple[Inspection, Reproduced]:
     return found, reproduced
 
 
-def _write_tests(brief: Brief, suite: Suite, asker: Asker) -> Reproduced | None:
+def _write_tests(setup: Setup, suite: Suite) -> Reproduced | None:
+    brief = setup.brief
     beside = _nearest_test_file(brief)
     path = _new_path(brief, PurePosixPath(beside))
     source = brief.visible.source(beside)
     first_test = next((found.lines[-1] for found in outline(source) if found.short_name.startswith("test")), 0)
     example = source.between(1, min(first_test, _EXAMPLE_LINES))
-    found = list(
-        islice(reproductions(brief, asker, example, lambda text: suite.run_new_tests({}, {path: text})), _WANTED)
-    )
+    found = list(islice(reproductions(setup, example, lambda text: suite.run_new_tests({}, {path: text})), _WANTED))
     return Reproduced(path, found[0], [other for other in found[1:] if other != found[0]]) if found else None
 
 

@@ -24,7 +24,7 @@ class Host:
     """`bench` overrides the attributes and methods that say how the model is used."""
 
     may_converse = True
-    most_duds = 8  # conversations in a row that bring no new program, after which the model has nothing more to say
+    most_wasted = 8  # replies in a row that bring nothing new, after which the model has nothing more to say
     least_reward = 0.0  # of an attempt that may become part of the patch
 
     def __init__(self, observer: Observer | None = None, *, machine: Machine | None = None) -> None:

@@ -5,10 +5,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from fleet_agent.agent.branching import Branching, likeness_for
 from fleet_agent.agent.context.relevance import Brief
+from fleet_agent.agent.conversation import Setup
 from fleet_agent.agent.forks import Forks
-from fleet_agent.agent.generator import Conversation
-from fleet_agent.agent.moves import plan_for
+from fleet_agent.agent.loop import AgentLoop
+from fleet_agent.agent.notes import Notes
 from fleet_agent.agent.review import ReviewChat
 from fleet_agent.core.baseline import Baseline, Changes
 from fleet_agent.core.candidate import Candidate
@@ -21,10 +23,11 @@ from fleet_agent.pipeline.context import RepairContext
 from fleet_agent.pipeline.host import Host
 from fleet_agent.pipeline.inspection import Inspection, inspect
 from fleet_agent.pipeline.models import RunModel
+from fleet_agent.pipeline.shell import SandboxShell
 from fleet_agent.repairs.sources import ModelSource, editor_sources
 from fleet_agent.repo.change import Change
 from fleet_agent.repo.patch_file import read_patch
-from fleet_agent.runs.records import Limit, Result
+from fleet_agent.runs.records import LeftOutEdit, Limit, Result
 from fleet_agent.runs.store import Run
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.suite.ledger import Ledger
@@ -41,11 +44,13 @@ class Job:
         self.meter, self.observer = host.meter, host.observer
         self.workspace = context.workspace  # which patches are made against, whatever is laid over the context
         self.model = RunModel(host, context.task, run)
-        self._forks = Forks(plan_for(context.task.strategy, None).likeness)
+        self._forks = Forks(likeness_for(context.task.strategy))
+        self._shell: SandboxShell | None = None
         self._pool: Pool | None = None
         # The rest is recorded as the run goes, so that one which is cut short still has a result.
         self._inspection: Inspection | None = None
         self.results: Findings | None = None
+        self.notes = Notes()
         self.limit: Limit | None = None
         self.warnings: list[str] = []
         self.sandbox_name = self.judge_name = ""
@@ -60,6 +65,9 @@ class Job:
         return self._pool
 
     def close(self) -> None:
+        if self._shell:
+            self._shell.close()
+            self._shell = None
         if self._pool:
             self._pool.close()
 
@@ -94,17 +102,23 @@ class Job:
         change = found.change if found else Change()
         return Brief(visible, task.prompt, context.scope, shown, sites, change, self.run.header.rejections)
 
-    def conversation(self, baseline: Baseline, sites: Sequence[Site]) -> Conversation:
+    def setup(self, baseline: Baseline, sites: Sequence[Site] = ()) -> Setup:
+        """Return what a conversation about this baseline needs."""
         brief = self.brief(baseline, sites)
-        return Conversation(brief, self.model.asker, self._forks, self.task.strategy, self._host.most_duds)
+        assert self._pool is not None
+        self._shell = self._shell or SandboxShell(self.context, brief.visible, self.run, self._pool, self._host.pool)
+        return Setup(brief, self.model.asker, self._shell, self.observer.detail)
+
+    def conversation(self, baseline: Baseline, sites: Sequence[Site]) -> AgentLoop:
+        branching = Branching(self._forks, self.model.asker, self.task.strategy)
+        return AgentLoop(self.setup(baseline, sites), branching, self.notes, self._host.most_wasted)
 
     def review_chat(self, found: Inspection) -> ReviewChat:
-        brief = self.brief(found.baseline, self.context.locator.sites(found.baseline, found.change))
-        return ReviewChat(brief, self.model.asker, self.run)
+        sites = self.context.locator.sites(found.baseline, found.change)
+        return ReviewChat(self.setup(found.baseline, sites), self.run)
 
     def reviewer(self, found: Inspection) -> Reviewer:
-        brief = self.brief(found.baseline, self.context.locator.sites(found.baseline, found.change))
-        return Reviewer(self.model.asker, found.suite, brief, self.observer.say)
+        return Reviewer(self.review_chat(found), found.suite, self.observer.say)
 
     def model_sources(
         self, baseline: Baseline, sites: Sequence[Site], converses: bool, is_only: bool
@@ -122,7 +136,11 @@ class Job:
         """Store the patches, and return the result."""
         run, found = self.run, self._inspection
         result = write_up(run, self.workspace, conclusion)
+        explanation, left_out = self.notes.on_patch(conclusion)
         facts = {
+            "explanation": explanation,
+            "left_out": [LeftOutEdit(path=edit.path, reason=edit.reason) for edit in left_out],
+            "requests": len(run.replies),
             "attempts": len(run.attempts),
             "screened": len(run.screenings),
             "seconds": round(time.monotonic() - self.meter.began, 2),

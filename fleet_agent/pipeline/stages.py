@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from fleet_agent.agent.search import AgentSearch
+from fleet_agent.agent.tools.stop import blames_the_test
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.step import Search
 from fleet_agent.diagnosis.site import Site
@@ -50,7 +51,8 @@ class Stages:
         if job.converses and job.model.is_capable:
             reviewer = job.reviewer(self._found)
             yield Stage(self._agent, reviewer)
-            yield Stage(lambda baseline: self._guesses(baseline, _FALLBACK_EFFORT, converses=False), reviewer)
+            if not blames_the_test(job.notes.stop_reason):  # a guess would only bend the code to that test
+                yield Stage(lambda baseline: self._guesses(baseline, _FALLBACK_EFFORT, converses=False), reviewer)
         else:
             yield Stage(lambda baseline: self._guesses(baseline, math.inf, job.converses))
 
@@ -60,7 +62,7 @@ class Stages:
         if best.verdict:
             job.model.teach([step.key for step in best.steps])
         has_only_talked = job.run.replies and not any(attempt.exchange for attempt in job.run.attempts)
-        if has_only_talked and best.baseline.suite.failing and not job.limit:
+        if has_only_talked and best.baseline.suite.failing and not job.limit and not job.notes.stop_reason:
             place = job.run.folder / "replies.jsonl"
             job.warnings.append(f"None of the model's replies held an edit that could be used: see {place}.")
 

@@ -15,6 +15,9 @@ class Observer:
     def say(self, text: str) -> None:
         pass
 
+    def detail(self, text: str) -> None:
+        """A request is being sent, or a tool called."""
+
     def tokens(self, count: int) -> None:
         """More of a reply has come. This is called from other threads."""
 

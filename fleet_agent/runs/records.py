@@ -83,6 +83,23 @@ class Exchange(BaseModel, frozen=True):
         return line
 
 
+class CommandResult(BaseModel, frozen=True):
+    """One line of commands.jsonl: a command that the model ran."""
+
+    key: str  # of the command and the edits that it ran on
+    command: str
+    output: str
+    code: int | None = None
+    stopped: str = ""  # the limit that ended it
+    touched: list[str] = []  # the files that it made, changed or deleted
+    written: dict[str, str] = {}  # the text of those that a patch could take
+
+
+class LeftOutEdit(BaseModel, frozen=True):
+    path: str
+    reason: str
+
+
 class Tokens(BaseModel, frozen=True):
     prompt: int = 0
     reply: int = 0
@@ -135,6 +152,9 @@ class Result(BaseModel, frozen=True):
     new_tests: list[str] = []  # that the patch adds
     tests_run: int = 0  # by the last check
     searched: bool = True  # false for `verify`
+    explanation: str = ""  # the model's own words on the cause and the fix, or on why it stopped
+    left_out: list[LeftOutEdit] = []  # edits that the model made and the patch lacks
+    requests: int = 0  # that the model answered
 
 
 def failure(error: FleetError | OSError, result: Result | None = None) -> Result:

@@ -19,7 +19,7 @@ from fleet_agent.core.conclusion import Rejection
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.models.chat import Reply, Request
-from fleet_agent.runs.records import FORMAT, Attempt, Exchange, Header, Result, Screening
+from fleet_agent.runs.records import FORMAT, Attempt, CommandResult, Exchange, Header, Result, Screening
 
 
 class Run:
@@ -37,6 +37,8 @@ class Run:
             self.screened = list(map(Screening.model_validate, self._screenings.read()))
             self._exchanges = _Log(folder / "replies.jsonl")
             exchanges = list(map(Exchange.model_validate, self._exchanges.read()))
+            self._commands = _Log(folder / "commands.jsonl")
+            self.commands = {each.key: each for each in map(CommandResult.model_validate, self._commands.read())}
         except OSError as error:
             raise InputError(f"{folder} is not a run: {error.strerror}. `fleet-agent runs` lists them.") from error
         except (ValueError, KeyError, TypeError) as error:
@@ -127,6 +129,10 @@ class Run:
         elif key not in self.requests:
             self._exchanges.append(dump(Exchange(key=key, request=request), whole=False))
             self.requests[key] = request
+
+    def add_command(self, result: CommandResult) -> None:
+        self._commands.append(dump(result, whole=False))
+        self.commands[result.key] = result
 
     def reject(self, why: str) -> None:
         """Rule out the patch that the run ended with."""

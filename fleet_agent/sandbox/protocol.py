@@ -82,7 +82,7 @@ class Job:
     command: str = ""
     runner: Runner = ANY_COMMAND  # reads the command's output
     findings: tuple[str, ...] = ()  # ids that pass if the command no longer reports them
-    rewrites: bool = False  # return the files that the command has changed
+    rewrites: bool = False  # return the files that the command has made or changed
     edits: Mapping[str, bytes | None] = field(default_factory=dict)
     variables: Mapping[str, str] = field(default_factory=dict)  # for this run alone, and no secrets
     withholds_variables: bool = False  # run without the user's `--env` values

@@ -75,6 +75,7 @@ def score(candidate: Candidate, suite: SuiteResult, jobs: Jobs, workspace: Works
         failure=failures.summary(still) if still else "",
         failed_test=still.id if still else "",
         output=still.message if still else "",
+        printed=still.printed if still else "",
         frames=still.frames if still else (),
         variables=still.variables if still else (),
     )

@@ -71,7 +71,8 @@ class Suite:
     def own_fixes(self, baseline: Baseline) -> Changes:
         """Return the files as the command's tools rewrite them, when they are asked for their safe fixes."""
         job = replace(self.jobs.plain, command=self.jobs.plan.fix_script, edits=baseline.changes, rewrites=True)
-        return self.pool.run(lambda sandbox: sandbox.run(job)).rewritten if job.command else {}
+        written = self.pool.run(lambda sandbox: sandbox.run(job)).rewritten if job.command else {}
+        return {path: content for path, content in written.items() if path in baseline.files}
 
     def sufficiency(self, results: SuiteResult, wanted: Sequence[str]) -> Callable[[Changes], bool]:
         """Return a check that with some changes the `wanted` tests pass, and so do those that run changed files."""

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from fleet_agent.agent.context.excerpts import choose
-from fleet_agent.agent.context.lookups import look_up
 from fleet_agent.agent.context.relevance import Brief, ranked_pieces
 from fleet_agent.agent.context.visible import Hidden, Visible
 from fleet_agent.core import source
@@ -77,18 +76,3 @@ def test_files_that_the_failure_does_not_touch_are_not_parsed(brief_for, monkeyp
     others = {f"app/m{n}.py": f"def render(): ...\ndef tidy(): return {n}\n" for n in range(300)}
     assert 4 in shown(brief_for(FAILED.model_copy(update={"covered": covered}), FILES | others))["shop/mail.py"]
     assert len(parsed) <= most
-
-
-def test_a_search_gives_code_first_and_a_generated_file_has_to_be_read_by_its_path(brief_for):
-    visible = brief_for(FAILED, FILES | {"a/de.po": "render\n" * 99}).visible
-    answer = look_up([("FIND", "render"), ("FIND", "kiwi"), ("READ", "shop/client.py")], visible, visible.source)
-    paths = [line.partition(":")[0] for line in answer.notes[0].splitlines()[1:]]
-    assert list(dict.fromkeys(paths)) == ["shop/mail.py", "test_mail.py", "a/de.po"]
-    assert answer.notes[1] == "Only generated or vendored files have `kiwi`: shop/client.py"
-    assert answer.pieces == [("shop/client.py", range(1, 4))]
-
-
-def test_the_model_is_told_which_requests_were_too_many(brief_for):
-    visible = brief_for(FAILED).visible
-    notes = look_up([("FIND", f"word{n}") for n in range(10)], visible, visible.source).notes
-    assert notes[-1].endswith("Not answered: FIND word8, FIND word9")

@@ -25,7 +25,7 @@ def test_a_failure_is_the_next_turn_and_all_of_it_is_stored_reported_and_exporte
     assert (result.status, changed_lines(result), result.generators) == ("solved", MENDED, ["conversation"])
     first, _, second = (m["content"] for m in next(r for r in server.requests if r["messages"][1:])["messages"])
     assert OLD in first and "assert 'A' == 'ABC'" in first and "def test_two" in first
-    assert "IndexError" in second and "parts = ['Al', 'Bo', 'Cy']" in second and "undone" in second
+    assert "IndexError" in second and "parts = ['Al', 'Bo', 'Cy']" in second and "still in place" in second
     run = Run(result.run_dir)
     assert (result.model, result.steering, result.tokens.reply) == ("coder", "none", 10 * len(run.replies))
     assert len(run.requests[run.attempts[result.kept[0] - 1].exchange].messages) == 3
@@ -129,7 +129,7 @@ def test_a_server_is_asked_several_things_at_once_and_never_more_than_the_limit(
         return fenced(WRONG.replace("5", str(5 + number)))
 
     serve(write)
-    result = fleet_agent.fix(repo(NAMES), parallel=3, attempts=5)
+    result = fleet_agent.fix(repo(NAMES), parallel=3, attempts=5, strategy="sampling")
     assert (result.status, result.attempts, max(seen)) == ("unsolved", 5, 3)
 
 
@@ -206,7 +206,7 @@ def test_thoughts_with_no_opening_tag_are_switched_off_and_their_drafts_are_not_
     server = serve(lambda request: thought + fenced(RIGHT) if "chat_template_kwargs" in request else ("Hm", "length"))
     result = fleet_agent.fix(repo(NAMES))
     assert (result.status, result.attempts, result.warnings) == ("solved", 1, [])
-    assert ["A patch to review" in last_said(request) for request in server.requests].count(True) == 2
+    assert ["VERDICT" in last_said(request) for request in server.requests].count(True) == 2
 
 
 def test_a_server_that_counts_the_longest_reply_gets_the_same_prompt_with_a_shorter_one(repo, serve):
@@ -285,7 +285,7 @@ def test_a_patch_that_differs_from_a_rejected_one_far_from_the_tests_needs_a_tes
     second = fleet_agent.resume(first.run_dir, reject="A van is no name.")
     assert second.status == status
     assert (
-        ("that you rejected" in str(second.warnings)) == ("I cannot accept it" in server.sent) == bool(second.exit_code)
+        ("that you rejected" in str(second.warnings)) == ("was not accepted" in server.sent) == bool(second.exit_code)
     )
 
 

@@ -5,9 +5,10 @@ import sys
 import pytest
 
 import fleet_agent
+from fleet_agent.agent.branching import Branching
 from fleet_agent.agent.forks import Forks
-from fleet_agent.agent.moves import Moves
-from fleet_agent.agent.turn import Position, Turn
+from fleet_agent.agent.state import State, Turn
+from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.models.chat import Message, Token
 from tests.agent.test_conversation import MENDED, NAMES, RIGHT
 from tests.chat_server import continuing, fenced, swap
@@ -72,10 +73,10 @@ CHOICES = {"1": 0.4, "3": 0.25, "2": 0.2, "4": 0.15}
 
 def teach(forks, prompt, taken, reward, choices=CHOICES, state=(), name="x", may_fork=True):
     """Tell the forks of a reply that is one assignment, in which the model was unsure of the value."""
-    position = Position((Message(role="user", content=prompt),), {})
+    start = State((Message(role="user", content=prompt),), {})
     top = tuple((text, math.log(share)) for text, share in choices.items())
     tokens = (Token(text=f"{name} = ", top=()), Token(text=taken, top=top, state=state))
-    turn = Turn(position, "restart", tokens=tokens, reward=reward, following=position if may_fork else None)
+    turn = Turn(start, tokens=tokens, reward=reward, has_failed=may_fork)
     return forks.learn(turn, {f"{name} = {taken}"})
 
 
@@ -116,12 +117,22 @@ def test_a_token_that_failed_at_the_same_state_under_another_prompt_is_put_off(l
     assert all_forks(forks)[0] == first
 
 
-def test_moves_that_earn_alike_share_the_tokens_and_not_the_turns():
-    moves, costs, spent = Moves({"restart": 0.5, "fork": 0.5}), {"restart": 200, "fork": 20}, {"restart": 0, "fork": 0}
+def test_forks_and_restarts_share_the_tokens_and_not_the_turns():
+    branching, costs = Branching(Forks("hidden"), None, "fleet"), {"restart": 200, "fork": 20}
+    branching.learn(Turn(State(()), parent=Turn(State(()))), Evaluation(reward=0))
+    spent = dict.fromkeys(costs, 0)
     for _ in range(220):
-        move = moves.choose(costs)
-        moves.begin(move)
-        moves.charge(move, costs[move])
-        moves.credit(move, 0.4)
-        spent[move] += costs[move]
-    assert spent["fork"] == pytest.approx(spent["restart"], abs=250)
+        turn = branching.next_turn(Turn(State(())))
+        branching.charge(turn, costs[turn.move])
+        spent[turn.move] += costs[turn.move]
+    assert spent == {"restart": 4000, "fork": 4000}
+
+
+def test_a_reward_reaches_every_turn_and_a_fork_between_turns_starts_where_it_was_highest():
+    branching, first = Branching(Forks("hidden"), None, "fleet"), Turn(State(()))
+    branching.charge(first, 100)
+    poor, good = (Turn(State((), replies=n), parent=first) for n in (1, 2))
+    branching.learn(poor, Evaluation(reward=0, gain=-0.5))
+    branching.learn(good, Evaluation(reward=0, gain=0.5))
+    fork = branching.next_turn(Turn(State(())))
+    assert (first.tally.visits, fork.move, fork.state, fork.parent) == (2, "fork", good.state, first)

@@ -2,8 +2,6 @@
 
 import pytest
 
-from fleet_agent.agent.context.excerpts import choose
-from fleet_agent.agent.context.lookups import look_up, requests_in
 from fleet_agent.agent.context.visible import Hidden, Visible
 from fleet_agent.agent.edits.applying import apply
 from fleet_agent.agent.edits.blocks import EditError, blocks_in
@@ -186,13 +184,6 @@ def test_a_setting_that_names_the_project_is_not_masked_but_a_password_in_a_stri
     code = "is_production = 'swordfishes'\n"
     visible = see({"inventory/a.py": code}, ("inventory", "production", "swordfishes"))
     assert visible.mask(f"inventory/a.py {code}") == "inventory/a.py is_production = '***'\n"
-
-
-@pytest.mark.parametrize("request_", ["READ Cart.save", "READ `save` to see why", "READ m.py:L2-L3"])
-def test_a_method_is_read_in_part_if_it_is_inherited_and_too_long(see, request_):
-    visible = see({"m.py": "class Base:\n    def save(self):\n" + "        x = 1\n" * 200 + "class Cart(Base): ...\n"})
-    pieces = look_up(requests_in(request_), visible, visible.source).pieces
-    assert choose(pieces, visible.source, 400, {})["m.py"] & {2, 3, 150} == {2, 3}
 
 
 EMIT = "    def emit(self):\n        return self.handlers\n"

@@ -27,8 +27,8 @@ def test_a_real_model_answers_several_turns_and_goes_on_from_a_start(small):
 
 
 def test_a_run_converses_with_the_model_in_this_process(repo, tiny, monkeypatch):
-    monkeypatch.setattr("fleet_agent.agent.exchange._SMALL_REPLY", 8)
-    monkeypatch.setattr("fleet_agent.pipeline.solver.Solver.most_duds", 1)
+    monkeypatch.setattr("fleet_agent.agent.conversation._SMALL_REPLY", 8)
+    monkeypatch.setattr("fleet_agent.pipeline.solver.Solver.most_wasted", 1)
     result = fleet_agent.fix(repo(CALC), model=tiny, generators="conversation")
     assert (result.status, result.steering, result.error) == ("unsolved", "hidden", None)
     assert result.tokens.reply == sum(reply.reply_tokens for reply in Run(result.run_dir).replies.values()) > 0
@@ -38,8 +38,8 @@ def test_a_run_converses_with_the_model_in_this_process(repo, tiny, monkeypatch)
     ("others", "is_offered"), [({}, False), ({"other.py": "".join(f"LIMIT_{n} = 3\n" for n in range(2000))}, True)]
 )
 def test_a_small_model_is_offered_requests_only_if_there_is_more_to_read(repo, tiny, monkeypatch, others, is_offered):
-    monkeypatch.setattr("fleet_agent.agent.exchange._SMALL_REPLY", 1)
-    monkeypatch.setattr("fleet_agent.pipeline.solver.Solver.most_duds", 1)
+    monkeypatch.setattr("fleet_agent.agent.conversation._SMALL_REPLY", 1)
+    monkeypatch.setattr("fleet_agent.pipeline.solver.Solver.most_wasted", 1)
     result = fleet_agent.fix(repo(CALC | others), model=tiny, generators="conversation")
     first = next(iter(Run(result.run_dir).requests.values()))
     assert ("READ path" in first.messages[0].content) == is_offered

@@ -1,7 +1,7 @@
 """Chosen lines of files, and their layout in a prompt."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -14,7 +14,7 @@ from fleet_agent.models.chat import estimate_tokens
 Shown = Mapping[str, frozenset[int]]  # the lines of each file that a conversation has shown
 GAP = "⋮"
 _FEW_IMPORT_LINES, _IMPORT_LINES, _SMALL_GAP, _LONG_LINE = 10, 30, 2, 1000
-_NAMES, _TOKENS_FOR_A_FILE, _TOKENS_FOR_A_GAP = 60, 20, 10
+_NAMES, _TOKENS_FOR_A_FILE, _TOKENS_FOR_A_GAP = 25, 40, 10
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def choose(pieces: Iterable[Piece], source_at: Callable[[str], Source], tokens: 
         cost = _TOKENS_FOR_A_GAP
         new.update(set(_import_lines(source, lines)) - before)
         if not have and not before:
-            cost += _TOKENS_FOR_A_FILE + 5 * min(_NAMES, len(definitions))
+            cost += _TOKENS_FOR_A_FILE
         new -= have
         cost += estimate_tokens(_text(source, new))
         if cost <= tokens:
@@ -58,7 +58,8 @@ def joined(one: Shown, other: Shown) -> Shown:
     return {path: one.get(path, frozenset()) | other.get(path, frozenset()) for path in {**one, **other}}
 
 
-def excerpts(chosen: Shown, source_at: Callable[[str], Source], with_names: Callable[[str], bool]) -> list[Excerpt]:
+def excerpts(chosen: Shown, source_at: Callable[[str], Source], outlined: Collection[str] = ()) -> list[Excerpt]:
+    """Lay out the lines. The `outlined` files come with the names of the definitions that are left out."""
     found = []
     for path, lines in chosen.items():
         source, text = source_at(path), ""
@@ -68,7 +69,7 @@ def excerpts(chosen: Shown, source_at: Callable[[str], Source], with_names: Call
             text += "".join(shown) if is_shown else f"{GAP} lines {numbers[0]}-{numbers[-1]}\n"
         left_out = [d for d in outline(source) if d.kind in ("function", "class") and d.lines.start not in lines]
         in_view = {d.name for d in outline(source) if d.lines.start in lines} | {""}
-        names = list(dict.fromkeys(d.name for d in left_out if d.owner in in_view)) if with_names(path) else []
+        names = list(dict.fromkeys(d.short_name for d in left_out if d.owner in in_view)) if path in outlined else []
         others = ", ".join(names[:_NAMES]) + (f" and {len(names) - _NAMES} more" if names[_NAMES:] else "")
         found.append(Excerpt(path, fenced(text, language_of(path).tags[0]), len(lines) >= len(source.lines), others))
     return found

@@ -11,10 +11,11 @@ from fleet_agent.diagnosis.failures import missing_definition, summary
 from fleet_agent.languages.language import Definition
 from fleet_agent.languages.registry import outline
 
-_MESSAGE, _COMMAND_MESSAGE = 1600, 4000  # characters
-_NAMES = 40
+_MESSAGE, _COMMAND_MESSAGE = 1000, 3000  # characters
+_NAMES, _PRINTED, _VALUES = 40, 800, 8
 _FRAMES, _LONG_TEST, _LEAD_UP, _TESTS_OF_A_FILE = 8, 60, 40, 4
 _VARIES = re.compile(r" at 0x[0-9a-f]+| id='\d+'|/\S*fleet-agent-\w+|\n\s*Use -v to get more diff")
+_TIME_STAMP = re.compile(r"^\[?\d{4}-\d\d-\d\d[ T][\d:.,]+Z?\]? ?", re.M)
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Failure:
     message: str
     cause: str
     frames: Sequence[Frame]
+    printed: str
     accepted: Sequence[str]  # in place of a keyword or an attribute that was refused
 
 
@@ -39,11 +41,16 @@ def describe(test: Outcome, source_at: Callable[[str], Source]) -> Failure:
     places = list(dict.fromkeys(test.frames))
     for path, line in places if len(places) <= _FRAMES else [*places[:2], *places[2 - _FRAMES :]]:
         values = [_VARIES.sub("", text) for file, number, text in test.variables if (file, number) == (path, line)]
-        frames.append(Frame(f"{path}:{line}", source_at(path).between(line, line).strip()[:200], values))
+        values = [text for text in values if not re.fullmatch(r"\w+ = <[\w.]+( object| testMethod=\w+)>", text)]
+        frames.append(Frame(f"{path}:{line}", source_at(path).between(line, line).strip()[:200], values[:_VALUES]))
     message, most = _VARIES.sub("", test.message).strip(), _COMMAND_MESSAGE if test.id == COMMAND_ID else _MESSAGE
-    if len(message) > most:
-        message = f"{message[: most * 2 // 3]}\n[cut]\n{message[-most // 3 :]}"
-    return Failure(test.id or "conftest.py", message, _VARIES.sub("", test.cause)[:300], frames, test.names[:_NAMES])
+    cause, printed = _VARIES.sub("", test.cause)[:300], _TIME_STAMP.sub("", _VARIES.sub("", test.printed)).strip()
+    name = test.id or "conftest.py"
+    return Failure(name, _trimmed(message, most), cause, frames, _trimmed(printed, _PRINTED), test.names[:_NAMES])
+
+
+def _trimmed(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most * 2 // 3]}\n[cut]\n{text[-most // 3 :]}"
 
 
 def most_different(tests: Iterable[Outcome], count: int) -> list[Outcome]:

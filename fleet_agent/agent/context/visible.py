@@ -59,13 +59,17 @@ class Visible:
         """The edits that take the held-out tests and the files of secrets out of a sandbox, for a model's command."""
         around = self.workspace.surroundings()
         edits: dict[str, bytes | None] = {path: self.source(path).content for path in self._held if self.can_show(path)}
-        edits |= dict.fromkeys(filter(self._is_hidden, (*self.baseline.files, *around)))
+        edits |= dict.fromkeys(filter(self.is_hidden, (*self.baseline.files, *around)))
         if edits:  # git has the committed ones too
             edits |= dict.fromkeys(path for path in around if ".git/objects/pack/" in path)
         return edits
 
     def can_show(self, path: str) -> bool:
         return self._is_listed(path) and _is_text(self.baseline.files[path])
+
+    @property
+    def held_out_files(self) -> set[str]:
+        return set(self._held)
 
     def is_source(self, path: str) -> bool:
         return not self.workspace.is_protected(path) and self.can_show(path)
@@ -78,7 +82,10 @@ class Visible:
     def source(self, path: str) -> Source:
         """Return the file with its held-out tests blanked, so that its lines keep their numbers."""
         self.workspace.secrets.scan(path)
-        source = source_of(path, self.content(path) if self._is_listed(path) else b"")
+        return self.blanked(source_of(path, self.content(path) if self._is_listed(path) else b""))
+
+    def blanked(self, source: Source) -> Source:
+        path = source.path
         if path not in self._held:
             return source
         blank: set[int] = set()
@@ -93,9 +100,9 @@ class Visible:
         return self.workspace.secrets.mask(text)
 
     def _is_listed(self, path: str) -> bool:
-        return path in self.baseline.files and self.baseline.size(path) <= MAX_TEXT_BYTES and not self._is_hidden(path)
+        return path in self.baseline.files and self.baseline.size(path) <= MAX_TEXT_BYTES and not self.is_hidden(path)
 
-    def _is_hidden(self, path: str) -> bool:
+    def is_hidden(self, path: str) -> bool:
         if path in self.workspace.included or is_secret_file(path) or path.startswith(self._held_folders):
             return True
         return path in self._held_whole and not self.workspace.is_editable(path)

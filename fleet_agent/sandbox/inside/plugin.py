@@ -22,6 +22,7 @@ from .writes import Writes
 Hook = Generator[None, Any, None]
 Emit = Callable[[dict[str, Any]], None]
 _MIN_TRACE = 20_000
+_PRINTED = 2000  # characters
 
 
 class Recorder:
@@ -182,6 +183,9 @@ class Recorder:
         """A failure in any phase or subtest stands, whatever the parent reports after it."""
         if report.failed:
             self._result["outcome"] = "failed"
+            if not self._job["screening"]:
+                printed = "\n".join(text.rstrip() for _, text in report.sections)
+                self._result["printed"] = mask(printed[-_PRINTED:], self._secrets)
         elif hasattr(report, "context"):  # a subtest's pass or skip says nothing of its parent
             return
         elif report.skipped:

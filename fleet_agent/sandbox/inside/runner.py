@@ -121,7 +121,7 @@ class _Jobs:
         if job["keep_bytecode"] and setup["caches"]:
             reply["cache"] = build_cache.packed(setup["cache"])
         if job["rewrites"]:
-            files = {path: content for path, content in _written(tree, "") if path in tree}
+            files = dict(_written(tree, ""))
             reply["rewritten"] = {
                 os.path.relpath(path, setup["folder"]): base64.b64encode(content).decode()
                 for path, content in files.items()

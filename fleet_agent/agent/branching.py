@@ -1,0 +1,67 @@
+"""Where to go on once a conversation has ended: FLEET's fork of an earlier one, or a restart."""
+
+from collections import Counter
+
+from fleet_agent.agent.forks import Forks
+from fleet_agent.agent.state import Turn
+from fleet_agent.core.evaluation import Evaluation
+from fleet_agent.core.generator import Trajectory
+from fleet_agent.models.asker import Asker
+from fleet_agent.search import puct
+from fleet_agent.search.memory import Likeness
+
+_NO_GAIN, _SAME_FAILURE = 0.4, 0.5  # the reward of an edit that changes nothing; the share left to a repeated failure
+
+
+def likeness_for(strategy: str) -> Likeness:
+    """Return what two steps must share to count as one state."""
+    kinds: dict[str, Likeness] = {"fleet-logits": "logits", "fleet-prefixes": "prefix"}
+    return kinds.get(strategy, "hidden")
+
+
+class Branching:
+    """Forks and restarts get equal shares of the model's tokens."""
+
+    def __init__(self, forks: Forks, asker: Asker, strategy: str) -> None:
+        self._forks, self._asker, self.strategy = forks, asker, strategy
+        self._tokens: Counter[str] = Counter()  # spent on each move
+        self._later_turns: dict[Turn, None] = {}  # that led to an attempt, and do not open a conversation
+        self._failures: set[str] = set()
+        forks.forget_replies()
+
+    def next_turn(self, restart: Turn) -> Turn:
+        """Fork at a token in new code where the reply can be continued, and otherwise between turns."""
+        if not self.strategy.startswith("fleet") or self._tokens["fork"] >= self._tokens["restart"]:
+            return restart
+        if self._forks.has_fork and self._asker.can_continue:
+            return self._forks.take()
+        if not self._later_turns:
+            return restart
+        visits = sum(turn.tally.visits for turn in self._later_turns)
+        best = max(self._later_turns, key=lambda turn: puct.score(turn.tally, 1.0, visits))
+        best.tally.add(0.0)  # so that a fork which comes to nothing counts against its place
+        return best.forked()
+
+    def charge(self, turn: Turn, tokens: int) -> None:
+        self._tokens[turn.move] += max(1, tokens)
+
+    def learn(self, turn: Turn, evaluation: Evaluation | None) -> Trajectory:
+        """Credit an attempt's reward to every turn that led to it. With no evaluation, it is a repeat and earns 0."""
+        reward = self._reward(evaluation) if evaluation else 0.0
+        trajectories = []
+        earlier: Turn | None = turn
+        while earlier:
+            earlier.reward = reward
+            earlier.tally.add(reward)
+            trajectories.append(self._forks.learn(earlier, earlier.new_lines))
+            if earlier.parent:
+                self._later_turns[earlier] = None
+            earlier = earlier.parent
+        return trajectories[0]
+
+    def _reward(self, evaluation: Evaluation) -> float:
+        """Return a reward in [0, 1], from the tests gained and lost. A failure that is known already earns less."""
+        reward = _NO_GAIN + evaluation.gain * (1 - _NO_GAIN if evaluation.gain > 0 else _NO_GAIN * 0.9)
+        is_repeat = bool(evaluation.failure) and (evaluation.failure in self._failures or not evaluation.changed)
+        self._failures.add(evaluation.failure)
+        return reward * (_SAME_FAILURE if is_repeat else 1.0)

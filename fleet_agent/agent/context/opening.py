@@ -1,0 +1,119 @@
+"""The first message of a conversation. Its words are in `prompts/fix.j2`."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from fleet_agent.agent.context import failures
+from fleet_agent.agent.context.excerpts import Excerpt, Shown, choose, excerpts, joined
+from fleet_agent.agent.context.relevance import Brief, ranked_pieces
+from fleet_agent.agent.context.visible import Visible
+from fleet_agent.agent.render import listed
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.file_kinds import is_generated
+from fleet_agent.core.outcome import Outcome
+from fleet_agent.models.chat import estimate_tokens
+from fleet_agent.repo.change import hunks_between
+
+_TESTS, _FINDINGS = 2, 4  # the most failures that are shown in full
+_FILES, _FOLDERS = 12, 12  # in the map
+_OUTLINED = 2  # files that come with the names of their other definitions
+_CONVENTIONS = ("AGENTS.md", "CLAUDE.md", ".github/copilot-instructions.md")
+
+
+@dataclass(frozen=True)
+class Opening:
+    text: str
+    shown: Shown
+    tests: Sequence[Outcome]  # the failing ones that it shows
+    only_file: Excerpt | None  # all the code there is, if that is one file and it is shown whole
+
+
+def opening(brief: Brief, tokens: int, render: Callable[..., str]) -> Opening:
+    """Return a message of about this many tokens. At least half of them are for the code."""
+    visible = brief.visible
+    tests = _shown_failures(brief, tokens // 5)
+    pieces = ranked_pieces(brief, tests)
+    is_test = {path: not visible.is_source(path) and path not in brief.context for path, _ in pieces}
+    own = [(test.file, lines) for test in tests for lines in failures.lines_of_test(test, visible)]
+    test_code = choose(own, visible.source, tokens // 3, {})
+    helpers = [piece for piece in pieces if is_test[piece[0]]]
+    test_code = joined(test_code, choose(helpers, visible.source, tokens // 10, test_code))
+    values = {
+        "prompt": brief.prompt.strip(),
+        "failures": [failures.describe(test, visible.source) for test in tests],
+        "has_findings": any(test.is_finding for test in tests),
+        "other_failures": [test.id for test in brief.failing if test not in tests],
+        "tests": excerpts(test_code, visible.source),
+        "change": _recent_change(brief, tokens // 4),
+        "our_edits": _our_edits(visible.baseline)[:tokens],
+        "upgrades": brief.change.upgrades,
+        "is_culprit": bool(brief.change.culprits),
+        "is_reported": bool(brief.change.culprits and not brief.change.regressed),
+        "rejections": brief.rejections,
+        "conventions": _conventions(visible, tokens // 2),
+        "may_change": [f"{path}::{name}" if name else path for path, name in brief.scope.entries],
+    }
+    left = max(tokens // 2, tokens - estimate_tokens(render(has_more=True, **values)))
+    code = choose([piece for piece in pieces if not is_test[piece[0]]], visible.source, left, test_code)
+    shown = excerpts(code, visible.source, outlined=list(code)[:_OUTLINED])
+    others = [path for path in visible.code if path not in code]
+    has_more = bool(others) or not all(excerpt.is_whole for excerpt in shown)
+    values |= {"code": shown, **_map(brief, tests, others)}
+    places = {*code, *(site.span.source.path for site in brief.sites), *(path for path, _ in brief.scope.entries)}
+    only_file = shown[0] if shown and brief.sites and not has_more and len(places) == 1 else None
+    return Opening(render(has_more=has_more, **values), joined(test_code, code), tests, only_file)
+
+
+def _shown_failures(brief: Brief, tokens: int) -> list[Outcome]:
+    """Return the first failure, and any different ones that fit beside it."""
+    most = _FINDINGS if any(test.is_finding for test in brief.failing) else _TESTS
+    tests: list[Outcome] = []
+    for test in failures.most_different(brief.failing, most):
+        tokens -= estimate_tokens(repr(failures.describe(test, brief.visible.source)))
+        if tokens >= 0 or not tests:
+            tests.append(test)
+    return tests
+
+
+def _recent_change(brief: Brief, tokens: int) -> str:
+    """Return as many hunks as fit, those that are known to break the tests first."""
+    visible, change, diffs = brief.visible, brief.change, []
+    for hunk in sorted(change.hunks(Baseline(visible.baseline.originals)), key=lambda h: not change.is_culprit(h)):
+        if (hunk.new and not visible.can_show(hunk.path)) or is_generated(visible.baseline, hunk.path):
+            continue
+        diff = hunk.as_diff()
+        if estimate_tokens(diff) <= tokens:
+            tokens -= estimate_tokens(diff)
+            diffs.append(diff)
+    return "\n".join(diffs)
+
+
+def _our_edits(now: Baseline) -> str:
+    """Return the edits that this run has already made, so that they are not taken for the user's."""
+    before = Baseline(now.originals)
+    hunks = (hunk for path in now.changes for hunk in hunks_between(before.source(path), now.source(path)))
+    return "\n".join(hunk.as_diff() for hunk in hunks)
+
+
+def _conventions(visible: Visible, characters: int) -> str:
+    """Return the start of the project's instructions for coding agents."""
+    for path in filter(visible.can_show, _CONVENTIONS):
+        text = "".join(line for line in visible.source(path).lines if line.strip())
+        if len(text) > characters:
+            text = text[:characters].rpartition("\n")[0] + f"\n[The rest is in {path}]"
+        return text.strip()
+    return ""
+
+
+def _map(brief: Brief, tests: Sequence[Outcome], others: Sequence[str]) -> dict[str, str]:
+    """Name the other files of a small project. Of a large one, name the likeliest and the largest folders."""
+    if len(others) <= 2 * _FILES:
+        return {"other_files": listed(others, 2 * _FILES)}
+    suspected = [site.span.source.path for site in brief.sites]
+    used = [path for test in tests for path in (*test.opened, *sorted(test.covered))]
+    unshown = set(others)
+    near = [path for path in dict.fromkeys([*suspected, *used]) if path in unshown]
+    sizes = Counter("/".join(path.split("/")[:-1][:2]) for path in brief.visible.paths if "/" in path)
+    folders = [f"{folder}/" for folder, _ in sizes.most_common() if not folder.startswith(".")]
+    return {"near_files": ", ".join(near[:_FILES]), "folders": ", ".join(sorted(folders[:_FOLDERS]))}

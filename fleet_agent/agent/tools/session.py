@@ -1,0 +1,48 @@
+"""What the tools work on, and how one is declared."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from fleet_agent.agent.context.excerpts import Shown, choose, excerpts, joined
+from fleet_agent.agent.context.files import Files
+from fleet_agent.agent.context.relevance import Brief, Piece
+from fleet_agent.agent.edits.apply import LeftOut
+from fleet_agent.agent.edits.draft import Texts
+from fleet_agent.agent.render import render
+from fleet_agent.core.baseline import Changes
+from fleet_agent.models.chat import Tool
+from fleet_agent.runs.records import CommandResult
+
+Shell = Callable[[str, Changes], CommandResult]  # runs a command on a clean copy with these changes
+
+
+@dataclass
+class Session:
+    """Lasts for the actions of one reply, which change it."""
+
+    brief: Brief
+    shell: Shell
+    texts: Texts
+    shown: Shown
+    left_out: tuple[LeftOut, ...]
+    tokens: int  # the most that one result may take
+
+    @property
+    def files(self) -> Files:
+        return Files(self.brief.visible, self.texts)
+
+    def show(self, pieces: Iterable[Piece], without: Shown) -> tuple[str, Shown]:
+        """Return as many of the pieces as fit, as text and as lines."""
+        source = self.files.source
+        chosen = choose(pieces, source, self.tokens, without)
+        outlined = [path for path in chosen if path not in self.shown]
+        self.shown = joined(self.shown, chosen)
+        return render("code", code=excerpts(chosen, source, outlined)), chosen
+
+
+def declare(name: str, description: str, optional: Sequence[str] = (), **parameters: str) -> Tool:
+    """Return a tool's declaration. Each parameter is given with its JSON type."""
+    properties = {key: {"type": kind} for key, kind in parameters.items()}
+    required = [key for key in parameters if key not in optional]
+    schema = {"type": "object", "properties": properties, "required": required}
+    return Tool(name=name, description=description, parameters=schema)
