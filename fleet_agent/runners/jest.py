@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.runners.node import javascript_outcome
@@ -27,12 +27,13 @@ class Jest(Runner):
         return self.with_options(re.sub(r" --(watch(All)?|json|outputFile[= ]\S+)(?!\S)", "", command), options + cache)
 
     def read(self, output: Output) -> Iterator[Outcome]:
-        printed = self.printed_failures(output)
         for suite in (suite for report in json_lines("\n".join(output.reports)) for suite in report["testResults"]):
             file, tests = output.path(suite["name"]), suite["assertionResults"]
-            unclaimed = dict(printed.get(file, {}))
+            unclaimed = self.printed_failures(output, file) if suite["status"] == "failed" else {}
             for test in tests:
-                name = " > ".join(filter(None, [*test["ancestorTitles"], test["title"]]))
+                # Vitest puts the file's own name before that of a type test.
+                groups = [title for title in test["ancestorTitles"] if not f"/{file}".endswith(f"/{title}")]
+                name = " > ".join(filter(None, [*groups, test["title"]]))
                 line = (test.get("location") or {}).get("line") or output.line_of(file, re.escape(test["title"]))
                 outcome = _OUTCOMES.get(test["status"], "skipped")
                 stack = unclaimed.pop(name, "") if outcome == "failed" else ""
@@ -42,8 +43,8 @@ class Jest(Runner):
                 stack = "\n".join(unclaimed.values()) or suite["message"]  # the file's own error, or a hook's
                 yield javascript_outcome(output, file, "broken", file, stack.replace("● Test suite failed to run", ""))
 
-    def printed_failures(self, output: Output) -> Mapping[str, Mapping[str, str]]:
-        """Return the errors that were printed more fully than the report has them, by file and title."""
+    def printed_failures(self, output: Output, file: str) -> dict[str, str]:
+        """Return the file's errors that were printed more fully than the report has them, by title."""
         return {}
 
     def lacks(self, output: Output) -> str:

@@ -2,8 +2,7 @@
 
 import re
 import shlex
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from fleet_agent.runners.jest import Jest
 from fleet_agent.runners.node_packages import package_of
@@ -18,6 +17,7 @@ if (at) process.argv[at] = `${require("os").tmpdir()}/${process.pid}.tsbuildinfo
 # The project's name is between bars or, where colours are on, between spaces.
 _HEADING = re.compile(r"^ FAIL  (?:\|.*?\| | .*?  )?(?P<file>.+?)(?: > (?P<title>.*)| \[ .* \])?$", re.M)
 _BLOCK = re.compile(r"(?P<headings>(?:^ FAIL  .*\n)+)(?P<error>(?:(?!⎯⎯| FAIL  ).*\n)*)", re.M)
+_BEFORE_PATH = re.compile(r"(?<= )(?=[^\s/]\S*:\d+:\d+$)", re.M)
 _QUOTED_CODE = re.compile(r"^ *\d*\|.*\n", re.M)
 
 
@@ -32,11 +32,13 @@ class Vitest(Jest):
         preload = f'printf %s {shlex.quote(_MOVE_BUILD_INFO)} > "$TMPDIR/build-info.cjs"'
         return f'{preload}\nexport NODE_OPTIONS="$NODE_OPTIONS --require $TMPDIR/build-info.cjs"\n{command}'
 
-    def printed_failures(self, output: Output) -> Mapping[str, Mapping[str, str]]:
+    def printed_failures(self, output: Output, file: str) -> dict[str, str]:
         """The report cuts long values short, has no difference between them, and lacks the error of a hook."""
-        found: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        found: dict[str, str] = {}
         for block in _BLOCK.finditer(output.text):
             for heading in _HEADING.finditer(block["headings"]):
-                titles = found[output.path(heading["file"])]
-                titles.setdefault(heading["title"] or "", _QUOTED_CODE.sub("", block["error"]))
+                if f"/{file}".endswith(f"/{heading['file']}"):
+                    root = file.removesuffix(heading["file"])  # each project prints paths from its own root
+                    error = root.join(_BEFORE_PATH.split(_QUOTED_CODE.sub("", block["error"])))
+                    found.setdefault(heading["title"] or "", error)
         return found

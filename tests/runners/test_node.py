@@ -1,9 +1,12 @@
 import json
+from contextlib import closing
 
 import pytest
 
 import fleet_agent
 from fleet_agent.errors import EnvironmentFault
+from fleet_agent.pipeline.intake import repo_context
+from fleet_agent.suite.jobs import Jobs
 from tests.runners.conftest import need, with_node_tools
 from tests.support import changed_lines
 
@@ -63,6 +66,19 @@ def test_results_have_ids_and_places(repo, opened, script, header):
     assert "reaches for the test runner" in trick.failure
     half = project.judge("src/cart.js", "a - b", "a + b")
     assert (half.fixed, half.broken) == ((adds.id,), ())
+
+
+def test_vitest_can_check_types_though_its_own_folder_is_read_only(repo):
+    options = {"skipLibCheck": True, "types": [], "lib": ["es5"], "noResolve": True}
+    files = {
+        "package.json": '{"scripts": {"test": "vitest --typecheck.only"}}',
+        "tsconfig.json": json.dumps({"compilerOptions": options}),
+        "a.test-d.ts": 'declare const it: any;\nit("is typed", () => { const one: number = 1; });\n',
+    }
+    context = repo_context(with_node_tools(repo(files)), [], {})
+    with closing(context.sandboxes(print)()) as sandbox:
+        report = sandbox.run(Jobs(context.task, files=context.workspace.baseline.originals).plain)
+    assert report.code == 0 and report.outcomes["a.test-d.ts::is typed"].passed
 
 
 def test_a_module_that_ends_the_process_passes_nothing(repo, opened):
