@@ -1,10 +1,13 @@
 name: fleet-agent
-description: Search for a patch for the failing tests, with a model that runs on the runner.
+description: Search for a patch for the failing tests, with a model on the runner or behind a server.
 
 inputs:
   model:
-    description: A hub name, or auto.
+    description: A hub name, the name of a model on the server, or auto.
     default: auto
+  server:
+    description: The URL of a model server. With one, torch is not installed.
+    default: ""
   time-limit:
     description: Seconds after which the search ends, keeping any verified fix.
     default: "900"
@@ -72,12 +75,14 @@ runs:
         FLEET_AGENT_TIME_LIMIT: ${{ inputs.time-limit }}
         FLEET_AGENT_SANDBOX: ${{ inputs.sandbox }}
         FLEET_AGENT_TOKEN: ${{ inputs.token }}
+        SERVER: ${{ inputs.server }}
         PULL_REQUEST: ${{ inputs.pull-request }}
         SUGGEST: ${{ inputs.suggest }}
         PYTHON: ${{ steps.python.outputs.python-path }}
         PYTEST_ARGS: ${{ inputs.pytest-args }}
       run: |
         flags=(--out "$RUNNER_TEMP/fleet-agent-runs")
+        if [ -n "$SERVER" ]; then flags+=(--server "$SERVER"); fi
         if [ "$PULL_REQUEST" = true ]; then flags+=(--pull-request); fi
         if [ "$SUGGEST" = true ]; then flags+=(--suggest); fi
         if [ -f ~/.cache/fleet-agent/image.tar ]; then docker load --quiet --input ~/.cache/fleet-agent/image.tar || true; fi

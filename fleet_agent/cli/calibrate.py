@@ -19,6 +19,7 @@ from fleet_agent.config.task import Task
 from fleet_agent.config.task_file import Origin
 from fleet_agent.errors import InputError
 from fleet_agent.languages.python.spans import spans_of
+from fleet_agent.models.local.installed import check_installed
 from fleet_agent.pipeline import intake
 from fleet_agent.pipeline.context import RepairContext
 
@@ -40,6 +41,7 @@ def calibrate(tasks: Sequence[Path], plot: Path | None, as_json: bool, **setting
             "These tasks hold no written Python function to calibrate on. Leave them out to use built-in code."
         )
 
+    check_installed()
     from fleet_agent.models.local import loading, profiles
 
     sample = profiles.Sample(texts)

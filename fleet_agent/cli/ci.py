@@ -10,7 +10,7 @@ import click
 
 from fleet_agent.cli import options
 from fleet_agent.cli.progress import Progress
-from fleet_agent.cli.searching import attend, finish
+from fleet_agent.cli.searching import finish, run_with_progress
 from fleet_agent.cli.terminal import write_raw
 from fleet_agent.delivery.ci import artifacts
 from fleet_agent.delivery.ci.branch import current_branch, last_good
@@ -67,7 +67,7 @@ def ci(
         )
         return Solver(progress).solve(context, delivery)
 
-    result = attend(progress, work, str(repo))
+    result = run_with_progress(progress, work, str(repo))
     try:
         artifacts.write_files(result)
         artifacts.tell_github(result, os.environ)

@@ -9,7 +9,7 @@ from fleet_agent.api import Agent
 from fleet_agent.cli import options
 from fleet_agent.cli.progress import Progress
 from fleet_agent.cli.results import show_diagnosis
-from fleet_agent.cli.searching import attend
+from fleet_agent.cli.searching import run_with_progress
 
 
 @click.command(cls=options.WithPytestArguments)
@@ -23,6 +23,6 @@ from fleet_agent.cli.searching import attend
 def diagnose(repo: Path, pytest_args: list[str], as_json: bool, **settings: Any) -> None:
     """Say why a repository's tests fail, without a model. Exits 1 if any does."""
     progress = Progress()
-    result = attend(progress, lambda: Agent(progress).diagnose(repo, pytest_args, **settings), str(repo))
+    result = run_with_progress(progress, lambda: Agent(progress).diagnose(repo, pytest_args, **settings), str(repo))
     show_diagnosis(result, as_json)
     raise SystemExit(result.exit_code)

@@ -10,7 +10,8 @@ from fleet_agent.config.task_file import schema
 from fleet_agent.errors import InputError
 
 _STARTER = """\
-# Run this with: fleet-agent solve {name}
+# Run this with a model server: fleet-agent solve {name} --server http://localhost:11434
+# Without --server, a built-in model is used.
 
 # What is wrong, or what to write. With tests, it may be left out.
 prompt: Make the failing tests pass.
@@ -28,9 +29,9 @@ tests: []
 # repo: .                      # from this file's folder
 # model: auto                  # or a hub name, or a folder
 # attempts: 32
-# time_limit: 600              # seconds
+# time_limit: 3600             # seconds
 # sandbox:
-#   kind: auto                 # docker where an engine answers, otherwise local
+#   kind: auto                 # docker if it is running, otherwise local
 #   timeout: 30                # seconds for a test
 #   memory: 2g
 #   env: [DATABASE_URL]        # variables for the tests
@@ -51,4 +52,6 @@ def init(path: Path, as_schema: bool) -> None:
             file.write(_STARTER.format(name=ascii(path.name)[1:-1]))
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Name another file.") from error
-    write(f"Wrote {path}. Edit it, and run `fleet-agent solve {path}`.")
+    write(f"Wrote {path}. Edit it, check your model server, and run the task:")
+    write("  fleet-agent doctor --server http://localhost:11434")
+    write(f"  fleet-agent solve {path} --server http://localhost:11434")

@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 import click
 
+from fleet_agent.cli.help import GroupedOptions
 from fleet_agent.cli.terminal import complain
 from fleet_agent.cluster.executor import Executor
 from fleet_agent.config.task import Precision, SandboxKind, StrategyName
@@ -30,7 +31,7 @@ class Commands(click.Group):
             ctx.exit(EXIT_CODES["interrupted"])
 
 
-class WithPytestArguments(click.Command):
+class WithPytestArguments(GroupedOptions):
     """Everything after `--` is pytest's, even where no repository is named before it."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -58,27 +59,33 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 hardware = together(
-    click.option("--device", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps."),
-    click.option("--precision", type=click.Choice(get_args(Precision)), help="The weights' number format."),
+    click.option("--device", metavar="NAME", help="cpu, cuda, cuda:N or mps. Default: the GPU, if there is one."),
+    click.option(
+        "--precision", type=click.Choice(get_args(Precision)), help="The weights' number format. Default: auto."
+    ),
 )
 model = together(
-    click.option("--model", metavar="NAME", help="A hub name, a folder, a GGUF file, a server's model, or auto."),
+    click.option(
+        "--model", metavar="NAME", help="The server's model, a hub name, a folder or a GGUF file. Default: auto."
+    ),
     hardware,
 )
 conversation = together(
-    click.option("--server", metavar="URL", help="A model server: Ollama, llama-server, vLLM or the like."),
+    click.option("--server", metavar="URL", help="Ollama, llama-server, vLLM or the like. Default: a built-in model."),
     click.option("--context-tokens", metavar="N", help="The most tokens of a conversation. Default: up to 32768."),
-    click.option("--parallel", metavar="N", help="The most requests that a server gets at once."),
+    click.option("--parallel", metavar="N", help="The most requests at once. Default: up to 4."),
     click.option(
         "--thinking-tokens", metavar="N", help="The most tokens of thought in a reply; 0 is off. Default: 2048."
     ),
     click.option("--temperature", metavar="T", help="Overrides the model's own setting."),
 )
 budget = together(
-    click.option("--attempts", metavar="N", help="The most programs to test."),
+    click.option("--attempts", metavar="N", help="The most patches to test. Default: 400, or 32 for solve."),
     click.option("--time-limit", metavar="SECONDS", help="Stop then, keeping what has been found. Default: 3600."),
 )
-sandbox = click.option("--sandbox", type=click.Choice(get_args(SandboxKind)), help="auto is Docker where it answers.")
+sandbox = click.option(
+    "--sandbox", type=click.Choice(get_args(SandboxKind)), help="Default: Docker if it is running, otherwise local."
+)
 
 
 def _text_or_stdin(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
@@ -101,7 +108,7 @@ out = click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
     envvar="FLEET_AGENT_OUT",
-    help="The folder that holds runs.",
+    help="The folder that holds runs. Default: your state folder.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print each result as one line of JSON.")
 verbose = click.option("--verbose", is_flag=True, help="Show each request and tool call as it happens.")
@@ -110,7 +117,9 @@ delivery = together(
     click.option("--branch", metavar="NAME", help="Commit it to a new branch, leaving the checkout alone."),
 )
 priors = click.option("--priors", metavar="FILE", help="Learn from the finished runs in this file, and add to it.")
-generators = click.option("--generators", metavar="NAMES", help="Some of names,history,templates,conversation,model.")
+generators = click.option(
+    "--generators", metavar="NAMES", help="Some of names,history,templates,conversation,model. Default: all."
+)
 min_confidence = click.option(
     "--min-confidence", type=click.Choice(["low", "high"]), help="With low, a doubtful patch counts as solved."
 )
@@ -120,7 +129,9 @@ search = together(
     budget,
     sandbox,
     sandbox_access,
-    click.option("--strategy", type=click.Choice(get_args(StrategyName)), help="The default is fleet."),
+    click.option(
+        "--strategy", type=click.Choice(get_args(StrategyName)), help="How later attempts are chosen. Default: fleet."
+    ),
     generators,
     min_confidence,
     click.option(
@@ -138,7 +149,9 @@ cluster = together(
 repository = together(
     click.argument("repo", default=".", type=click.Path(path_type=Path)),
     click.option("--command", metavar="TEXT", help="A command that tests or lints. Default: found from the project."),
-    _repeatable("--file", "files", metavar="PATH[::NAME]", help="What may change."),
+    _repeatable(
+        "--file", "files", metavar="PATH[::NAME]", help="A file or function that may change. Default: any source file."
+    ),
     click.option("--prompt", metavar="TEXT", callback=_text_or_stdin, help="A report or a hint. With -, read stdin."),
     click.option("--holdout", metavar="TESTS", help="Tests that are never shown or used as reward, only to accept."),
 )

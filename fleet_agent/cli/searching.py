@@ -9,6 +9,7 @@ import click
 
 from fleet_agent.api import Agent
 from fleet_agent.cli import options, watching
+from fleet_agent.cli.help import GroupedOptions
 from fleet_agent.cli.progress import Progress
 from fleet_agent.cli.results import show
 from fleet_agent.cluster.executor import Executor
@@ -20,9 +21,17 @@ from fleet_agent.runs.records import Result, failure
 from fleet_agent.runs.store import find_run
 
 _WORST_FIRST = (130, 3, 2, 1, 4, 0)
+_FIX_EXAMPLES = """
+fleet-agent fix --server http://localhost:11434 --model qwen3.5:9b
+fleet-agent fix --apply -- tests/test_cart.py
+fleet-agent fix --prompt "mean([]) crashes. It should give None."
+fleet-agent fix --command "ruff check . && mypy ."
+"""
 
 
-@click.command()
+@click.command(
+    cls=GroupedOptions, epilog="fleet-agent init\nfleet-agent solve task.yaml --server http://localhost:11434"
+)
 @click.argument("tasks", metavar="TASK.yaml...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @options.search
 @options.base
@@ -52,7 +61,7 @@ def solve(
     )
 
 
-@click.command(cls=options.WithPytestArguments)
+@click.command(cls=options.WithPytestArguments, epilog=_FIX_EXAMPLES)
 @options.repository
 @options.search
 @options.base
@@ -86,7 +95,7 @@ def fix(
     )
 
 
-@click.command()
+@click.command(cls=GroupedOptions, epilog='fleet-agent resume --reject "It drops the accents."')
 @click.argument("run", required=False)
 @click.option("--reject", metavar="WHY", help="Rule out the last patch and its like, and tell the model why.")
 @options.budget
@@ -113,7 +122,7 @@ def resume(
         folder = find_run(run, out).folder
         return Agent(progress).resume(folder, reject=reject, apply=apply, branch=branch, **settings)
 
-    finish(attend(progress, work, run or ""), as_json)
+    finish(run_with_progress(progress, work, run or ""), as_json)
 
 
 def _watch(
@@ -125,13 +134,13 @@ def _watch(
     as_json: bool,
     verbose: bool,
 ) -> None:
-    """Bad input ends it only at the start: later, the next change may mend it."""
+    """Bad input ends it only at the start: later, the next change may fix it."""
     progress, task = Progress(verbose=verbose), intake.repo_context(repo, pytest_args, settings).task
     agent = Agent(progress, **settings)
 
     def search() -> Result:
         show(
-            result := attend(
+            result := run_with_progress(
                 progress, lambda: agent.fix(repo, pytest_args, out=out, apply=apply, is_hint=True), str(task.repo)
             ),
             as_json,
@@ -157,7 +166,7 @@ def _search_each(
         agent, progress = hand
         if len(paths) > 1:
             progress.begin(str(path))
-        return attend(progress, lambda: work(agent, path), str(path))
+        return run_with_progress(progress, lambda: work(agent, path), str(path))
 
     codes = []
     try:
@@ -174,7 +183,7 @@ def _search_each(
     raise SystemExit(min(codes, key=_WORST_FIRST.index))
 
 
-def attend(progress: Progress, work: Callable[[], Result], name: str) -> Result:
+def run_with_progress(progress: Progress, work: Callable[[], Result], name: str) -> Result:
     """Do the work under a progress display, and have a result however it ends."""
     try:
         with progress:

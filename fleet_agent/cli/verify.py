@@ -8,7 +8,7 @@ import click
 from fleet_agent.api import Agent
 from fleet_agent.cli import options
 from fleet_agent.cli.progress import Progress
-from fleet_agent.cli.searching import attend, finish
+from fleet_agent.cli.searching import finish, run_with_progress
 
 
 @click.command(cls=options.WithPytestArguments)
@@ -34,4 +34,6 @@ def verify(
     """Judge a patch from anywhere, as `fix` judges its own. Changes nothing."""
     progress, diff = Progress(), patch.read() if patch else None
     agent = Agent(progress, **settings)
-    finish(attend(progress, lambda: agent.verify(repo, pytest_args, patch=diff, out=out), str(repo)), as_json)
+    finish(
+        run_with_progress(progress, lambda: agent.verify(repo, pytest_args, patch=diff, out=out), str(repo)), as_json
+    )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from fleet_agent.config.task import Task
 from fleet_agent.errors import FleetError
+from fleet_agent.models.local.installed import check_installed
 from fleet_agent.pipeline.context import RepairContext
 from fleet_agent.sandbox.protocol import Sandbox, SandboxMaker
 from fleet_agent.sandbox.session import Session
@@ -44,6 +45,7 @@ class Machine:
     _open: tuple[Sandbox, ...] = ()
 
     def load(self, task: Task, say: Callable[[str], None]) -> "Model":
+        check_installed()
         share_cores()
         with _uncollected():
             from fleet_agent.models.local.loading import load

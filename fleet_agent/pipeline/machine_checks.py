@@ -13,6 +13,7 @@ from fleet_agent.config.task import SandboxKind, Task
 from fleet_agent.core.files import File
 from fleet_agent.errors import EnvironmentFault, FleetError
 from fleet_agent.models.chat import ContextExceeded
+from fleet_agent.models.local.installed import check_installed
 from fleet_agent.repo.git import git
 from fleet_agent.sandbox.choice import sandboxes
 from fleet_agent.sandbox.environments.requirements import declared
@@ -43,6 +44,11 @@ def examine(task: Task, out: Path | None, say: Callable[[str], None]) -> Iterato
         )
     if task.server:
         yield from _server(task, task.server, say)
+        return
+    try:
+        check_installed()
+    except EnvironmentFault as error:
+        yield Finding("model", "failed", str(error))
         return
     yield _check("device", lambda: _device(task))
     yield from _unused_gpu()

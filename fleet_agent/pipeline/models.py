@@ -14,6 +14,7 @@ from fleet_agent.models.chat import Chat, Steering, is_capable
 from fleet_agent.models.generation import Generation
 from fleet_agent.models.in_process import InProcessChat
 from fleet_agent.models.judge import ChatJudge
+from fleet_agent.models.local.installed import check_installed
 from fleet_agent.pipeline.host import Host
 from fleet_agent.repairs.small_model.generator import Writer
 from fleet_agent.runs.records import Tokens
@@ -105,6 +106,7 @@ class RunModel:
         if task.server and task.reward_model in ("auto", "self"):
             scorer = ChatJudge(self.asker.chat.name, self.asker.ask)
         else:
+            check_installed()
             from fleet_agent.models.local.hardware import pick_device
             from fleet_agent.models.local.judges import Classifier, load_scorer
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.models.local import catalogue
+from fleet_agent.models.local.installed import check_installed
 from fleet_agent.models.local.weights import gguf_parts, is_gguf, on_disk, shards
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ def _auto_choices(device: str, precision: str) -> Iterator[catalogue.Entry]:
     if device == "cpu" or not may_have_gpu:
         memory, cores = catalogue.host_memory(), os.cpu_count() or 1
         return (entry for entry in catalogue.RANKED if not catalogue.misfit(entry, "cpu", precision, memory, cores))
+    check_installed()
     from fleet_agent.models.local.opening import misfit, placement
 
     where, precision = placement("auto", device, precision)

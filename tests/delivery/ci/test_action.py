@@ -1,11 +1,13 @@
 """The action, the templates and the script that they run."""
 
+import json
 import os
 import subprocess
 import sys
 
 import yaml
 
+from tests.chat_server import chat_server, fenced, in_turn
 from tests.support import CALC, ROOT, committed
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]
@@ -13,7 +15,7 @@ WORKFLOW = yaml.safe_load((ROOT / "templates/github-workflow.yml").read_text())
 FIRST_ON_NODE_24 = {"checkout": 5, "setup-python": 6, "cache": 5, "upload-artifact": 6}
 
 
-def test_the_actions_step_fixes_a_typo_without_installing_torch(repo, tmp_path):
+def test_the_actions_step_installs_no_torch_and_that_install_works_with_a_server(repo, tmp_path):
     folder = committed(repo(CALC | {"calc.py": CALC["calc.py"].replace("return a - b", "n = a + b\n    return nn")}))
     source = tmp_path / "source"  # a copy, since pip builds in place
     source.mkdir()
@@ -26,6 +28,16 @@ def test_the_actions_step_fixes_a_typo_without_installing_torch(repo, tmp_path):
     assert "status=solved" in (tmp_path / "output").read_text()
     assert list(tmp_path.glob("fleet-agent/lib/*/site-packages/click"))
     assert not list(tmp_path.glob("fleet-agent/lib/*/site-packages/torch"))
+    sizes = (path.lstat().st_size for path in (tmp_path / "fleet-agent").rglob("*"))
+    assert sum(sizes) < 200e6
+
+    def fix(*flags):
+        command = [tmp_path / "fleet-agent/bin/fleet-agent", "fix", repo(CALC, "bug"), "--json", *flags]
+        return json.loads(subprocess.run(command, capture_output=True).stdout)
+
+    assert "pip install ." in fix("--generators", "model")["error"]
+    with chat_server(in_turn(fenced("def add(a, b):\n    return a + b\n"), "VERDICT: accept")) as server:
+        assert fix("--server", server.url)["fixed"] == ["test_calc.py::test_add"]
 
 
 def test_what_only_a_hosted_runner_would_show():

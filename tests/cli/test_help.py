@@ -1,0 +1,13 @@
+import pytest
+
+from fleet_agent.cli import main
+from tests.support import invoke
+
+
+@pytest.mark.parametrize("name", ["fix", "solve", "resume", "verify", "diagnose", "ci"])
+def test_every_option_is_shown_under_a_heading(name):
+    shown, _, other = invoke(name, "--help").output.partition("Other options:")
+    assert [option.opts[0] for option in main.commands[name].params if option.opts[0].startswith("-")]
+    for option in main.commands[name].params:
+        assert not option.opts[0].startswith("-") or f"  {option.opts[0]}" in shown
+    assert other.split()[:2] == ["-h,", "--help"]
