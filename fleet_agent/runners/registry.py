@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fleet_agent.runners.any_command import AnyCommand
 from fleet_agent.runners.cargo import CargoTest
 from fleet_agent.runners.chain import chained
+from fleet_agent.runners.django import DjangoTest
 from fleet_agent.runners.go import GoTest
 from fleet_agent.runners.jest import Jest
 from fleet_agent.runners.linters import Linters, runs_a_linter
@@ -18,7 +19,17 @@ from fleet_agent.runners.vitest import Vitest
 
 PYTEST, ANY_COMMAND = Pytest(), AnyCommand()
 # The first that claims a project runs its tests.
-RUNNERS: tuple[Runner, ...] = (PYTEST, CargoTest(), GoTest(), ANY_COMMAND, Vitest(), Jest(), NodeTest(), Linters())
+RUNNERS: tuple[Runner, ...] = (
+    PYTEST,
+    DjangoTest(),
+    CargoTest(),
+    GoTest(),
+    ANY_COMMAND,
+    Vitest(),
+    Jest(),
+    NodeTest(),
+    Linters(),
+)
 
 
 @dataclass(frozen=True)

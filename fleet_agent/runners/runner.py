@@ -22,6 +22,10 @@ class Runner:
         """Return the command that runs this project's tests with the user's arguments, if this is its runner."""
         return None
 
+    def for_files(self, command: str, test_files: Sequence[str]) -> str:
+        """Return the user's command for other test files, or for all, if the detected one would not run them."""
+        return ""
+
     def recognises(self, command: str) -> bool:
         return bool(self.program and re.search(named(self.program), command))
 

@@ -49,7 +49,8 @@ class OtherTests:
         parser.add_argument("--deselect", action="append", nargs="?", const="", default=[])
         self._deselected: list[str] = parser.parse_known_args(task.tests or [])[0].deselect
         self._arguments = task.tests or []
-        command = detected_command(jobs.files) if task.command else ""
+        self._own_jobs = jobs
+        command = self._command_for(()) if task.command else ""
         arguments = None if command else [f"--deselect={name}" for name in self._deselected]
         plain = task.model_copy(update={"tests": arguments, "command": command or None})
         self._jobs = Jobs(plain, jobs.holdout, jobs.files)
@@ -125,9 +126,14 @@ class OtherTests:
         jobs = self._jobs
         if not jobs.task.command:
             return Batch(jobs, replace(job, files=tuple(files)), files, required)
-        task = jobs.task.model_copy(update={"command": detected_command(jobs.files, files)})
+        task = jobs.task.model_copy(update={"command": self._command_for(files)})
         jobs = replace(jobs, task=task)
         return Batch(jobs, replace(job, command=jobs.plan.script, runner=jobs.plan.runner), files, required)
+
+    def _command_for(self, files: Sequence[str]) -> str:
+        """Return the command that runs these test files or, with none, all of the project's tests."""
+        jobs = self._own_jobs
+        return jobs.plan.runner.for_files(jobs.task.command or "", files) or detected_command(jobs.files, files)
 
     def _test_files(self, changes: Changes) -> list[str]:
         """Return the test files, less the examples and those that the task runs whole."""

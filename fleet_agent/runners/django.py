@@ -1,0 +1,75 @@
+"""Django's own test runner, `manage.py test`."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+
+from fleet_agent.core.outcome import Outcome
+from fleet_agent.languages.registry import outline
+from fleet_agent.runners.output import Output
+from fleet_agent.runners.runner import Runner
+
+# As unittest prints them. Before Python 3.11, the name in brackets ends at the class.
+_STARTED = re.compile(r"^(?P<method>[\w.]+) \((?P<place>[\w.]+)\)(?= \.\.\. |\n.* \.\.\. )", re.M)
+_FAILED = re.compile(
+    r"^={70}\n(?:FAIL|ERROR|UNEXPECTED SUCCESS): (?P<method>[\w.]+) \((?P<place>[\w.]+)\)"
+    r"(?P<details>(?s:.*?))(?=^={70}\n|^-{70}\nRan \d+ test)",
+    re.M,
+)
+_SKIPPED = re.compile(r" \.\.\. (skipped |expected failure)")
+_EXCEPTION = re.compile(r"^(?:[\w.]+\.)?(?P<error>[A-Z]\w*)(?:: |$)", re.M)
+_UNLOADED = "unittest.loader._FailedTest"
+
+
+class DjangoTest(Runner):
+    program = r"manage\.py +test"
+    test_file = r"(^|/)test[^/]*\.py$"
+    may_hide_findings = False
+
+    def script(self, command: str) -> str:
+        return self.with_options(re.sub(r" (--failfast|(-v|--verbosity)[= ]?\d)(?!\S)", "", command), "--verbosity 2")
+
+    def for_files(self, command: str, test_files: Sequence[str]) -> str:
+        start = re.match(rf"[^&|;]*?(?P<folder>[\w./-]*?){self.program}", command)
+        if start is None:
+            return ""
+        folder = start["folder"].removeprefix("./")
+        modules = [path.removeprefix(folder).removesuffix(".py").replace("/", ".") for path in test_files]
+        settings = re.findall(r" --(?:settings|testrunner|exclude-tag)[= ]\S+", command)
+        return f"{start[0]}{''.join(settings)} {shlex.join(modules)}".strip()
+
+    def read(self, output: Output) -> Iterator[Outcome]:
+        """A test passes only if the run came to its end, since failures are listed there."""
+        text = output.text
+        if not re.search(r"^Ran \d+ tests? in ", text, re.M):
+            return
+        for failed in _FAILED.finditer(text):
+            trace = failed["details"].rpartition("Traceback (most recent call last)")[2]
+            raised = _EXCEPTION.search(trace)
+            frames = output.trace(f"most recent call last{trace}")
+            message, error = (trace[raised.start() :], raised["error"]) if raised else (failed["details"], "")
+            yield _outcome(output, failed, "failed", message, error=error, frames=frames)
+        started = list(_STARTED.finditer(text))
+        ends = [*(following.start() for following in started[1:]), len(text)]
+        for test, end in zip(started, ends, strict=False):
+            yield _outcome(output, test, "skipped" if _SKIPPED.search(text, test.start(), end) else "passed")
+
+
+def _outcome(output: Output, test: re.Match[str], outcome: str, message: str = "", **more: object) -> Outcome:
+    """Return the outcome under an id like pytest's. A module that cannot be imported has its file's path as its id."""
+    method, place = test["method"], test["place"]
+    if place.startswith(_UNLOADED):
+        file = _file_of(output, method)
+        return output.outcome(file or method, "broken", file, message, **more)
+    module, _, owner = place.removesuffix(f".{method}").rpartition(".")
+    file = _file_of(output, module)
+    line = _line_of(output, file, owner, method)
+    return output.outcome(f"{file or module}::{owner}::{method}", outcome, file, message, line=line, **more)
+
+
+def _file_of(output: Output, module: str) -> str:
+    return output.path(f"{module.replace('.', '/')}.py")
+
+
+def _line_of(output: Output, file: str, owner: str, method: str) -> int:
+    return next((found.lines.start for found in outline(output.source(file)) if found.name == f"{owner}.{method}"), 0)
