@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -72,10 +73,14 @@ class Agent:
         apply: bool = False,
         branch: str | None = None,
         is_hint: bool = False,
+        is_watching: bool = False,
         **settings: Any,
     ) -> Result:
-        """Search for a patch for the failing tests. If none fails, `prompt` is a report to mend, unless `is_hint`."""
-        delivery, given = _delivery(out, apply, branch), self._with(settings)
+        """Search for a patch for the failing tests. If none fails, `prompt` is a report to fix, unless `is_hint`.
+
+        With `is_watching`, `apply` holds back a patch that reverts uncommitted work, or predates the latest edit.
+        """
+        delivery, given = replace(_delivery(out, apply, branch), is_watching=is_watching), self._with(settings)
         read = intake.repo_context if is_hint else intake.fix_context
         return self._answer(lambda: self.solver.solve(read(repo, pytest_args, given), delivery))
 

@@ -141,7 +141,9 @@ def _watch(
     def search() -> Result:
         show(
             result := run_with_progress(
-                progress, lambda: agent.fix(repo, pytest_args, out=out, apply=apply, is_hint=True), str(task.repo)
+                progress,
+                lambda: agent.fix(repo, pytest_args, out=out, apply=apply, is_hint=True, is_watching=True),
+                str(task.repo),
             ),
             as_json,
         )

@@ -3,13 +3,14 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 
 from pydantic import BaseModel
 
 from fleet_agent.core.baseline import Baseline, Changes, source_of
+from fleet_agent.core.files import WithMode
 from fleet_agent.core.source import differences, forerunner, split_lines
 
 
@@ -64,12 +65,15 @@ class Candidate:
     origin: Origin
     trace: Trace | None = None
     deleted: frozenset[str] = frozenset()  # files that go. Each also has an edit that empties it
+    with_modes: Changes = field(default_factory=dict)  # files whose mode changes too. Each also has an edit
 
     @classmethod
     def of_changes(cls, baseline: Baseline, changes: Changes, origin: Origin) -> "Candidate":
         texts = {path: None if content is None else source_of(path, content).text for path, content in changes.items()}
         edits, deleted = edits_of(texts, baseline)
-        return cls(baseline, edits, origin, deleted=deleted)
+        with_modes = {path: content for path, content in changes.items() if isinstance(content, WithMode)}
+        edits += tuple(Edit(path, 0, 0, "") for path in sorted(with_modes.keys() - {edit.path for edit in edits}))
+        return cls(baseline, edits, origin, deleted=deleted, with_modes=with_modes)
 
     @property
     def paths(self) -> list[str]:
@@ -92,7 +96,7 @@ class Candidate:
     def changes(self) -> Changes:
         """The baseline's changes, and this candidate's on top."""
         own = {path: self._encoded(path) for path in self.paths}
-        return {**self.baseline.changes, **own, **dict.fromkeys(self.deleted)}
+        return {**self.baseline.changes, **own, **self.with_modes, **dict.fromkeys(self.deleted)}
 
     def _encoded(self, path: str) -> bytes:
         """A file that moves keeps its encoding and line endings."""

@@ -24,6 +24,25 @@ _MOST_KEPT_BYTES = 2**27  # in earlier stores, before we look for those that onl
 _STORES: "weakref.WeakSet[Store]" = weakref.WeakSet()
 
 
+class WithMode(bytes):
+    """A file's content in a patch that also sets its mode. Plain bytes leave the mode as it is."""
+
+    mode: int  # with the file type. The content of a link is its target
+
+    @classmethod
+    def of(cls, content: bytes, mode: int) -> "WithMode":
+        made = cls(content)
+        made.mode = mode
+        return made
+
+
+def git_mode(mode: int) -> int:
+    """Return as much of a mode as git keeps."""
+    if stat.S_ISLNK(mode):
+        return stat.S_IFLNK | 0o777
+    return stat.S_IFREG | (0o755 if mode & stat.S_IXUSR else 0o644)
+
+
 class File:
     """A regular file, a link whose content is its target, or a folder. This one is held in memory."""
 

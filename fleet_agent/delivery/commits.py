@@ -10,7 +10,7 @@ from pathlib import Path
 from fleet_agent.core.baseline import Changes
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.repo.git import GitError, git, refusal, submodule_of, toplevel
-from fleet_agent.repo.git_log import head_of
+from fleet_agent.repo.git_log import changed_since, contents_at
 from fleet_agent.repo.workspace import Workspace
 
 
@@ -100,20 +100,29 @@ def _seal(tree: str, parent: str) -> str:
     return f"Fleet-Agent-Patch: {parent[:12]}..{tree[:12]}"
 
 
-def make_branch(workspace: Workspace, changes: Changes, name: str, message: str) -> None:
-    """The branch starts from the commit that was tested, even if the user has committed since."""
-    git(workspace.repo, "update-ref", f"refs/heads/{name}", commit(workspace, changes, message, workspace.head), "")
+def make_branch(workspace: Workspace, changes: Changes, name: str, message: str, replaced: str = "") -> None:
+    """The branch starts from the commit that was tested, even if the user has committed since.
+
+    It must not exist or, with `replaced`, must be at that commit.
+    """
+    new = commit(workspace, changes, message, workspace.head)
+    git(workspace.repo, "update-ref", "--create-reflog", f"refs/heads/{name}", new, replaced)
 
 
-def branch_warnings(workspace: Workspace) -> list[str]:
-    """Return the ways in which a new branch differs from the user's checkout, besides the patch."""
-    warnings = []
-    if head_of(workspace.repo) != workspace.head:
-        start = workspace.head[:12]
-        warnings.append(f"HEAD moved during the run. The branch starts from {start}, where the run began: merge it.")
-    if git(workspace.repo, "--no-optional-locks", "status", "--porcelain", "--", "."):
-        warnings.append("The tests ran with your uncommitted work. The branch has it only in the patched files.")
-    return warnings
+def replaceable_tip(repo: Path, name: str) -> str:
+    """Return the branch's tip if `commit` made it and no work tree has it checked out, and otherwise nothing."""
+    listed = git(repo, "for-each-ref", "--format=%(objectname) %(worktreepath)", f"refs/heads/{name}").split()
+    return listed[0].decode() if len(listed) == 1 and is_ours(repo, listed[0].decode()) else ""
+
+
+def lacking(workspace: Workspace, changes: Changes) -> list[str]:
+    """Return the files that the tests ran with, and that a commit of the changes would lack or have otherwise."""
+    differing = {*changed_since(workspace.repo, workspace.head), *workspace.changed_on_disk(workspace.files)}
+    paths = sorted(differing - changes.keys() - workspace.included)
+    committed = contents_at(workspace.repo, workspace.head, paths)
+    tested = {path: workspace.original(path) for path in paths}
+    # `contents_at` gives an absent file as empty, so an empty one, such as a new `__init__.py`, always counts.
+    return [path for path, content in tested.items() if content == b"" or (content or b"") != committed.get(path)]
 
 
 def _succeeds(repo: Path, *arguments: str) -> bool:

@@ -1,5 +1,6 @@
 """From a search's conclusion to a result, with the patch put where the user asked."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,9 +12,12 @@ from fleet_agent.delivery import commits, patches
 from fleet_agent.diagnosis.causes import Cause
 from fleet_agent.errors import FleetError
 from fleet_agent.repo.git import submodule_of, toplevel
+from fleet_agent.repo.git_log import head_of
 from fleet_agent.repo.workspace import Workspace
 from fleet_agent.runs.records import EXIT_CODES, Alternative, Attempt, Result, Screening, failure
 from fleet_agent.runs.store import Run
+
+_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -21,9 +25,11 @@ class Delivery:
     out: Path | None = None  # the folder that holds runs
     apply: bool = False
     branch: str | None = None
+    replaced: str = ""  # an earlier commit of ours on that branch, whose place the new one takes
+    is_watching: bool = False  # the user is still editing, and has not asked for this very patch
 
     def check(self, repo: Path) -> None:
-        if self.branch is not None:
+        if self.branch is not None and not self.replaced:
             commits.check_branch(repo, self.branch)
 
     @property
@@ -41,15 +47,43 @@ class Delivery:
         accepted = result.status in ("solved", "unverified")
         try:
             if self.branch and (accepted or result.verified) and not conclusion.withheld:
-                commits.make_branch(workspace, conclusion.changes, self.branch, commit_message(result))
-                warnings = [*result.warnings, *commits.branch_warnings(workspace)]
-                result = result.model_copy(update={"branch": self.branch, "warnings": warnings})
+                result = self._commit(workspace, conclusion.changes, self.branch, result)
             if self.apply and accepted:
-                patches.apply(workspace, conclusion.changes)
-                result = result.model_copy(update={"applied": True})
+                result = self._apply(workspace, conclusion.changes, result)
         except (FleetError, OSError) as error:
             return failure(error, result)
         return result
+
+    def _commit(self, workspace: Workspace, changes: Changes, branch: str, result: Result) -> Result:
+        lacking, warnings = commits.lacking(workspace, changes), list(result.warnings)
+        commits.make_branch(workspace, changes, branch, commit_message(result, lacking), self.replaced)
+        if head_of(workspace.repo) != workspace.head:
+            start = workspace.head[:12]
+            warnings.append(
+                f"HEAD moved during the run. The branch starts from {start}, where the run began: merge it."
+            )
+        if lacking:
+            warnings.append(f"The branch is not what was tested: it lacks your uncommitted work in {_some(lacking)}.")
+        return result.model_copy(update={"branch": branch, "warnings": warnings})
+
+    def _apply(self, workspace: Workspace, changes: Changes, result: Result) -> Result:
+        newer = workspace.changed_on_disk(workspace.files)
+        if self.is_watching and newer:
+            return _warned(result, f"Nothing was applied, since {_some(newer)} changed during the search.")
+        if self.is_watching and patches.reverts_saved_work(workspace, changes):
+            return _warned(result, "Nothing was applied, since the patch takes back some of your uncommitted work.")
+        patches.apply(workspace, changes)
+        if newer:
+            result = _warned(result, f"{_some(newer)} changed during the search. Run the tests again.")
+        return result.model_copy(update={"applied": True})
+
+
+def _warned(result: Result, warning: str) -> Result:
+    return result.model_copy(update={"warnings": [*result.warnings, warning]})
+
+
+def _some(paths: Sequence[str]) -> str:
+    return ", ".join(paths[:_LISTED]) + (f" and {len(paths) - _LISTED} more" if paths[_LISTED:] else "")
 
 
 def write_up(run: Run, workspace: Workspace, conclusion: Conclusion) -> Result:
@@ -88,10 +122,19 @@ def write_up(run: Run, workspace: Workspace, conclusion: Conclusion) -> Result:
     )
 
 
-def commit_message(result: Result) -> str:
+def commit_message(result: Result, lacking: Sequence[str] = ()) -> str:
+    """`lacking` has the files in which the commit differs from what was tested."""
     if result.status == "unverified":
         return "Add an unverified change by fleet-agent\n\nNo test confirms it."
     count = len(result.fixed)
     subject = f"Fix {count} failing tests" if count > 1 else "Fix a failing test"
-    listed = "".join(f"\n- {' '.join(name.split())[:200]}" for name in result.fixed[:20])
-    return f"{subject}\n\nFound by fleet-agent, and verified in a fresh sandbox.\n{listed}".rstrip()
+    claim = "Found by fleet-agent, and verified in a fresh sandbox."
+    if lacking:
+        claim = f"Found by fleet-agent. The tests ran with uncommitted work that is not here: {_inert(_some(lacking))}."
+    tests = list(dict.fromkeys(_inert(re.sub(r"(?s)(?<=\w)\[.*\]$", "", name))[:200] for name in result.fixed))
+    return f"{subject}\n\n{claim}\n" + "".join(f"\n- {name}" for name in tests[:20])
+
+
+def _inert(text: str) -> str:
+    """Return the text on one line, with nothing that a forge acts on, such as `[skip ci]`, `fixes #1` or `@name`."""
+    return " ".join(re.sub(r"[^\w./:,()>-]|://|(?i:(?<=\bgh)-(?=\d))", " ", text).split())

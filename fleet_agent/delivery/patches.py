@@ -5,13 +5,15 @@ import re
 import shutil
 import stat
 import tempfile
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from fleet_agent.config.folders import write_whole
 from fleet_agent.core.baseline import Changes
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.repo.git import git, scratch_repository, toplevel
+from fleet_agent.repo.git_log import branch_of, contents_at, head_of
+from fleet_agent.repo.patch_file import write_file
 from fleet_agent.repo.workspace import Workspace
 
 _HUNK_HEADING = re.compile(rb"^(@@ [-+\d, ]+ @@).*", re.M)  # git quotes an earlier line there
@@ -24,12 +26,9 @@ def make_patch(workspace: Workspace, changes: Changes) -> bytes:
         scratch = Path(folder)
         env = scratch_repository(scratch)
         trees = []
-        for contents in ({path: workspace.original(path) for path in changes}, changes):
-            for path, content in contents.items():
-                if content is None:
-                    (scratch / prefix / path).unlink(missing_ok=True)
-                else:
-                    write_whole(scratch / prefix / path, content, workspace.mode_after(path, changes))
+        for files in (workspace.files, workspace.with_files(changes).files):
+            for path in changes:
+                write_file(scratch / prefix / path, files.get(path))
             git(scratch, "add", "--force", "--all", env=env)
             trees.append(git(scratch, "write-tree", env=env).decode().strip())
         for path in changes:
@@ -50,12 +49,36 @@ def _has_secret(workspace: Workspace, patch: bytes) -> bool:
     return workspace.secrets.mask(text) != text
 
 
-def apply(workspace: Workspace, changes: Changes) -> None:
-    """All of the changes, or none if any of their files is no longer as the search saw it."""
+def reverts_saved_work(workspace: Workspace, changes: Changes) -> bool:
+    """Return whether the changes bring back a line that the user has removed, or take away uncommitted ones."""
+    committed = contents_at(workspace.repo, workspace.head, list(changes)) if workspace.head else {}
+    for path, content in changes.items():
+        old, now, new = map(_lines, (committed.get(path), workspace.original(path), content))
+        added, lost = new - now, (now - new) & (now - old)
+        if added & (old - now) or lost.total() > added.total():
+            return True
+    return False
+
+
+def _lines(content: bytes | None) -> Counter[bytes]:
+    return Counter(line.strip() for line in (content or b"").splitlines() if line.strip())
+
+
+def _check_checkout(workspace: Workspace, changes: Changes) -> None:
+    """Raise unless the branch and the files to change are still those that the search saw."""
+    repo = workspace.repo
+    if branch_of(repo) != workspace.branch or (not workspace.branch and head_of(repo) != workspace.head):
+        began = workspace.branch or workspace.head[:12]
+        raise EnvironmentFault(f"You left {began} during the search, so nothing was applied. The patch is kept.")
     for path in changes:
-        full = workspace.repo / path
+        full = repo / path
         if workspace.inside(path) != path or (full.read_bytes() if full.exists() else None) != workspace.original(path):
             raise EnvironmentFault(f"{path} changed during the search, so nothing was applied. The patch is kept.")
+
+
+def apply(workspace: Workspace, changes: Changes) -> None:
+    """Write all of the changes, or none."""
+    _check_checkout(workspace, changes)
     begun = []
     try:
         written = {path: content for path, content in changes.items() if content is not None}
@@ -82,7 +105,7 @@ def _overwrite(path: Path, content: bytes, mode: int) -> None:
     """In place, so that its owner, mode and links stay, and giving up no space that putting it back would need."""
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch(mode | stat.S_IWUSR)
+        path.touch(stat.S_IMODE(mode) | stat.S_IWUSR)
     with path.open("r+b") as file:
         file.write(content)
 

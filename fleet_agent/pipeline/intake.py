@@ -7,7 +7,6 @@ from typing import Any
 from fleet_agent.config.settings import settle
 from fleet_agent.config.task import Task
 from fleet_agent.config.task_file import Origin, read_task
-from fleet_agent.core.baseline import Changes
 from fleet_agent.errors import InputError
 from fleet_agent.pipeline.context import RepairContext
 from fleet_agent.repo.patch_file import earlier_files, read_patch
@@ -58,8 +57,8 @@ def patch_context(
     workspace, base = context.workspace, context.task.base
     if patch is None:
         earlier = earlier_files(workspace, base or "HEAD")
-        changes: Changes = {path: workspace.original(path) for path in earlier}
         context = context.with_files(earlier)
+        changes = context.workspace.changes_to({path: workspace.files.get(path) for path in earlier})
     else:
         try:
             diff, name = (patch, "The patch") if isinstance(patch, bytes) else (Path(patch).read_bytes(), str(patch))

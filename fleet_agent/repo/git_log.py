@@ -31,6 +31,11 @@ def head_of(repo: Path) -> str:
     return _resolve(repo, "HEAD") if toplevel(repo) else ""
 
 
+def branch_of(repo: Path) -> str:
+    """Return the branch that is checked out, or nothing if there is none."""
+    return os.fsdecode(git(repo, "branch", "--show-current")).strip() if toplevel(repo) else ""
+
+
 def is_shallow(repo: Path) -> bool:
     return git(repo, "rev-parse", "--is-shallow-repository").strip() == b"true"
 
@@ -68,8 +73,14 @@ def tagged_version(repo: Path) -> str:
 
 
 def changed_since(repo: Path, commit: str) -> list[str]:
-    """Return the paths, from `repo`, that differ between the commit and the working tree, new ones too."""
-    tracked = git(repo, "--no-optional-locks", "diff", "--name-only", "--no-renames", "--relative", "-z", commit, "--")
+    """Return the paths, from `repo`, that differ between the commit and the working tree, new ones too.
+
+    No filter is run, since one such as git-lfs may be missing. So a filtered file that was only touched is listed too.
+    """
+    settings = os.fsdecode(git(repo, "config", "--list", "--name-only", "-z")).split("\0")
+    filters = [word for name in settings if name.startswith("filter.") for word in ("-c", f"{name}=")]
+    options = ("--name-only", "--no-renames", "--relative", "-z")
+    tracked = git(repo, *filters, "--no-optional-locks", "diff", *options, commit, "--")
     return sorted({*os.fsdecode(tracked).split("\0")[:-1], *untracked(repo)})
 
 

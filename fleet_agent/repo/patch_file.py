@@ -1,11 +1,13 @@
 """Reading a patch: from a file, or as the difference between a commit and the working tree."""
 
 import os
+import stat
 import tempfile
 from pathlib import Path
 
 from fleet_agent.config.folders import write_whole
 from fleet_agent.core.baseline import Changes
+from fleet_agent.core.files import File
 from fleet_agent.errors import InputError
 from fleet_agent.repo import git_log
 from fleet_agent.repo.git import GitError, git, scratch_repository, toplevel
@@ -41,19 +43,34 @@ def _applied(workspace: Workspace, patch: bytes, name: str, scratch: Path, optio
     # Where git checks files out with CRLF, its diffs still have LF.
     crlf = {path for path in named.values() if _is_crlf(workspace.original(path) or b"") and b"\r\n" not in patch}
     for there, path in named.items():
-        if workspace.inside(path) != path:
+        folder = os.path.dirname(path) or "."
+        if workspace.inside(folder) != folder:
             raise InputError(f"{name} changes {there}, which is outside {workspace.repo} or behind a link.")
-        if (old := workspace.original(path)) is not None:
-            write_whole(scratch / there, old.replace(b"\r\n", b"\n") if path in crlf else old, workspace.mode(path))
+        if old := workspace.files.get(path):
+            write_file(scratch / there, File(old.mode, old.content.replace(b"\r\n", b"\n")) if path in crlf else old)
     git(scratch, "apply", *options, "--whitespace=nowarn", env=env, given=patch)
-    if links := [there for there in named if (scratch / there).is_symlink()]:
-        raise InputError(f"{name} makes {links[0]} a link, and only files can be judged.")
-    after: dict[str, bytes | None] = dict.fromkeys(named.values())
+    after: dict[str, File | None] = dict.fromkeys(named.values())
     for there, path in named.items():
-        if (scratch / there).is_file():
-            new = (scratch / there).read_bytes()
-            after[path] = new.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") if path in crlf else new
-    return {path: content for path, content in after.items() if content != workspace.original(path)}
+        full = scratch / there
+        if full.is_symlink():
+            if not Path(os.path.realpath(full)).is_relative_to(scratch.resolve() / base):
+                raise InputError(f"{name} makes {there} a link that leads outside {workspace.repo}.")
+            after[path] = File(full.lstat().st_mode, os.fsencode(os.readlink(full)))
+        elif full.is_file():
+            new = full.read_bytes()
+            new = new.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") if path in crlf else new
+            after[path] = File(full.stat().st_mode, new)
+    return workspace.changes_to(after)
+
+
+def write_file(place: Path, file: File | None) -> None:
+    """Put a file or a link in a scratch folder, or with None remove what is there."""
+    place.unlink(missing_ok=True)
+    if file and stat.S_ISLNK(file.mode):
+        place.parent.mkdir(parents=True, exist_ok=True)
+        place.symlink_to(os.fsdecode(file.content))
+    elif file:
+        write_whole(place, file.content, stat.S_IMODE(file.mode))
 
 
 def _is_crlf(content: bytes) -> bool:
@@ -67,9 +84,11 @@ def earlier_files(workspace: Workspace, revision: str) -> Changes:
         raise InputError(f"{repo} has no commit to compare with. Name the patch with --patch.")
     revision = git(repo, "merge-base", revision, "HEAD").decode().strip()
     paths = [p for p in git_log.changed_since(repo, revision) if p in workspace.files or not os.path.lexists(repo / p)]
-    paths = [path for path in paths if path not in workspace.included and not (repo / path).is_symlink()]
-    known = set(os.fsdecode(git(repo, "ls-tree", "-r", "--name-only", "-z", revision)).split("\0"))
-    before = {
-        path: git(repo, "cat-file", "--filters", f"{revision}:./{path}") if path in known else None for path in paths
-    }
-    return {path: content for path, content in before.items() if content != workspace.original(path)}
+    before: dict[str, File | None] = dict.fromkeys(path for path in paths if path not in workspace.included)
+    has_modes = git(repo, "config", "--type=bool", "--default=true", "core.fileMode").strip() == b"true"
+    for row in os.fsdecode(git(repo, "ls-tree", "-r", "-z", revision)).split("\0")[:-1]:
+        details, _, path = row.partition("\t")
+        if path in before and " blob " in details:
+            mode = int(details.split()[0], 8) if has_modes else workspace.mode(path)
+            before[path] = File(mode, git(repo, "cat-file", "--filters", f"{revision}:./{path}"))
+    return workspace.changes_to(before)

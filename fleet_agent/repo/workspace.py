@@ -12,11 +12,11 @@ from pathlib import Path, PurePosixPath
 
 from fleet_agent.core.baseline import Baseline, Changes
 from fleet_agent.core.file_kinds import is_aside
-from fleet_agent.core.files import Contents, File, Store
+from fleet_agent.core.files import Contents, File, Store, WithMode, git_mode
 from fleet_agent.core.source import Source, forerunner
 from fleet_agent.languages.registry import is_test_or_settings
 from fleet_agent.repo.git import refusal
-from fleet_agent.repo.git_log import head_of
+from fleet_agent.repo.git_log import branch_of, head_of
 from fleet_agent.repo.secret_patterns import is_secret_file
 from fleet_agent.repo.secrets import Secrets, secret_values
 from fleet_agent.repo.snapshot import listed, matching, snapshot
@@ -33,6 +33,7 @@ class Workspace:
         """`include` has globs for ignored files to copy too. Those are never edited."""
         self.repo = repo
         self.head = head_of(repo)  # read before the files, so that it is never newer than they are
+        self.branch = branch_of(repo)
         included = {pattern: matching(repo, pattern) for pattern in include}
         self.included = frozenset(path for paths in included.values() for path in paths)
         self.store = Store(place_of(repo))
@@ -50,7 +51,7 @@ class Workspace:
     def with_files(self, changes: Changes) -> "Workspace":
         """Return a copy that has other contents, as if the user's tree had them."""
         other = copy.copy(self)
-        laid = {path: File(stat.S_IFREG | self.mode(path), new) for path, new in changes.items() if new is not None}
+        laid = {path: File(self.mode_after(path, changes), new) for path, new in changes.items() if new is not None}
         other.files = {path: file for path, file in self.files.items() if path not in changes} | laid
         other.baseline = Baseline(Contents(other.files))
         other._guarded = set(self._guarded)
@@ -61,14 +62,40 @@ class Workspace:
         skipped = os.path.relpath(ignored, self.repo) if ignored else None
         return {path: file.digest for path, file in self.files.items() if path != skipped}
 
+    def changed_on_disk(self, paths: Iterable[str]) -> list[str]:
+        """Return those of the files that the user has changed, made or deleted since the snapshot."""
+        return [path for path in paths if not self._is_as_on_disk(path)]
+
+    def _is_as_on_disk(self, path: str) -> bool:
+        full, file = self.repo / path, self.files.get(path)
+        if file is None or not os.path.lexists(full):
+            return file is None and not os.path.lexists(full)
+        status = full.lstat()
+        if status.st_mode != file.mode or not stat.S_ISREG(file.mode):
+            return status.st_mode == file.mode
+        return status.st_mtime_ns == file.modified or full.read_bytes() == file.content
+
     def original(self, path: str) -> bytes | None:
         return self.files[path].content if path in self.files else None
 
     def mode(self, path: str) -> int:
-        return stat.S_IMODE(self.files[path].mode) if path in self.files else 0o644
+        """Return the file's mode and type, or those that a new file gets."""
+        return self.files[path].mode if path in self.files else stat.S_IFREG | 0o644
+
+    def changes_to(self, files: Mapping[str, File | None]) -> Changes:
+        """Return the changes that give these files, where None is no file. A mode is set only where it differs."""
+        changes: dict[str, bytes | None] = {}
+        for path, file in files.items():
+            if file and git_mode(file.mode) != git_mode(self.mode(path)):
+                changes[path] = WithMode.of(file.content, git_mode(file.mode))
+            elif (content := file.content if file else None) != self.original(path):
+                changes[path] = content
+        return changes
 
     def mode_after(self, path: str, changes: Changes) -> int:
-        """Return the file's mode with the changes made. One that moves takes its mode along."""
+        """Return the file's mode and type with the changes made. One that moves takes its mode along."""
+        if isinstance(content := changes[path], WithMode):
+            return content.mode
         deleted = (self.baseline.source(other) for other, content in changes.items() if content is None)
         old = None if path in self.files else forerunner(Source(path, changes[path] or b"").lines, deleted)
         return self.mode(old.path if old else path)

@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
-from fleet_agent.core.files import File, StoredFile
+from fleet_agent.core.files import File, StoredFile, WithMode
 from fleet_agent.sandbox.inside import wire
 from fleet_agent.sandbox.protocol import Job, Project, Report, SandboxFault, Screening
 from fleet_agent.sandbox.reports import read_reply
@@ -141,6 +141,7 @@ class Session(ABC):
 
         edits, bytecode = ({path: _text(data) for path, data in files.items()} for files in (job.edits, job.bytecode))
         request = vars(job) | {"edits": edits, "bytecode": bytecode, "screening": _plain(job.screening), "runner": None}
+        request["modes"] = {path: content.mode for path, content in job.edits.items() if isinstance(content, WithMode)}
         try:
             link = self._start(left())
             reply = self._ask(link, wire.pack(request | {"total": left()}), left() + _REPLY_SECONDS)

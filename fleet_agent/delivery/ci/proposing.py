@@ -82,7 +82,7 @@ class PullRequestDelivery(Delivery):
         return result
 
     def _propose(self, workspace: Workspace, conclusion: Conclusion, result: Result) -> Result:
-        job, message = self.job, commit_message(result)
+        job, message = self.job, commit_message(result, commits.lacking(workspace, conclusion.changes))
         try:
             if job.from_fork:
                 raise branch.Withheld(_FROM_FORK)

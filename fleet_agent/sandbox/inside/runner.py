@@ -105,7 +105,7 @@ class _Jobs:
                 paused[1].end()
                 self._clean()
             for path, content in job["edits"].items():
-                tree.edit(path, content)
+                tree.edit(path, content, job["modes"].get(path))
             kept = _MAX_REPORT if job["command"] else _PYTEST_OUTPUT
             if job["screening"] and setup["readable"] is not None:  # it restores the copy by itself
                 setup = {**setup, "readable": [*setup["readable"], setup["originals"]]}

@@ -75,7 +75,7 @@ class Tree:
             remove(os.path.join(self.root, path))
             path = os.path.dirname(path)
 
-    def edit(self, path: str, content: bytes | None) -> None:
+    def edit(self, path: str, content: bytes | None, mode: int | None = None) -> None:
         """Change `path`, or with None delete it, until the next `restore`."""
         path = self.from_top(path)
         self._edited.add(path)
@@ -88,7 +88,7 @@ class Tree:
         # Bytecode is matched to its source by size and whole-second time. An edit is at least a second newer than
         # the file that it replaces, so that one of the same length can never run the old bytecode.
         modified = old.modified if content == old.read() else max(self._began, old.modified + _SECOND)
-        self._write(path, Entry(old.mode, content, modified))
+        self._write(path, Entry(mode or old.mode, content, modified))
 
     def keep_bytecode(self) -> dict[str, bytes]:
         """Make the bytecode that a job has written part of the original, and return it."""
