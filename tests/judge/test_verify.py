@@ -179,13 +179,14 @@ def test_lines_are_blamed_as_they_are_without_the_patch(repo, lines):
     assert author_of(folder, "HEAD~1", "a.txt", b"3\n", lines) == UNCOMMITTED
 
 
-def test_links_and_included_files_are_no_part_of_a_patch(repo):
+def test_a_link_is_part_of_a_patch_and_an_included_file_is_not(repo):
     folder = lay_out(committed(repo(CALC)), {"calc.py": FIXED, ".env": "KEY=plum-4471\n"})
     (folder / "a").symlink_to("calc.py")
     result = fleet_agent.verify(folder, include=[".env"])
-    assert result.status == "solved" and result.patch.read_text().count("diff --git") == 1
+    assert result.status == "solved" and result.patch.read_text().count("diff --git") == 2
     git(folder, "checkout", ".")
-    assert read_patch(Workspace(folder), result.patch.read_bytes(), "") == {"calc.py": FIXED.encode()}
+    (folder / "a").unlink()
+    assert read_patch(Workspace(folder), result.patch.read_bytes(), "") == {"calc.py": FIXED.encode(), "a": b"calc.py"}
 
 
 def test_a_patch_may_move_a_file_of_any_name_and_may_not_leave_the_projects_folder(repo):

@@ -104,8 +104,9 @@ class _Jobs:
             if paused:
                 paused[1].end()
                 self._clean()
+            tree.modes = job["modes"]
             for path, content in job["edits"].items():
-                tree.edit(path, content, job["modes"].get(path))
+                tree.edit(path, content)
             kept = _MAX_REPORT if job["command"] else _PYTEST_OUTPUT
             if job["screening"] and setup["readable"] is not None:  # it restores the copy by itself
                 setup = {**setup, "readable": [*setup["readable"], setup["originals"]]}

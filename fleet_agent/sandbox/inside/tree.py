@@ -40,6 +40,7 @@ class Tree:
         If `root` is an overlay, `upper` is its upper layer. Only what is in there can have changed.
         """
         self.root, self._folder, self._upper = root, folder, upper
+        self.modes: dict[str, int] = {}  # that the current job gives to files which it edits
         self._entries: dict[str, Entry] = {}
         self._children: defaultdict[str, set[str]] = defaultdict(set)
         self._stamps: dict[str, tuple[int, ...]] = {}
@@ -75,9 +76,9 @@ class Tree:
             remove(os.path.join(self.root, path))
             path = os.path.dirname(path)
 
-    def edit(self, path: str, content: bytes | None, mode: int | None = None) -> None:
+    def edit(self, path: str, content: bytes | None) -> None:
         """Change `path`, or with None delete it, until the next `restore`."""
-        path = self.from_top(path)
+        mode, path = self.modes.get(path), self.from_top(path)
         self._edited.add(path)
         if content is None:
             remove(os.path.join(self.root, path))
