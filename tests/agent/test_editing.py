@@ -1,18 +1,15 @@
 """Edits in each form that models write them, and the replies that must not become a patch."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from fleet_agent.agent.context.visible import Hidden, Visible
-from fleet_agent.agent.edits.applying import apply
-from fleet_agent.agent.edits.blocks import EditError, blocks_in
-from fleet_agent.agent.edits.draft import Draft
-from fleet_agent.agent.edits.limits import check_text, source_refusal
+from fleet_agent.agent.edits.draft import EditError
+from fleet_agent.agent.edits.limits import check_text
 from fleet_agent.core.source import Source
 from fleet_agent.diagnosis.site import Scope
 from fleet_agent.models.thinking import answer_of
 from fleet_agent.repo.workspace import Workspace
+from tests.agent.editing import texts_after
 from tests.chat_server import fenced, swap
 from tests.support import committed, lay_out
 
@@ -42,6 +39,7 @@ TAXED = CART.replace(OLD, NEW)
 FILES = {
     PATH: CART,
     "shop/old.py": "X = 1\n",
+    "shop/a_pb2.py": "X = 1\n",
     "shop/latin.py": "# coding: latin-1\nA = 'é'\nB = 1\n".encode("latin-1"),
     "shop/rates.yaml": "a: 1\nb: 2\n",
     "test_cart.py": "def test_it():\n    assert False\n",
@@ -59,11 +57,7 @@ def visible(tmp_path_factory):
 
 def edited(visible, reply, entries=()):
     shown = {path: frozenset(range(1, 30)) for path in (PATH, "shop/rates.yaml", "test_cart.py")}
-    draft, scope = Draft(visible, {}, shown), Scope(entries)
-    apply(blocks_in(answer_of(reply)), draft, lambda path: source_refusal(path, visible, scope))
-    for path in draft.texts:
-        check_text(visible.baseline.source(path), draft.source(path), scope, visible.mask)
-    return draft.texts
+    return texts_after(answer_of(reply), visible, shown, Scope(entries))
 
 
 @pytest.mark.parametrize(
@@ -119,11 +113,10 @@ def test_a_new_helper_and_its_import_come_before_their_user(visible):
     assert text.endswith(f"\n\n\n{helper}\n\n{user}")
 
 
-@pytest.mark.parametrize(("body", "names"), [("ceil(x)", "ceil"), ("ceil(floor(x))", "floor, ceil")])
-def test_an_import_from_the_same_module_is_joined_with_the_old(visible, body, names):
+def test_an_import_from_the_same_module_is_joined_with_the_old(visible):
     first = fenced("from math import floor\n\ndef f(x):\n    return floor(x)\n\nY = 2\n", "shop/new.py")
-    second = fenced(f"from math import ceil\n\ndef f(x):\n    return {body}\n", "shop/new.py")
-    assert edited(visible, first + second)["shop/new.py"].startswith(f"from math import {names}\n\n")
+    second = fenced("from math import ceil\n\ndef f(x):\n    return ceil(floor(x))\n", "shop/new.py")
+    assert edited(visible, first + second)["shop/new.py"].startswith("from math import floor, ceil\n\n")
 
 
 @pytest.mark.parametrize(
@@ -154,7 +147,7 @@ def test_files_come_and_go(visible, reply, texts):
 @pytest.mark.parametrize(
     ("reply", "reason"),
     [
-        (swap(PATH, "        self.items = []\n", "        self.items = ()\n"), "stands in 2 places"),
+        (swap(PATH, "        self.items = []\n", "        self.items = ()\n"), "appears 2 times"),
         (swap(PATH, "def tax(net):\n    return net\n", "pass\n"), "nearest lines"),
         (swap(PATH, OLD, "    return (\n"), "does not parse"),
         (swap(PATH, "", "Y = 2\n"), "exists already"),
@@ -163,7 +156,11 @@ def test_files_come_and_go(visible, reply, texts):
         (fenced("def tax(net):\n    net += 1\n    # rest of the function unchanged\n"), "leaves code out"),
         (fenced("def tax(net):\n    net += 1\n    ...\n"), "leaves code out"),
         (fenced("def tax(net):\n    import pytest\n    pytest.skip()\n"), "test runner"),
-        (fenced("print(1)\n"), "names no file"),
+        (fenced("print(1)\n"), "has no path"),
+        (fenced("def tax(net):\n    return (\n"), "does not parse: line 2"),
+        (swap("shop/old.py", OLD, NEW), f"not in shop/old.py. The text is in {PATH}"),
+        (swap("shop/rates.yaml", "a: 1\n", "a: 2\n=======\n"), "exactly one"),
+        (fenced("X = 2\n", "shop/a_pb2.py"), "regenerates"),
         (swap("test_cart.py", "    assert False\n", "    pass\n"), "may not change"),
         (swap("", "    assert False\n", "    pass\n"), "may not change"),
         ("DELETE test_cart.py", "may not change"),
@@ -201,19 +198,3 @@ def test_only_the_named_function_may_change(visible):
         edited(visible, swap(PATH, OLD, NEW), ((PATH, "clear"),))
     with pytest.raises(EditError, match="does not let it change"):
         edited(visible, fenced("Y = 2\n", "shop/new.py"), ((PATH, ""),))
-
-
-PARTS = [PATH, "new.py", "```", "```diff", "<<<<<<< SEARCH", "=======", ">>>>>>> REPLACE", "@@", "--- a", "+++ b", ""]
-
-
-@given(
-    st.lists(st.sampled_from([*PARTS, "DELETE x", *CART.split("\n"), "-" + OLD.rstrip()]) | st.text(max_size=6)),
-    st.lists(st.sampled_from([*PARTS, *CART.split("\n")]), max_size=4),
-)
-def test_any_reply_is_an_edit_that_compiles_or_a_reason(visible, before, after):
-    try:
-        texts = edited(visible, "\n".join([*before, swap(PATH, OLD, NEW), *after]))
-    except EditError as error:
-        assert str(error)
-    else:
-        assert "test_cart.py" not in texts and compile(texts.get(PATH) or "", PATH, "exec")

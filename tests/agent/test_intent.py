@@ -3,12 +3,9 @@
 import pytest
 
 from fleet_agent.agent.context.visible import Hidden, Visible
-from fleet_agent.agent.edits.applying import apply
-from fleet_agent.agent.edits.blocks import EditError, blocks_in
-from fleet_agent.agent.edits.draft import Draft
-from fleet_agent.agent.edits.limits import check_text
-from fleet_agent.diagnosis.site import Scope
+from fleet_agent.agent.edits.draft import EditError
 from fleet_agent.repo.workspace import Workspace
+from tests.agent.editing import texts_after
 from tests.chat_server import fenced, swap
 
 TAX = "def tax(net):\n    if net < 0:\n        raise ValueError(net)\n    gross = net * RATE\n    return gross\n"
@@ -35,11 +32,9 @@ def see(repo):
 @pytest.fixture
 def edit(see):
     def make(reply, old=CART, path="cart.py", shown=range(1, 99)):
-        draft = Draft(visible := see({path: old}), {}, {path: frozenset(shown)})
-        apply(blocks_in(reply), draft, lambda _: "")
-        check_text(visible.source(path), draft.source(path), Scope(), visible.mask)
-        assert list(draft.texts) == [path]
-        return draft.texts[path]
+        texts = texts_after(reply, see({path: old}), {path: frozenset(shown)})
+        assert list(texts) == [path]
+        return texts[path]
 
     return make
 
@@ -60,8 +55,9 @@ def test_a_quotation_or_an_example_changes_nothing(edit, aside, mend):
     assert edit(aside + mend) == MENDED
 
 
-def test_a_copy_that_stops_short_is_an_edit_when_it_is_the_only_block(edit):
-    assert edit(fenced(TAX.replace("    return gross\n", ""))) == CART.replace("    return gross\n", "")
+def test_a_copy_that_stops_short_deletes_nothing(edit):
+    with pytest.raises(EditError, match="To delete lines, quote them"):
+        edit(fenced(TAX.replace("    return gross\n", "")))
 
 
 def test_a_function_beside_a_swap_is_an_edit_unless_it_shows_the_result(edit):
@@ -138,7 +134,7 @@ def test_part_of_a_file_is_not_taken_for_the_whole(edit):
     ],
 )
 def test_a_fragment_with_no_place_goes_back(edit, path, old, block):
-    with pytest.raises(EditError, match="Use SEARCH and REPLACE"):
+    with pytest.raises(EditError, match="Quote the old text"):
         edit(fenced(block, path), old, path)
 
 
@@ -186,47 +182,66 @@ def test_a_setting_that_names_the_project_is_not_masked_but_a_password_in_a_stri
     assert visible.mask(f"inventory/a.py {code}") == "inventory/a.py is_production = '***'\n"
 
 
-EMIT = "    def emit(self):\n        return self.handlers\n"
-INIT = "    def __init__(self):\n        self.handlers = []\n\n"
-CONFIG = "    class Config:\n        frozen = True\n"
+def test_a_scripts_main_block_is_replaced_with_the_whole_file_and_an_example_is_not(edit):
+    head, main = "def f():\n    return 1\n\n\n", "def main():\n    f()\n\n\n"
+    old, new = (f"if __name__ == '__main__':\n    {body}\n" for body in ("f()", "print(main())"))
+    assert edit(fenced(head + main + new, "cart.py"), head + old) == head + main + new
+    assert edit(fenced(main + new), head + old) == head + main + old
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "is_whole"),
+    ("path", "old", "block", "lost"),
     [
-        (f"class A:\n    handlers = []\n\n{EMIT}", f"class A:\n{INIT}{EMIT}", True),
-        (
-            f"class A:\n    handlers = []\n\n{EMIT}",
-            f"class A:\n{EMIT}\n    def f(self):\n        self.handlers = 1\n",
-            False,
-        ),
-        (f"class A:\n    x: int\n\n{CONFIG}", "class A:\n    model_config = {}\n\n    x: int\n", True),
-        (f"class A:\n    x: int\n\n{CONFIG}", "class A:\n    x: int\n    y: int\n", False),
-        (f"class A:\n{INIT}{EMIT}", f"class B:\n{EMIT}\n\nclass A(B):\n{INIT[:-1]}", True),
-        ("class A:\n    id = 1\n", "class A:\n    team_id = 2\n", False),
-        (f"class A:\n    handlers = []\n\n{INIT[:-1]}", f"class A:\n{INIT}{EMIT}", False),
-        (f"class A:\n{INIT}{EMIT}", f"class B:\n    def emit(self): ...\n\n\nclass A(B):\n{INIT[:-1]}", False),
-        (f"class A:\n{INIT}{EMIT}", f"class A(B):\n{INIT[:-1]}", False),
+        ("a.py", f"@a\n@b\n{TAX}", f"@a\n{TAX}".replace("<", ">"), "-@b"),
+        ("a.py", TAX, "def tax(net):\n    if net <= 0:\n        raise ValueError(net)\n", "-    return gross"),
+        ("a.js", "function f(a) {\n  a.x = 1;\n  save(a);\n}\n", "function f(a) {\n  a.x = 2;\n}\n", "-  save"),
+        ("a.js", "export function f() {\n  return 1;\n}\n", "function f() {\n  return 2;\n}\n", "drop `export`"),
+        ("a.json", '{"de": 19, "fr": 2}\n', '{"fr": 20}\n', "key `de`"),
+        ("a.py", 'VAT = {"de": 19, "fr": 2}\n', 'VAT = {"fr": 20}\n', "drop `de`"),
+        ("a.go", "package a\n\ntype T struct {\n\ta int\n\tb int\n}\n", "type T struct {\n\ta uint\n}\n", "drop `b`"),
+        ("a.html", "<h1>A</h1>\n<p>B</p>\n<p>C</p>\n", "<p>b</p>\n", "-<h1>"),
+        ("a.py", f"{HEAD}DAY = datetime.date\n", "from datetime import datetime\nRATE = datetime.max\n", "`datetime`"),
+        ("a.py", f"{TAX}\nX = tax(1)\n", "from other import tax\nX = tax(2)\n", "-def tax"),
     ],
 )
-def test_a_member_that_is_left_out_goes_only_if_it_has_a_successor(edit, old, new, is_whole):
-    text = edit(fenced(new, "cart.py"), old)
-    assert text.strip() == new.strip() if is_whole else set(old.split("\n")[1:]) <= set(text.split("\n"))
+def test_an_edit_that_would_lose_something_comes_back_as_a_diff(edit, path, old, block, lost):
+    with pytest.raises(EditError, match="```diff") as refusal:
+        edit(f"{path}\n```\n{block}```\n", old, path)
+    assert lost in str(refusal.value)
 
 
-def test_a_scripts_main_block_is_replaced_and_an_example_is_not(edit):
-    head, main = "def f():\n    return 1\n\n\n", "def main():\n    f()\n\n\n"
-    old, new = (f"if __name__ == '__main__':\n    {body}\n" for body in ("x = f()", "main()"))
-    assert edit(fenced(main + new, "cart.py"), head + old) == head + main + new
-    assert edit(fenced(main + new), head + old) == head + main + old
-    demo = "if __name__ == '__main__':\n    print(1)\n"
-    assert edit(fenced(head.replace("1", "2") + demo, "cart.py"), head + old) == head.replace("1", "2") + old
+@pytest.mark.parametrize(
+    ("path", "old", "new"),
+    [
+        ("a.py", TAX, "def tax(net):\n    return max(net, 0) * RATE\n"),
+        ("a.py", "def f(a):\n    x = g(a)\n    y = h(x)\n    save(y)\n", "def f(a):\n    save(h(a))\n"),
+        ("a.rs", "fn f(a: i32) -> i32 {\n    let b = a + 1;\n    b\n}\n", "fn f(a: i32) -> i32 {\n    a + 2\n}\n"),
+        ("a.py", "import a\n\n\ndef f():\n    return a.x\n", "import b\n\n\ndef f():\n    return b.x\n"),
+        ("a.py", "class A:\n    x = 1\n    y = 2\n", "class A:\n    y = 2\n    x = 1\n"),
+    ],
+)
+def test_a_complete_rewrite_goes_through_at_once(edit, path, old, new):
+    assert edit(f"{path}\n```\n{new}```\n", old, path) == new
 
 
-@pytest.mark.parametrize("line", ["import urllib.parse", "from nowhere import parse", "from cart import parse"])
-def test_an_import_takes_out_no_definition_that_has_not_moved(edit, line):
-    old = "def parse(x):\n    return x\n\n\ndef f():\n    return 1\n"
-    assert edit(fenced(f"{line}\n\ndef f():\n    return 2\n", "cart.py"), old) == old.replace("1", "2")
+def test_a_new_member_keeps_its_place_among_those_that_came_with_it(edit):
+    head = "class Level(Enum):\n    LOW = auto()\n    MID = auto()\n    HIGH = auto()\n"
+    whole = f"{head}\n{GETTER}"
+    assert edit(fenced(head, "cart.py"), whole.replace("    MID = auto()\n", "")) == whole
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "offered", "new"),
+    [
+        ("a.js", "import { a } from 'm';\n", "import { a, b } from 'm';\n", "import { a, b } from 'm';\n"),
+        ("a.rs", "use m::{a, c};\n", "use m::{a, b};\n", "use m::{a, c};\nuse m::{b};\n"),
+        ("a.py", "from m import a as c\n", "from m import a, b\n", "from m import a as c, b\n"),
+    ],
+)
+def test_only_the_names_that_a_file_lacks_are_imported(edit, path, old, offered, new):
+    form = {"js": "function {}() {{ {}(); }}\n", "rs": "fn {}() {{ {}(); }}\n", "py": "def {}(): {}()\n"}[path[2:]]
+    reply, rest = f"{path}\n```\n{offered}{form.format('f', 'b')}```", form.format("g", "c")
+    assert edit(reply, f"{old}\n{form.format('f', 'x')}{rest}", path) == f"{new}\n{form.format('f', 'b')}{rest}"
 
 
 @pytest.mark.parametrize("head", ["", "'use strict';\n", '#!/bin/node\n/* Ours\n */\n"use client"\n'])

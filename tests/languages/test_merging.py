@@ -1,10 +1,8 @@
 import pytest
 
 from fleet_agent.agent.context.visible import Hidden, Visible
-from fleet_agent.agent.edits.applying import apply
-from fleet_agent.agent.edits.blocks import blocks_in
-from fleet_agent.agent.edits.draft import Draft
 from fleet_agent.repo.workspace import Workspace
+from tests.agent.editing import texts_after
 
 GO = "package a\n\ntype Cart struct {\n\tn int\n}\n\nfunc (c Cart) One() int { return 1 }\n\nfunc (c Cart) Two() int { return 0 }\n"  # noqa: E501
 RUST = (
@@ -24,7 +22,6 @@ JS = "export class Cart {\n  one() { return 1; }\n  two() { return 0; }\n}\n"
 )
 def test_a_reply_replaces_the_definitions_that_it_names_and_no_others(repo, path, old, reply):
     workspace = Workspace(repo({path: old.encode()}))
-    draft = Draft(Visible(workspace.baseline, workspace, Hidden((), ())), {}, {})
-    apply(blocks_in(f"{path}\n```\n{reply}```\n"), draft, lambda _: "")
+    texts = texts_after(f"{path}\n```\n{reply}```\n", Visible(workspace.baseline, workspace, Hidden()), {})
     wanted = old.replace("0", "2")
-    assert draft.texts[path] == (wanted.replace("\tn ", "\tm ").replace(" n:", " m:") if "struct" in reply else wanted)
+    assert texts[path] == (wanted.replace("\tn ", "\tm ").replace(" n:", " m:") if "struct" in reply else wanted)

@@ -1,16 +1,15 @@
-"""Applying a reply's edits to the file texts."""
+"""Applying a reply's edits to the file texts. An edit does what it says, or is refused."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from fleet_agent.agent.actions import Define, Delete, Edit, EditAction
+from fleet_agent.agent.actions import Define, Delete, Edit, EditAction, Write
 from fleet_agent.agent.context.excerpts import Shown
 from fleet_agent.agent.context.visible import Visible
-from fleet_agent.agent.edits.applying import apply
-from fleet_agent.agent.edits.blocks import Block, Code, EditError, Removal, Swap
-from fleet_agent.agent.edits.draft import Draft, Texts
-from fleet_agent.agent.edits.limits import check_text, source_refusal
+from fleet_agent.agent.edits import blocks, definitions, exact, limits
+from fleet_agent.agent.edits.draft import Draft, EditError, Texts
 from fleet_agent.diagnosis.site import Scope
+from fleet_agent.languages.registry import language_of
 
 
 @dataclass(frozen=True)
@@ -35,20 +34,111 @@ def apply_edits(actions: Sequence[EditAction], texts: Texts, visible: Visible, s
     """Apply one reply's edits on top of `texts`. `shown` has the lines that the model has seen of each file."""
     named = {path for path, _ in scope.entries}
     draft = Draft(visible, texts, shown, named.pop() if len(named) == 1 else "")
+    editor = _Editor(draft, scope)
     try:
-        apply([_block(action) for action in actions], draft, lambda path: source_refusal(path, visible, scope))
-        for path in draft.texts:
-            check_text(visible.baseline.source(path), draft.source(path), scope, visible.mask)
+        editor.apply([_without_false_path(action, draft) for action in actions])
     except EditError as error:
-        return Edited(texts, str(error))
-    return Edited(draft.texts, notes=tuple(draft.notes))
+        return Edited(texts, str(error), tuple(editor.left_out))
+    left_out = tuple(dict.fromkeys(editor.left_out))
+    if left_out and draft.texts == texts:
+        return Edited(texts, " ".join(f"The edit of {e.path} was not made: {e.reason}." for e in left_out), left_out)
+    return Edited(draft.texts, "", left_out, tuple(dict.fromkeys(draft.notes)))
 
 
-def _block(action: EditAction) -> Block:
-    if isinstance(action, Edit):
-        return Swap(action.path, action.old, action.new, action.line, action.after)
-    if isinstance(action, Define):
-        return Code(action.path, action.text, action.tag, action.is_named)
-    if isinstance(action, Delete):
-        return Removal(action.path, action.new_path)
-    return Code(action.path, action.text, "", is_named=True)
+class _Editor:
+    def __init__(self, draft: Draft, scope: Scope) -> None:
+        self._draft, self._scope = draft, scope
+        self._placed: dict[Define, str] = {}
+        self.left_out: list[LeftOut] = []
+
+    def apply(self, actions: Sequence[EditAction]) -> None:
+        """Blocks with no path go last, since they may only show the result of the other edits."""
+        draft, before = self._draft, dict(self._draft.texts)
+        code = [action for action in actions if isinstance(action, Define)]
+        quotations = [block for block in code if blocks.is_quotation(block, draft)]
+        unnamed = [block for block in code if not block.is_named and block not in quotations]
+        written = (a.text for a in actions if isinstance(a, Define | Write) and a not in quotations)
+        draft.written = {line.strip() for text in written for line in text.split("\n")}
+        for action in actions:
+            if action not in quotations and action not in unnamed:
+                self._apply_named(action)
+        for block in unnamed:
+            if path := blocks.file_of(block, draft):
+                self._define(block, path)
+        self._put_imports([block for block in code if block not in quotations], _changed(before, draft.texts))
+        changed = _changed(before, draft.texts)
+        for path in changed:
+            limits.check_text(draft.visible.baseline.source(path), draft.source(path), self._scope, draft.visible.mask)
+        if any(block.is_named for block in quotations) or (quotations and not changed):
+            draft.notes.append("A block that only repeats old lines changes nothing. To delete lines, quote them.")
+        elif unnamed and not changed and not self._placed:
+            draft.notes.append("A block of code has no path, and no definition that I know. Put its path before it.")
+
+    def _apply_named(self, action: EditAction) -> None:
+        draft = self._draft
+        path = exact.file_of(action, draft) if isinstance(action, Edit) else draft.resolve(action.path)
+        if isinstance(action, Define):
+            self._define(action, path)
+        elif not self._may_write(path):
+            return
+        elif isinstance(action, Edit):
+            exact.replace_text(action, path, draft)
+        elif isinstance(action, Write):
+            definitions.write_file(action.text, path, draft)
+        else:
+            self._delete(action, path)
+
+    def _define(self, block: Define, path: str) -> None:
+        if self._may_write(path):
+            definitions.put_definitions(block, path, self._draft)
+            self._placed[block] = path
+
+    def _delete(self, action: Delete, path: str) -> None:
+        draft = self._draft
+        if not draft.exists(path):
+            raise EditError(f"There is no file {path} to delete or move.")
+        if action.new_path:
+            if draft.exists(action.new_path):
+                raise EditError(f"{path} cannot move to {action.new_path}, which exists already.")
+            if not self._may_write(action.new_path):
+                return
+            draft.texts[action.new_path] = draft.source(path).text
+        draft.texts[path] = None
+
+    def _put_imports(self, code: list[Define], changed: list[str]) -> None:
+        """A block of nothing but imports, with no path, serves each changed file that has come to use them."""
+        for block in code:
+            if block in self._placed:
+                paths = [self._placed[block]]
+            else:
+                paths = [path for path in changed if not block.is_named and blocks.has_only_imports(block, path)]
+            for path in filter(self._draft.exists, paths):
+                definitions.put_imports(block, path, self._draft)
+
+    def _may_write(self, path: str) -> bool:
+        if reason := limits.source_refusal(path, self._draft.visible, self._scope):
+            self.left_out.append(LeftOut(path, reason))
+            return False
+        limits.check_not_generated(path, self._draft.visible)
+        return True
+
+
+def _changed(before: Texts, after: Texts) -> list[str]:
+    return [path for path in after if path not in before or after[path] != before[path]]
+
+
+def _without_false_path(action: EditAction, draft: Draft) -> EditAction:
+    """A label such as `Cart.total` looks like a file's name."""
+    path = action.path
+    if "/" in path or draft.exists(draft.resolve(path)) or language_of(path).suffixes:
+        return action
+    call = f"{path.rpartition('.')[2]}("
+    if isinstance(action, Define) and call in action.text:
+        return replace(action, path="", is_named=False)
+    if (
+        isinstance(action, Edit)
+        and action.old.strip()
+        and any(call in draft.source(other).text for other in draft.in_view)
+    ):
+        return replace(action, path="")
+    return action

@@ -1,193 +1,133 @@
-"""The edits in a reply, in each of the forms that models write. Nothing here looks at the repository."""
+"""What a block of code in a reply has in it, and which file it is for."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
-_FENCE = re.compile(r"(\s*)(`{3,}|~{3,})\s*([^`]*)$")
-_SEARCH, _REPLACE = re.compile(r"\s*[<-]{5,9} ?SEARCH>?\s*$"), re.compile(r"\s*[>+]{5,9} ?REPLACE\s*$")
-_DIVIDER = re.compile(r"\s*={5,9}\s*$")
-_DELETE = re.compile(r"[\s*`]*(?:DELETE|\*\*\* Delete File):?[\s*`]+([^\s*`]+)[\s*`]*$")
-_PATH = re.compile(r"(?<![\w./~-])(?:[~.]{0,2}/)?(?:[\w.@+-]+/)*[\w.@+-]*\w\.[A-Za-z]\w{0,9}(?![\w(/])")
-_LABEL = re.compile(r"(?i)\b(new|updated?|fixed|create|file(name|path)?|path|in|lines?|\d+)\b|::[\w.:]+|[\W_]")
-_FILE_HEADER = re.compile(r"(?:\+\+\+ |\*\*\* (Update|Add) File: )(.+?)(\t.*)?$")
-_NO_HUNK = re.compile(
-    r"diff --git a/.+ (?P<git>b/.+)\n(?P<how>new|deleted) file mode .*\n(?!(index .*\n)?--- )"
-    r"|\*\*\* Add File: (?P<added>.+)\n(?=\*\*\*|$)"
-    r"|--- /dev/null.*\n\+\+\+ (?P<new>.+)\n(?!(@@.*\n)?\+)"
-)
-_NOT_CODE = {"sh", "bash", "shell", "console", "output", "pycon", "traceback"}
+from fleet_agent.agent.actions import Define
+from fleet_agent.agent.context.visible import words_in
+from fleet_agent.agent.edits.draft import Draft, EditError, margin, text_of
+from fleet_agent.agent.edits.limits import syntax_fault
+from fleet_agent.agent.edits.losses import identity, loose_lines, members
+from fleet_agent.core.source import Source, split_lines
+from fleet_agent.languages.language import Definition
+from fleet_agent.languages.registry import language_of, outline
+
+WRAPPER = "FleetAgentWrapper"
+_PYTHON_STRINGS, _OTHER_STRINGS = re.compile(r"(?s)(\"{3}|'{3}).*?\1"), re.compile(r"`[^`]*`")
+_COMMENT = re.compile(r"(^|\s)(#|//) .*")
+_STARTS_DEFINITION = re.compile(r"(?m)^\s*(export |pub |async )*(def|class|function|func|fn) ")
 
 
-class EditError(Exception):
-    """Why a reply's edit cannot be used, in words for the model."""
+def parsed(code: Define, path: str) -> Source:
+    """In some languages a method parses only inside a class, so it is given one if it needs that."""
+    language, text = language_of(path), code.text
+    if language.suffixes and code.tag not in ("", "text", *language.tags) and not code.is_named:
+        return Source(path, b"")
+    plain = Source(path, shifted(text, "", path).encode(errors="replace"))
+    if not plain.is_python and language.syntax_error(plain):
+        wrapped = Source(path, f"class {WRAPPER} {{\n{text}}}\n".encode(errors="replace"))
+        return plain if language.syntax_error(wrapped) else wrapped
+    return plain
 
 
-@dataclass(frozen=True)
-class Swap:
-    """`new` takes the place of `old`. With no `old`, it makes a file."""
-
-    path: str  # empty if the reply names none
-    old: str
-    new: str
-    line: int = 0  # where a diff says that `old` starts
-    after: str = ""  # the lines that a diff says stand above it, one below another
+def shifted(text: str, wanted: str, path: str) -> str:
+    """Return the text moved so that its first line has this margin. Strings other than docstrings are left alone."""
+    strings = (_PYTHON_STRINGS if path.endswith(".py") else _OTHER_STRINGS).finditer(text)
+    values = [found for found in strings if not re.search(r":\s*\n\s*r?\Z", text[: found.start()])]
+    fixed = {n for v in values for n in range(text.count("\n", 0, v.start()) + 1, text.count("\n", 0, v.end()) + 1)}
+    own, lines = margin(text), enumerate(split_lines(text))
+    return "".join(s if n in fixed or not s.strip() else wanted + s.removeprefix(own) for n, s in lines)
 
 
-@dataclass(frozen=True)
-class Code:
-    """Definitions, or a whole file."""
-
-    path: str
-    text: str
-    tag: str
-    is_named: bool = False  # the path stands by itself, and is not just mentioned in a sentence
+def outermost(block: Source) -> list[Definition]:
+    classes = [found for found in outline(block) if found.kind == "class" and found.name != WRAPPER]
+    inner = {member for found in classes for member in members(block, found)}
+    return [d for d in outline(block) if d.kind != "import" and d not in inner and d.name != WRAPPER]
 
 
-@dataclass(frozen=True)
-class Removal:
-    path: str
-    new_path: str = ""  # if the file moves
+def loose_code(block: Source) -> list[str]:
+    return [line for line in loose_lines(block) if not line.startswith(("#", "//", "/*", "*"))]
 
 
-Block = Swap | Code | Removal
+def is_method(source: Source, found: Definition) -> bool:
+    header = text_of(source, found.header)
+    return bool(found.owner or re.search(r"\(\s*(&|mut |&mut )?(self|cls)\b|@staticmethod", header))
 
 
-def blocks_in(reply: str) -> list[Block]:
-    return list(_blocks(reply.replace("\r\n", "\n").split("\n"), "", in_fence=False))
+def versions(block: Source, found: Definition, source: Source) -> list[Definition]:
+    """Return the file's definitions that one in the block may be a new version of."""
+    alike = [old for old in outline(source) if old.kind != "import" and identity(source, old) == identity(block, found)]
+    if found.owner not in ("", WRAPPER):
+        return [old for old in alike if old.name == found.name]
+    if is_method(block, found):
+        return [old for old in alike if is_method(source, old)]
+    return [old for old in alike if not old.owner]
 
 
-def _blocks(lines: Sequence[str], label: str, in_fence: bool) -> Iterator[Block]:
-    """`label` is the last line of prose, which may name the file of the next block."""
-    at, latest = 0, _path_in(label)
-    while at < len(lines):
-        line, end = lines[at], at + 1
-        if _SEARCH.match(line):
-            end = next((n for n in range(at, len(lines)) if _REPLACE.match(lines[n])), 0) + 1
-            if end == 1:
-                raise EditError("A SEARCH block has no `>>>>>>> REPLACE` line to end it.")
-            latest = _path_in(label) or latest
-            yield _swap(latest, lines[at + 1 : end - 1])
-        elif opening := _FENCE.match(line):
-            end = _end_of_fence(lines, at, opening) + 1
-            inner = [text.removeprefix(opening[1]) for text in lines[at + 1 : end - 1]]
-            label = opening[3] if _path_in(opening[3]) else label
-            if any(map(_SEARCH.match, inner)):
-                latest = _path_in(label) or latest
-                yield from _blocks(inner, latest, in_fence=True)
-            else:
-                yield from _fenced(inner, re.split(r"[\s:{]", opening[3])[0].lower(), label)
-            label = ""
-        elif _starts_diff(lines, at) and not in_fence:
-            end = next((n for n in range(at, len(lines)) if _FENCE.match(lines[n])), len(lines))
-            yield from _diff(lines[at:end], _path_in(label))
-        elif deleted := _DELETE.match(line):
-            yield Removal(deleted[1])
-        elif line.strip():
-            label = line
-        at = end
+def is_quotation(code: Define, draft: Draft) -> bool:
+    """Return whether the block only repeats lines that were there. With no path, it may add comments to them."""
+
+    def bare(text: str) -> str:
+        lines = (line if code.is_named else _COMMENT.sub("", line) for line in text.split("\n"))
+        return "".join(f"{line.rstrip()}\n" for line in lines if line.strip())
+
+    wanted = bare(code.text)
+    first_line = wanted.lstrip().partition("\n")[0]
+    for path in [draft.resolve(code.path)] if code.is_named else draft.shown:
+        text = bare(draft.first(path).text)
+        margins = re.findall(rf"(?m)^([ \t]*){re.escape(first_line)}$", text)
+        if wanted and any(f"\n{shifted(wanted, found, '')}" in f"\n{text}" for found in set(margins)):
+            return True
+    return False
 
 
-def _end_of_fence(lines: Sequence[str], start: int, opening: re.Match[str]) -> int:
-    """A fence inside a SEARCH block, or one that is indented as in a docstring, closes nothing."""
-    closing, in_swap = re.compile(rf"\s{{0,{len(opening[1]) + 3}}}{opening[2]}+\s*$"), False
-    for at in range(start + 1, len(lines)):
-        in_swap = bool(_SEARCH.match(lines[at])) or (in_swap and not _REPLACE.match(lines[at]))
-        if not in_swap and closing.match(lines[at]):
-            return at
-    return len(lines)
+def file_of(code: Define, draft: Draft) -> str:
+    """Return the file that a block with no path of its own is for, or nothing if it is an example and no edit."""
+    mentioned = draft.resolve(code.path)
+    files = list(dict.fromkeys([*draft.in_view, *([mentioned] if draft.visible.is_source(mentioned) else [])]))
+    replaced = {path: old for path in files if (old := _replaced(code, path, draft))}
+    if replaced:
+        most = max(map(len, replaced.values()))
+        homes = [path for path, old in replaced.items() if len(old) == most]
+        shown = [path for path in homes if any(draft.was_shown(path, old.lines) for old in replaced[path])]
+        homes = [mentioned] if mentioned in homes else shown or homes
+        if homes[1:]:
+            raise EditError(f"A block could be for {homes[0]} or for {homes[1]}. Put its path on the line before it.")
+        source, first = draft.source(homes[0]), draft.first(homes[0])
+        shows_result = any(text_of(source, old.lines) not in first.text for old in replaced[homes[0]])
+        return "" if shows_result else homes[0]
+    if draft.blank and not draft.source(draft.blank).text.strip():
+        return draft.blank
+    stated = mentioned if draft.exists(mentioned) or language_of(mentioned).suffixes else draft.blank
+    readable = [path for path in ([stated] if stated else files) if _adds_definitions(parsed(code, path))]
+    users = [path for path in readable if _is_used(parsed(code, path), draft.source(path))]
+    homes = users or readable
+    if homes[1:]:
+        raise EditError("A block has new definitions and no path. Put the file's path on the line before it.")
+    if not homes and _STARTS_DEFINITION.search(code.text):
+        blocks = (parsed(code, path) for path in files if language_of(path).suffixes)
+        faults = [syntax_fault(block) for block in blocks if block.content]
+        if faults and all(faults):
+            raise EditError(f"A block of code does not parse: {faults[0]}.")
+    return homes[0] if homes else ""
 
 
-def _fenced(lines: Sequence[str], tag: str, label: str) -> Iterator[Block]:
-    filled = [line for line in lines if line.strip()]
-    if not filled:
-        if _is_only_path(label):
-            yield Code(_path_in(label), "", tag, is_named=True)
-    elif tag in ("diff", "patch", "udiff") or _starts_diff(filled, 0):
-        yield from _diff(lines, _path_in(label))
-    elif all(map(_DELETE.match, filled)):
-        yield from _blocks(filled, "", in_fence=True)
-    elif tag not in _NOT_CODE or _is_only_path(label):
-        if _is_only_path(filled[0]) and not filled[0].lstrip().startswith(("import", "from", "@")):  # in a comment
-            label, lines = filled[0], lines[lines.index(filled[0]) + 1 :]
-        yield Code(_path_in(label), _text(lines).lstrip("\n"), tag, _is_only_path(label))
+def _replaced(code: Define, path: str, draft: Draft) -> list[Definition]:
+    """Variables count only in a block that has nothing else but imports: with other statements it is an example."""
+    block, source = parsed(code, path), draft.source(path)
+    defined = [found for found in outermost(block) if found.kind != "variable"]
+    if not defined and not loose_code(block) and path not in language_of(path).imported(block, [path]):
+        defined = outermost(block)
+    return [old for found in defined for old in versions(block, found, source)[:1]]
 
 
-def _swap(path: str, lines: Sequence[str]) -> Swap:
-    """A line of `=` may also be text, such as a heading's underline. That is as a rule on both sides."""
-    dividers = [n for n, line in enumerate(lines) if line.rstrip() == "======="]
-    dividers = dividers or [n for n, line in enumerate(lines) if _DIVIDER.match(line)]
-    if not dividers:
-        raise EditError("A SEARCH block has no `=======` line between the old text and the new.")
-    at = dividers[(len(dividers) - 1) // 2]
-    return Swap(path, _text(lines[:at]), _text(lines[at + 1 :]))
+def _adds_definitions(block: Source) -> bool:
+    return any(d.kind != "variable" and not d.short_name.lower().startswith("test") for d in outermost(block))
 
 
-def _starts_diff(lines: Sequence[str], at: int) -> bool:
-    has_pair = lines[at].startswith("--- ") and "".join(lines[at + 1 : at + 2]).startswith("+++ ")
-    return has_pair or lines[at].startswith(("diff --git ", "*** Begin Patch", "*** Update File:", "@@ "))
+def _is_used(block: Source, source: Source) -> bool:
+    return not set(words_in([source.text])).isdisjoint(found.short_name for found in outermost(block))
 
 
-def _diff(lines: Sequence[str], path: str) -> Iterator[Block]:
-    """Read a unified diff, or a patch in OpenAI's form. Counts of lines are ignored, since models get them wrong."""
-    hunk: list[str] = []
-    in_prose = False
-    line_number, after, old_path, is_deleted = 0, "", "", False
-    for at, line in enumerate([*lines, "@@"]):
-        is_pair = line.startswith("--- ") and "".join(lines[at + 1 : at + 2]).startswith("+++ ")
-        header = _FILE_HEADER.match(line) if old_path or not line.startswith("+") else None
-        if not (is_pair or header) and line[:1] in ("", " ", "+", "-"):
-            hunk += [] if in_prose else [line]
-            continue
-        if line.startswith("\\"):  # no newline at the end of the file
-            continue
-        is_change = any(text[:1] in ("+", "-") for text in hunk)
-        above = [] if is_change else [after, *hunk]  # a hunk that changes nothing only leads to the next
-        if is_change and not is_deleted:
-            while not hunk[-1].strip():
-                hunk.pop()
-            old, new = (_text([text[1:] for text in hunk if text[:1] != sign]) for sign in "+-")
-            yield Swap(path, old, new, line_number, after)
-        hunk, in_prose = [], not (is_pair or header or line.startswith(("@@", "***")))
-        yield from _of_empty_file(lines, at)
-        if is_pair:
-            old_path = _diff_path(line[4:])
-        elif header:
-            path = _diff_path(header[2])
-            if is_deleted := path == "/dev/null":
-                yield Removal(old_path)
-            old_path, line_number, after = "", 0, ""
-        elif found := re.match(r"@@(?: -(\d+)[^@]*@@)?(.*)", line):
-            line_number, after = int(found[1] or 0), "\n".join([*above, found[2].strip(" @.")]).strip()
-        elif deleted := _DELETE.match(line):
-            yield Removal(deleted[1])
-        elif line.startswith("rename to ") and lines[at - 1].startswith("rename from "):
-            yield Removal(lines[at - 1].removeprefix("rename from "), line.removeprefix("rename to "))
-        elif line.startswith("*** Move to: "):
-            yield Removal(path, path := line.removeprefix("*** Move to: "))
-
-
-def _of_empty_file(lines: Sequence[str], at: int) -> Iterator[Block]:
-    """Yield the edit of a header that adds or deletes an empty file, and so has no hunk."""
-    found = _NO_HUNK.match("\n".join([*lines[at : at + 4], ""]))
-    if found:
-        path = _diff_path(found["git"] or found["added"] or found["new"])
-        yield Removal(path) if found["how"] == "deleted" else Code(path, "", "", is_named=True)
-
-
-def _diff_path(text: str) -> str:
-    return re.sub(r"^[ab]/", "", text.partition("\t")[0].strip().strip('"'))
-
-
-def _path_in(label: str) -> str:
-    paths = _PATH.findall(label.partition("::")[0].replace("\\", "/"))
-    return paths[-1] if paths else ""
-
-
-def _is_only_path(label: str) -> bool:
-    path = _path_in(label)
-    return bool(path) and not _LABEL.sub("", label.replace("\\", "/").replace(path, " "))
-
-
-def _text(lines: Sequence[str]) -> str:
-    return "".join(f"{line}\n" for line in lines)
+def has_only_imports(code: Define, path: str) -> bool:
+    block = parsed(code, path)
+    return not outermost(block) and not loose_code(block)

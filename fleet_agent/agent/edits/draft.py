@@ -5,11 +5,14 @@ from functools import lru_cache
 
 from fleet_agent.agent.context.excerpts import Shown
 from fleet_agent.agent.context.visible import Visible
-from fleet_agent.agent.edits.blocks import EditError
 from fleet_agent.core.baseline import source_of
 from fleet_agent.core.source import Source, differences
 
 Texts = Mapping[str, str | None]  # the text of each changed file, and None for one that is deleted
+
+
+class EditError(Exception):
+    """Why a reply's edits are refused, in words for the model."""
 
 
 class Draft:
@@ -17,7 +20,8 @@ class Draft:
         """`blank` is the file that the task asks to have written, if it names only one."""
         self.visible, self.texts, self.shown, self.blank = visible, dict(texts), shown, blank
         self._first = texts
-        self.notes: list[str] = []  # what was left out of the edit, for the model
+        self.written: set[str] = set()  # the lines of new text in the reply, stripped
+        self.notes: list[str] = []  # for the model
 
     def source(self, path: str) -> Source:
         return self._source(path, self.texts)
@@ -69,6 +73,14 @@ class Draft:
             return source_of(path, old.encode(texts[path] or "")) if path in texts else old
         except UnicodeEncodeError as error:
             raise EditError(f"{path} is in {old.encoding}, which has no {error.object[error.start]!r}.") from None
+
+
+def margin(text: str) -> str:
+    return text[: len(text) - len(text.lstrip(" \t"))]
+
+
+def text_of(source: Source, lines: range) -> str:
+    return source.between(lines.start, lines.stop - 1)
 
 
 @lru_cache(maxsize=16)

@@ -8,15 +8,13 @@ from itertools import pairwise
 
 from fleet_agent.agent.context.excerpts import GAP
 from fleet_agent.agent.context.visible import MASK, Visible
-from fleet_agent.agent.edits.blocks import EditError
-from fleet_agent.agent.edits.parts import margin
+from fleet_agent.agent.edits.draft import EditError, margin
+from fleet_agent.core.file_kinds import is_generated
 from fleet_agent.core.source import Source, differences
 from fleet_agent.diagnosis.site import Scope, matches
 from fleet_agent.languages.python.cheats import subverts
 from fleet_agent.languages.registry import language_of, outline
 from fleet_agent.repo.git import is_ignored
-
-Refusal = Callable[[str], str]  # from a path to why it may not be written, or nothing
 
 _COMMENT = r"^\s*(#|//|/\*|<!--|--)"
 _ELIDES = re.compile(
@@ -83,6 +81,14 @@ def _check_elision(line: str, stands_for_code: bool) -> None:
 
 def _statements(lines: list[str]) -> int:
     return sum(line.strip() not in ("", "pass") and not re.match(_COMMENT, line) for line in lines)
+
+
+def check_not_generated(path: str, visible: Visible) -> None:
+    if path in visible.baseline.files and is_generated(visible.baseline, path):
+        raise EditError(
+            f"{path} is generated or vendored, so an edit of it would be overwritten. "
+            "Change the source that it is made from, and run the command that regenerates it."
+        )
 
 
 def syntax_fault(source: Source) -> str:
