@@ -13,10 +13,15 @@ from fleet_agent.agent.render import render
 from fleet_agent.agent.tools.registry import LOOKUPS
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.diagnosis.failures import missing_import
+from fleet_agent.runners.new_tests import TEST_DEFINITION
 
 Run = Callable[[str], Mapping[str, Outcome]]  # runs a test file's text on the code as it is
 _CONVERSATIONS, _TRIES, _REPLIES = 6, 5, 15  # a look-up is no try
 _EXCEPTION = re.compile(r"^\s*(?:[\w.]+\.)?(\w+(?:Error|Exception))\b", re.M)  # as the last line of a traceback
+_LACKING = re.compile(  # a name that does not exist, in the words of Python, Node, Go and rustc
+    r"(?:(?:attribute|keyword argument|export named) '|\b(?=\w+\)? is not a function)|undefined: |cannot find \w+ `)"
+    r"(\w+)"
+)
 
 
 @dataclass(frozen=True)
@@ -25,13 +30,13 @@ class Reproduction:
     failing: tuple[str, ...]
 
 
-def reproductions(setup: Setup, example: str, run: Run) -> Iterator[Reproduction]:
+def reproductions(setup: Setup, path: str, example: str, run: Run) -> Iterator[Reproduction]:
     """Yield test files that fail for the reported reason, each from a conversation of its own.
 
     Every other conversation first gets a passing test of the wrong behaviour and then has it inverted, since a test
     that has passed has no mistakes of its own.
     """
-    ways = ({"example": example, "is_flipped": is_flipped} for is_flipped in (False, True))
+    ways = ({"path": path, "example": example, "is_flipped": is_flipped} for is_flipped in (False, True))
     conversations = [Conversation(setup, "reproduce", way, LOOKUPS) for way in ways]
     for number in range(_CONVERSATIONS):
         if found := _converse(conversations[number % 2], setup.brief, number, run):
@@ -51,7 +56,7 @@ def _converse(conversation: Conversation, brief: Brief, number: int, run: Run) -
         state = response.state
         tries += not response.has_read
         texts = [action.text for action in response.actions if isinstance(action, Define | Write)]
-        if not (text := next((text for text in reversed(texts) if "def test" in text), "")):
+        if not (text := next((text for text in reversed(texts) if TEST_DEFINITION.search(text)), "")):
             state = state if response.actions else conversation.widened(state)
             continue
         outcomes = run(text).values()
@@ -71,9 +76,7 @@ def _converse(conversation: Conversation, brief: Brief, number: int, run: Run) -
 def is_as_reported(test: Outcome, report: str) -> bool:
     """A test may stop in its own code only for want of a name that the report asks for."""
     if not test.shows_a_fault:
-        lacking = missing_import(test) or "".join(
-            re.findall(r"(?:attribute|keyword argument) '(\w+)'", test.message)[:1]
-        )
+        lacking = missing_import(test) or "".join(_LACKING.findall(test.message)[:1])
         return bool(lacking) and bool(re.search(rf"\b{re.escape(lacking.rpartition('.')[2])}\b", report))
     reported = _EXCEPTION.findall(report)
     return not reported or test.error in reported or not test.crashed

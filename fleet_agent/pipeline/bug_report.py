@@ -1,19 +1,20 @@
 """A report in words, on a green suite: it is turned into a failing test, and the search then fixes that."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count, islice
-from pathlib import PurePosixPath
 
 from fleet_agent.agent.context.relevance import Brief, ranked_pieces
 from fleet_agent.agent.conversation import Setup
 from fleet_agent.agent.reproduction import Reproduction, reproductions
 from fleet_agent.core.baseline import Changes
 from fleet_agent.core.conclusion import Conclusion
-from fleet_agent.languages.registry import outline
+from fleet_agent.languages.registry import is_test_or_settings, outline
 from fleet_agent.pipeline.inspection import Inspection
 from fleet_agent.pipeline.job import Job
+from fleet_agent.runners.new_tests import new_test_path
 from fleet_agent.suite.suite import Suite
 
 _WANTED, _EXAMPLE_LINES, _WORDS = 3, 40, 4
@@ -46,10 +47,8 @@ class NotReproduced(Exception):
 
 def reproduce(job: Job, green: Inspection) -> tuple[Inspection, Reproduced]:
     """Have the model write a test of the report, and inspect the repository with that test in it."""
-    if not job.task.converses or green.suite.jobs.plain.command:
-        raise NotReproduced(
-            "No test fails, and a test of a report can be written only by a model, and only for pytest."
-        )
+    if not job.task.converses:
+        raise NotReproduced("No test fails, and a test of a report can be written only by a model.")
     if warning := job.model.too_small():
         advice = "Name a larger one with --model or --server."
         raise NotReproduced(f"No test fails, and {warning} to write a test of your report. {advice}")
@@ -64,7 +63,7 @@ def reproduce(job: Job, green: Inspection) -> tuple[Inspection, Reproduced]:
     found = job.inspect(job.context.with_files(reproduced.changes, also_run=[reproduced.path]), may_be_stale=False)
     if not found.baseline.suite.failing:
         raise NotReproduced(
-            f"The model's test, {reproduced.path}, shows the problem, but pytest does not select it. "
+            f"The model's test, {reproduced.path}, shows the problem, but the test runner does not select it. "
             "Name a folder of tests after `--`, with no -k or -m."
         )
     return found, reproduced
@@ -73,28 +72,36 @@ def reproduce(job: Job, green: Inspection) -> tuple[Inspection, Reproduced]:
 def _write_tests(setup: Setup, suite: Suite) -> Reproduced | None:
     brief = setup.brief
     beside = _nearest_test_file(brief)
-    path = _new_path(brief, PurePosixPath(beside))
+    path = _new_path(brief, beside)
     source = brief.visible.source(beside)
-    first_test = next((found.lines[-1] for found in outline(source) if found.short_name.startswith("test")), 0)
-    example = source.between(1, min(first_test, _EXAMPLE_LINES))
-    found = list(islice(reproductions(setup, example, lambda text: suite.run_new_tests({}, {path: text})), _WANTED))
+    ends = (found.lines[-1] for found in outline(source) if found.short_name.lower().startswith("test"))
+    example = (
+        source.between(1, min(next(ends, len(source.lines)), _EXAMPLE_LINES)) if is_test_or_settings(beside) else ""
+    )
+    found = list(
+        islice(reproductions(setup, path, example, lambda text: suite.run_new_tests({}, {path: text})), _WANTED)
+    )
     return Reproduced(path, found[0], [other for other in found[1:] if other != found[0]]) if found else None
 
 
 def _nearest_test_file(brief: Brief) -> str:
-    """Return the test file that runs most of the code which the report seems to be about."""
+    """Return the test file that runs most of the code which the report seems to be about, or else lies nearest to it.
+
+    If the runner names no test files, return the file of that code.
+    """
     pieces = ranked_pieces(brief, ())[:3]
+    code = next((path for path, _ in pieces), "")
     scores: dict[str, int] = {}
     for test in brief.visible.baseline.suite.passing.values():
-        if not test.in_source and brief.visible.can_show(test.file):
+        if test.file and not test.in_source and brief.visible.can_show(test.file):
             ran = sum(any(line in lines for line in test.covered.get(path, ())) for path, lines in pieces)
             scores[test.file] = scores.get(test.file, 0) + ran
-    return max(scores, key=scores.__getitem__, default="")
+    return max(scores, key=lambda path: (scores[path], len(os.path.commonpath([path, code]))), default=code)
 
 
-def _new_path(brief: Brief, beside: PurePosixPath) -> str:
+def _new_path(brief: Brief, beside: str) -> str:
     words = "_".join(re.findall(r"[a-z]{3,20}", brief.prompt.lower())[:_WORDS]) or "report"
-    form = "{}_test.py" if beside.name.endswith("_test.py") else "test_{}.py"
-    names = (beside.parent / form.format(words + f"_{number}" * (number > 1)) for number in count(1))
     workspace = brief.visible.workspace
-    return next(name.as_posix() for name in names if not (workspace.repo / name).exists())
+    names = (words if number == 1 else f"{words}_{number}" for number in count(1))
+    paths = (new_test_path(workspace.baseline.originals, beside, name) for name in names)
+    return next(path for path in paths if not (workspace.repo / path).exists())

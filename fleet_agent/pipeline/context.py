@@ -24,6 +24,7 @@ from fleet_agent.languages.registry import language_of
 from fleet_agent.pipeline.monorepo import open_workspace
 from fleet_agent.repo import git_log
 from fleet_agent.repo.workspace import Workspace
+from fleet_agent.runners.new_tests import also_running
 from fleet_agent.runs.records import JobKind
 from fleet_agent.sandbox import variables
 from fleet_agent.sandbox.choice import sandboxes
@@ -96,6 +97,9 @@ class RepairContext:
             for argument in task.tests or ()
         ):
             task = task.model_copy(update={"tests": [*(task.tests or ()), *also_run]})
+        if task.command:
+            command = also_running(task.command, workspace.baseline.originals, also_run)
+            task = task.model_copy(update={"command": command})
         other = RepairContext(task, self.origin, self._find_base, workspace)
         other.job, other.patch, other.began = self.job, self.patch, self.began
         return other

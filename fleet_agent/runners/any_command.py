@@ -6,12 +6,14 @@ from collections.abc import Iterable, Sequence
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.runners.findings import KNOWN_FORMATS, as_outcomes, findings
 from fleet_agent.runners.junit import junit_outcomes
-from fleet_agent.runners.node_packages import PNPM_WORKSPACE, members, package_of
+from fleet_agent.runners.node_packages import PNPM_WORKSPACE, SUFFIXES, members, package_of
 from fleet_agent.runners.output import Files, Output
 from fleet_agent.runners.runner import Runner
 
 
 class AnyCommand(Runner):
+    suffixes, manifest = SUFFIXES, "package.json"
+
     def detect(self, files: Files, arguments: Sequence[str] = ()) -> str | None:
         """Return the call of a package's `test` script, or else its members'. A script decides who reads it."""
         if package_of(files).has_test_script:

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 from fleet_agent.core.outcome import Outcome, Place
 from fleet_agent.runners.findings import ARROW_FORMAT, failed_build, findings
@@ -27,6 +28,7 @@ _OUTCOMES = {"ok": "passed", "ignored": "skipped", "FAILED": "failed"}
 
 class CargoTest(Runner):
     program = r"cargo( \+\S+)? test"
+    suffixes, manifest = (".rs",), "Cargo.toml"
     compiles = True
 
     def detect(self, files: Files, arguments: Sequence[str] = ()) -> str | None:
@@ -35,6 +37,14 @@ class CargoTest(Runner):
         names_a_package = any(argument.startswith(("-p", "--package")) for argument in arguments)
         scope = ["--workspace"] if is_workspace(files["Cargo.toml"]) and not names_a_package else []
         return shlex.join(["cargo", "test", *scope, *arguments])
+
+    def new_test_path(self, files: Files, beside: PurePosixPath, name: str) -> PurePosixPath:
+        """Cargo finds a new file by itself only among a crate's integration tests."""
+        crate = next((folder for folder in beside.parents if str(folder / self.manifest) in files), PurePosixPath())
+        return crate / "tests" / f"{name}.rs"
+
+    def arguments_for(self, tests: Sequence[str]) -> list[str]:
+        return [f"--test={PurePosixPath(path).stem}" for path in tests]
 
     def script(self, command: str) -> str:
         """The options that are dropped would hide the tests' names, or mix their output."""

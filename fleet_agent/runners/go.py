@@ -22,6 +22,7 @@ _NO_MODULE = re.compile(r"(GOPROXY=off|toolchain not available|requires go >=|mi
 
 class GoTest(Runner):
     program = r"go( -C[ =]\S+)? test( -C[ =]\S+)?"  # `-C` has to stay the first flag
+    suffixes, manifest = (".go",), "go.mod"
     compiles = True
 
     def detect(self, files: Files, arguments: Sequence[str] = ()) -> str | None:
@@ -33,6 +34,13 @@ class GoTest(Runner):
             packages = [] if any(word.startswith(".") for word in words) else ["./..."]
             commands[folder] = " ".join([go_program(folder, files), "test", *packages, *words])
         return in_folders(commands)
+
+    def new_test_path(self, files: Files, beside: PurePosixPath, name: str) -> PurePosixPath:
+        return beside.parent / f"{name}_test.go"
+
+    def arguments_for(self, tests: Sequence[str]) -> list[str]:
+        """Go runs a whole package at a time."""
+        return sorted({f"./{posixpath.dirname(path)}" for path in tests})
 
     def script(self, command: str) -> str:
         """`-count=1` makes the tests run, where Go would repeat what they said last time."""

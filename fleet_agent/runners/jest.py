@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.runners.node import javascript_outcome
-from fleet_agent.runners.node_packages import missing_package, package_of
+from fleet_agent.runners.node_packages import SUFFIXES, missing_package, package_of
 from fleet_agent.runners.output import Files, Output
 from fleet_agent.runners.runner import Runner, json_lines
 
@@ -16,6 +16,7 @@ _OUTCOMES = {"passed": "passed", "failed": "failed"}
 class Jest(Runner):
     program = r"jest(\.js)?|react-scripts test"
     test_file = r"\.(test|spec)\.[cm]?[jt]sx?$"
+    suffixes, manifest = SUFFIXES, "package.json"
     may_hide_findings = False
 
     def detect(self, files: Files, arguments: Sequence[str] = ()) -> str | None:

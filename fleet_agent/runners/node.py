@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from fleet_agent.core.outcome import Outcome
-from fleet_agent.runners.node_packages import missing_package
+from fleet_agent.runners.node_packages import SUFFIXES, missing_package
 from fleet_agent.runners.output import Files, Output
 from fleet_agent.runners.runner import Runner, json_lines
 
@@ -26,6 +26,7 @@ _OPTIONS = '--test-reporter="$TMPDIR/reporter.mjs" --test-reporter-destination="
 class NodeTest(Runner):
     program = r"(node|tsx)( +[^\s&|;]+)*? +--test"
     test_file = r"\.(test|spec)\.[cm]?[jt]sx?$"
+    suffixes, manifest = SUFFIXES, "package.json"
     may_hide_findings = False
 
     def detect(self, files: Files, arguments: Sequence[str] = ()) -> str | None:

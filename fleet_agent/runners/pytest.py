@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.languages.registry import is_test_or_settings
@@ -15,6 +16,10 @@ _SETTINGS = ("pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.
 
 class Pytest(Runner):
     test_file = r"(^|/)(test_[^/]*|[^/]*_test)\.py$"
+    suffixes = (".py",)
+
+    def new_test_path(self, files: Files, beside: PurePosixPath, name: str) -> PurePosixPath:
+        return beside.parent / (f"{name}_test.py" if beside.name.endswith("_test.py") else f"test_{name}.py")
 
     def detect(self, files: Files, arguments: Sequence[str] = ()) -> str | None:
         has_tests = any(TEST_FILE.search(path) and re.search(rb"(?i)test", files[path]) for path in files)

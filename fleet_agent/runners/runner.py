@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count
+from pathlib import PurePosixPath
 from typing import Any
 
 from fleet_agent.core.outcome import Outcome
@@ -14,6 +15,8 @@ from fleet_agent.runners.output import Files, Output
 class Runner:
     program = ""  # a pattern for the words by which a command starts it
     test_file = ""  # a pattern for the paths of test files, if it takes those as arguments
+    suffixes: tuple[str, ...] = ()  # of the files in which its tests are written
+    manifest = ""  # the file that marks a project's folder
     compiles = False  # a run includes a build, which may be slow the first time
     lints = False  # it reports findings, and runs no tests
     may_hide_findings = True  # a run that fails for no known reason may have left out findings, or a build's errors
@@ -25,6 +28,15 @@ class Runner:
     def for_files(self, command: str, test_files: Sequence[str]) -> str:
         """Return the user's command for other test files, or for all, if the detected one would not run them."""
         return ""
+
+    def new_test_path(self, files: Files, beside: PurePosixPath, name: str) -> PurePosixPath:
+        """Return where a new test file goes, so that the runner finds it. `beside` is a test file, or the code."""
+        marker = re.search(r"[._-](test|spec)$", beside.stem)
+        return beside.parent / f"{name}{marker[0] if marker else '.test'}{beside.suffix}"
+
+    def arguments_for(self, tests: Sequence[str]) -> list[str]:
+        """Return the arguments that choose these test files."""
+        return list(tests)
 
     def recognises(self, command: str) -> bool:
         return bool(self.program and re.search(named(self.program), command))

@@ -7,7 +7,9 @@ from functools import cached_property
 
 from fleet_agent.config.task import Task
 from fleet_agent.core.baseline import Changes
+from fleet_agent.core.files import Changed
 from fleet_agent.core.outcome import BUILD_ID, COMMAND_ID, Outcome, SuiteResult
+from fleet_agent.runners.new_tests import command_for
 from fleet_agent.runners.output import Files
 from fleet_agent.runners.registry import Plan, plan_for
 from fleet_agent.sandbox.protocol import Job, Report, Sandbox
@@ -15,6 +17,7 @@ from fleet_agent.sandbox.protocol import Job, Report, Sandbox
 _SLOWDOWN = 10  # a test may take this many times as long as it did at first
 _LEAST_FOR_PASSING, _LEAST_FOR_FAILING = 1.0, 3.0  # seconds
 _LEAST_FOR_TOOL, _LEAST_FOR_BUILD, _SLOWDOWN_WITH_BUILD = 10.0, 30.0, 3
+_NEW_TEST_SECONDS = 10.0
 _MAX_RESTARTS = 8
 
 
@@ -52,6 +55,14 @@ class Jobs:
         timeout = self.task.sandbox.timeout or 2 * _LEAST_FOR_FAILING  # for tests not yet seen to run
         job = replace(job, limits=self.limits(suite, only), timeout=timeout)
         return replace(job, only=only, files=suite.files_of(only), hopeful=tuple(hopeful))
+
+    def of_files(self, tests: Sequence[str], changes: Changes) -> Job:
+        """Return the job that runs these test files. A command that cannot choose them runs whole."""
+        if not self.task.command:
+            return replace(self.plain, edits=changes, files=tuple(tests), timeout=_NEW_TEST_SECONDS)
+        files = Changed(self.files, changes)
+        plan = plan_for(command_for(files, tests, self.task.command) or self.task.command, files)
+        return replace(self.plain, command=plan.script, runner=plan.runner, edits=changes)
 
     def held_out(self, changes: Changes) -> Job:
         return Job(tuple(self.task.holdout), edits=changes, timeout=self.plain.timeout)
@@ -120,6 +131,21 @@ def under(name: str, collector: str) -> bool:
 
 def passing_among(names: Collection[str], report: Report) -> list[str]:
     return [name for name in names if passes(name, report)]
+
+
+def of_new_files(report: Report, tests: Collection[str], suite: SuiteResult) -> dict[str, Outcome]:
+    """Return the results that these new test files account for. A command may have run other tests with them."""
+    if COMMAND_ID not in report.outcomes:
+        return dict(report.outcomes)
+    found = {}
+    for name, outcome in report.outcomes.items():
+        if name in (COMMAND_ID, BUILD_ID):
+            is_theirs = outcome.failing
+        else:  # not every runner names the file of a test that passes
+            is_theirs = outcome.file in tests if outcome.file else name not in suite.order
+        if is_theirs and not outcome.is_finding:
+            found[name] = outcome
+    return found
 
 
 def appeared(report: Report, suite: SuiteResult) -> list[Outcome]:

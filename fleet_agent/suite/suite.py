@@ -11,12 +11,10 @@ from fleet_agent.core.outcome import Outcome, SuiteResult
 from fleet_agent.repo.workspace import Workspace
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.sandbox.protocol import Report
-from fleet_agent.suite.jobs import Jobs, appeared, passes, passing_among, run_whole, under
+from fleet_agent.suite.jobs import Jobs, appeared, of_new_files, passes, passing_among, run_whole, under
 from fleet_agent.suite.other_tests import OtherTests
 from fleet_agent.suite.score import score
 from fleet_agent.suite.triage import TRACE, check_usable, deepened, suite_of, triage, watch, without_flaky
-
-_NEW_TEST_SECONDS = 10.0
 
 
 class Suite:
@@ -60,10 +58,10 @@ class Suite:
         return self.pool.run(lambda sandbox: sandbox.run(self.jobs.some(suite, changes, names)))
 
     def run_new_tests(self, changes: Changes, files: Mapping[str, str]) -> dict[str, Outcome]:
-        """Run only these pytest files, which are given by their text."""
+        """Run only these test files, which are given by their text."""
         edits = {**changes, **{path: text.encode(errors="replace") for path, text in files.items()}}
-        job = replace(self.jobs.plain, edits=edits, files=tuple(files), timeout=_NEW_TEST_SECONDS)
-        return dict(self.pool.run(lambda sandbox: run_whole(sandbox, job)).outcomes)
+        job = replace(self.jobs.of_files(list(files), edits), trace=TRACE)
+        return of_new_files(self.pool.run(lambda sandbox: run_whole(sandbox, job)), files, self.first)
 
     def passing(self, suite: SuiteResult, changes: Changes, names: Sequence[str]) -> list[str]:
         return passing_among(names, self.run(suite, changes, names))
