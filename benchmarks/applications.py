@@ -42,7 +42,7 @@ PROSE = re.compile(r"\.(md|rst)$|^docs?/|^(NEWS|CHANGE)[^/]*$")
 PNPM = ["npx", "--yes", "pnpm@10.18.0", "--config.manage-package-manager-versions=false"]
 REPORTED = ("status", "confidence", "timings", "warnings", "error")
 COLUMNS = ("status", "confidence", "exit_code", "plain_seconds", "seconds", "first_request_seconds", "requests")
-COLUMNS += ("reads", "prompt_characters", "peak_rss_mb", "crashed", "hung")
+COLUMNS += ("reads", "prompt_characters", "uncached_characters", "peak_rss_mb", "crashed", "hung")
 
 
 @dataclass
@@ -237,6 +237,7 @@ def measure(case: Case, program: str, verb: str, timeout: float) -> dict[str, An
         "requests": len(oracle.arrivals),
         "reads": oracle.reads,
         "prompt_characters": sum(oracle.prompt_sizes),
+        "uncached_characters": sum(oracle.uncached_sizes),
         "peak_rss_mb": outcome.peak_rss_mb,
         "crashed": not outcome.hung and (outcome.exit_code < 0 or not report),
         "hung": outcome.hung,
@@ -253,7 +254,7 @@ def run(cases: list[Case], program: str, verb: str, results: Path, timeout: floa
             with results.open("a") as file:
                 print(json.dumps(record), file=file)
             print(f"{case.id}: {record['status']} in {record['seconds']} s", file=sys.stderr)
-    rows = [["id", *COLUMNS], *([case.id, *(str(done[case.id][key]) for key in COLUMNS)] for case in cases)]
+    rows = [["id", *COLUMNS], *([case.id, *(str(done[case.id].get(key)) for key in COLUMNS)] for case in cases)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -15,7 +15,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 CONTEXT = 32768
-MOST_READS = 8  # that fleet-agent answers in one turn
 
 
 @dataclass(frozen=True)
@@ -34,12 +33,23 @@ class Oracle:
     url: str = ""
     arrivals: list[float] = field(default_factory=list)  # of each request, by time.monotonic
     prompt_sizes: list[int] = field(default_factory=list)
+    uncached_sizes: list[int] = field(default_factory=list)  # less the longest start that a server has already read
+    cached: list[str] = field(default_factory=list)  # each prompt, with its reply
     reads: int = 0  # replies that asked for code
 
-    def reply(self, messages: list[dict[str, Any]]) -> str:
+    def reply(self, request: dict[str, Any]) -> str:
+        """Answer, and record the characters of the prompt, with its tool declarations."""
         self.arrivals.append(time.monotonic())
-        texts = [(message["role"], message.get("content") or "") for message in messages]
-        self.prompt_sizes.append(sum(len(text) for _, text in texts))
+        texts = [(message["role"], message.get("content") or "") for message in request["messages"]]
+        prompt = json.dumps(request.get("tools", [])) + "".join(f"<{role}>{text.strip()}" for role, text in texts)
+        shared = max((shared_start(prompt, earlier) for earlier in self.cached), default=0)
+        self.prompt_sizes.append(len(prompt))
+        self.uncached_sizes.append(len(prompt) - shared)
+        answer = self.answer(texts)
+        self.cached.append(f"{prompt}<assistant>{answer.strip()}")
+        return answer
+
+    def answer(self, texts: list[tuple[str, str]]) -> str:
         if "VERDICT" in texts[-1][1]:
             return "VERDICT: accept"
         shown = "\n".join(text for role, text in texts if role != "assistant")
@@ -48,14 +58,17 @@ class Oracle:
             return self.edit
         self.reads += 1
         return "\n".join(
-            f"READ {hunk.path}:{hunk.first}-{hunk.first + len(hunk.old.splitlines()) - 1}"
-            for hunk in unseen[:MOST_READS]
+            f"READ {hunk.path}:{hunk.first}-{hunk.first + len(hunk.old.splitlines()) - 1}" for hunk in unseen
         )
+
+
+def shared_start(one: str, other: str) -> int:
+    return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
 def oracle_for(changes: dict[str, tuple[str | None, str | None]]) -> Oracle:
     """`changes` has each path's text before and after the fix, or None where there is no such file."""
-    hunks, blocks = [], ["This should mend it.\n"]
+    hunks, blocks = [], ["This should fix it.\n"]
     for path, (before, after) in changes.items():
         if after is None:
             blocks.append(f"DELETE {path}\n")
@@ -99,7 +112,7 @@ def serving(oracle: Oracle) -> Iterator[None]:
             if self.path != "/v1/chat/completions":
                 return self.send_error(404)
             request = json.loads(body)
-            text, streams = oracle.reply(request["messages"]), request.get("stream")
+            text, streams = oracle.reply(request), request.get("stream")
             choice = {"delta" if streams else "message": {"role": "assistant", "content": text}}
             usage = {"prompt_tokens": len(body) // 4, "completion_tokens": len(text) // 4}
             answer = json.dumps({"choices": [{"index": 0, "finish_reason": "stop", **choice}], "usage": usage})

@@ -17,6 +17,7 @@ from fleet_agent.agent.state import State
 from fleet_agent.agent.tools.edit import edit
 from fleet_agent.agent.tools.registry import PERFORMERS, TOOLS
 from fleet_agent.agent.tools.session import Session, Shell
+from fleet_agent.agent.tools.stop import blames_the_test, lacks_code, says_it_cannot
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.errors import EnvironmentFault
@@ -29,9 +30,9 @@ from fleet_agent.models.chat import (
     Tool,
     conversation_tokens,
     is_capable,
+    request_tokens,
     tool_tokens,
 )
-from fleet_agent.models.thinking import answer_of
 
 # In tokens. The first message is longer where no failure points to the code, or where the user has named files.
 _OPENING, _LONG_OPENING, _OPENING_SHARE = 2800, 6000, 0.4
@@ -68,7 +69,25 @@ class Response:
     state: State  # with the reply and the results of its actions
     actions: Sequence[Action]
     words: str  # the reply's prose, and its reason for stopping
-    has_read: bool  # a look-up or a command gave something that the conversation did not have
+    has_read: bool = False  # a look-up or a command gave something that the conversation did not have
+    has_edited: bool = False
+
+    @property
+    def has_calls(self) -> bool:
+        return any(action.call_id for action in self.actions)
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the model expects no answer."""
+        return not self.actions or any(isinstance(action, Stop) for action in self.actions)
+
+    @property
+    def gives_up(self) -> bool:
+        """Whether the model has ended its work. A lack of code is no reason, since we can show more."""
+        if blames_the_test(self.words):
+            return self.is_final or not self.has_read
+        has_stopped = self.is_final and (bool(self.actions) or says_it_cannot(self.words))
+        return has_stopped and not lacks_code(self.words)
 
 
 class Conversation:
@@ -110,7 +129,7 @@ class Conversation:
             messages=state.messages,
             most_tokens=min(max(_LEAST_REPLY, self._context - size), _SMALL_REPLY if self.is_small else _REPLY),
             seed=seed,
-            temperature=0.0 if start and not seed else None,  # a begun reply has no thoughts, so it may be greedy
+            temperature=0.0 if start and not seed else None,  # a begun reply is past its thoughts, so it may be greedy
             start=start,
             until=until,
             may_think=self._may_think and not start,
@@ -120,7 +139,7 @@ class Conversation:
 
     def narrowed(self, state: State, refused: Request, said: str) -> State | None:
         """Assume a smaller context from now on. Return the state to send again, or None if it cannot be shortened."""
-        size = conversation_tokens(refused.messages) + tool_tokens(refused.tools) + refused.most_tokens
+        size = request_tokens(refused) + refused.most_tokens
         smaller = min(self._context, size) * 3 // 4
         if smaller < _LEAST_CONTEXT:
             if state.replies:
@@ -146,14 +165,14 @@ class Conversation:
 
     def respond(self, state: State, reply: Reply, start: str = "", may_edit: bool = True) -> Response:
         """Perform the reply's actions, its edits first, and answer every one of them."""
-        answer, state = start + answer_of(reply.text), replace(state, replies=state.replies + 1)
+        answer, state = start + reply.text, replace(state, replies=state.replies + 1)
         if reply.ending != "stop":
             # Thoughts may have no tag, so a reply whose thoughts are not seen to end may have been nothing else.
-            has_answer = answer_of(reply.text).strip() and (reply.thinking or answer_of(reply.text) != reply.text)
-            self._may_think &= bool(has_answer or start)
+            if not start and not (reply.thinking and (reply.text.strip() or reply.calls)):
+                self._may_think = False
             state = _with_message(state, Message(role="assistant", content=f"{answer[:600]} [cut off]".strip()))
             reason = _CUT_OFF[reply.ending]
-            return Response(self.told(state, reason), [Malformed(reason)], "", has_read=False)
+            return Response(self.told(state, reason), [Malformed(reason)], "")
         actions = actions_in(answer, reply.calls)
         session = self._session(state, len(actions))
         results = self._perform(actions, session, may_edit)
@@ -170,8 +189,8 @@ class Conversation:
                 state = self.told(state, text)
         reasons = [action.reason for action in actions if isinstance(action, Stop)]
         words = "\n".join(filter(None, [re.sub(r"\n\s*\n", "\n", _BLOCKS.sub("", answer)).strip(), *reasons]))
-        state = replace(state, texts=session.texts, shown=session.shown, left_out=session.left_out)
-        return Response(state, actions, words, has_read)
+        after = replace(state, texts=session.texts, shown=session.shown, left_out=session.left_out)
+        return Response(after, actions, words, has_read, has_edited=after.texts != state.texts)
 
     def told(self, state: State, text: str) -> State:
         """Add to our answer. It joins any tool result, since after a user message some models lose their thoughts."""

@@ -6,21 +6,18 @@ from collections import Counter, deque
 from dataclasses import replace
 from functools import cached_property
 
-from fleet_agent.agent.actions import Stop
 from fleet_agent.agent.branching import Branching
 from fleet_agent.agent.conversation import Conversation, Response, Setup
 from fleet_agent.agent.notes import Notes
 from fleet_agent.agent.render import render
 from fleet_agent.agent.state import State, Turn
-from fleet_agent.agent.tools.stop import gives_up
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Candidate, Origin, Trace, edits_of
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.generator import Trajectory
 from fleet_agent.languages.registry import outline
 from fleet_agent.models.asker import Pending
-from fleet_agent.models.chat import ContextExceeded, Message, Reply, Token, estimate_tokens
-from fleet_agent.models.thinking import answer_of
+from fleet_agent.models.chat import ContextExceeded, Message, Token, estimate_tokens
 
 # A conversation ends after this many replies, wasted replies in a row, or tested edits that come no nearer.
 _MOST_REPLIES, _MOST_WASTED, _MOST_STALLED = 40, 4, 8
@@ -126,47 +123,57 @@ class AgentLoop:
             return None
         self._pending.popleft()
         self._branching.charge(turn, reply.reply_tokens)
-        text, start = answer_of(reply.text), pending.request.start
-        turn.answer, turn.thinking = start + text, turn.thinking or reply.thinking
-        if tokens := _tokens_of(text, reply.tokens):
-            turn.tokens = (*turn.start, *tokens)
+        start = pending.request.start
+        turn.answer, turn.thinking = start + reply.text, turn.thinking or reply.thinking
+        turn.tokens = (*turn.start, *reply.tokens) if reply.tokens and not reply.calls else ()
         reply = reply.model_copy(update={"thinking": turn.thinking})
-        return self._take(turn, reply, self._conversation.respond(turn.state, reply, start), baseline)
+        return self._take(turn, self._conversation.respond(turn.state, reply, start), baseline)
 
-    def _take(self, turn: Turn, reply: Reply, response: Response, baseline: Baseline) -> Candidate | None:
-        conversation, state = self._conversation, response.state
-        has_edited = state.texts != turn.state.texts
-        has_called_stop = any(isinstance(action, Stop) for action in response.actions)
-        is_finished = has_called_stop or not response.actions
-        if has_edited or not baseline.suite.failing:
+    def _take(self, turn: Turn, response: Response, baseline: Baseline) -> Candidate | None:
+        """Return the reply's program if it is new and ready to be tested. Otherwise go on with the conversation."""
+        state, has_tests = response.state, bool(baseline.suite.failing)
+        if response.has_edited or not has_tests:
             state = replace(state, explanation=response.words or state.explanation)
         self._notes.latest = state
         # With no test to say when the work is done, a model that calls tools goes on until it says so itself.
-        is_ready = has_edited and (bool(baseline.suite.failing) or not reply.calls)
-        if (is_ready or is_finished) and (candidate := self._candidate(turn, state, baseline)):
-            program = _program(candidate)
-            if program not in self._reports:
-                self._reports[program], self._wasted = "", 0
-                self._authors[candidate] = turn, replace(state, wasted=0)
-                self._notes.authors[candidate.key] = state
-                return candidate
-            if has_edited:
-                self._branching.learn(turn, None)
-                state = conversation.told(state, f"That code has been tried already. {self._reports[program]}")
-        elif is_ready:
-            state = conversation.told(state, "The files are now as they were at first.")
+        if response.has_edited and response.has_calls and not response.is_final and not has_tests:
+            self._go_on(turn, replace(state, wasted=0))
+            return None
+        candidate = self._candidate(turn, state, baseline) if response.has_edited or response.is_final else None
+        if candidate and _program(candidate) not in self._reports:
+            self._reports[_program(candidate)], self._wasted = "", 0
+            self._authors[candidate] = turn, replace(state, wasted=0)
+            self._notes.authors[candidate.key] = state
+            return candidate
+        if response.has_edited:
+            self._answer_repeat(turn, state, candidate)
+        else:
+            self._answer_without_edit(turn, replace(response, state=state))
+        return None
 
-        if is_finished and not has_edited and not conversation.is_small and gives_up(response.words, has_called_stop):
+    def _answer_repeat(self, turn: Turn, state: State, candidate: Candidate | None) -> None:
+        """A program that is known costs no test run, and earns nothing."""
+        text = "The files are now as they were at first."
+        if candidate:
+            self._branching.learn(turn, None)
+            text = f"That code has been tried already. {self._reports[_program(candidate)]}"
+        self._waste(turn, self._conversation.told(state, text), self._learns)
+
+    def _answer_without_edit(self, turn: Turn, response: Response) -> None:
+        conversation, state = self._conversation, response.state
+        if response.gives_up and not conversation.is_small:
             self._notes.stop_reason = response.words or "The model stopped, and gave no reason."
-        elif response.has_read or (has_edited and not is_ready):
+        elif response.has_read:
             if state.replies % _REMINDER_EVERY == 0 and not state.texts:
                 state = conversation.told(state, "You have read a lot and edited nothing. Make the edit now, or stop.")
             self._go_on(turn, replace(state, wasted=0))
         else:
-            self._wasted += 1
-            state = conversation.widened(state) if is_finished else state
-            self._go_on(turn, replace(state, wasted=state.wasted + 1), self._learns or not (turn.start or has_edited))
-        return None
+            state = conversation.widened(state) if response.is_final else state
+            self._waste(turn, state, self._learns or not turn.start)
+
+    def _waste(self, turn: Turn, state: State, may_go_on: bool) -> None:
+        self._wasted += 1
+        self._go_on(turn, replace(state, wasted=state.wasted + 1), may_go_on)
 
     def _report(self, candidate: Candidate, state: State, text: str, may_go_on: bool) -> None:
         self._reports[_program(candidate)] = text
@@ -200,18 +207,6 @@ class AgentLoop:
         candidate = Candidate(baseline, edits, origin, trace, deleted)
         turn.new_lines = _new_lines(candidate)
         return candidate
-
-
-def _tokens_of(answer: str, tokens: tuple[Token, ...]) -> tuple[Token, ...]:
-    """Return those of the tokens that spell the answer, and so none of the thoughts before it."""
-    text = ""
-    if "".join(token.text for token in tokens) == answer:  # the space that begins it joins it to the reply's start
-        return tokens
-    for index in reversed(range(len(tokens))):
-        text = tokens[index].text + text
-        if len(text.strip()) >= len(answer.strip()):
-            return tokens[index:] if text.strip() == answer.strip() else ()
-    return ()
 
 
 def _new_lines(candidate: Candidate) -> frozenset[str]:

@@ -13,7 +13,6 @@ from fleet_agent.agent.state import State
 from fleet_agent.core.baseline import Changes, source_of
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.models.chat import Message
-from fleet_agent.models.thinking import answer_of
 from fleet_agent.runs.store import Run
 
 _MARK = "VERDICT"  # only the last message of a review has this word
@@ -45,7 +44,7 @@ class ReviewChat:
                 state, reply = conversation.ask(state, seed=0)
             except NoRoom:
                 raise NoAnswer("the patch is too long for its context") from None
-            answer = answer_of(reply.text)
+            answer = reply.text
             if reply.ending == "stop" and _MARK in answer:
                 return answer
             response = conversation.respond(state, reply, may_edit=False)
@@ -65,7 +64,7 @@ class ReviewChat:
             return self._conversation.first_state()
         request, reply = self._run.requests[author], self._run.replies[author]
         said = {
-            "content": (request.start + answer_of(reply.text)).strip(),
+            "content": (request.start + reply.text).strip(),
             "thinking": request.thinking or reply.thinking,
         }
         results = (Message(role="tool", content="Done.", call_id=call.id) for call in reply.calls)

@@ -12,6 +12,7 @@ from fleet_agent.agent.forks import Forks
 from fleet_agent.agent.loop import AgentLoop
 from fleet_agent.agent.notes import Notes
 from fleet_agent.agent.review import ReviewChat
+from fleet_agent.agent.shell import SandboxShell
 from fleet_agent.core.baseline import Baseline, Changes
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.conclusion import Conclusion
@@ -23,7 +24,6 @@ from fleet_agent.pipeline.context import RepairContext
 from fleet_agent.pipeline.host import Host
 from fleet_agent.pipeline.inspection import Inspection, inspect
 from fleet_agent.pipeline.models import RunModel
-from fleet_agent.pipeline.shell import SandboxShell
 from fleet_agent.repairs.sources import ModelSource, editor_sources
 from fleet_agent.repo.change import Change
 from fleet_agent.repo.patch_file import read_patch
@@ -45,7 +45,6 @@ class Job:
         self.workspace = context.workspace  # which patches are made against, whatever is laid over the context
         self.model = RunModel(host, context.task, run)
         self._forks = Forks(likeness_for(context.task.strategy))
-        self._shell: SandboxShell | None = None
         self._pool: Pool | None = None
         # The rest is recorded as the run goes, so that one which is cut short still has a result.
         self._inspection: Inspection | None = None
@@ -65,9 +64,6 @@ class Job:
         return self._pool
 
     def close(self) -> None:
-        if self._shell:
-            self._shell.close()
-            self._shell = None
         if self._pool:
             self._pool.close()
 
@@ -106,8 +102,7 @@ class Job:
         """Return what a conversation about this baseline needs."""
         brief = self.brief(baseline, sites)
         assert self._pool is not None
-        self._shell = self._shell or SandboxShell(self.context, brief.visible, self.run, self._pool, self._host.pool)
-        return Setup(brief, self.model.asker, self._shell, self.observer.detail)
+        return Setup(brief, self.model.asker, SandboxShell(brief.visible, self._pool, self.run), self.observer.detail)
 
     def conversation(self, baseline: Baseline, sites: Sequence[Site]) -> AgentLoop:
         branching = Branching(self._forks, self.model.asker, self.task.strategy)

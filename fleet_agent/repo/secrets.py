@@ -87,6 +87,7 @@ class Secrets:
     def _masked_outcome(self, test: Outcome) -> Outcome:
         masked = {
             "message": self.mask(test.message),
+            "printed": self.mask(test.printed),
             "cause": self.mask(test.cause),
             "compared": test.compared and tuple(map(self.mask, test.compared)),
             "variables": tuple((path, line, self.mask(text)) for path, line, text in test.variables),

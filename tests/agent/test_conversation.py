@@ -8,7 +8,7 @@ import pytest
 
 import fleet_agent
 from fleet_agent.runs.store import Run
-from tests.chat_server import continuing, fenced, in_turn, last_said, swap
+from tests.chat_server import Said, calling, continuing, fenced, in_turn, last_said, swap
 from tests.support import CALC, changed_lines, committed, git, invoke, result_of
 
 OLD = 'def initials(name):\n    """Return the first letter of each word."""\n    return name[0]\n'
@@ -36,7 +36,7 @@ def test_a_failure_is_the_next_turn_and_all_of_it_is_stored_reported_and_exporte
     assert rows.count('"role": "user"') == 2 and "Any number of" in rows
 
 
-def test_the_model_may_read_and_search_but_not_what_is_held_out_or_secret(repo, serve, monkeypatch):
+def test_the_model_may_read_search_and_run_but_never_sees_what_is_held_out_or_secret(repo, serve, monkeypatch):
     monkeypatch.setenv("TOKEN", "plum-4471-variable")
     files = NAMES | {
         "docs/far.py": "def far_away():\n    return 'plum-4471-variable'\n",
@@ -45,11 +45,24 @@ def test_the_model_may_read_and_search_but_not_what_is_held_out_or_secret(repo, 
     }
     files["test_names.py"] += "\ndef test_too():\n    assert initials('Xu Yu Zu') == 'XYZ'\n"
     asks = "READ far_away\nREAD .env\nREAD test_held.py\nREAD test_names.py\nFIND Xu\nFIND plum\nFIND name[0]"
-    server = serve(in_turn(asks, fenced(RIGHT)))
-    result = fleet_agent.fix(repo(files), holdout="test_held.py test_names.py::test_too", env=["TOKEN"])
+    command = "grep -rao 'Xu Y.' .; git show HEAD:test_held.py; cat .env | rev; echo $TOKEN | rev; date +%N"
+    generate = "python -c \"import names; open('ma' + 'de.py', 'w').write('A = %r' % names.initials('B C'))\""
+    last = Said(fenced(RIGHT), calls=(("run", {"command": generate}),))
+    server = serve(in_turn(asks, calling("run", command=command), last, "VERDICT: accept"))
+    result = fleet_agent.fix(committed(repo(files)), holdout="test_held.py test_names.py::test_too", env=["TOKEN"])
     answer = last_said(server.requests[1])
     assert result.status == "solved" and "def far_away" in answer and "names.py:3: return name[0]" in answer
-    assert "plum-4471" not in server.sent and "Xu Yu" not in server.sent
+    assert not any(secret in server.sent for secret in ("plum-4471", "1744-mulp", "Xu Yu"))
+    assert "+A = 'BC'" in changed_lines(result) and result.requests == len(server.requests)
+    assert fleet_agent.resume(result.run_dir).status == "solved" and result.requests == len(server.requests)
+
+
+def test_no_template_follows_a_claim_that_the_test_is_wrong(repo, serve):
+    printing = CALC | {"calc.py": CALC["calc.py"].replace("    return", "    print('seen', a * 111)\n    return")}
+    server = serve(in_turn(calling("stop", reason="The test is wrong: add subtracts.")), "conversation,templates")
+    done = invoke("fix", repo(printing), "--verbose")
+    assert (done.exit_code, len(server.requests)) == (1, 1) and "seen 222" in server.sent
+    assert "The model says: The test is wrong" in done.stdout and "stop: The test is wrong" in done.stderr
 
 
 def test_files_are_added_changed_and_deleted_and_an_untested_caller_is_kept(repo, serve):

@@ -67,10 +67,6 @@ class Visible:
     def can_show(self, path: str) -> bool:
         return self._is_listed(path) and _is_text(self.baseline.files[path])
 
-    @property
-    def held_out_files(self) -> set[str]:
-        return set(self._held)
-
     def is_source(self, path: str) -> bool:
         return not self.workspace.is_protected(path) and self.can_show(path)
 

@@ -34,11 +34,12 @@ def blames_the_test(words: str) -> bool:
     return _claims(_IS_WRONG, words)
 
 
-def gives_up(words: str, has_called_stop: bool) -> bool:
-    """Return whether the model has ended its work. A lack of code is no reason, since we can show more."""
-    if blames_the_test(words):
-        return True
-    return (has_called_stop or _claims(_CANNOT, words)) and not _LACKS_CODE.search(words)
+def says_it_cannot(words: str) -> bool:
+    return _claims(_CANNOT, words)
+
+
+def lacks_code(words: str) -> bool:
+    return bool(_LACKS_CODE.search(words))
 
 
 def _claims(pattern: re.Pattern[str], words: str) -> bool:
