@@ -24,7 +24,8 @@ def edit(actions: Sequence[EditAction], session: Session) -> str:
     missing = list(edited.left_out)
     if edited.refusal:
         reason = edited.refusal.partition("\n")[0]
-        missing += [LeftOut(action.path, reason) for action in actions]
+        forbidden = {each.path for each in missing}
+        missing += [LeftOut(action.path, reason) for action in actions if action.path not in forbidden]
     replaced = {"", *changed} if changed else set()  # an edit that was refused has now been sent again
     earlier = [each for each in session.left_out if each.path not in replaced]
     session.texts, session.left_out = edited.texts, tuple(dict.fromkeys([*earlier, *missing]))
