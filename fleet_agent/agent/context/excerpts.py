@@ -14,6 +14,7 @@ from fleet_agent.models.chat import estimate_tokens
 Shown = Mapping[str, frozenset[int]]  # the lines of each file that a conversation has shown
 GAP = "⋮"
 _FEW_IMPORT_LINES, _IMPORT_LINES, _SMALL_GAP, _LONG_LINE = 10, 30, 2, 1000
+_LONG_IMPORT = 5  # lines
 _NAMES, _TOKENS_FOR_A_FILE, _TOKENS_FOR_A_GAP = 25, 40, 10
 
 
@@ -82,10 +83,11 @@ def fenced(text: str, tag: str = "") -> str:
 
 
 def _import_lines(source: Source, lines: range) -> list[int]:
-    """Return the lines of the file's imports or, if it has many, of those that these lines use."""
+    """Return the lines of the file's imports or, if it has many, of the short ones that these lines use."""
     imports = [found for found in outline(source) if found.kind == "import"]
     if sum(len(found.lines) for found in imports) > _FEW_IMPORT_LINES:
         words = set(WORD.findall(source.between(lines.start, lines.stop - 1))) - {"from", "import", "as", "const"}
+        imports = [found for found in imports if len(found.lines) <= _LONG_IMPORT]
         imports = [found for found in imports if words.intersection(WORD.findall(found.name.split(" import ")[-1]))]
     return [number for found in imports for number in found.lines][:_IMPORT_LINES]
 

@@ -16,9 +16,9 @@ from fleet_agent.models.chat import estimate_tokens
 from fleet_agent.repo.change import hunks_between
 
 _TESTS, _FINDINGS = 2, 4  # the most failures that are shown in full
-_FILES, _FOLDERS = 12, 12  # in the map
+_SUSPECTS, _FILES, _FOLDERS = 6, 12, 10  # in the map
 _OUTLINED = 2  # files that come with the names of their other definitions
-_CONVENTIONS = ("AGENTS.md", "CLAUDE.md", ".github/copilot-instructions.md")
+_CONVENTIONS = ("AGENTS.md", "CLAUDE.md")
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def opening(brief: Brief, tokens: int, render: Callable[..., str]) -> Opening:
         "is_culprit": bool(brief.change.culprits),
         "is_reported": bool(brief.change.culprits and not brief.change.regressed),
         "rejections": brief.rejections,
-        "conventions": _conventions(visible, tokens // 2),
+        "conventions": _conventions(visible, tokens // 3),
         "may_change": [f"{path}::{name}" if name else path for path, name in brief.scope.entries],
     }
     left = max(tokens // 2, tokens - estimate_tokens(render(has_more=True, **values)))
@@ -59,7 +59,7 @@ def opening(brief: Brief, tokens: int, render: Callable[..., str]) -> Opening:
     shown = excerpts(code, visible.source, outlined=list(code)[:_OUTLINED])
     others = [path for path in visible.code if path not in code]
     has_more = bool(others) or not all(excerpt.is_whole for excerpt in shown)
-    values |= {"code": shown, **_map(brief, tests, others)}
+    values |= {"code": shown, **_map(brief, tests, code, others)}
     places = {*code, *(site.span.source.path for site in brief.sites), *(path for path, _ in brief.scope.entries)}
     only_file = shown[0] if shown and brief.sites and not has_more and len(places) == 1 else None
     return Opening(render(has_more=has_more, **values), joined(test_code, code), tests, only_file)
@@ -106,14 +106,15 @@ def _conventions(visible: Visible, characters: int) -> str:
     return ""
 
 
-def _map(brief: Brief, tests: Sequence[Outcome], others: Sequence[str]) -> dict[str, str]:
-    """Name the other files of a small project. Of a large one, name the likeliest and the largest folders."""
+def _map(brief: Brief, tests: Sequence[Outcome], code: Shown, others: Sequence[str]) -> dict[str, str]:
+    """Name the other files of a small project. Of a large one, name further suspects, files and folders."""
     if len(others) <= 2 * _FILES:
         return {"other_files": listed(others, 2 * _FILES)}
-    suspected = [site.span.source.path for site in brief.sites]
+    spans = [site.span for site in brief.sites if code.get(site.span.source.path, set()).isdisjoint(site.span.lines)]
+    suspects = list(dict.fromkeys(span.label.partition(" (")[0] for span in spans))[:_SUSPECTS]
     used = [path for test in tests for path in (*test.opened, *sorted(test.covered))]
-    unshown = set(others)
-    near = [path for path in dict.fromkeys([*suspected, *used]) if path in unshown]
+    unnamed = set(others) - {label.partition(":")[0] for label in suspects}
+    near = [*suspects, *(path for path in dict.fromkeys(used) if path in unnamed and not path.endswith("__init__.py"))]
     sizes = Counter("/".join(path.split("/")[:-1][:2]) for path in brief.visible.paths if "/" in path)
     folders = [f"{folder}/" for folder, _ in sizes.most_common() if not folder.startswith(".")]
     return {"near_files": ", ".join(near[:_FILES]), "folders": ", ".join(sorted(folders[:_FOLDERS]))}
