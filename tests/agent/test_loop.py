@@ -163,8 +163,8 @@ def test_a_review_extends_the_authors_conversation_and_its_look_ups_see_the_patc
     assert "return a + b" in reviews[1].messages[-2].content
 
 
-def test_the_first_message_has_the_start_of_the_projects_conventions(start):
-    run = start("I cannot do this.", files=CALC | {"AGENTS.md": "Use tabs.\n" + "And another thing.\n" * 500})
+def test_the_first_message_has_the_projects_conventions_with_style_first(start):
+    run = start("I cannot do this.", files=CALC | {"AGENTS.md": "And another thing.\n" * 500 + "## Style\nUse tabs.\n"})
     run.ask()
     text = run.sent[0].messages[0].content
     assert "Use tabs." in text and "The rest is in AGENTS.md" in text and len(text) < 4000

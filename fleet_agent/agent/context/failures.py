@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from fleet_agent.agent.context.visible import Visible
+from fleet_agent.agent.context.visible import Visible, words_in
 from fleet_agent.core.outcome import COMMAND_ID, Outcome
 from fleet_agent.core.source import Source
 from fleet_agent.diagnosis.failures import missing_definition, summary
@@ -12,7 +12,8 @@ from fleet_agent.languages.language import Definition
 from fleet_agent.languages.registry import outline
 
 _MESSAGE, _COMMAND_MESSAGE = 1000, 3000  # characters
-_NAMES, _PRINTED, _VALUES = 40, 800, 8
+_NAMES, _PRINTED = 40, 800
+_VALUES, _OUTER_VALUES = 8, 3  # of the innermost frame, and of each other one
 _FRAMES, _LONG_TEST, _LEAD_UP, _TESTS_OF_A_FILE = 8, 60, 40, 4
 _VARIES = re.compile(r" at 0x[0-9a-f]+| id='\d+'|/\S*fleet-agent-\w+|\n\s*Use -v to get more diff")
 _TIME_STAMP = re.compile(r"^\[?\d{4}-\d\d-\d\d[ T][\d:.,]+Z?\]? ?", re.M)
@@ -41,12 +42,20 @@ def describe(test: Outcome, source_at: Callable[[str], Source]) -> Failure:
     places = list(dict.fromkeys(test.frames))
     for path, line in places if len(places) <= _FRAMES else [*places[:2], *places[2 - _FRAMES :]]:
         values = [_VARIES.sub("", text) for file, number, text in test.variables if (file, number) == (path, line)]
-        values = [text for text in values if not re.fullmatch(r"\w+ = <[\w.]+( object| testMethod=\w+)>", text)]
-        frames.append(Frame(f"{path}:{line}", source_at(path).between(line, line).strip()[:200], values[:_VALUES]))
+        code = source_at(path).between(line, line).strip()[:200]
+        most = _VALUES if (path, line) == test.frames[-1] else _OUTER_VALUES
+        frames.append(Frame(f"{path}:{line}", code, _most_telling(values, code)[:most]))
     message, most = _VARIES.sub("", test.message).strip(), _COMMAND_MESSAGE if test.id == COMMAND_ID else _MESSAGE
     cause, printed = _VARIES.sub("", test.cause)[:300], _TIME_STAMP.sub("", _VARIES.sub("", test.printed)).strip()
     name = test.id or "conftest.py"
     return Failure(name, _trimmed(message, most), cause, frames, _trimmed(printed, _PRINTED), test.names[:_NAMES])
+
+
+def _most_telling(values: Sequence[str], code: str) -> list[str]:
+    """Put the variables of the failing line first, and leave out objects that show only their class."""
+    words = words_in([code])
+    telling = (text for text in values if not re.fullmatch(r"\w+ = <[\w.]+( object| testMethod=\w+)>", text))
+    return sorted(telling, key=lambda text: text.partition(" ")[0] not in words)
 
 
 def _trimmed(text: str, most: int) -> str:

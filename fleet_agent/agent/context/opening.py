@@ -1,5 +1,6 @@
 """The first message of a conversation. Its words are in `prompts/fix.j2`."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ _TESTS, _FINDINGS = 2, 4  # the most failures that are shown in full
 _SUSPECTS, _FILES, _FOLDERS = 6, 12, 10  # in the map
 _OUTLINED = 2  # files that come with the names of their other definitions
 _CONVENTIONS = ("AGENTS.md", "CLAUDE.md")
+_ON_STYLE = re.compile(r"#.*(style|convention|guideline|standard|rule|coding)", re.I)
 
 
 @dataclass(frozen=True)
@@ -97,11 +99,12 @@ def _our_edits(now: Baseline) -> str:
 
 
 def _conventions(visible: Visible, characters: int) -> str:
-    """Return the start of the project's instructions for coding agents."""
+    """Return the project's instructions for coding agents. Of long ones, the sections on style come first."""
     for path in filter(visible.can_show, _CONVENTIONS):
         text = "".join(line for line in visible.source(path).lines if line.strip())
         if len(text) > characters:
-            text = text[:characters].rpartition("\n")[0] + f"\n[The rest is in {path}]"
+            sections = sorted(re.split(r"(?m)^(?=##? )", text), key=lambda section: not _ON_STYLE.match(section))
+            text = "".join(sections)[:characters].rpartition("\n")[0] + f"\n[The rest is in {path}]"
         return text.strip()
     return ""
 
