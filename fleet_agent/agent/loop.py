@@ -124,7 +124,8 @@ class AgentLoop:
         self._pending.popleft()
         self._branching.charge(turn, reply.reply_tokens)
         start = pending.request.start
-        turn.answer, turn.thinking = start + reply.text, turn.thinking or reply.thinking
+        turn.answer = start + reply.text + "".join(f"\n{call.name}({call.arguments})" for call in reply.calls)
+        turn.thinking = turn.thinking or reply.thinking
         turn.tokens = (*turn.start, *reply.tokens) if reply.tokens and not reply.calls else ()
         reply = reply.model_copy(update={"thinking": turn.thinking})
         return self._take(turn, self._conversation.respond(turn.state, reply, start), baseline)

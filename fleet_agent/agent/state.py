@@ -40,7 +40,7 @@ class Turn:
     tally: Tally = field(default_factory=Tally)  # the rewards of all attempts that followed from its state
     request: Request | None = None
     # The rest is known once the reply has come, and then once its edit has been tested.
-    answer: str = ""
+    answer: str = ""  # with its calls as text
     tokens: tuple[Token, ...] = ()  # of the answer, where the model's probabilities can be read
     new_lines: frozenset[str] = frozenset()
     reward: float = 0.0

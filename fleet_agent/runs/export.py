@@ -1,13 +1,16 @@
 """The model's attempts in a stored run as training data, in the shapes that TRL reads."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import groupby, pairwise
 from statistics import fmean
 from typing import Any
 
 from fleet_agent.core.source import shared_start
+from fleet_agent.models.chat import Message
 from fleet_agent.runs.records import Attempt
 from fleet_agent.runs.store import Run
 
@@ -17,7 +20,7 @@ _REJECTED = 4  # for each passing attempt
 
 def supervised(run: Run) -> Iterator[Row]:
     for attempt in _passing(run):
-        yield _about(run, attempt) | {"completion": _said(_reply(attempt, attempt.body))}
+        yield _about(run, attempt) | {"completion": _completion(run, attempt, attempt.body)}
 
 
 def preference(run: Run) -> Iterator[Row]:
@@ -28,7 +31,7 @@ def preference(run: Run) -> Iterator[Row]:
         shared = {body: shared_start(body, attempt.body) for body in (*_forked_from(attempt), *failing)}
         for body in sorted(shared, key=lambda body: -shared[body])[:_REJECTED]:
             chosen, rejected = _reply(attempt, attempt.body), _reply(attempt, body)
-            sides = {"chosen": _said(chosen), "rejected": _said(rejected)}
+            sides = {"chosen": _completion(run, attempt, attempt.body), "rejected": _completion(run, attempt, body)}
             yield _about(run, attempt) | sides | {"shared": shared_start(chosen, rejected)}
 
 
@@ -106,17 +109,35 @@ def _prompt(run: Run, attempt: Attempt) -> tuple[str, str]:
     return repr(_messages(run, attempt)), attempt.head
 
 
-def _messages(run: Run, attempt: Attempt) -> list[dict[str, str]]:
+def _messages(run: Run, attempt: Attempt) -> list[Row]:
     if attempt.exchange in run.requests:
-        return [
-            row for message in run.requests[attempt.exchange].messages for row in _said(message.content, message.role)
-        ]
+        return [_row(message) for message in run.requests[attempt.exchange].messages]
     return _said(attempt.request, "user")
 
 
 def _about(run: Run, attempt: Attempt) -> Row:
-    return {"run": run.folder.name, "attempt": attempt.number, "prompt": _messages(run, attempt)}
+    about: Row = {"run": run.folder.name, "attempt": attempt.number, "prompt": _messages(run, attempt)}
+    if attempt.exchange in run.requests and (tools := run.requests[attempt.exchange].tools):
+        about["tools"] = json.dumps([{"type": "function", "function": tool.model_dump()} for tool in tools])
+    return about
 
 
-def _said(text: str, role: str = "assistant") -> list[dict[str, str]]:
+def _completion(run: Run, attempt: Attempt, body: str) -> list[Row]:
+    """Return the reply that has this body, with its calls as calls."""
+    replies = (run.replies.get(other.exchange) for other in run.attempts if other.body == body)
+    called = next((reply for reply in replies if reply and reply.calls), None)
+    return [_row(called.as_message())] if called else _said(_reply(attempt, body))
+
+
+def _row(message: Message) -> Row:
+    row = _said(message.content, message.role)[0]
+    for call in message.calls:
+        function = {"name": call.name, "arguments": call.arguments}
+        with suppress(ValueError):
+            function["arguments"] = json.loads(call.arguments)
+        row.setdefault("tool_calls", []).append({"type": "function", "function": function})
+    return row
+
+
+def _said(text: str, role: str = "assistant") -> list[Row]:
     return [{"role": role, "content": text.encode(errors="replace").decode()}]

@@ -20,7 +20,8 @@ MENDED = ["-    return name[0]", "+    return ''.join(word[0] for word in name.s
 
 
 def test_a_failure_is_the_next_turn_and_all_of_it_is_stored_reported_and_exported(repo, serve):
-    server = serve(in_turn(fenced(WRONG), "Any number of <b>words</b>." + fenced(RIGHT)))
+    write = ("write", {"path": "names.py", "text": OLD.replace("    return name[0]\n", RIGHT.partition("\n")[2])})
+    server = serve(in_turn(fenced(WRONG), Said("Any number of <b>words</b>.", calls=(write,)), "VERDICT: accept"))
     result = fleet_agent.fix(repo(NAMES))
     assert (result.status, changed_lines(result), result.generators) == ("solved", MENDED, ["conversation"])
     first, _, second = (m["content"] for m in next(r for r in server.requests if r["messages"][1:])["messages"])
@@ -33,7 +34,7 @@ def test_a_failure_is_the_next_turn_and_all_of_it_is_stored_reported_and_exporte
     page = (result.run_dir / "report.html").read_text()
     assert "The conversation behind" in page and "IndexError" in page and "&lt;b&gt;words" in page
     rows = invoke("export", result.run_dir).stdout
-    assert rows.count('"role": "user"') == 2 and "Any number of" in rows
+    assert rows.count('"role": "user"') == 2 and '"tool_calls"' in rows and "Any number of" in result.explanation
 
 
 def test_the_model_may_read_search_and_run_but_never_sees_what_is_held_out_or_secret(repo, serve, monkeypatch):

@@ -39,7 +39,7 @@ def perform(action, session):
         (ListFiles("docs"), "and 10 more", "shop"),
         (ListFiles("../"), "No file matches", "shop"),
         (Read("shop/client.py"), "kiwi", "no room"),
-        (Read("Cart.save"), "There is no room for the rest", "class Cart"),
+        (Read("Cart.save"), "There is no room for the rest", "There is no `"),
         (Read("cart.py:L2-L3"), "def save(self):\n        x = 1\n⋮", "no room"),
         (Read("shop/mail.py:50-60"), "shop/mail.py has 2 lines", "def"),
         (Read("shop/mial.py"), "Similar files: shop/mail.py", "def"),
