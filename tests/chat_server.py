@@ -125,6 +125,11 @@ def pieces_of(said, script, request):
             held = ""
     for index, (name, arguments) in enumerate(said.calls):
         raw = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        written = list(tokens_of(f'<tool_call>\n{{"name": "{name}", "arguments": {raw}}}\n</tool_call>'))
+        if script.has_logprobs and script.kind == "ollama":  # it sends those of the text that its parser holds back
+            yield from (("content", "", token) for token in written)
+        if script.has_logprobs:
+            raw = "".join(token["token"] for token in tokens_of(raw))
         yield "call", (index, name, raw), None
     if script.kind == "vllm":
         yield "content", "", next(tokens_of("<|im_end|>"))

@@ -32,7 +32,7 @@ class ReplayedChat:
             self._keep(reply, path)
         else:
             watch(reply.reply_tokens)
-        return reply.model_copy(update={"tokens": ()}) if self._hides_tokens else reply
+        return reply.model_copy(update={"tokens": (), "call_tokens": ()}) if self._hides_tokens else reply
 
     def stop(self) -> None:
         self._chat.stop()

@@ -100,7 +100,7 @@ class Asker:
                     if not stored and not pending.is_cancelled:
                         self._log.add_exchange(request, reply)
                         pending.tokens = 0
-                self._has_read_tokens |= bool(reply.tokens) and request.messages != _COUNTING
+                self._has_read_tokens |= bool(reply.tokens or reply.call_tokens) and request.messages != _COUNTING
                 pending.future.set_result(reply)
             except BaseException as error:
                 pending.future.set_exception(error)

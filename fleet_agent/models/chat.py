@@ -96,6 +96,7 @@ class Reply(BaseModel, frozen=True):
     prompt_tokens: int = 0
     reply_tokens: int = 0
     tokens: tuple[Token, ...] = ()  # that spell the text. Empty where the model's probabilities cannot be read
+    call_tokens: tuple[Token, ...] = ()  # that follow the text: the calls as they were written, perhaps with gaps
 
     def as_message(self) -> Message:
         return Message(role="assistant", content=self.text, calls=self.calls, thinking=self.thinking)

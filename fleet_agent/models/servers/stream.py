@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from fleet_agent.models.chat import Ending, Reply, Request, Token, ToolCall, is_looping, request_tokens
@@ -80,6 +81,7 @@ class Collector:
             raise RetryableError("sent an empty reply")
         thoughts, answer = self._split()
         prompt_tokens, reply_tokens = self._usage or (request_tokens(request), self._size)
+        tokens = self._tokens_of(answer)
         return Reply(
             text=answer,
             thinking=self._thinking + thoughts,
@@ -89,7 +91,8 @@ class Collector:
             ending=self._ending,
             prompt_tokens=prompt_tokens,
             reply_tokens=reply_tokens,
-            tokens=self._tokens_of(answer),
+            tokens=tokens,
+            call_tokens=self._tokens_after(tokens) if self._calls else (),
         )
 
     def _add_to_calls(self, part: CallPart) -> None:
@@ -148,6 +151,16 @@ class Collector:
         if spelt and position < len(self.text):
             spelt.append(Token(text=self.text[position:], top=()))
         return tuple(spelt)
+
+    def _tokens_after(self, spelt: Sequence[Token]) -> tuple[Token, ...]:
+        """Return the tokens that came after the answer's, without any that belong to thoughts."""
+        of_answer = {id(token) for token in spelt}
+        after = list(takewhile(lambda token: id(token) not in of_answer, (t for t, _ in reversed(self._tokens))))[::-1]
+        written = "".join(token.text for token in after)
+        surplus = len(written) - len(split_thoughts(written)[1])
+        while surplus > 0:
+            surplus -= len(after.pop(0).text)
+        return tuple(after)
 
 
 def tokens_of(entries: Iterable[dict[str, Any]] | None) -> list[Token]:
