@@ -104,7 +104,20 @@ def test_a_thought_is_closed_at_the_budget_and_the_reply_goes_on(serve, kind, pa
     if parses_thoughts and kind in ("llama-server", "vllm"):
         assert len(server.requests) == 1
     else:
-        assert reply.thinking.strip() in last_said(server.requests[-1])
+        last = server.requests[-1]["messages"][-1]
+        assert any(reply.thinking.strip() in value for value in last.values())
+        assert last["role"] == ("user" if kind == "openai" else "assistant")
+
+
+def test_a_server_that_thinks_again_instead_of_continuing_gets_the_thought_in_the_prompt(serve):
+    def write(request):
+        if request.get("think") is False:
+            return "Done."
+        return [{"message": {"thinking": f" {word}"}} for word in LONG_THOUGHT.split()]
+
+    chat = chat_with(server := serve(write, kind="ollama"), thinking_tokens=40)
+    assert [ask(chat).text for _ in range(2)] == ["Done."] * 2 and "step39" in last_said(server.requests[-1])
+    assert [request["messages"][-1]["role"] for request in server.requests] == ["user", "assistant", *["user"] * 3]
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -13,7 +13,7 @@ _DEFAULT_SLOTS = 4  # which share one pool of context. With `--parallel N`, each
 class LlamaServer(OpenAIStyle):
     kind = "llama-server"
     budget_fields = ("reasoning_budget_tokens", "thinking_budget_tokens")  # in later builds and in earlier ones
-    is_known_to_continue = True
+    continues_after_thoughts = True
     # Some builds continue a reply only if thinking is switched off, and older ones only if it is not mentioned.
     _may_think_when_continuing: bool | None = None
 
@@ -37,14 +37,16 @@ class LlamaServer(OpenAIStyle):
             server.billions = size / 1e9
         return server
 
-    def ask(self, request: Request, watch: Watcher) -> Reply:
+    def send(self, request: Request, watch: Watcher) -> Reply:
         try:
-            return super().ask(request, watch)
+            return super().send(request, watch)
         except Refusal as refusal:
             if self._may_think_when_continuing is not None or "enable_thinking" not in str(refusal):
                 raise
             self._may_think_when_continuing = not request.may_think
-            return super().ask(request, watch)
+            if request.thinking:  # such a build also ignores the thoughts of a continued reply, unless they are text
+                self.thought_tag = self.thought_tag or "think"
+            return super().send(request, watch)
 
     def options(self, request: Request) -> dict[str, Any]:
         """It refuses `logprobs` beside tools, but takes its own `n_probs`. `return_progress` keeps it from silence."""

@@ -20,7 +20,7 @@ _LEAST_CONTEXT = 8192  # to which a default context is halved while the memory i
 class Ollama(Server):
     kind = "Ollama"
     usual_parallel = 2  # by default it answers one at a time, so a second only keeps it busy while tests run
-    is_known_to_continue = True
+    continues_after_thoughts = True
     path = "/api/chat"
     _has_repeat_penalty = False  # in its model file
     _thinks = False
@@ -48,6 +48,7 @@ class Ollama(Server):
         server.supports_tools = "tools" in shown.get("capabilities", ["tools"])  # an old release lists none
         server._thinks = "thinking" in shown.get("capabilities", ())
         server._takes_an_effort = architecture in ("gptoss", "gpt-oss")
+        server.continues_after_thoughts = not server._takes_an_effort  # in a channel that has no calls
         settings = [line.split() for line in (shown.get("parameters") or "").splitlines()]
         server.is_greedy = ["temperature", "0"] in settings
         server._has_repeat_penalty = any("repeat_penalty" in setting for setting in settings)

@@ -32,6 +32,7 @@ MOMENT = 0.2  # seconds between checks, while waiting
 _SAME_TRIES = 2
 _USUAL_CONTEXT = 8192  # of a server that does not say
 _GRACE = 16  # tokens past the budget, in which a server that has been told of it may close the thought itself
+_AFTER_THOUGHTS = "\n"
 _ANSWER_NOW = (
     "\n\nYou have thought this through already:\n\n{}\n\nThere is no time to think more. Act on these thoughts now."
 )
@@ -57,7 +58,7 @@ class Server(ABC):
     kind: str
     usual_parallel = 4
     budget_fields: Sequence[str] = ()  # in which it is told the most tokens of thought
-    is_known_to_continue = False
+    continues_after_thoughts = False
 
     def __init__(self, connection: Connection, options: ServerOptions, say: Say, name: str, limit: int | None) -> None:
         """`limit` is the context that the server offers, if it says."""
@@ -145,8 +146,30 @@ class Server(ABC):
                 self._room.notify_all()
 
     def ask(self, request: Request, watch: Watcher) -> Reply:
-        """Ask, and after each refusal leave out one more feature. One that is refused twice stays out."""
-        request = self._adapted(request)
+        """Ask once. After a closed thought the reply is continued where that works, which keeps the server's cache."""
+        if request.temperature is None and self.is_greedy:
+            request = request.model_copy(update={"temperature": TEMPERATURE})
+        if request.start or not request.thinking:
+            return self.send(request, watch)
+        if self.continues_after_thoughts:
+            with suppress(Refusal):
+                # To a parser of thoughts, a reply with no text is still thinking.
+                reply = self.send(request.model_copy(update={"start": _AFTER_THOUGHTS}), watch)
+                if reply.text.strip() or reply.calls:
+                    return reply
+            self.continues_after_thoughts = False
+        *earlier, last = request.messages
+        last = last.model_copy(update={"content": last.content + _ANSWER_NOW.format(request.thinking.strip())})
+        update = {"thinking": "", "may_think": False, "messages": (*earlier, last)}
+        return self.send(request.model_copy(update=update), watch)
+
+    def send(self, request: Request, watch: Watcher) -> Reply:
+        """Send the request, and after each refusal leave out one more feature. One that is refused twice stays out."""
+        if request.thinking and self.thought_tag:
+            start = f"<{self.thought_tag}>\n{request.thinking.strip()}\n</{self.thought_tag}>"
+            if request.start.strip():
+                start += f"\n{request.start.lstrip()}"
+            request = request.model_copy(update={"thinking": "", "start": start})
         features: dict[Feature, bool] = {
             "extras": not request.is_continued,  # which may need them
             "budget": bool(self.budget_fields) and request.may_think,
@@ -172,25 +195,11 @@ class Server(ABC):
                 self._refused.update((feature, request.may_think) for feature in refusals)
                 return reply
 
-    def _adapted(self, request: Request) -> Request:
-        """Return the request with a usable temperature, and its finished thoughts where this server can take them."""
-        update: dict[str, Any] = {}
-        if request.temperature is None and self.is_greedy:
-            update["temperature"] = TEMPERATURE
-        if request.thinking and self.thought_tag and (request.start or self.is_known_to_continue):
-            thoughts = f"<{self.thought_tag}>\n{request.thinking.strip()}\n</{self.thought_tag}>"
-            start = f"{thoughts}\n{request.start.lstrip()}" if request.start else thoughts
-            update |= {"thinking": "", "start": start}
-        elif request.thinking and not request.start:
-            # To a server that parses thoughts, a reply with nothing else is still thinking. So they go in the prompt.
-            *earlier, last = request.messages
-            last = last.model_copy(update={"content": last.content + _ANSWER_NOW.format(request.thinking.strip())})
-            update |= {"thinking": "", "may_think": False, "messages": (*earlier, last)}
-        return request.model_copy(update=update)
-
     def _collect(self, request: Request, left_out: Collection[Feature], watch: Watcher) -> Reply:
         body, budget = self.body(request, left_out), math.inf
-        if request.may_think and not request.is_continued:
+        if request.start == _AFTER_THOUGHTS:
+            budget = _GRACE  # if it thinks again, the server has not continued the reply
+        elif request.may_think and not request.is_continued:
             budget = self.generation.budget(request)
             if self.budget_fields and not {"budget", "extras"} & set(left_out):
                 body |= dict.fromkeys(self.budget_fields, budget)

@@ -11,7 +11,7 @@ from fleet_agent.models.servers.server import Say, Server, ServerOptions
 class Vllm(OpenAIStyle):
     kind = "vLLM or SGLang"
     budget_fields = ("thinking_token_budget",)
-    is_known_to_continue = True
+    continues_after_thoughts = True
 
     @classmethod
     def recognise(cls, connection: Connection, options: ServerOptions, say: Say) -> Server | None:
