@@ -50,6 +50,7 @@ class Chain(Runner):
     program: str
     compiles: bool
     lints: bool
+    test_file: str
 
     def script(self, command: str) -> str:
         lines = [_FUNCTIONS]
@@ -84,8 +85,11 @@ class Chain(Runner):
         return ""
 
 
-def chained(command: str, main: Runner, runners: Sequence[Runner]) -> Runner:
-    """Return a chain if the command is steps with only `&&` between them, and otherwise its `main` runner."""
+def chained(command: str, main: Runner, runners: Sequence[Runner], takes_files: bool) -> Runner:
+    """Return a chain if the command is steps with only `&&` between them, and otherwise its `main` runner.
+
+    With `takes_files`, test files that are given as arguments reach the steps that they belong to.
+    """
     texts = steps_of(command)
     if len(texts) < 2:
         return main
@@ -93,7 +97,7 @@ def chained(command: str, main: Runner, runners: Sequence[Runner]) -> Runner:
     for text, following in zip(texts, [*texts[1:], ""], strict=True):
         is_last_in_folder = not following or following.startswith("cd ..")
         steps.append((text, _runner_of(text, runners, is_last_in_folder)))
-    return Chain(tuple(steps), main.program, main.compiles, main.lints)
+    return Chain(tuple(steps), main.program, main.compiles, main.lints, main.test_file if takes_files else "")
 
 
 def _runner_of(step: str, runners: Sequence[Runner], is_last_in_folder: bool) -> Runner:

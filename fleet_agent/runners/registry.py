@@ -58,5 +58,5 @@ def plan_for(command: str | None, files: Files) -> Plan:
     enters_members = text.count("cd ") > command.count("cd ")
     if not runner and not enters_members:
         return Plan(ANY_COMMAND, command, has_linter=runs_a_linter(text))
-    runner = chained(text, runner or ANY_COMMAND, RUNNERS)
+    runner = chained(text, runner or ANY_COMMAND, RUNNERS, takes_files=enters_members)
     return Plan(runner, runner.script(text), runner.fix_script(text), runs_a_linter(text))

@@ -124,6 +124,21 @@ def test_members_with_files_of_the_same_name_get_results_by_test(repo, opened):
     assert project.judge("libs/sum/one.js", "1", "2").fixed == (library,)
 
 
+def test_a_patch_from_one_member_may_not_break_another(repo, opened):
+    check = 'require("node:test")("is %d", () => require("node:assert").equal(require("../../libs/sum/one"), %d));'
+    files = {
+        **NODE,
+        "apps/web/package.json": package("web", "node --test"),
+        "apps/web/one.test.js": check % (2, 2),
+        "libs/sum/package.json": package("sum", "node --test"),
+        "libs/sum/one.test.js": check % (1, 1),
+        "libs/sum/one.js": "module.exports = 1;\n",
+    }
+    project = opened(repo(files) / "apps/web")
+    assert list(project.failing) == ["apps/web/one.test.js::is 2"]
+    assert project.objection("libs/sum/one.js", "1", "2") == "it breaks libs/sum/one.test.js::is 1"
+
+
 @pytest.mark.parametrize(
     ("files", "command"),
     [

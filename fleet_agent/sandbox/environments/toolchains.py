@@ -44,7 +44,10 @@ def _ask(*command: str, **variables: str) -> list[str]:
 
 def _node(files: Files) -> Installation:
     programs = Path(_ask("node", "-p", "process.execPath")[0]).parent
-    return Installation(str(programs), (str(programs), str(programs.parent / "lib")))
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    managers = os.environ.get("COREPACK_HOME") or str(cache / "node/corepack")  # the pnpm and Yarn that corepack starts
+    variables = {"COREPACK_HOME": managers} if os.path.isdir(managers) else {}
+    return Installation(str(programs), (str(programs), str(programs.parent / "lib"), managers), variables)
 
 
 def _go(files: Files) -> Installation:
