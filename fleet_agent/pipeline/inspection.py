@@ -47,7 +47,7 @@ class Inspection:
         found = [f"Set aside: {line}" for line in _by_cause(self.baseline.suite.blocked)]
         findings = (outcome.file for outcome in self.baseline.suite.failing.values() if outcome.is_finding)
         if paths := sorted(set(filter(self.suite.workspace.is_protected, findings)))[:_CAUSES]:
-            found.append(f"A patch may not change tests or settings, so the findings in {', '.join(paths)} stay.")
+            found.append(f"Only the tool's own safe fixes may change the tests with findings: {', '.join(paths)}.")
         if self.unseen:
             flags = " ".join(self.unseen[:_CAUSES])
             found.append(f"The tests ran without some of what you have. If they fail for you, try: {flags}")

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator
 
 from fleet_agent.core.baseline import Baseline, Changes, source_of
-from fleet_agent.core.candidate import smallest_edit
+from fleet_agent.core.candidate import Edit, smallest_edit
+from fleet_agent.languages.registry import is_test_or_settings, language_of
 from fleet_agent.repairs.drafts import Draft, Permits
+from fleet_agent.suite.suite import Suite
 
 OwnFixes = Callable[[Baseline], Changes]  # runs the tool, and returns the files that it rewrote
 
@@ -17,3 +19,18 @@ def linter_fixes(baseline: Baseline, run: OwnFixes, permits: Permits) -> Iterato
     yield Draft(0.0, "the tool's own safe fixes", tuple(edits), certain=True)
     for edit in edits if edits[1:] else ():
         yield Draft(1.0, "the tool's own safe fixes", (edit,), certain=True)
+
+
+def with_reported_tests(permits: Permits, suite: Suite) -> Permits:
+    """Also permit edits to the test files that have findings, unless the task names the files that may change."""
+    task = suite.jobs.task
+    if task.files:
+        return permits
+    reported = {outcome.file for outcome in suite.first.failing.values() if outcome.is_finding}
+    tests = {path for path in reported if is_test_or_settings(path) and language_of(path).suffixes}
+    tests -= {*task.context, *suite.workspace.included}
+
+    def may_fix(baseline: Baseline, edit: Edit) -> bool:
+        return edit.path in tests or permits(baseline, edit)
+
+    return may_fix

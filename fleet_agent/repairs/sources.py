@@ -20,7 +20,7 @@ from fleet_agent.repairs.drafts import Draft, DraftGenerator, Permits
 from fleet_agent.repairs.error_fixes.awaits import missing_awaits
 from fleet_agent.repairs.error_fixes.errors import Mender
 from fleet_agent.repairs.history.candidates import finishing, undoing
-from fleet_agent.repairs.linter_fixes import linter_fixes
+from fleet_agent.repairs.linter_fixes import linter_fixes, with_reported_tests
 from fleet_agent.repairs.screener import SWAP_EFFORT
 from fleet_agent.repairs.small_model.generator import ModelGenerator, Spares
 from fleet_agent.repairs.templates.clues import Clues
@@ -109,7 +109,9 @@ def error_fixes(
         return DraftGenerator(name, drafts, tuple(test.id for test in tests), permits)
 
     if "names" in wanted and COMMAND_ID in (*failing, *baseline.suite.passing):
-        yield generator("names", partial(linter_fixes, baseline, suite.own_fixes, permits), failing.values())
+        may_fix = with_reported_tests(permits, suite)
+        drafts = partial(linter_fixes, baseline, suite.own_fixes, may_fix)
+        yield DraftGenerator("names", drafts, tuple(failing), may_fix)
     if _has_only_findings(baseline):
         return
     errors = _by_error(failing.values())

@@ -93,7 +93,8 @@ def _in_docker(
     except SandboxFault:
         raise
     except (EnvironmentFault, InputError) as error:
-        raise type(error)(f"{error}\n{local_advice(task.repo)}") from error
+        advice = "Or install the dependencies here, and add --sandbox local." if toolchain else local_advice(task.repo)
+        raise type(error)(f"{error}\n{advice}") from error
     if settings.kind == "auto":  # an engine may answer, and yet be unable to start a container
         with closing(DockerSandbox(Project({}), client, image)) as trial:
             trial.start()
