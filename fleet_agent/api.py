@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Any, Self
 
 from fleet_agent.config.task import Task
+from fleet_agent.delivery.commits import replaceable_tip
 from fleet_agent.delivery.deliver import Delivery
-from fleet_agent.errors import FleetError
+from fleet_agent.errors import FleetError, InputError
 from fleet_agent.pipeline import intake
 from fleet_agent.pipeline.intake import PathLike
 from fleet_agent.pipeline.machine import Machine
 from fleet_agent.pipeline.solver import Interrupted, Solver
+from fleet_agent.repo.git import toplevel
+from fleet_agent.repo.git_log import branch_of
 from fleet_agent.runs.observer import Lines, Observer
 from fleet_agent.runs.records import Result, failure, interruption
-from fleet_agent.runs.store import find_run
+from fleet_agent.runs.store import Run, find_run
 
 TaskLike = PathLike | Task | Mapping[str, Any]
 
@@ -107,22 +110,31 @@ class Agent:
         run: PathLike,
         *,
         reject: str | None = None,
-        apply: bool = False,
+        also: str | None = None,
+        apply: bool | None = None,
         branch: str | None = None,
         **settings: Any,
     ) -> Result:
-        """Continue a run. Its budget and its server's settings may change. `reject` rules out its last patch."""
+        """Continue a run. Its budget and its server's settings may change. `reject` rules out its last patch.
+
+        `also` is a further request on that patch, and starts a new run. `apply` and `branch` default to the run's own.
+        """
 
         def go() -> Result:
             stored = find_run(str(run))
             own = {
                 key: value for key, value in self._with(settings).items() if key in (*intake.OF_THE_SERVER, *settings)
             }
+            delivery = _remembered(stored, apply, branch)
+            if also is not None:
+                if reject is not None:
+                    raise InputError("--also builds on the last patch and --reject rules it out. Give one of them.")
+                return self.solver.solve(intake.follow_up_context(stored, own, also), delivery)
             context = intake.run_context(stored, own, needs_more=reject is not None)
             self.solver.observer.say(
                 f"resuming {stored.folder} after {len(stored.attempts)} attempts, which are not tested again"
             )
-            return self.solver.solve(context, _delivery(None, apply, branch), stored, reject)
+            return self.solver.solve(context, delivery, stored, reject)
 
         return self._answer(go)
 
@@ -164,6 +176,15 @@ def verify(repo: PathLike = ".", pytest_args: Sequence[str] = (), **options: Any
 def resume(run: PathLike, **options: Any) -> Result:
     """`Agent.resume`, for one call."""
     return Agent().resume(run, **options)
+
+
+def _remembered(run: Run, apply: bool | None, branch: str | None) -> Delivery:
+    """Return the run's own delivery, unless the arguments name another. A branch that it has made is updated."""
+    header, repo, replaced = run.header, run.header.task.repo, ""
+    if header.branch and branch in (None, header.branch) and repo.is_dir() and toplevel(repo):
+        replaced = replaceable_tip(repo, header.branch)
+        branch = branch if branch_of(repo) == header.branch else header.branch  # the user has gone on to work there
+    return Delivery(run.folder.parent, header.apply if apply is None else apply, branch, replaced)
 
 
 def _delivery(out: PathLike | None, apply: bool = False, branch: str | None = None) -> Delivery:

@@ -98,6 +98,8 @@ def fix(
 @click.command(cls=GroupedOptions, epilog='fleet-agent resume --reject "It drops the accents."')
 @click.argument("run", required=False)
 @click.option("--reject", metavar="WHY", help="Rule out the last patch and its like, and tell the model why.")
+@click.option("--also", metavar="TEXT", help="Ask for a further change on top of the last patch, applied or not.")
+@click.option("--no-apply", is_flag=True, help="Do not apply the patch, though the run was started with --apply.")
 @options.budget
 @click.option("--model", metavar="NAME", help="The name of the model on --server.")
 @options.conversation
@@ -108,6 +110,8 @@ def fix(
 def resume(
     run: str | None,
     reject: str | None,
+    also: str | None,
+    no_apply: bool,
     out: Path | None,
     as_json: bool,
     apply: bool,
@@ -120,7 +124,9 @@ def resume(
 
     def work() -> Result:
         folder = find_run(run, out).folder
-        return Agent(progress).resume(folder, reject=reject, apply=apply, branch=branch, **settings)
+        return Agent(progress).resume(
+            folder, reject=reject, also=also, apply=False if no_apply else apply or None, branch=branch, **settings
+        )
 
     finish(run_with_progress(progress, work, run or ""), as_json)
 

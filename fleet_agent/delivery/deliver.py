@@ -45,11 +45,12 @@ class Delivery:
     def deliver(self, workspace: Workspace, conclusion: Conclusion, result: Result) -> Result:
         """A failing attempt is never applied. A verified partial fix may go on a branch."""
         accepted = result.status in ("solved", "unverified")
+        workspace, changes = workspace.on_disk, _whole(workspace, conclusion.changes)
         try:
             if self.branch and (accepted or result.verified) and not conclusion.withheld:
-                result = self._commit(workspace, conclusion.changes, self.branch, result)
+                result = self._commit(workspace, changes, self.branch, result)
             if self.apply and accepted:
-                result = self._apply(workspace, conclusion.changes, result)
+                result = self._apply(workspace, changes, result)
         except (FleetError, OSError) as error:
             return failure(error, result)
         return result
@@ -78,6 +79,11 @@ class Delivery:
         return result.model_copy(update={"applied": True})
 
 
+def _whole(workspace: Workspace, changes: Changes) -> Changes:
+    """Return the changes together with the earlier patch, if they follow one up."""
+    return {**workspace.pending, **changes}
+
+
 def _warned(result: Result, warning: str) -> Result:
     return result.model_copy(update={"warnings": [*result.warnings, warning]})
 
@@ -90,7 +96,7 @@ def write_up(run: Run, workspace: Workspace, conclusion: Conclusion) -> Result:
     """Store the patches, and say what they do."""
 
     def stored(name: str, changes: Changes) -> Path | None:
-        return run.write(name, patches.make_patch(workspace, changes)) if changes else None
+        return run.write(name, patches.make_patch(workspace.on_disk, _whole(workspace, changes))) if changes else None
 
     mask = workspace.secrets.mask
     candidates = [

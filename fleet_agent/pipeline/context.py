@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from fleet_agent.agent.context.visible import Hidden, Visible
@@ -25,9 +25,9 @@ from fleet_agent.pipeline.monorepo import open_workspace
 from fleet_agent.repo import git_log
 from fleet_agent.repo.workspace import Workspace
 from fleet_agent.runners.new_tests import also_running
-from fleet_agent.runs.records import JobKind
+from fleet_agent.runs.records import EarlierPatch, JobKind
 from fleet_agent.sandbox import variables
-from fleet_agent.sandbox.choice import sandboxes
+from fleet_agent.sandbox.choice import has_overlay, sandboxes
 from fleet_agent.sandbox.environments.interpreter import find_interpreter
 from fleet_agent.sandbox.environments.requirements import declared
 from fleet_agent.sandbox.pool import pool_size
@@ -56,6 +56,7 @@ class RepairContext:
         self.task, self.origin, self._find_base = task, origin, find_base
         self.job: JobKind = "search"
         self.patch: Changes = {}  # for `verify`
+        self.earlier: EarlierPatch | None = None  # for a follow-up
         self.scope = _scope(task, origin, workspace)
         _check_conflicts(workspace, self.scope)
         shown = [_existing(workspace, origin, ("context", n), path) for n, path in enumerate(task.context)]
@@ -101,7 +102,7 @@ class RepairContext:
             command = also_running(task.command, workspace.baseline.originals, also_run)
             task = task.model_copy(update={"command": command})
         other = RepairContext(task, self.origin, self._find_base, workspace)
-        other.job, other.patch, other.began = self.job, self.patch, self.began
+        other.job, other.patch, other.earlier, other.began = self.job, self.patch, self.earlier, self.began
         return other
 
     @cached_property
@@ -144,7 +145,7 @@ class RepairContext:
 
     @property
     def pool_size(self) -> int:
-        return 1 if self.shares_service else pool_size(self.workspace.size)
+        return 1 if self.shares_service else pool_size(self.workspace.size, partial(has_overlay, self.task))
 
     def sandboxes(self, say: Callable[[str], None], deadline: float = math.inf) -> SandboxMaker:
         return sandboxes(self.task, self.project, self.needs, say, deadline)

@@ -13,6 +13,7 @@ from fleet_agent.diagnosis.causes import Cause, diagnose
 from fleet_agent.diagnosis.regression import find_change
 from fleet_agent.diagnosis.sandbox_faults.blockers import Blockers, reads_variable
 from fleet_agent.diagnosis.sandbox_faults.django_tests import check_runner
+from fleet_agent.diagnosis.sandbox_faults.extensions import check_extensions
 from fleet_agent.diagnosis.upgrades import find_upgrades
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.languages.python.support import support_files
@@ -20,6 +21,7 @@ from fleet_agent.pipeline.context import RepairContext
 from fleet_agent.repo.change import Change
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.sandbox.variables import withheld
+from fleet_agent.suite.ignored_inputs import check_ignored_inputs
 from fleet_agent.suite.missing_env import depending
 from fleet_agent.suite.repeats import only_flaky
 from fleet_agent.suite.reruns import red_run
@@ -62,11 +64,13 @@ def inspect(context: RepairContext, pool: Pool, sandbox: str, say: Callable[[str
             "PYTEST_ADDOPTS seems to hold a secret, so the sandbox withholds it, and its tests would not be yours.\n"
             "Pass it with --env PYTEST_ADDOPTS, or unset it."
         )
+    check_extensions(workspace, task.command or "", context.patch)
     say(f"running the tests: {task.command}" if task.command else "running the tests")
     suite = _first_runs(context, pool, say)
     blockers = Blockers(workspace, withheld(task.sandbox.env), sandbox, bool(task.sandbox.timeout), context.patch)
     results = _without_blocked(suite, blockers, pool)
     _check_something_ran(suite.first, results)
+    check_ignored_inputs(suite, results, blockers.is_named)
     baseline = replace(workspace.baseline, suite=results)
     if not results.failing:
         return Inspection(suite, baseline, Change(), [], blockers.unseen(results))

@@ -1,5 +1,6 @@
 """From what the user gave to a checked context, for each kind of call."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,11 @@ from fleet_agent.config.settings import settle
 from fleet_agent.config.task import Task
 from fleet_agent.config.task_file import Origin, read_task
 from fleet_agent.errors import InputError
+from fleet_agent.pipeline import follow_up
 from fleet_agent.pipeline.context import RepairContext
 from fleet_agent.repo.patch_file import earlier_files, read_patch
+from fleet_agent.repo.workspace import Workspace
+from fleet_agent.runs.records import EarlierPatch
 from fleet_agent.runs.store import Run
 
 SOLVE_ATTEMPTS = 32
@@ -74,6 +78,38 @@ def patch_context(
 
 def run_context(run: Run, settings: Mapping[str, Any], needs_more: bool = False) -> RepairContext:
     """With `needs_more`, the run gets further attempts unless the settings give a number."""
+    task = _stored_task(run, settings)
+    if (task.attempts or 0) < len(run.attempts):
+        raise InputError(f"The run has made {len(run.attempts)} attempts already. Give a larger --attempts.")
+    if needs_more and settings.get("attempts") is None:
+        task = task.model_copy(update={"attempts": max(task.attempts or 0, len(run.attempts) + SOLVE_ATTEMPTS)})
+    return _following(task, Origin(run.header.origin), _snapshot(task), run.header.earlier)
+
+
+def follow_up_context(run: Run, settings: Mapping[str, Any], request: str) -> RepairContext:
+    """Return the context of a new run that goes on from this one's patch."""
+    if not request.strip():
+        raise InputError("Say what else the patch should do.")
+    task = _stored_task(run, settings)
+    workspace = _snapshot(task)
+    earlier = follow_up.last_patch(run, workspace)
+    prompt = follow_up.prompt(request, task.prompt, earlier)
+    context = _following(task.model_copy(update={"prompt": prompt}), Origin(run.header.origin), workspace, earlier)
+    context.job = "report"
+    return context
+
+
+def _snapshot(task: Task) -> Workspace:
+    return Workspace(task.repo, task.sandbox.include, time.monotonic() + task.seconds)
+
+
+def _following(task: Task, origin: Origin, workspace: Workspace, earlier: EarlierPatch | None) -> RepairContext:
+    context = RepairContext(task, origin, workspace=follow_up.with_patch(workspace, earlier))
+    context.earlier = earlier
+    return context
+
+
+def _stored_task(run: Run, settings: Mapping[str, Any]) -> Task:
     if run.header.job == "verify":
         raise InputError(f"{run.folder} judged a patch, and has no search to resume.")
     given = {key: value for key, value in settings.items() if value is not None}
@@ -81,12 +117,7 @@ def run_context(run: Run, settings: Mapping[str, Any], needs_more: bool = False)
         raise InputError(f"A resumed run keeps its `{fixed[0]}`. Only these may change: {', '.join(_CHANGEABLE)}.")
     if run.header.task.server and run.replies:
         given.setdefault("model", run.header.model)  # the server may list others by now
-    origin = Origin(run.header.origin)
     task = Origin("options").validate(run.header.task.model_dump() | given)
     if not task.repo.is_dir():
         raise InputError(f"The run's repository, {task.repo}, is gone.")
-    if (task.attempts or 0) < len(run.attempts):
-        raise InputError(f"The run has made {len(run.attempts)} attempts already. Give a larger --attempts.")
-    if needs_more and "attempts" not in given:
-        task = task.model_copy(update={"attempts": max(task.attempts or 0, len(run.attempts) + SOLVE_ATTEMPTS)})
-    return RepairContext(task, origin)
+    return task

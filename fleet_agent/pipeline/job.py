@@ -81,7 +81,7 @@ class Job:
     def rejected_patches(self, without: Collection[str] = ()) -> list[Changes]:
         """Return the patches that the user has ruled out, less their changes to these paths."""
         diffs = (each.diff.encode(errors="surrogateescape") for each in self.run.header.rejections)
-        patches = (read_patch(self.workspace, diff, "The rejected patch") for diff in diffs)
+        patches = (read_patch(self.workspace.on_disk, diff, "The rejected patch") for diff in diffs)
         return [{path: content for path, content in changes.items() if path not in without} for changes in patches]
 
     @property

@@ -15,6 +15,7 @@ from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.judge.judge import judge
 from fleet_agent.pipeline import given_patch
 from fleet_agent.pipeline.bug_report import NotReproduced, reproduce
+from fleet_agent.pipeline.follow_up import with_earlier_doubts
 from fleet_agent.pipeline.job import Job
 from fleet_agent.pipeline.progress import Progress
 from fleet_agent.pipeline.results import Results
@@ -26,6 +27,7 @@ from fleet_agent.runs.records import Result
 def fix(job: Job, delivery: Delivery) -> Result:
     conclusion = _find_patch(job, delivery) if job.task.has_tests else search_without_tests(job)
     job.meter.check_cancelled()
+    conclusion = with_earlier_doubts(conclusion, job.context.earlier, job.task)
     return delivery.deliver(job.workspace, conclusion, job.write_up(conclusion))
 
 

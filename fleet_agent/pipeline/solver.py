@@ -70,7 +70,7 @@ class Solver(Host):
         if reject is not None:
             run.reject(reject)
         with run.locked(context.visible(context.workspace.baseline).mask):
-            run.amend(task=context.stored_task, format=FORMAT)
+            run.amend(task=context.stored_task, format=FORMAT, apply=delivery.apply, branch=delivery.branch)
             (run.folder / "result.json").unlink(missing_ok=True)
             result = _perform(Job(self, context, run), delivery)
             try:
@@ -149,6 +149,7 @@ def _header(context: RepairContext) -> Header:
         task=context.stored_task,
         files=context.workspace.digests(context.task.priors),
         job=context.job,
+        earlier=context.earlier,
     )
 
 

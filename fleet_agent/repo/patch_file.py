@@ -14,8 +14,11 @@ from fleet_agent.repo.git import GitError, git, scratch_repository, toplevel
 from fleet_agent.repo.workspace import Workspace
 
 
-def read_patch(workspace: Workspace, patch: bytes, name: str) -> Changes:
-    """Return the files as the patch leaves them. Its paths start at the work tree's root, or at the repository."""
+def read_patch(workspace: Workspace, patch: bytes, name: str, *direction: str) -> Changes:
+    """Return the files as the patch leaves them. Its paths start at the work tree's root, or at the repository.
+
+    `direction` may be `--reverse`.
+    """
     ends_in_binary = b"\nGIT binary patch\n" in patch.rpartition(b"diff --git ")[2]
     patch = patch.rstrip(b"\n") + (b"\n\n" if ends_in_binary else b"\n")
     causes = []
@@ -23,10 +26,18 @@ def read_patch(workspace: Workspace, patch: bytes, name: str) -> Changes:
     for options in (["--recount"], []):
         with tempfile.TemporaryDirectory() as folder:
             try:
-                return _applied(workspace, patch, name, Path(folder), options)
+                return _applied(workspace, patch, name, Path(folder), [*direction, *options])
             except GitError as error:
                 causes.append(str(error).partition(f"{folder}: ")[2].replace("error: ", "").strip())
     raise InputError(f"{name} does not apply to {workspace.repo}: {causes[0 if 'corrupt' in causes[1] else 1]}")
+
+
+def patched_paths(workspace: Workspace, patch: bytes, *direction: str) -> list[str]:
+    """Return the files that the patch would change, or none if it does not apply."""
+    try:
+        return list(read_patch(workspace, patch, "", *direction))
+    except InputError:
+        return []
 
 
 def _applied(workspace: Workspace, patch: bytes, name: str, scratch: Path, options: list[str]) -> Changes:
@@ -34,7 +45,8 @@ def _applied(workspace: Workspace, patch: bytes, name: str, scratch: Path, optio
     env = scratch_repository(scratch)
     # A file that moves is listed by its new name, and in reverse by its old one.
     listed = b"".join(
-        git(scratch, "apply", "--numstat", "-z", *way, *options, env=env, given=patch) for way in (["-R"], [])
+        git(scratch, "apply", "--numstat", "-z", *options, *way, env=env, given=patch)
+        for way in (["--reverse"], ["--no-reverse"])
     )
     paths = [Path(os.fsdecode(entry.split(b"\t", 2)[-1])) for entry in listed.split(b"\0") if entry]
     from_root = all if (workspace.repo / prefix).exists() else any  # `app/` may hold a package `app`

@@ -86,6 +86,14 @@ def built_files(repo: Path) -> list[str]:
     return [path for path in listed(repo) if _BUILT.search(path) and path not in tracked]
 
 
+def ignored_paths(repo: Path) -> list[str]:
+    """Return the ignored files, and the folders that are ignored as a whole, less caches and environments."""
+    if toplevel(repo) is None:
+        return []
+    listed = os.fsdecode(git(repo, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"))
+    return [path.rstrip("/") for path in listed.split("\0")[:-1] if not is_clutter(path)]
+
+
 def is_clutter(path: str) -> bool:
     """Return whether the path is a cache or an environment, which no test should need."""
     return any(part in (*_CLUTTER, ".git", ".venv", "venv") for part in path.split("/"))

@@ -47,6 +47,8 @@ class Workspace:
         self.secret_values = secret_values(self.baseline.originals, self.included)
         self.secrets = Secrets(self.baseline.originals)
         self._guarded = set(self.included)
+        self._on_disk: Workspace | None = None
+        self.pending: Changes = {}  # the earlier patch that a follow-up builds on
 
     def with_files(self, changes: Changes) -> "Workspace":
         """Return a copy that has other contents, as if the user's tree had them."""
@@ -55,6 +57,17 @@ class Workspace:
         other.files = {path: file for path, file in self.files.items() if path not in changes} | laid
         other.baseline = Baseline(Contents(other.files))
         other._guarded = set(self._guarded)
+        return other
+
+    @property
+    def on_disk(self) -> "Workspace":
+        """The workspace without its `pending` changes."""
+        return self._on_disk or self
+
+    def with_pending(self, changes: Changes) -> "Workspace":
+        """Return a copy with an earlier patch laid over it, which is to be delivered along with any new changes."""
+        other = self.with_files(changes)
+        other._on_disk, other.pending = self, changes
         return other
 
     def digests(self, ignored: Path | None = None) -> dict[str, str]:

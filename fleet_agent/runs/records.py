@@ -21,6 +21,14 @@ JobKind = Literal["search", "report", "verify"]  # a search that is given a repo
 EXIT_CODES = {"solved": 0, "nothing_to_fix": 0, "unsolved": 1, "unverified": 4, "interrupted": 130}
 
 
+class EarlierPatch(BaseModel, frozen=True):
+    """The patch that a follow-up builds on."""
+
+    diff: str
+    is_applied: bool  # if not, it is laid over the user's files
+    doubts: list[str] = []  # that kept it from being accepted
+
+
 class Header(BaseModel, frozen=True):
     """run.json"""
 
@@ -34,6 +42,9 @@ class Header(BaseModel, frozen=True):
     model_digest: str = ""  # of its revision, precision and calibration
     job: JobKind = "search"
     rejections: list[Rejection] = []
+    earlier: EarlierPatch | None = None
+    apply: bool = False
+    branch: str | None = None
 
 
 class Attempt(BaseModel, frozen=True):

@@ -2,8 +2,11 @@
 
 import math
 import os
+import platform
+import re
 import shlex
 import shutil
+import sys
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -22,8 +25,10 @@ from fleet_agent.sandbox.environments.interpreter import find_interpreter, local
 from fleet_agent.sandbox.environments.requirements import Declared
 from fleet_agent.sandbox.environments.toolchain_images import PACKAGES, Recipe, recipe
 from fleet_agent.sandbox.environments.toolchains import installations, package_folders, toolchains
-from fleet_agent.sandbox.local import LocalSandbox
+from fleet_agent.sandbox.local import LocalSandbox, best_isolation
 from fleet_agent.sandbox.protocol import Project, SandboxFault, SandboxMaker
+
+_OVERLAY_KERNEL = (6, 6)  # the first whose tmpfs can be an overlay's upper layer without root
 
 
 def sandboxes(
@@ -75,6 +80,17 @@ def sandboxes(
     project = replace(project, environment={**variables, **project.environment}, node_modules=packages)
     programs = [found.programs for found in installed]
     return lambda seed=0: LocalSandbox(project, python, readable, None, seed, settings.ports, programs)
+
+
+def has_overlay(task: Task) -> bool:
+    """Return whether each sandbox's copy will be an overlay on the snapshot, and so take no memory."""
+    kernel = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
+    if task.sandbox.kind == "docker" or sys.platform != "linux" or kernel < _OVERLAY_KERNEL:
+        return False
+    if task.sandbox.kind == "auto":
+        with suppress(SandboxFault), closing(engine.connect()):
+            return False
+    return best_isolation() == "namespaces"
 
 
 def _in_docker(

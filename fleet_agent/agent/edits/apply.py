@@ -68,7 +68,7 @@ class _Editor:
         self._put_imports([block for block in code if block not in quotations], _changed(before, draft.texts))
         changed = _changed(before, draft.texts)
         for path in changed:
-            limits.check_text(draft.visible.baseline.source(path), draft.source(path), self._scope, draft.visible.mask)
+            limits.check_text(draft.visible.baseline.source(path), draft.source(path), self._scope, draft.visible)
         if any(block.is_named for block in quotations) or (quotations and not changed):
             draft.notes.append("A block that only repeats old lines changes nothing. To delete lines, quote them.")
         elif unnamed and not changed and not self._placed:

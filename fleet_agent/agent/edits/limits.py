@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-from collections.abc import Callable
 from itertools import pairwise
 
 from fleet_agent.agent.context.excerpts import GAP
@@ -97,7 +96,7 @@ def syntax_fault(source: Source) -> str:
     return "" if is_balanced and not source.is_python else language_of(source.path).syntax_error(source)
 
 
-def check_text(old: Source, new: Source, scope: Scope, mask: Callable[[str], str]) -> None:
+def check_text(old: Source, new: Source, scope: Scope, visible: Visible) -> None:
     """Raise unless the file's new text is whole and honest, and keeps within the functions that the task names."""
     path, language = old.path, language_of(old.path)
     changes = differences(old.lines, new.lines)
@@ -109,7 +108,8 @@ def check_text(old: Source, new: Source, scope: Scope, mask: Callable[[str], str
             is_new_comment = re.match(r"\s*(#|//) ", line) and line.strip() not in old.text
             is_remark = _REST.match(line) or (is_new_comment and not is_rewrite and lost > _statements(written) + 1)
             _check_elision(line, bool(lost and (_DOTS.match(line) or (line is written[-1] and is_remark))))
-            if MASK in line and MASK in mask(replaced) and MASK not in replaced:
+            replaces_secret = MASK in line and MASK in visible.mask(replaced) and MASK not in replaced
+            if replaces_secret or visible.workspace.secrets.is_masked_line(line):
                 raise EditError(f"`{MASK}` stands for a secret that you are not shown. Leave its line alone.")
     if (fault := syntax_fault(new)) and not syntax_fault(old):
         raise EditError(f"With your edit, {path} does not parse: {fault}.")

@@ -26,7 +26,7 @@ _SERVICE = "Start the service, and name it with --port (local sandbox) or --netw
 _LANDLOCK = "Use Docker, or allow user namespaces"
 _HISTORY = "it needs git's remotes or earlier content, which the copy lacks. Leave it out with pytest's --deselect"
 _OUTSIDE = "it reads {}, which is outside the repository. Keep a copy inside"
-_CODE = (".py", ".ini", ".toml", ".cfg", ".example", ".sh", ".js", ".mjs", ".ts", ".go", ".rs")
+_CODE = (".py", ".ini", ".toml", ".cfg", ".example", ".sh", ".js", ".mjs", ".ts", ".go", ".rs", "config.json")
 _SHORTEST_VARIABLE = 3
 _LOOK_UP = re.compile(rb"""(?:env|environ|environ\.get|env::var)[(\[]['"](\w+)""")
 _FIELD, _PREFIX = re.compile(rb"\n[ \t]+(\w+) *:"), re.compile(rb"""['"]([A-Za-z0-9]+_)['"]""")
@@ -58,7 +58,7 @@ class Blockers:
         """Return a harmless value for each withheld variable that the project spells out, and no test looked up."""
         asked = {miss.name for test in suite.failing.values() for miss in (*test.missed, *suite.missed)}
         names = [name for name in sorted(self._withheld) if name not in asked and self._is_spelled(name)]
-        return {name: os.environ[name] if self._is_named(os.environ[name]) else "1" for name in names}
+        return {name: os.environ[name] if self.is_named(os.environ[name]) else "1" for name in names}
 
     def unseen(self, suite: SuiteResult) -> list[str]:
         """Return a flag for each variable and file that the user's own run has, and that the passing tests may read."""
@@ -74,7 +74,7 @@ class Blockers:
             return False
         name = os.fsencode(variable.lower())
         first, joined, _ = name.partition(b"_")
-        return name in self._fields or first + joined in self._prefixes or self._is_named(variable)
+        return name in self._fields or first + joined in self._prefixes or self.is_named(variable)
 
     def _limit(self, test: Outcome) -> str:
         if test.error == "Exit":
@@ -92,13 +92,13 @@ class Blockers:
         return f"it was stopped by a limit of ours ({test.message}). Raise `sandbox.{key}`"
 
     def _miss(self, miss: Miss) -> str:
-        if miss.kind == "variable" and miss.name in self._withheld and self._is_named(miss.name):
+        if miss.kind == "variable" and miss.name in self._withheld and self.is_named(miss.name):
             return reads_variable(miss.name)
         if miss.kind in ("file", "folder"):
             return self._file(miss.name, listed=miss.kind == "folder") or self._home_folder(miss)
         if miss.kind == "server":
             return f"it connects to {miss.name}, which the sandbox cannot reach. {_SERVICE}"
-        wanted = miss.kind == "optional program" and shutil.which(miss.name) and self._is_named(miss.name)
+        wanted = miss.kind == "optional program" and shutil.which(miss.name) and self.is_named(miss.name)
         if (miss.kind == "program" or wanted) and os.path.normpath(miss.name) not in self._patched:
             return f"it runs `{miss.name}`, which the sandbox lacks. Install it system-wide, or with `sandbox.setup`"
         if miss.kind == "history":
@@ -118,7 +118,7 @@ class Blockers:
             return ""
         if name.startswith(("/", "~", "..")):
             readable = os.path.isfile(full) and not Path(os.path.normpath(full)).is_relative_to(workspace.repo)
-            readable = readable and self._is_named(full.name.lstrip("."))
+            readable = readable and self.is_named(full.name.lstrip("."))
             return _OUTSIDE.format(name) if readable else ""
         if full.is_dir():
             copied = any(path.startswith(name + "/") for path in self._known)
@@ -165,7 +165,7 @@ class Blockers:
         if test.outcome == "broken":
             return miss.file in {path for path, _ in test.frames}
         if miss.kind == "file" and ".env" in miss.name:
-            return any(other.kind == "variable" and self._is_named(other.name) for other in test.missed)
+            return any(other.kind == "variable" and self.is_named(other.name) for other in test.missed)
         tree = self._workspace.baseline.source(miss.file).tree
         asking = [node for _, node in syntax.statements(tree) if miss.line in syntax.lines_of(node)] if tree else []
         if asking and miss.file == test.file and test.line in syntax.lines_of(asking[0]):
@@ -184,7 +184,7 @@ class Blockers:
             text += baseline.source(test.file).text
         return set(re.findall(r"\w+", text))
 
-    def _is_named(self, name: str) -> bool:
+    def is_named(self, name: str) -> bool:
         """Libraries look up many things in passing. One that the project never names is not its concern."""
         if name not in self._named:
             word = re.escape(os.fsencode(name))  # a pattern that starts with a literal is many times quicker to find
