@@ -10,7 +10,7 @@ _HEADINGS = {
         *("device", "precision", "reward_model"),
     ),
     "The result": (
-        *("apply", "branch", "push", "pull_request", "suggest", "only_solved", "min_confidence"),
+        *("apply", "no_apply", "branch", "push", "pull_request", "suggest", "only_solved", "min_confidence"),
         *("watch", "verbose", "as_json", "out"),
     ),
     "The search": ("time_limit", "attempts", "generators", "strategy", "priors"),

@@ -11,6 +11,7 @@ from fleet_agent.config.task_file import Origin, read_task
 from fleet_agent.errors import InputError
 from fleet_agent.pipeline import follow_up
 from fleet_agent.pipeline.context import RepairContext
+from fleet_agent.pipeline.monorepo import open_workspace
 from fleet_agent.repo.patch_file import earlier_files, read_patch
 from fleet_agent.repo.workspace import Workspace
 from fleet_agent.runs.records import EarlierPatch
@@ -83,7 +84,8 @@ def run_context(run: Run, settings: Mapping[str, Any], needs_more: bool = False)
         raise InputError(f"The run has made {len(run.attempts)} attempts already. Give a larger --attempts.")
     if needs_more and settings.get("attempts") is None:
         task = task.model_copy(update={"attempts": max(task.attempts or 0, len(run.attempts) + SOLVE_ATTEMPTS)})
-    return _following(task, Origin(run.header.origin), _snapshot(task), run.header.earlier)
+    task, workspace = open_workspace(task, time.monotonic() + task.seconds)
+    return _following(task, Origin(run.header.origin), workspace, run.header.earlier)
 
 
 def follow_up_context(run: Run, settings: Mapping[str, Any], request: str) -> RepairContext:
@@ -91,16 +93,12 @@ def follow_up_context(run: Run, settings: Mapping[str, Any], request: str) -> Re
     if not request.strip():
         raise InputError("Say what else the patch should do.")
     task = _stored_task(run, settings)
-    workspace = _snapshot(task)
+    task, workspace = open_workspace(task, time.monotonic() + task.seconds)
     earlier = follow_up.last_patch(run, workspace)
     prompt = follow_up.prompt(request, task.prompt, earlier)
     context = _following(task.model_copy(update={"prompt": prompt}), Origin(run.header.origin), workspace, earlier)
     context.job = "report"
     return context
-
-
-def _snapshot(task: Task) -> Workspace:
-    return Workspace(task.repo, task.sandbox.include, time.monotonic() + task.seconds)
 
 
 def _following(task: Task, origin: Origin, workspace: Workspace, earlier: EarlierPatch | None) -> RepairContext:

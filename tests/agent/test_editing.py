@@ -180,9 +180,11 @@ def test_an_edit_that_cannot_be_used_goes_back_with_the_reason(visible, reply, r
 
 def test_a_new_remark_in_place_of_several_statements_elides_them_in_any_words(visible):
     old = Source("a.py", b"def f(x):\n    a(x)\n    b(x)\n    c(x)\n    return x\n")
-    check_text(old, Source("a.py", old.content.replace(b"c(x)", b"# c is not needed")), Scope(), visible.mask)
+    check_text(old, Source("a.py", old.content.replace(b"c(x)", b"# c is not needed")), Scope(), visible)
     with pytest.raises(EditError, match="leaves code out"):
-        check_text(old, Source("a.py", old.content.replace(b"b(x)\n    c(x)", b"# b and c, like ever")), Scope(), str)
+        check_text(
+            old, Source("a.py", old.content.replace(b"b(x)\n    c(x)", b"# b and c, like ever")), Scope(), visible
+        )
 
 
 def test_a_file_keeps_its_encoding_through_several_blocks(visible):
