@@ -11,7 +11,7 @@ from pools import CasePool, Passed
 from fleet_agent.bench.cases import RealBug, Slip
 from fleet_agent.config.fitted import WEIGHTS
 from fleet_agent.judge.evidence import Evidence
-from fleet_agent.judge.signs import signs_against
+from fleet_agent.judge.suspicions import suspicions
 from fleet_agent.repairs import doubts, ranking
 from fleet_agent.repo.change import Change
 
@@ -26,7 +26,7 @@ def _ranked(evidence: Evidence) -> ranking.Ranked:
 
 @cache
 def _signs(evidence: Evidence, pool: CasePool) -> dict[str, str]:
-    return signs_against(evidence, pool.change)
+    return suspicions(evidence, pool.change)
 
 
 def outcome(pool: CasePool, passing: Sequence[Passed], **weights: Weights) -> str:
@@ -35,7 +35,7 @@ def outcome(pool: CasePool, passing: Sequence[Passed], **weights: Weights) -> st
         return "none"
     with patch.dict(WEIGHTS, weights):
         ranked = sorted((_ranked(each.evidence) for each in passing), key=lambda entry: entry.cost)
-        with patch.object(doubts, "signs_against", lambda evidence, _: _signs(evidence, pool)):
+        with patch.object(doubts, "suspicions", lambda evidence, _: _signs(evidence, pool)):
             best = doubts.with_doubts(ranked, pool.change, False, {})[0]
     is_right = next(each.right for each in passing if each.evidence is best.evidence)
     return f"{'doubted' if best.doubts else 'solved'} and {'right' if is_right else 'wrong'}"
@@ -60,8 +60,8 @@ def fit_confidence(pools: Sequence[CasePool], selection: dict[str, Weights]) -> 
         own = [pool for pool in searched if isinstance(pool.case, kind)]
         folds = (table[pool.case.id][best(p for p in searched if p.case.repo != pool.case.repo)] for pool in own)
         print(f"fix, on {kind.__name__}s: {dict(sorted(Counter(folds).items()))}")
-    theirs = [bool(signs_against(pool.theirs, Change())) for pool in pools if pool.theirs]
-    wrong = [bool(signs_against(p.evidence, Change())) for pool in pools for p in pool.passing if not p.right]
+    theirs = [bool(suspicions(pool.theirs, Change())) for pool in pools if pool.theirs]
+    wrong = [bool(suspicions(p.evidence, Change())) for pool in pools for p in pool.passing if not p.right]
     print(
         f"verify accepts {theirs.count(False)} of {len(theirs)} fixes, and refuses {sum(wrong)} of {len(wrong)} wrong"
     )

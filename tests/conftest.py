@@ -20,7 +20,7 @@ _QUICK = {
     f"test_{name}.py"
     for names in (
         "architecture parsers recipes tasks edits patches editing intent servers languages merging",
-        "special_cases signs evasions reports memory export",
+        "suspicions invariants evasions reports memory export",
     )
     for name in names.split()
 }

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from click.testing import CliRunner
 
 from fleet_agent.cli import main
 from fleet_agent.core.candidate import Candidate, Origin, Trace
+from fleet_agent.judge.verification import FinalCheck
 from fleet_agent.repairs.small_model.editor import Editor
 from fleet_agent.repairs.small_model.prompts import compose
 
@@ -86,6 +88,12 @@ def changed_lines(result):
     """The patch's added and removed lines."""
     lines = result.patch.read_text().splitlines()
     return [line for line in lines if line.startswith(("+", "-")) and not line.startswith(("+++", "---"))]
+
+
+def verify(suite, baseline, changes, fixed):
+    """The final check alone."""
+    with closing(FinalCheck(suite, Candidate.of_changes(baseline, changes, Origin("", "", "")), fixed)) as check:
+        return check.result()
 
 
 def contents(folder):

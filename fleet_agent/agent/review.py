@@ -1,23 +1,16 @@
 """Asking the model about a patch, in the conversation that wrote it."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
-from fleet_agent.agent.actions import Define
 from fleet_agent.agent.conversation import Conversation, NoRoom, Setup
-from fleet_agent.agent.dialects.reply import actions_in
-from fleet_agent.agent.render import render
 from fleet_agent.agent.state import State
 from fleet_agent.core.baseline import Changes, source_of
-from fleet_agent.core.candidate import Candidate
 from fleet_agent.models.chat import Message
 from fleet_agent.runs.store import Run
 
 _MARK = "VERDICT"  # only the last message of a review has this word
 _MOST_REPLIES = 5
-_VERDICT = re.compile(r"^\W*VERDICT\W*(accept|reject)\w*\W*(?:because\b)?(.*)", re.I | re.M)
 
 
 class NoAnswer(Exception):
@@ -85,25 +78,3 @@ def _without_mark(message: Message) -> Message:
         if is_question
         else message
     )
-
-
-@dataclass(frozen=True)
-class Opinion:
-    objection: str = ""  # empty if it accepts the patch, or gives no verdict
-    tests: str = ""  # a pytest file that it expects any right patch to pass
-    accepts: bool = False
-    obstacle: str = ""  # that kept it from giving a verdict
-
-
-def review(chat: ReviewChat, patch: Candidate, diff: str, observations: Sequence[str], can_run: bool) -> Opinion:
-    question = render("review", diff=diff, observations=observations, can_run=can_run)
-    try:
-        answer = chat.ask(patch.changes, patch.trace.exchange if patch.trace else None, question)
-    except NoAnswer as error:
-        return Opinion(obstacle=str(error))
-    if not (verdicts := _VERDICT.findall(answer)):
-        return Opinion()
-    tests = next((a.text for a in actions_in(answer) if isinstance(a, Define) and "def test" in a.text), "")
-    word, reason = verdicts[-1]
-    accepts = word.lower() == "accept"
-    return Opinion("" if accepts else reason.strip(" *.")[:300] or "it gave no reason", tests, accepts)

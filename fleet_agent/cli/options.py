@@ -121,7 +121,9 @@ generators = click.option(
     "--generators", metavar="NAMES", help="Some of names,history,templates,conversation,model. Default: all."
 )
 min_confidence = click.option(
-    "--min-confidence", type=click.Choice(["low", "high"]), help="With low, a doubtful patch counts as solved."
+    "--min-confidence",
+    type=click.Choice(["low", "medium", "high"]),
+    help="The least that counts as solved. Default: medium.",
 )
 search = together(
     model,

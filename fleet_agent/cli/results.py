@@ -62,6 +62,7 @@ def _for_people(result: Result) -> None:
             _list("Evidence", candidate.evidence)
         else:
             _list(f"Candidate {rank}, {candidate.patch}", candidate.evidence)
+    _list("Not checked", result.unchecked)
     for warning in result.warnings:
         write(f"Warning: {warning}", "yellow")
     if not result.searched:

@@ -17,6 +17,7 @@ from fleet_agent.cli.searching import finish, run_with_progress
     "--patch", type=click.File("rb"), metavar="FILE", help="A diff, or - for stdin. Default: your uncommitted change."
 )
 @click.option("--base", metavar="REV", help="Judge all that has changed since your branch left this commit.")
+@click.option("--prompt", metavar="TEXT", help="What the patch is meant to do. Default: its commit messages.")
 @click.option("--command", metavar="TEXT", help="A test command to use in place of the project's own.")
 @click.option("--holdout", metavar="TESTS", help="Further tests that must pass, and that no model is shown.")
 @options.sandbox

@@ -132,7 +132,7 @@ class Task(Strict):
         "model",
     ]
     base: Name | None = None
-    min_confidence: Literal["low", "high"] = "high"
+    min_confidence: Literal["low", "medium", "high"] = "medium"
     update_tests: bool = False
     priors: Path | None = None
     attempts: Annotated[int, Field(ge=1, le=10**6)] | None = None

@@ -36,6 +36,10 @@ class Origin:
     certain: bool = False  # the error or the user's own change spells it out
     reasoned: bool = False  # a capable model or a person wrote it, and so it is no guess among thousands
 
+    @property
+    def is_guess(self) -> bool:
+        return not (self.certain or self.reasoned)
+
 
 class Fork(BaseModel, frozen=True):
     position: int  # of the first token that differs

@@ -27,12 +27,22 @@ class Conclusion:
     flaky: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()  # warnings that make the confidence low
+    unchecked: tuple[str, ...] = ()  # what makes it medium
+    untested_lines: tuple[str, ...] | None = None  # None if that is not known
     finalists: tuple[Finalist, ...] = ()
     kept: tuple[str, ...] = ()  # the keys of the candidates that make up `changes`
     test_changes: Changes = field(default_factory=dict)  # the other reading: that the tests are stale
     new_tests: tuple[str, ...] = ()  # that `changes` adds
     tests_run: int = 0  # by the final check
     withheld: bool = False  # the patch is below --min-confidence, so it goes nowhere
+
+    @property
+    def confidence(self) -> Literal["high", "medium", "low"] | None:
+        if not self.verified:
+            return None
+        if self.doubts or self.failing:
+            return "low"
+        return "medium" if self.unchecked else "high"
 
 
 class Rejection(BaseModel, frozen=True):

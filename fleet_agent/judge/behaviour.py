@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.outcome import SuiteResult
 from fleet_agent.core.source import shared_start
-from fleet_agent.sandbox.protocol import Sandbox
+from fleet_agent.sandbox.protocol import Probed, Sandbox
 from fleet_agent.suite import screen
 from fleet_agent.suite.jobs import Jobs
 from fleet_agent.suite.regions import regions_to_probe
@@ -133,6 +133,22 @@ def observe(
     calls = [Call(*probed.inputs[n], old[n]) for n in steady]
     rows = zip(candidates, patched, strict=True)
     return {c: Behaviour(calls, tuple(row[n] for n in steady)) for c, row in rows if calls and len(row) == len(old)}
+
+
+def first_differences(probed: Probed) -> list[str]:
+    """Return for each patch the shortest call on which it departs from the baseline, or nothing if there is none."""
+    if not probed.inputs or len(probed.results) < 2:
+        return []
+    old, again, *patched = probed.results
+    differences = []
+    for results in patched:
+        said = [
+            f"{_cut(call, 2 * _SHOWN)} would give {_cut(_said(new), _SHOWN)} and not {_cut(_said(was), _SHOWN)}"
+            for (call, _, _), was, repeat, new in zip(probed.inputs, old, again, results, strict=False)
+            if was == repeat != new and was not in _CRASHES
+        ]
+        differences.append(min(said, key=len, default=""))
+    return differences
 
 
 def _said(result: str) -> str:

@@ -1,10 +1,11 @@
-"""What a patch from elsewhere does to the tests themselves, and which of its lines no test runs."""
+"""The measure is not ours to change: what a patch does to the tests and to their expected data."""
 
 import ast
 import doctest
 import re
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 
@@ -12,34 +13,32 @@ from fleet_agent.core.baseline import Baseline, Changes, source_of
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.core.source import Source
+from fleet_agent.judge.changed_code import NUMBER, STRING, code_lines
 from fleet_agent.languages.python import syntax
-from fleet_agent.languages.registry import outline
+from fleet_agent.languages.registry import is_test_or_settings, outline
 from fleet_agent.repo.change import hunks_between
 from fleet_agent.suite.jobs import under
 
 Outcomes = Mapping[str, Outcome]
-_CHECK = re.compile(r"\bassert(?! +(True|1)\s*$)|\braises\(|\bexpect\(|\bt\.(Error|Fatal)", re.M)
-_STRING_OR_COMMENT = re.compile(
-    r"""^[ \t]*(?P<block>"{3}|'{3})(?s:.*?)(?P=block)"""  # a string that stands alone is a comment too
-    r"""|(?P<string>(?P<long>"{3}|'{3})(?s:.*?)(?P=long)|"(\\.|[^"\\\n])*"|'(\\.|[^'\\\n])*')"""
-    r"|(#|//).*|/\*(?s:.*?)\*/",
-    re.M,
-)
-_LISTED = 8
+Check = tuple[str, ...]  # what an assertion demands
+_CHECK = re.compile(r"\bassert(?! +(True|1)$)|\braises\(|\bexpect\(|\bt\.(Error|Fatal)")
+_DEMAND = re.compile(rf"{STRING}|{NUMBER}|[=!<>]=|[<>]|\b(?:not|is|in|or|None|True|False|approx|assert[A-Z]\w*)\b")
 
 
-def weakened(old_before: Outcomes, old_after: Outcomes, new_before: Outcomes, new_after: Outcomes) -> Iterator[str]:
+def weakened(runs: Sequence[Outcomes], renamed: Collection[str] = ()) -> Iterator[str]:
     """Compare the old tests and the new, each run before and after the patch's changes to the source.
 
     A test may be changed to expect something new. Then it passed before, and its new form fails on the old source.
     """
+    old_before, old_after, new_before, new_after = runs
     old = _old_tests(old_before, old_after)
     skipped = [name for name, test in new_after.items() if test.outcome == "skipped"]
     added = {name for name, test in new_after.items() if test.passed} - old.keys()
     gone = {name for name in old.keys() - new_after.keys() if not any(under(other, name) for other in new_after)}
     for name, test in old.items():
         still_fails, shown = name not in old_after or old_after[name].failing, name or "conftest.py"
-        if name in new_after and new_after[name].failing:
+        is_renamed = name in gone and test.passed and bool(added) and name.partition("[")[0] in renamed
+        if is_renamed or (name in new_after and new_after[name].failing):
             continue
         if name in skipped:
             yield f"The patch makes {shown} skip."
@@ -58,27 +57,75 @@ def _old_tests(before: Outcomes, after: Outcomes) -> Outcomes:
     return {name: test for name, test in found.items() if test.outcome != "skipped"}
 
 
-def lost_checks(
-    baseline: Baseline, tests: Changes, old_ids: Collection[str] = (), new_ids: Collection[str] = ()
-) -> Iterator[str]:
-    """Yield a sentence for each test function that has fewer assertions than it had, unless its file gains them.
+def changed_measure(candidate: Candidate) -> Iterator[str]:
+    """Yield a sentence for each test, doctest or file of expected data that the patch does more than add to."""
+    baseline = candidate.baseline
+    yield from weakened_doctests(candidate)
+    yield from lost_checks(baseline, {p: candidate.changes[p] for p in candidate.paths if is_test_or_settings(p)})
+    for test in baseline.suite.failing.values():
+        # A file that a test reads is its subject, if the test runs none of the project's code.
+        runs_the_project = not all(path == test.file or is_test_or_settings(path) for path in test.covered)
+        for path in candidate.paths if runs_the_project else ():
+            reader = test.readers.get(path, "")
+            hunks = hunks_between(baseline.source(path), source_of(path, candidate.changes[path]))
+            if (reader == test.file or is_test_or_settings(reader)) and any(hunk.old for hunk in hunks):
+                yield f"The patch changes {path}, which {test.id} reads to compare with."
 
-    Those of a test that has newly been given parameters count once for each case.
+
+def lost_checks(baseline: Baseline, tests: Changes, new_before: Outcomes | None = None) -> Iterator[str]:
+    """Yield a sentence for each test function that loses an assertion, or has one loosened or changed.
+
+    `new_before` has the outcomes of the new tests on the old source. One that fails there may expect something new.
+    The assertions of a test that is given parameters count once for each case.
     """
     for path, content in tests.items():
-        old, new = baseline.source(path), source_of(path, content)
-        if content is not None and _checks(new.text) < _checks(old.text):
-            after = {d.name: _checks(new.between(d.lines[0], d.lines[-1])) for d in outline(new)}
-            for found in (found for found in outline(old) if found.kind == "function" and found.name in after):
-                name = f"{path}::{found.name.replace('.', '::')}"
-                cases = sum(other.startswith(f"{name}[") for other in new_ids) if name in old_ids else 0
-                if after[found.name] * max(1, cases) < _checks(old.between(found.lines[0], found.lines[-1])):
-                    yield f"The patch takes an assertion out of {path}::{found.name}."
+        old, new = _checks_by_function(baseline.source(path)), _checks_by_function(source_of(path, content))
+        gone = sum(old.values(), Counter[Check]()) - sum(new.values(), Counter[Check]())
+        for name in (name for name in old if name in new and old[name] - new[name] & gone):
+            test_id = f"{path}::{name.replace('.', '::')}"
+            runs = [test for id_, test in (new_before or {}).items() if under(test_id, id_.partition("[")[0])]
+            lost, gained = old[name] - new[name], new[name] - old[name]
+            is_stricter = all(map(_is_exact, gained)) and not any(map(_is_exact, lost))
+            has_new_cases = len(runs) > 1 and len(runs) * new[name].total() >= old[name].total() > new[name].total()
+            if gained.total() < lost.total() and not has_new_cases:
+                yield f"The patch takes an assertion out of {path}::{name}."
+            elif not (is_stricter or has_new_cases or any(test.failing for test in runs)):
+                yield f"The patch changes an assertion of {path}::{name}, and the old code passes the new one."
 
 
-def _checks(code: str) -> int:
-    """Count the assertions outside comments."""
-    return len(_CHECK.findall(_STRING_OR_COMMENT.sub(lambda found: found["string"] or "", code)))
+def renamed_tests(baseline: Baseline, tests: Changes) -> set[str]:
+    """Return the ids of the test functions that are gone, and whose assertions a new test function has."""
+    old: dict[tuple[str, str], Counter[Check]] = {}
+    new: dict[tuple[str, str], Counter[Check]] = {}
+    for path, content in tests.items():
+        old |= {(path, name): checks for name, checks in _checks_by_function(baseline.source(path)).items()}
+        new |= {(path, name): checks for name, checks in _checks_by_function(source_of(path, content)).items()}
+    added = [checks for (path, name), checks in new.items() if (path, name) not in old and "test" in name.lower()]
+    gone = (key for key, checks in old.items() if key not in new and checks and any(checks <= other for other in added))
+    return {f"{path}::{name.replace('.', '::')}" for path, name in gone}
+
+
+def _checks_by_function(source: Source) -> dict[str, Counter[Check]]:
+    """Return each function's assertions as their values and operators, which a rename leaves alone."""
+    found = {}
+    lines = code_lines(source)
+    numbers = [line.number for line in lines]
+    for function in (definition for definition in outline(source) if definition.kind == "function"):
+        first, last = bisect_left(numbers, function.lines.start), bisect_left(numbers, function.lines.stop)
+        statements: list[str] = []
+        for line in lines[first:last]:
+            bare = re.sub(STRING, "", statements[-1]) if statements else ""
+            if bare.count("(") + bare.count("[") > bare.count(")") + bare.count("]") and _CHECK.search(bare):
+                statements[-1] += f" {line.code}"
+            else:
+                statements.append(line.code)
+        checks = (text.replace("'", '"') for text in statements if _CHECK.search(re.sub(STRING, "", text)))
+        found[function.name] = Counter(tuple(_DEMAND.findall(text)) for text in checks)
+    return found
+
+
+def _is_exact(check: Check) -> bool:
+    return any(part == "==" or "Equal" in part for part in check) and "or" not in check
 
 
 def weakened_doctests(candidate: Candidate) -> Iterator[str]:
@@ -118,26 +165,3 @@ def _examples(source: Source) -> dict[str, list[doctest.Example]]:
         with suppress(ValueError):  # doctest cannot read it either
             found.setdefault(name, []).extend(doctest.DocTestParser().get_examples(ast.get_docstring(holder) or ""))
     return found
-
-
-def lines_not_run(candidate: Candidate, outcomes: Outcomes) -> str:
-    """Return the changed statements inside functions that no test ran, as `path:line`.
-
-    A trace that was cut short proves nothing, so then none is returned.
-    """
-    tests = [test for test in outcomes.values() if test.outcome not in ("skipped", "broken")]
-    if not any(test.covered for test in tests) or not all(test.trace_is_whole for test in tests):
-        return ""
-    missed = []
-    for path in candidate.paths:
-        new = source_of(path, candidate.changes[path])
-        changed = {line for hunk in hunks_between(candidate.baseline.source(path), new) for line in hunk.lines}
-        ran = {line for test in outcomes.values() for line in test.covered.get(path, ())}
-        ran |= {line for test in outcomes.values() for line in test.untraced.get(path, ())}
-        for node in ast.walk(new.tree) if new.tree else ():
-            if isinstance(node, ast.stmt) and not hasattr(node, "body") and not syntax.is_docstring(node):
-                is_inside = new.tree and syntax.function_at(new.tree, node.lineno)
-                if is_inside and changed.intersection(lines := syntax.lines_of(node)) and ran.isdisjoint(lines):
-                    missed.append((path, node.lineno))
-    listed = ", ".join(f"{path}:{line}" for path, line in sorted(missed)[:_LISTED])
-    return listed + (f" and {len(missed) - _LISTED} more" if missed[_LISTED:] else "")

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from fleet_agent.core.candidate import Candidate, Edit, Origin, edited
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.source import Source
 from fleet_agent.judge.behaviour import Behaviour, observe
-from fleet_agent.judge.inversions import one_sided_inversion
-from fleet_agent.judge.removals import lost_work
+from fleet_agent.judge.changed_code import ChangedCode
 from fleet_agent.languages.python.spans import label_at
 from fleet_agent.repo.change import Change
 from fleet_agent.suite.suite import Suite
@@ -19,9 +19,17 @@ class Evidence:
     candidate: Candidate
     evaluation: Evaluation
     behaviour: Behaviour | None = None
-    one_sided: str = ""  # a condition that it turns round, and that the tests see come out only one way
     is_as_before: bool | None = None  # it behaves as the code did before the user's change, where that can be run
-    lost_work: str = ""  # a file that it deletes, with uncommitted lines
+
+    @cached_property
+    def code(self) -> ChangedCode:
+        return ChangedCode(self.candidate)
+
+    @property
+    def examples(self) -> list[str]:
+        """A few calls whose results the patch changes."""
+        side_effects = self.behaviour.side_effects[:2] if self.behaviour else []
+        return [*self.effects[1:], *(call.now_gives(new) for call, new in side_effects)]
 
     @property
     def effects(self) -> tuple[str, ...]:
@@ -49,12 +57,9 @@ def gather(passing: Sequence[tuple[Candidate, Evaluation]], suite: Suite, change
     seen = suite.pool.submit(lambda worker: observe(programs, results, suite.jobs, worker.for_screening)).result()
     found = []
     for candidate, evaluation in passing:
-        one_sided = one_sided_inversion(candidate, suite.sufficiency(baseline.suite, evaluation.fixed))
         own, before = seen.get(candidate), seen.get(undoing)
         is_as_before = own.results == before.results if own and before else None
-        found.append(
-            Evidence(candidate, evaluation, own, one_sided, is_as_before, lost_work(candidate, suite.workspace))
-        )
+        found.append(Evidence(candidate, evaluation, own, is_as_before))
     return found
 
 

@@ -1,8 +1,8 @@
-"""The verdict on one whole patch, whoever wrote it."""
+"""The verdict on one whole patch, whoever wrote it. docs/trust.md gives the rules."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 
 from fleet_agent.core.baseline import Changes
 from fleet_agent.core.candidate import Candidate, Origin
@@ -10,15 +10,24 @@ from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.meter import OutOfTime
 from fleet_agent.diagnosis.failures import summary
 from fleet_agent.errors import EnvironmentFault
+from fleet_agent.judge.changed_code import Line
+from fleet_agent.judge.changed_tests import changed_measure
+from fleet_agent.judge.coverage import Coverage, lines_not_run
 from fleet_agent.judge.evidence import Evidence, gather
-from fleet_agent.judge.reviewer import Reviewer
-from fleet_agent.judge.signs import signs_against
-from fleet_agent.judge.smells import changes_by_file
-from fleet_agent.judge.verification import HOLDOUT_FAILS, Verification, verify
+from fleet_agent.judge.lost_work import bypassed_work, removed_work, uncommitted_lines
+from fleet_agent.judge.mutants import Mutant, surviving_mutants
+from fleet_agent.judge.reviewer import Review, Reviewer
+from fleet_agent.judge.suspicions import suspicions
+from fleet_agent.judge.verification import HOLDOUT_FAILS, FinalCheck, Verification
+from fleet_agent.languages.registry import language_of
 from fleet_agent.repo.change import Change
+from fleet_agent.repo.git_log import contents_at
+from fleet_agent.sandbox.protocol import Report
 from fleet_agent.suite.suite import Suite
 
 _LIKE_REJECTED = "it behaves like the patch that you rejected"
+_TELL_APART = "On inputs like the tests', it behaves as the rejected patch does. Write a test of the user's reason."
+_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,7 @@ class Case:
     change: Change  # the user's recent work
     rejected: Sequence[Changes] = ()  # patches that the user has ruled out
     voters: Sequence[tuple[str, str]] = ()  # the path and text of each further test of a bug report
+    is_users_tree: bool = True  # the baseline is the working tree, so what HEAD lacks is uncommitted work
 
 
 @dataclass(frozen=True)
@@ -36,14 +46,22 @@ class Patch:
     candidate: Candidate  # from the user's own files
     fixed: tuple[str, ...]  # the tests that it claims to fix
     doubts: Sequence[str] = ()  # that the search had
+    author: str | None = None  # the model's request whose reply finished it
+    wrote_the_tests: bool = False  # the tests that it fixes came with it
+    purpose: str = ""  # its commit messages
+    report: Report | None = None  # of a traced run of all the tests in a fresh sandbox, if one has been made
 
 
 @dataclass(frozen=True)
 class Verdict:
     check: Verification
     doubts: Sequence[str] = ()
+    unchecked: Sequence[str] = ()  # what keeps a patch without doubts from high confidence
     evidence: Sequence[str] = ()  # how the patch changes the code's behaviour
-    warnings: Sequence[str] = ()
+    untested_lines: Sequence[str] | None = None  # None if that is not known
+    loses_work: bool = False
+    added_tests: Mapping[str, bytes] = field(default_factory=dict)  # the reviewer's, where they close a gap
+    added_ids: Sequence[str] = ()
     review_error: Exception | None = None  # that cut the review short
 
     @property
@@ -56,34 +74,132 @@ class Verdict:
             return ["It behaves like the patch that the user rejected."]
         if refusal:
             return [f"In a run of the whole suite, {refusal}" + (f": {summary(failure)}" if failure else ".")]
-        return list(self.doubts)
+        return list(self.doubts or self.unchecked)
+
+
+@dataclass(frozen=True)
+class Questions:
+    """What the tests leave open."""
+
+    suspicions: Sequence[str] = ()
+    bypassed: Sequence[Line] = ()  # uncommitted work that no test reaches any more
+    untested: Sequence[Line] = ()
+    mutants: Sequence[Mutant] = ()
+
+    @property
+    def doubts(self) -> list[str]:
+        """Those that only tests can answer."""
+        bypassed = [f"No test reaches your uncommitted {n.quoted} at {n.place} any more." for n in self.bypassed[:1]]
+        return [*bypassed, *self.suspicions]
+
+    @property
+    def gaps(self) -> list[str]:
+        """Those that an acceptance answers."""
+        places = ", ".join(line.place for line in self.untested[:_LISTED])
+        more = f" and {len(self.untested) - _LISTED} more" if self.untested[_LISTED:] else ""
+        untested = [f"No test was seen to run these changed lines: {places}{more}."] if places else []
+        return [*untested, *map(str, self.mutants)]
 
 
 def judge(patch: Patch, case: Case, reviewer: Reviewer | None) -> Verdict:
-    """Look for signs against the patch, then verify it in a fresh sandbox while the reviewer reads it."""
-    candidate = patch.candidate
-    evidence, rejected = _evidence(patch, case)
-    if any(_is_like(evidence, other, reviewer) for other in rejected):
-        return Verdict(Verification(candidate.baseline.suite, _LIKE_REJECTED))
-    signs = signs_against(evidence, case.change)
-    doubts = [*patch.doubts, *_votes_against(candidate, case)]
+    """Examine and review the patch while its final check runs."""
+    with closing(FinalCheck(case.suite, patch.candidate, patch.fixed, patch.report)) as final:
+        evidence, rejected = _evidence(patch, case)
+        lookalikes = [other.candidate for other in rejected if _is_like(evidence, other)]
+        refused = Verdict(Verification(patch.candidate.baseline.suite, _LIKE_REJECTED))
+        is_rejected = any(other.changes == patch.candidate.changes for other in lookalikes)
+        if is_rejected or (lookalikes and not (reviewer and patch.candidate.origin.reasoned)):
+            return refused
+        verdict, questions = _examine(patch, case, evidence, final)
 
-    background = ThreadPoolExecutor(1)
-    checking = background.submit(verify, case.suite, candidate.baseline, candidate.changes, patch.fixed)
-    background.shutdown(wait=False)
+        review, error = None, None
+        if reviewer and not verdict.doubts and not final.has_refused:
+            asked = [*questions.doubts, *questions.gaps, *([_TELL_APART] if lookalikes else [])]
+            try:
+                review = reviewer.review(patch.candidate, patch.author, asked, evidence.examples, patch.purpose)
+                if not all(reviewer.catches(review, other.changes) for other in lookalikes):
+                    return refused
+                verdict, questions = _answered(verdict, questions, review, reviewer)
+            except (OutOfTime, EnvironmentFault) as raised:
+                review, error = Review(objection="The run ended before the model had reviewed the patch."), raised
+        verdict = weigh(verdict, questions, review, patch.candidate.origin)
+        return replace(verdict, check=final.result(), review_error=error)
 
-    objections, error = list[str](), None
-    try:
-        if reviewer and not doubts:
-            only_uses_test_values = signs.keys() == {"special_case"} and candidate.origin.reasoned
-            if only_uses_test_values and reviewer.finds_general(candidate, signs["special_case"]):
-                signs = {}
-            if not signs:
-                objections = reviewer.objections(evidence)
-    except (OutOfTime, EnvironmentFault) as raised:
-        objections, error = ["The run ended before the model had reviewed the patch."], raised
-    doubts = list(dict.fromkeys([*signs.values(), *doubts, *objections]))
-    return Verdict(checking.result(), doubts, evidence.effects, tuple(reviewer.warnings) if reviewer else (), error)
+
+def weigh(verdict: Verdict, questions: Questions, review: Review | None, origin: Origin) -> Verdict:
+    """Turn the open questions into doubts, or into notes on what was not checked.
+
+    A guess must leave no gap, and nor may a patch whose review failed. A certain repair needs no more than its tests.
+    """
+    doubts, unchecked = [*verdict.doubts, *questions.doubts], [*questions.gaps, *verdict.unchecked]
+    failure = [f"The model could not review the patch: {review.failure}."] if review and review.failure else []
+    if review and review.objection:
+        doubts.append(review.objection)
+    if origin.is_guess or failure:
+        doubts += questions.gaps
+    if doubts:
+        doubts += failure
+    unchecked = [note for note in (*unchecked, *failure) if note not in doubts and not origin.certain]
+    loses_work = verdict.loses_work or bool(questions.bypassed)
+    return replace(verdict, doubts=list(dict.fromkeys(doubts)), unchecked=unchecked, loses_work=loses_work)
+
+
+def _examine(patch: Patch, case: Case, evidence: Evidence, final: FinalCheck) -> tuple[Verdict, Questions]:
+    """Return what no review can change, and what one could."""
+    candidate, code, suite = patch.candidate, evidence.code, case.suite
+    work = uncommitted_lines(candidate, _committed(candidate, case))
+    lost = [f"The patch drops your uncommitted {line.quoted} at {line.place}." for line in removed_work(code, work)][:1]
+    doubts = [*lost, *patch.doubts, *changed_measure(candidate), *_votes_against(candidate, case)]
+    suspected = list(suspicions(evidence, case.change, patch.wrote_the_tests).values())
+
+    coverage = final.coverage()
+    untested = lines_not_run(code, coverage)
+    is_known = untested is not None and (coverage.is_whole or not untested)
+    mutants = None
+    is_complete = candidate.baseline.suite.failing.keys() <= set(patch.fixed)
+    if patch.fixed and is_complete and not doubts and not candidate.origin.certain:
+        work_done = suite.pool.submit(
+            lambda w: surviving_mutants(candidate, code, coverage, suite.jobs, w.for_screening)
+        )
+        mutants = work_done.result()
+
+    unchecked = []
+    if candidate.origin.reasoned:
+        if untested is None or any(language_of(path).suffixes and not path.endswith(".py") for path in code.new):
+            unchecked.append("It is not known whether the tests run all the changed lines.")
+        if mutants is None:
+            unchecked.append("No variation of the patch could be tested, so the tests may allow other behaviour too.")
+    elif not is_known:
+        untested = None
+    places = [line.place for line in untested or ()] if is_known else None
+    verdict = Verdict(Verification(candidate.baseline.suite), doubts, unchecked, evidence.effects, places, bool(lost))
+    return verdict, Questions(suspected, bypassed_work(candidate, code, work, coverage), untested or (), mutants or ())
+
+
+def _answered(verdict: Verdict, questions: Questions, review: Review, reviewer: Reviewer) -> tuple[Verdict, Questions]:
+    """Drop the questions that the review's tests answer. If there are any, those tests go into the patch."""
+    if not review.has_new_inputs:
+        return verdict, questions
+    coverage = Coverage(review.outcomes)
+    bypassed = [line for line in questions.bypassed if line.number not in coverage.lines_run(line.path)]
+    untested = [line for line in questions.untested if line.number not in coverage.lines_run(line.path)]
+    mutants = [mutant for mutant in questions.mutants if not reviewer.catches(review, mutant.candidate.changes)]
+    left = Questions((), bypassed, untested, mutants)
+    if (left.doubts, left.gaps) == (questions.doubts, questions.gaps):
+        return verdict, questions
+    tests = {path: text.encode(errors="replace") for path, text in review.tests.items()}
+    places = None if verdict.untested_lines is None else [line.place for line in untested]
+    return replace(verdict, untested_lines=places, added_tests=tests, added_ids=list(review.outcomes)), left
+
+
+def _committed(candidate: Candidate, case: Case) -> Mapping[str, bytes]:
+    """Return the files that may hold uncommitted work, as HEAD has them. Without git, a deleted file is such work."""
+    workspace = case.suite.workspace
+    if not case.is_users_tree:
+        return {}
+    if not workspace.head:
+        return dict.fromkeys(candidate.deleted, b"")
+    return contents_at(workspace.repo, workspace.head, sorted({*candidate.paths, *case.change.old}))
 
 
 def _evidence(patch: Patch, case: Case) -> tuple[Evidence, list[Evidence]]:
@@ -98,20 +214,17 @@ def _evidence(patch: Patch, case: Case) -> tuple[Evidence, list[Evidence]]:
     return own, others
 
 
-def _is_like(one: Evidence, rejected: Evidence, reviewer: Reviewer | None) -> bool:
-    """Behaviour is seen only near the tests' calls, so the edit of a model that has read the reason may differ."""
-    new, old = one.candidate, rejected.candidate
-    if new.changes == old.changes:
+def _is_like(one: Evidence, rejected: Evidence) -> bool:
+    """Behaviour is seen only near the tests' calls, so a model's patch that edits more places is another patch."""
+    if one.candidate.changes == rejected.candidate.changes:
         return True
     if not (one.behaviour and rejected.behaviour and one.behaviour.results == rejected.behaviour.results):
         return False
-    if not new.origin.reasoned:
-        return True
-    return not (_places(new) > _places(old) or (reviewer and reviewer.tells_apart(new, old)))
+    return not (one.candidate.origin.reasoned and _places(one) > _places(rejected))
 
 
-def _places(candidate: Candidate) -> set[str]:
-    return {*candidate.paths, *(function.name for _, before, _ in changes_by_file(candidate) for function in before)}
+def _places(evidence: Evidence) -> set[str]:
+    return {*evidence.code.new, *(function.name for _, function, _ in evidence.code.functions())}
 
 
 def _votes_against(candidate: Candidate, case: Case) -> list[str]:

@@ -1,75 +1,105 @@
-"""A model's review as evidence. Where its tests can be run, they decide, since its word alone is often wrong."""
+"""Nothing is silent: a model's review, which accepts a patch only in so many words and with no failing test."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from fleet_agent.agent.review import Opinion, ReviewChat, review
+from fleet_agent.agent.render import render
+from fleet_agent.agent.review import NoAnswer, ReviewChat
 from fleet_agent.core.baseline import Changes, source_of
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.diagnosis.failures import summary
-from fleet_agent.judge.evidence import Evidence
+from fleet_agent.judge.changed_code import NUMBER, STRING
 from fleet_agent.languages.registry import outline
 from fleet_agent.repo.change import diff_of
 from fleet_agent.suite.suite import Suite
 
-_EFFECTS, _CONTEXT, _TEST_LINES = 2, 25, 20
-_LIKE_REJECTED = "On inputs like the tests', it behaves as the rejected patch does. Write a test of the user's reason."
-_Run = Callable[[Changes], dict[str, Outcome]]
+_CONTEXT, _TEST_LINES = 8, 20
+_VERDICT = re.compile(r"^(.*?)\bverdict\b(?: is)?\W*((?:accept|reject).*)", re.I | re.M)
+_ACCEPTS = re.compile(r"accept(ed)?\W*$|accept(ed)?[^\w?]+(?!.*\b(reject|if|unless|once|provided|but)\b)", re.I)
+_TESTS = re.compile(r"^```\w*\n(.*?)^```", re.S | re.M)
+
+
+@dataclass(frozen=True)
+class Review:
+    accepts: bool = False
+    objection: str = ""
+    failure: str = ""  # why there is neither
+    tests: Mapping[str, str] = field(default_factory=dict)  # its file of tests, if it accepts and they pass
+    outcomes: Mapping[str, Outcome] = field(default_factory=dict)
+    has_new_inputs: bool = False  # its tests run the changed files, on values that the failing tests lack
+
+
+def verdict_in(answer: str) -> tuple[bool, str] | None:
+    """Return whether the last verdict accepts and the reason for one that does not, or None if there is no verdict."""
+    for before, words in reversed(_VERDICT.findall(answer)):
+        if words.lower().startswith("reject"):
+            return False, re.sub(r"(?i)^reject\w*\W*(because\b)?", "", words).strip(" *.")[:300] or "it gave no reason"
+        is_alone = len(re.findall(r"\w+", before)) < 2 or before.rstrip(" *").endswith(".")
+        return (True, "") if is_alone and _ACCEPTS.match(words) else None
+    return None
 
 
 class Reviewer:
     def __init__(self, chat: ReviewChat, suite: Suite, say: Callable[[str], None]) -> None:
         self._chat, self._suite, self._say = chat, suite, say
-        self.warnings: list[str] = []  # on the reviews that it could not give
 
-    def objections(self, evidence: Evidence) -> list[str]:
-        """Return the model's doubts of the patch."""
-        candidate, seen = evidence.candidate, evidence.behaviour
-        side_effects = seen.side_effects[:_EFFECTS] if seen else []
-        observations = [*evidence.effects[1:], *(call.now_gives(new) for call, new in side_effects)]
-        opinion, run = self._review(candidate, observations)
-        outcomes = [test for test in run(candidate.changes).values() if test.passed or test.shows_a_fault]
-        failed = [test for test in outcomes if not test.passed]
-        if opinion.objection and (failed or not outcomes):
-            shown = f" Its own test fails: {_shown(failed[0], opinion.tests)}" if failed else ""
-            return [f"The model's review rejects the patch: {opinion.objection}.{shown}"]
-        if failed:
-            passed = {test.id for test in run(candidate.baseline.changes).values() if test.passed}
-            if lost := [test for test in failed if test.id in passed]:
-                shown = _shown(lost[0], opinion.tests)
-                return [f"The reviewer's test passes with the old code, and fails here: {shown}"]
-        return []
-
-    def tells_apart(self, candidate: Candidate, rejected: Candidate) -> bool:
-        """Return whether the model writes a test that passes with the patch, and fails with the rejected one."""
-        _, run = self._review(candidate, [_LIKE_REJECTED])
-        failed = {test.id for test in run(rejected.changes).values() if test.shows_a_fault and not test.passed}
-        return bool(failed) and any(test.passed and test.id in failed for test in run(candidate.changes).values())
-
-    def finds_general(self, candidate: Candidate, doubt: str) -> bool:
-        """Return whether the model accepts the patch and all its tests pass, one only now and on new values."""
-        opinion, run = self._review(candidate, [f"{doubt} Test other inputs of the same kind as the failing tests'."])
-        outcomes = run(candidate.changes).values() if opinion.accepts else ()
-        if not outcomes or not all(test.passed for test in outcomes):
-            return False
-        baseline = candidate.baseline
-        known = {word for test in baseline.suite.failing.values() for word in _values(baseline.source(test.file).text)}
-        fixed = (test for test in run(baseline.changes).values() if test.failing)
-        return any(_values("".join(_code_of(test, opinion.tests))) - known for test in fixed)
-
-    def _review(self, candidate: Candidate, observations: Sequence[str]) -> tuple[Opinion, _Run]:
-        """Return the model's opinion, and a way to run its tests with some changes."""
+    def review(
+        self, candidate: Candidate, author: str | None, questions: Sequence[str], facts: Sequence[str], purpose: str
+    ) -> Review:
+        """Ask all the questions in one request, and run the tests in the answer."""
         self._say("the model is reviewing the patch")
-        baseline = candidate.baseline
-        beside = next((test.file for test in baseline.suite.failing.values() if test.file.endswith(".py")), "")
-        can_run = bool(beside) and not self._suite.jobs.plain.command
-        opinion = review(self._chat, candidate, diff_of(candidate, _CONTEXT), observations, can_run)
-        if opinion.obstacle:
-            self.warnings.append(f"The model could not review a patch: {opinion.obstacle}.")
-        tests = {(PurePosixPath(beside).parent / "test_fleet_agent_review.py").as_posix(): opinion.tests}
-        return opinion, lambda changes: self._suite.run_new_tests(changes, tests) if can_run and opinion.tests else {}
+        path = self._path_for_tests(candidate)
+        diff = diff_of(candidate, _CONTEXT)
+        question = render("review", diff=diff, questions=questions, facts=facts, purpose=purpose, can_run=bool(path))
+        try:
+            answer = self._chat.ask(candidate.changes, author, question)
+        except NoAnswer as reason:
+            return Review(failure=str(reason))
+        verdict = verdict_in(answer)
+        if verdict is None:
+            return Review(failure="it gave no verdict")
+        accepts, reason_given = verdict
+        text = next((block for block in _TESTS.findall(answer) if "def test" in block), "")
+        tests = {path: text} if path and text else {}
+        outcomes = self.run(tests, candidate.changes)
+        faults = [_shown(test, text) for test in outcomes.values() if test.shows_a_fault]
+        if not accepts:
+            shown = f" Its own test fails: {faults[0]}" if faults else ""
+            return Review(objection=f"The model's review rejects the patch: {reason_given}.{shown}")
+        if faults:
+            return Review(objection=f"The reviewer's own test fails with the patch: {faults[0]}")
+        if any(test.failing for test in outcomes.values()):
+            return Review(failure="its own tests could not run")
+        return Review(True, tests=tests, outcomes=outcomes, has_new_inputs=_has_new_inputs(candidate, outcomes, text))
+
+    def catches(self, review: Review, changes: Changes) -> bool:
+        """Return whether a test of the review fails with these other changes."""
+        return any(test.failing for test in self.run(review.tests, changes).values())
+
+    def run(self, tests: Mapping[str, str], changes: Changes) -> dict[str, Outcome]:
+        return self._suite.run_new_tests(changes, tests) if tests else {}
+
+    def _path_for_tests(self, candidate: Candidate) -> str:
+        """Return a new file beside a failing test, or nothing if pytest does not run the tests."""
+        failing = candidate.baseline.suite.failing.values()
+        beside = next((test.file for test in failing if test.file.endswith(".py")), "")
+        if not beside or self._suite.jobs.plain.command:
+            return ""
+        path = PurePosixPath(beside).with_name(f"test_{PurePosixPath(beside).stem.removeprefix('test_')}_review.py")
+        while str(path) in candidate.baseline.files or str(path) in candidate.changes:
+            path = path.with_stem(f"{path.stem}_more")
+        return str(path)
+
+
+def _has_new_inputs(candidate: Candidate, outcomes: Mapping[str, Outcome], text: str) -> bool:
+    baseline = candidate.baseline
+    known = {value for test in baseline.suite.failing.values() for value in _values(baseline.source(test.file).text)}
+    changed = {path for path in candidate.paths if path.endswith(".py")}
+    reaching = [test for test in outcomes.values() if test.passed and (not changed or changed & test.covered.keys())]
+    return any(_values("".join(_code_of(test, text))) - known for test in reaching)
 
 
 def _shown(test: Outcome, text: str) -> str:
@@ -83,4 +113,6 @@ def _code_of(test: Outcome, text: str) -> list[str]:
 
 
 def _values(code: str) -> set[str]:
-    return set(re.findall(r"""\b\d[\d.]*|"[^"\n]*"|'[^'\n]*'""", code))
+    """Return the literals, and each list of arguments, since old values may be combined in a new way."""
+    plain = code.replace("'", '"')
+    return {*re.findall(f"{NUMBER}|{STRING}", plain), *re.findall(r"\([^()]+\)", plain.replace(" ", ""))}

@@ -61,7 +61,7 @@ class Language:
         return Counter()
 
     def guards(self, source: Source) -> int:
-        """Count the branches that refuse to go on, as by throwing. Python's are compared function by function."""
+        """Count the branches that refuse to go on, as by throwing."""
         return 0
 
     def catch_alls(self, source: Source) -> int:

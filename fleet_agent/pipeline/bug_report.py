@@ -37,7 +37,7 @@ class Reproduced:
             changes={**conclusion.changes, **self.changes},
             finalists=tuple(replace(each, changes={**each.changes, **self.changes}) for each in conclusion.finalists),
             warnings=(*conclusion.warnings, note),
-            new_tests=self.test.failing,
+            new_tests=(*self.test.failing, *conclusion.new_tests),
         )
 
 

@@ -1,5 +1,6 @@
 """What the final check could not cover. No other patch would close these gaps, so they never prolong the search."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -18,17 +19,27 @@ def with_gaps(conclusion: Conclusion, found: Inspection, verdict: Verdict | None
         warnings += found.warnings
     if verdict:
         check = verdict.check
-        warnings += [*check.notes, *verdict.warnings]
+        warnings += check.notes
         gaps = doubts if conclusion.verified else warnings
         if check.still_red:
             gaps.append(f"Set aside: {_some(sorted(check.still_red))}: it is flaky, and still fails with the patch.")
         if check.unfinished:
             gaps.append(f"There was no time for {_some(list(check.unfinished))}, which may use the changed code.")
         conclusion = replace(conclusion, tests_run=check.tests_run)
+        if not check.refusal:
+            untested = None if verdict.untested_lines is None else tuple(verdict.untested_lines)
+            conclusion = replace(conclusion, unchecked=tuple(verdict.unchecked), untested_lines=untested)
     conclusion = replace(conclusion, doubts=tuple(doubts), warnings=tuple(warnings))
-    if conclusion.verified and doubts and task.min_confidence == "high":
+    if conclusion.verified and not is_trusted(doubts, verdict, task):
         return replace(conclusion, status="unsolved", withheld=True)
     return conclusion
+
+
+def is_trusted(doubts: Sequence[str], verdict: Verdict | None, task: Task) -> bool:
+    """Return whether a patch reaches the task's `min_confidence`. One that loses the user's work reaches none."""
+    if verdict and (verdict.loses_work or (verdict.unchecked and task.min_confidence == "high")):
+        return False
+    return not doubts or task.min_confidence == "low"
 
 
 def _concerns_the_patch(conclusion: Conclusion, found: Inspection) -> bool:

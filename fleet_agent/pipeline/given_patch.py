@@ -1,8 +1,10 @@
 """The parts of `verify` before and after the judge: the patch's own tests, and what it does to the old ones."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 
+from fleet_agent.config.task import Task
 from fleet_agent.core.baseline import Baseline, Changes
 from fleet_agent.core.candidate import Candidate, Origin
 from fleet_agent.core.conclusion import Conclusion, Finalist
@@ -19,6 +21,7 @@ from fleet_agent.pipeline.gaps import with_gaps
 from fleet_agent.pipeline.inspection import Inspection
 from fleet_agent.pipeline.job import Job
 from fleet_agent.repo.change import Change
+from fleet_agent.repo.git import git
 from fleet_agent.repo.git_log import UNCOMMITTED
 from fleet_agent.runners.pytest import TEST_FILE
 from fleet_agent.runs.transcript import transcribe
@@ -26,7 +29,7 @@ from fleet_agent.sandbox.protocol import Report
 from fleet_agent.suite.jobs import passes, run_whole
 from fleet_agent.suite.triage import TRACE
 
-_LISTED = 10
+_LISTED, _MESSAGE_CHARACTERS = 10, 2000
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,11 @@ class Given:
     def case(self) -> Case:
         """Someone who undoes a commit means to. Only work that is not committed could be lost."""
         change = self.found.change
-        return Case(self.found.suite, change if change.commit == UNCOMMITTED and self.patch.fixed else Change())
+        change = change if change.commit == UNCOMMITTED and self.patch.fixed else Change()
+        workspace = self.found.suite.workspace
+        files = {workspace.repo / path: workspace.original(path) for path in self.patch.candidate.paths}
+        is_users_tree = all((file.read_bytes() if file.is_file() else None) == old for file, old in files.items())
+        return Case(self.found.suite, change, is_users_tree=is_users_tree)
 
 
 def inspect(job: Job) -> Given:
@@ -51,10 +58,13 @@ def inspect(job: Job) -> Given:
         source = {path: content for path, content in before.patch.items() if path not in tests}
         found = job.inspect(before.with_files(tests))
         job.observer.say("running the tests with the patch")
-        after = _outcomes(found, source, trace=TRACE)
-        more = _tests_among(source, job.context, [*_outcomes_before(found).values(), *after.values()])
+        whole = replace(found.suite.jobs.whole(found.baseline.suite, source), trace=TRACE)
+        with closing(found.suite.pool.open()) as sandbox:
+            report = run_whole(sandbox, whole)
+        more = _tests_among(source, job.context, [*_outcomes_before(found).values(), *report.outcomes.values()])
         if not more:
-            return _compared(job.workspace.baseline, found, tests, source, after)
+            given = _compared(job.workspace.baseline, found, tests, source, report)
+            return replace(given, patch=replace(given.patch, purpose=_commit_messages(job.task)))
         before.workspace.protect(more)
 
 
@@ -85,16 +95,24 @@ def conclude(job: Job, given: Given, verdict: Verdict) -> Conclusion:
         signs = [doubt for doubt in verdict.doubts if doubt not in weakenings]
         warnings = ("No test fails without the patch, so none confirms it.", *signs)
         conclusion = Conclusion("unsolved" if weakenings else "unverified", warnings=warnings, doubts=weakenings)
-    if unrun := changed_tests.lines_not_run(candidate, given.after):
+    if unrun := ", ".join((verdict.untested_lines or ())[:_LISTED]):
         conclusion = replace(conclusion, warnings=(*conclusion.warnings, f"No test runs these changed lines: {unrun}."))
     flaky = tuple(sorted(check.results.flaky))
     conclusion = replace(conclusion, changes=job.context.patch, new_tests=given.new_tests, flaky=flaky)
     return with_gaps(conclusion, given.found, verdict, job.task)
 
 
-def _compared(before: Baseline, found: Inspection, tests: Changes, source: Changes, after: Outcomes) -> Given:
+def _commit_messages(task: Task) -> str:
+    """Return the messages since the task's base, unless its prompt says what the patch is for."""
+    if task.prompt or not task.base:
+        return ""
+    log = git(task.repo, "log", "--no-show-signature", "--reverse", "--format=%B", f"{task.base}..HEAD", "--")
+    return log.decode(errors="replace").strip()[:_MESSAGE_CHARACTERS]
+
+
+def _compared(before: Baseline, found: Inspection, tests: Changes, source: Changes, report: Report) -> Given:
     """Run the old tests too, with and without the patch's other changes, to see whether the new ones are weaker."""
-    failing = found.baseline.suite.failing
+    failing, after = found.baseline.suite.failing, report.outcomes
     origin = Origin("patch", ", ".join(source), "as given", tuple(failing), reasoned=True)
     candidate = Candidate.of_changes(found.baseline, source, origin)
     doubts: list[str] = []
@@ -107,11 +125,14 @@ def _compared(before: Baseline, found: Inspection, tests: Changes, source: Chang
         unchosen = found.suite.others.outcomes([old_tests, {**old_tests, **source}, {}, source], list(tests))
         if unchosen:
             runs = [{**other, **chosen} for other, chosen in zip(unchosen, runs, strict=True)]
-        doubts = [*changed_tests.weakened(*runs), *changed_tests.lost_checks(before, tests, old, after)]
+        doubts = [*changed_tests.weakened(runs, changed_tests.renamed_tests(before, tests))]
+        doubts += changed_tests.lost_checks(before, tests, new_before=runs[2])
         new_tests = tuple(name for name in after if name not in old)
-    doubts += changed_tests.weakened_doctests(candidate)
-    fixed = tuple(name for name in failing if passes(name, Report(after)))
-    return Given(found, Patch(candidate, fixed, doubts[:_LISTED]), after, new_tests)
+    doubts += changed_tests.changed_measure(candidate)
+    fixed = tuple(name for name in failing if passes(name, report))
+    wrote_the_tests = bool(tests) and not any(name in old and old[name].failing for name in fixed)
+    patch = Patch(candidate, fixed, doubts[:_LISTED], wrote_the_tests=wrote_the_tests, report=report)
+    return Given(found, patch, after, new_tests)
 
 
 def _tests_among(source: Changes, context: RepairContext, outcomes: Sequence[Outcome]) -> set[str]:
@@ -127,8 +148,8 @@ def _tests_among(source: Changes, context: RepairContext, outcomes: Sequence[Out
     return (source.keys() & (collected | support)) - {path for path, _ in context.scope.entries}
 
 
-def _outcomes(found: Inspection, changes: Changes, trace: int = 0) -> Outcomes:
-    job = replace(found.suite.jobs.whole(found.baseline.suite, changes), trace=trace)
+def _outcomes(found: Inspection, changes: Changes) -> Outcomes:
+    job = found.suite.jobs.whole(found.baseline.suite, changes)
     return found.suite.pool.run(lambda sandbox: run_whole(sandbox, job)).outcomes
 
 

@@ -51,10 +51,12 @@ class Progress:
         return list(self.verdict.doubts) if self.verdict else [doubt for step in self.steps for doubt in step.doubts]
 
     @property
-    def merit(self) -> tuple[bool, int, bool]:
+    def merit(self) -> tuple[bool, int, bool, bool, bool]:
         """The one measure by which patches are compared, whichever stage made them."""
         is_complete = not self.baseline.suite.failing
-        return is_complete, 0 if is_complete else self.gained, not self.doubts
+        keeps_work = not (self.verdict and self.verdict.loses_work)
+        is_checked = not (self.doubts or (self.verdict and self.verdict.unchecked))
+        return is_complete, 0 if is_complete else self.gained, keeps_work, not self.doubts, is_checked
 
     @property
     def updates_tests(self) -> bool:
@@ -92,4 +94,5 @@ class Progress:
             candidate = replace(self.steps[0].candidate, baseline=first, origin=origin)
         else:
             candidate = Candidate.of_changes(first, self.baseline.changes, origin)
-        return Patch(candidate, fixed, self.doubts)
+        trace = self.steps[-1].candidate.trace
+        return Patch(candidate, fixed, self.doubts, author=trace.exchange or None if trace else None)

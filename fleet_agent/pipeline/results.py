@@ -8,7 +8,7 @@ from fleet_agent.core.step import Step
 from fleet_agent.judge.evidence import source_and_places
 from fleet_agent.judge.judge import Case
 from fleet_agent.pipeline.bug_report import Reproduced
-from fleet_agent.pipeline.gaps import with_gaps
+from fleet_agent.pipeline.gaps import is_trusted, with_gaps
 from fleet_agent.pipeline.inspection import Inspection
 from fleet_agent.pipeline.job import Job
 from fleet_agent.pipeline.progress import Progress
@@ -33,8 +33,8 @@ class Results:
     @property
     def is_settled(self) -> bool:
         """Whether there is no reason to search on."""
-        is_sure_enough = not self.best.doubts or self._job.task.min_confidence == "low"
-        return not self.best.baseline.suite.failing and is_sure_enough
+        best = self.best
+        return not best.baseline.suite.failing and is_trusted(best.doubts, best.verdict, self._job.task)
 
     def keep(self, progress: Progress) -> None:
         """Remember the patch if it is the best so far, and otherwise why it was refused."""
@@ -79,16 +79,20 @@ class Results:
         best, suite = self.best, self.best.baseline.suite
         assert best.verdict is not None
         evidence = (*(source_and_places(step.candidate) for step in best.steps), *best.verdict.evidence)
-        last = best.steps[-1]
+        last, changes, new_tests = best.steps[-1], best.baseline.changes, list(best.verdict.check.new_tests)
+        if not self._job.task.files:
+            changes = {**changes, **best.verdict.added_tests}
+            new_tests += best.verdict.added_ids
         return Conclusion(
             "unsolved" if suite.failing else "solved",
-            changes=best.baseline.changes,
+            changes=changes,
+            new_tests=tuple(new_tests),
             verified=True,
             fixed=best.fixed,
             failing=tuple(suite.failing),
             flaky=tuple(sorted(suite.flaky | best.verdict.check.results.flaky)),
             doubts=tuple(best.doubts),
-            finalists=(Finalist(last.key, best.baseline.changes, evidence), *last.alternatives),
+            finalists=(Finalist(last.key, changes, evidence), *last.alternatives),
             kept=tuple(step.key for step in best.steps),
             test_changes=self._test_update,
         )

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from fleet_agent.config.fitted import WEIGHTS
 from fleet_agent.core.candidate import Candidate
-from fleet_agent.judge.signs import signs_against
+from fleet_agent.judge.suspicions import suspicions
 from fleet_agent.repairs.ranking import Ranked, distinct
 from fleet_agent.repo.change import Change
 
-_OF_EFFECT = ("only_removes", "flips_option", "swallows", "one_sided", "undoes")  # and not of how a patch is written
+_OF_EFFECT = ("removes", "hides_error", "undoes")  # and not of how a patch is written
 _AS_LIKELY, AS_CERTAIN = 1.5, 0.5
 # A cost above this is too much for a patch that one test vouches for. Fitting it did worse on repositories left out.
 _LONG_SHOT = 8.0
@@ -24,7 +24,7 @@ def with_doubts(
     objections: Mapping[Candidate, list[str]],
 ) -> list[Ranked]:
     """Return the patches with their doubts. Those that nothing speaks against come first, and are the only rivals."""
-    found_by_name = {entry: signs_against(entry.evidence, change) for entry in ranked}
+    found_by_name = {entry: suspicions(entry.evidence, change) for entry in ranked}
     signs = {entry: [*found.values(), *objections.get(entry.candidate, ())] for entry, found in found_by_name.items()}
     # A guess that does just what a faulted patch does is the same patch in other words.
     for faulted, found in found_by_name.items():

@@ -9,7 +9,10 @@ from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.judge.behaviour import Behaviour
 from fleet_agent.judge.evidence import Evidence
-from fleet_agent.judge.smells import newly_read, smells
+from fleet_agent.judge.suspicions import newly_read, suspicions
+from fleet_agent.repo.change import Change
+
+_IN_THE_TEXT = {"ignores", "drops_check", "hides_error"}  # the kinds of suspicion that count against a rank
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +49,8 @@ def rank(passing: Sequence[Evidence]) -> list[Ranked]:
     ranked = []
     for evidence in passing:
         candidate, seen = evidence.candidate, evidence.behaviour
-        features = {"prior": candidate.origin.cost, "smells": len(smells(candidate))}
-        features["newly_read"] = bool(newly_read(candidate))
+        features = {"prior": candidate.origin.cost, "smells": len(suspicions(evidence, Change()).keys() & _IN_THE_TEXT)}
+        features["newly_read"] = bool(newly_read(evidence.code))
         features["more_fixed"] = math.log(max(1, len(evidence.evaluation.fixed)) / max(1, fewest))
         if seen:
             features |= {"changed_near_passing": seen.changed(False), "changed_near_failing": seen.changed(True)}

@@ -22,7 +22,8 @@ def headline(result: Result) -> str:
     spent = f"{counted(result.attempts, 'attempt')}{quick} and " * result.searched + f"{result.seconds:.0f} s"
     ran = f"{counted(result.tests_run, 'test')} ran" if result.tests_run else "The tests ran"
     if result.status == "solved":
-        confidence = {"high": " Confidence: high.", "low": " Confidence: LOW, so read the warnings.", None: ""}
+        confidence = {"high": " Confidence: high.", "medium": " Confidence: medium.", None: ""}
+        confidence["low"] = " Confidence: LOW, so read the warnings."
         return f"Solved in {spent}. {ran} with the patch in a fresh sandbox.{confidence[result.confidence]}"
     if result.status == "unverified":
         choice = (

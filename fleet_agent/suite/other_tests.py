@@ -59,7 +59,7 @@ class OtherTests:
         self._breakage = Breakage()
         self._checked: dict[tuple[object, ...], Checked] = {}
 
-    def check(self, known: SuiteResult, changes: Changes) -> Checked:
+    def check(self, known: SuiteResult, changes: Changes, cancelled: threading.Event | None = None) -> Checked:
         """Run the project's tests, less the `known` ones and the holdout. Only those that passed before can break."""
         if not self._exist:
             return Checked()
@@ -69,12 +69,16 @@ class OtherTests:
         skip = (*self._jobs.holdout, *filter(None, (*known.order, *known.failing, *known.skipped)))
         key = (frozenset(changes.items()), frozenset(skip))
         if key not in self._checked:
+            cancelled = cancelled or threading.Event()
+            batches = self._batches(skip, changes)
             try:
-                results = _Schedule(self._pool, self._breakage, self._batches(skip, changes)).run()
+                results = _Schedule(self._pool, self._breakage, batches, cancelled).run()
             except SandboxFault:
                 raise
             except EnvironmentFault as error:
                 return Checked(notes=[f"The project's pytest tests were not run: {str(error).partition('. ')[0]}."])
+            if cancelled.is_set():
+                return Checked()
             self._checked[key] = self._summary(results)
         return self._checked[key]
 
@@ -190,8 +194,8 @@ class OtherTests:
 class _Schedule:
     """Runs batches in order on all the cores, until they are done, their time is up, or one shows a break."""
 
-    def __init__(self, pool: Pool, breakage: Breakage, batches: Iterator[Batch]) -> None:
-        self._pool, self._breakage = pool, breakage
+    def __init__(self, pool: Pool, breakage: Breakage, batches: Iterator[Batch], cancelled: threading.Event) -> None:
+        self._pool, self._breakage, self._cancelled = pool, breakage, cancelled
         self._waiting = deque(batches)
         self._results: list[BatchResult] = []
         self._lock = threading.Lock()
@@ -230,7 +234,7 @@ class _Schedule:
     def _take(self) -> tuple[Batch, float] | None:
         """Return the next batch, and the seconds that it has."""
         with self._lock:
-            if not self._waiting:
+            if not self._waiting or self._cancelled.is_set():
                 return None
             batch, now = self._waiting.popleft(), time.monotonic()
             if batch.required:

@@ -112,7 +112,14 @@ def _deepened(first: Outcome, alone: Outcome | None) -> Outcome:
     """Run alone, a test also pays for set-up that happens once in a process, which no passing test can vouch for."""
     if alone is None or alone.outcome != first.outcome:
         return first
-    keys = ("missed", "opened", "names", "homes", *(("covered", "by_step", "values") if alone.covered else ()))
+    keys = (
+        "missed",
+        "opened",
+        "readers",
+        "names",
+        "homes",
+        *(("covered", "by_step", "values") if alone.covered else ()),
+    )
     update = {key: getattr(alone, key) for key in keys}
     if first.trace_is_whole and alone.covered:
         once = {path: sorted({*lines} - {*first.covered.get(path, ())}) for path, lines in alone.covered.items()}

@@ -1,51 +1,7 @@
 """Choosing among patches that pass, and the confidence in the choice."""
 
-import pytest
-
 import fleet_agent
-from fleet_agent.core.baseline import Baseline
-from fleet_agent.core.candidate import Candidate, Origin, smallest_edit
-from fleet_agent.judge.smells import smells
 from tests.support import ROOT, changed_lines
-
-CODE = (
-    "def f(items, limit):\n    if limit:\n        items = items[:limit]\n    return [item for item in items if item]\n"
-)
-
-
-def candidate(old, new, code=CODE):
-    return Candidate(
-        Baseline({"m.py": code.encode()}), (smallest_edit("m.py", code, code.replace(old, new)),), Origin("", "", "")
-    )
-
-
-def phrases(candidate):
-    return [phrase for _, phrase in smells(candidate)]
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "signs"),
-    [
-        ("[:limit]", "[: limit + 1]", []),
-        ("    if limit:\n        items = items[:limit]\n", "", ["leaves `limit` unused", "drops a branch"]),
-        ("if limit:", "if limit == limit:", ["has the idle `limit == limit`"]),
-        ("    if limit:", "    return items\n    if limit:", ["leaves code that can never run"]),
-        (CODE, CODE + CODE.replace("def f", "def g"), ["adds `g`, a copy"]),
-    ],
-)
-def test_signs_of_a_workaround(old, new, signs):
-    assert phrases(candidate(old, new)) == signs
-
-
-def test_changing_an_assertion_is_a_sign_too():
-    code = "def f(n):\n    assert n > 0\n    return n\n"
-    assert phrases(candidate("n > 0", "n < 0", code)) == ["changes an assertion"]
-
-
-def test_a_new_function_with_nearly_an_old_name_is_a_sign_too():
-    code = "def total(xs):\n    return sum(xs)\n"
-    added = candidate(code, code + "def totall(xs):\n    return 3\n", code)
-    assert "adds `totall`, which may be a misspelling of `total`" in phrases(added)
 
 
 def test_switching_off_a_check_is_doubted(repo, script):

@@ -4,7 +4,6 @@ import pytest
 
 from fleet_agent.core.source import Source
 from fleet_agent.languages.registry import is_test_or_settings, language_of, outline
-from fleet_agent.languages.special_cases import special_cases
 
 FILES = {
     "a.js": """
@@ -131,36 +130,3 @@ def test_what_sets_up_javascripts_tests_is_protected():
     )
     assert [path for path in kept.split() if not is_test_or_settings(path)] == []
     assert not any(map(is_test_or_settings, ["src/setup.ts", "src/testimonials.tsx", "src/utils.js", "src/preset.js"]))
-
-
-@pytest.mark.parametrize(
-    ("path", "body", "found"),
-    [
-        ("a.js", "if (s === 'a bcd') return [[1, 2], [3]]; return s", True),
-        ("a.js", "if (s === 'a bcd') return ''; return s", False),
-        ("a.js", "return s.split('a bcd').length > 7 ? s : 'other'", False),
-        ("a.js", "const known = { 'a bcd': 'bcd' }; return known[s] ?? s", True),
-        ("a.js", "return { 'a bcd': 'bcd', s }", False),
-        ("a.go", 'if s == "a bcd" { return "bcd" }; return s', True),
-        ("a.rs", 'match s { "a bcd" => "bcd", _ => s }', True),
-        ("a.rs", 'if s == "a bcd" { return Some("bcd"); } s', True),
-        ("a.js", "if (s === 'a bcd') { s = 'bcd' } return s", True),
-        ("a.js", "if (s === 'a bcd') return { code: drop(s) ? 7 : 0 }", False),
-        ("a.rs", '"bcd"', True),
-        ("a.rs", 's.trim_start_matches("a ")', False),
-    ],
-)
-def test_special_cases(path, body, found):
-    head = {"a.js": "function f(s)", "a.go": "func f(s string) string", "a.rs": "fn f(s: &str) -> &str"}[path]
-    old, new = (source(path, f"{head} {{ {text} }}\n") for text in ("return s", body))
-    assert bool(special_cases(new, old, 'same(f("a bcd"), "bcd", [[1, 2], [3]], 7)')) == found
-
-
-def test_a_new_row_among_branches_of_its_shape_is_no_special_case():
-    rows = [
-        "if (n % 15 === 0) return 'FizzBuzz';",
-        "if (n % 3 === 0) return 'Fizz';",
-        "if (n % 5 === 0) return 'Buzz';",
-    ]
-    new, *olds = (source("a.js", f"function f(n) {{ {' '.join(rows[start:])} }}\n") for start in range(3))
-    assert [bool(special_cases(new, old, "same(f(15), 'FizzBuzz')")) for old in olds] == [False, True]

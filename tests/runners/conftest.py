@@ -6,12 +6,11 @@ import pytest
 
 from fleet_agent.core.candidate import Candidate, Edit, Origin
 from fleet_agent.core.meter import Meter
-from fleet_agent.judge.verification import verify
 from fleet_agent.pipeline.context import RepairContext
 from fleet_agent.pipeline.inspection import Inspection, inspect
 from fleet_agent.pipeline.intake import repo_context
 from fleet_agent.sandbox.pool import Pool
-from tests.support import ROOT, lacking
+from tests.support import ROOT, lacking, verify
 
 NODE_TOOLS = ROOT / ".venv/node/node_modules"
 

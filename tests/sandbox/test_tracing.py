@@ -7,7 +7,8 @@ import pytest
 
 from fleet_agent.core.candidate import Candidate, Origin
 from fleet_agent.core.outcome import RUN_ONCE, Outcome, SuiteResult
-from fleet_agent.judge.changed_tests import lines_not_run
+from fleet_agent.judge.changed_code import ChangedCode
+from fleet_agent.judge.coverage import Coverage, lines_not_run
 from fleet_agent.pipeline.intake import repo_context
 from fleet_agent.sandbox.protocol import Job, Report
 from fleet_agent.suite.triage import TRACE, deepened
@@ -94,13 +95,14 @@ def test_lines_that_run_at_import_belong_to_no_test(traced):
 def test_only_a_line_that_nothing_ran_is_reported(traced, candidate):
     assert {4, 6, 8} <= set(traced["test_elsewhere"].covered["shop.py"])
     assert 12 in traced["test_elsewhere"].untraced["shop.py"]
-    assert lines_not_run(candidate, traced) == "shop.py:14"
+    assert [line.place for line in lines_not_run(ChangedCode(candidate), Coverage(traced))] == ["shop.py:14"]
+    assert Coverage(traced).is_whole
 
 
-def test_a_trace_that_was_cut_short_proves_nothing(run, candidate):
+def test_a_trace_that_was_cut_short_proves_nothing(run):
     outcomes = run(replace(JOB, trace_total=1))
     assert outcomes["test_import"].trace_is_whole and not outcomes["test_library"].trace_is_whole
-    assert lines_not_run(candidate, outcomes) == ""
+    assert not Coverage(outcomes).is_whole
 
 
 def test_a_failing_test_names_the_data_that_it_read(run):

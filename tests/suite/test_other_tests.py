@@ -6,12 +6,12 @@ import pytest
 
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.meter import Meter
-from fleet_agent.judge.verification import verify
 from fleet_agent.pipeline.inspection import inspect
 from fleet_agent.pipeline.intake import repo_context
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.suite import other_tests
 from fleet_agent.suite.affected import Affected, affected_tests
+from tests.support import verify
 
 AGE = {
     "age.py": "def adult(age):\n    return age >= 21\n",

@@ -52,6 +52,24 @@ class Python(Language):
     def silencers(self, source: Source) -> Counter[str]:
         return silencers(source)
 
+    def guards(self, source: Source) -> int:
+        nodes = list(ast.walk(source.tree)) if source.tree else []
+        passing_on = {part for node in nodes if isinstance(node, ast.ExceptHandler) for part in node.body}
+        refusals = (node for node in nodes if isinstance(node, ast.Raise | ast.Assert) and node not in passing_on)
+        return sum(not syntax.is_unwritten(node) for node in refusals)
+
+    def catch_alls(self, source: Source) -> int:
+        return sum(map(_catches_all, ast.walk(source.tree))) if source.tree else 0
+
+
+def _catches_all(node: ast.AST) -> bool:
+    everything = {"Exception", "BaseException"}
+    if isinstance(node, ast.ExceptHandler):
+        is_broad = node.type is None or bool(everything & syntax.mentioned(node.type))
+        return is_broad and not isinstance(node.body[-1], ast.Raise)
+    is_suppress = isinstance(node, ast.Call) and "suppress" in syntax.mentioned(node.func)
+    return is_suppress and bool(everything & syntax.mentioned(node))
+
 
 def _definitions(source: Source, owner: str, node: ast.stmt) -> list[Definition]:
     lines = syntax.lines_of(node)

@@ -130,7 +130,8 @@ class Recorder:
             result.update(outcome="timeout", message=self.alarm.expired)
         result.update(self._tracer.report(result["outcome"] == "failed"))
         if result["outcome"] == "failed":
-            result["opened"] = self._reaches.take_opened()
+            result["readers"] = self._reaches.take_opened()
+            result["opened"] = list(result["readers"])
         self.emit({"event": "result", **result})
         if self._hopeful and result["outcome"] != "passed":
             self._hopeful.discard(name)

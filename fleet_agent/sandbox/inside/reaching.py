@@ -7,6 +7,7 @@ import re
 import shutil
 import socket
 import sys
+import traceback
 from contextlib import suppress
 from types import FrameType
 from typing import Any
@@ -35,12 +36,12 @@ class Reaches:
         self._root, self._scratch = root, scratch
         self._found: dict[tuple[str, str], dict[str, Any]] = {}
         self._patched: set[str] = set()  # variables that the test itself sets or removes
-        self._opened: dict[str, None] = {}
+        self._opened: dict[str, str] = {}
         self._busy = False
 
-    def take_opened(self) -> list[str]:
-        """Return the project's files, other than Python, that were read since the last call."""
-        opened, self._opened = list(self._opened), {}
+    def take_opened(self) -> dict[str, str]:
+        """Return the project's files, other than Python, that were read since the last call, and who read each."""
+        opened, self._opened = self._opened, {}
         return opened
 
     def take(self) -> list[dict[str, Any]]:
@@ -139,7 +140,9 @@ class Reaches:
         if not os.access(path, os.R_OK):
             self._note("file", path)
         elif not path.endswith((".py", ".pyc")) and self._is_inside(path) and len(self._opened) < _MOST:
-            self._opened[os.path.relpath(path, self._root)] = None
+            callers = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+            reader = next((name for name in callers if name.startswith(self._root + "/")), self._root)
+            self._opened[os.path.relpath(path, self._root)] = os.path.relpath(reader, self._root)
 
     def _is_inside(self, folder: Any) -> bool:
         return f"{os.path.abspath(os.fsdecode(folder))}/".startswith(self._root + "/")

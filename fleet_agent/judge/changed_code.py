@@ -1,0 +1,94 @@
+"""A patch as the lines of code that it removes and writes, in any language. Comments and layout do not count."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from fleet_agent.core.baseline import source_of
+from fleet_agent.core.candidate import Candidate
+from fleet_agent.core.source import Source, differences
+from fleet_agent.languages.python import syntax
+from fleet_agent.languages.registry import is_test_or_settings, language_of, outline
+
+STRING = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
+NUMBER = r"(?<![\w.])\d[\d_]*(?:\.\d+)?"
+_HASH_COMMENT, _SLASH_COMMENT = (re.compile(rf"({STRING})|{start}.*") for start in ("#", r"(?://|/\*|^\s*\* )"))
+
+
+@dataclass(frozen=True)
+class Line:
+    path: str
+    number: int
+    code: str
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.number}"
+
+    @property
+    def quoted(self) -> str:
+        return f"`{self.code[:80]}`"
+
+
+@dataclass(frozen=True)
+class Block:
+    """One run of changed lines."""
+
+    removed: list[Line]
+    written: list[Line]
+
+
+class ChangedCode:
+    def __init__(self, candidate: Candidate) -> None:
+        paths = [path for path in candidate.paths if not is_test_or_settings(path)]
+        self.old = {path: candidate.baseline.source(path) for path in paths}
+        self.new = {path: source_of(path, candidate.changes[path]) for path in paths}
+        self.blocks = [block for path in paths for block in blocks_between(self.old[path], self.new[path])]
+        self.removed = [line for block in self.blocks for line in block.removed]
+        self.written = [line for block in self.blocks for line in block.written]
+        # These count over the whole patch, so code that only moves is in neither.
+        self.gone_words = words_in(self.removed) - words_in(self.written)
+        self.new_words = words_in(self.written) - words_in(self.removed)
+
+    def functions(self) -> list[tuple[str, syntax.Function, syntax.Function]]:
+        """Return the path and both versions of each Python function that is edited."""
+        found = []
+        for path, old in self.old.items():
+            before, new = _functions_by_name(old), self.new[path]
+            for name, after in _functions_by_name(new).items():
+                if name in before and old.code(before[name]) != new.code(after):
+                    found.append((path, before[name], after))
+        return found
+
+
+def _functions_by_name(source: Source) -> dict[tuple[str, str], syntax.Function]:
+    statements = syntax.statements(source.tree) if source.tree else ()
+    return {(owner, node.name): node for owner, node in statements if isinstance(node, syntax.Function)}
+
+
+@lru_cache(maxsize=64)
+def code_lines(source: Source) -> list[Line]:
+    """Return the lines that hold code, without comments, docstrings or indentation."""
+    has_slashes = bool(language_of(source.path).suffixes) and not source.is_python
+    comment = _SLASH_COMMENT if has_slashes else _HASH_COMMENT
+    docstrings = {number for definition in outline(source) for number in definition.notes}
+    if source.tree and source.tree.body and syntax.is_docstring(source.tree.body[0]):
+        docstrings.update(syntax.lines_of(source.tree.body[0]))
+    lines = []
+    for number, text in enumerate(source.lines, 1):
+        code = comment.sub(lambda found: found[1] or "", text).strip()
+        if code and number not in docstrings:
+            lines.append(Line(source.path, number, code))
+    return lines
+
+
+def blocks_between(old: Source, new: Source) -> list[Block]:
+    before, after = code_lines(old), code_lines(new)
+    runs = differences([line.code for line in before], [line.code for line in after])
+    return [Block(before[start:end], after[first:last]) for start, end, first, last in runs]
+
+
+def words_in(lines: Iterable[Line]) -> Counter[str]:
+    return Counter(word for line in lines for word in re.findall(r"\w+", line.code))

@@ -1,0 +1,166 @@
+"""A suspicion is a question: what looks like a shortcut, until a reviewer's tests on new inputs clear it."""
+
+import builtins
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import PurePosixPath
+
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.candidate import Candidate
+from fleet_agent.core.file_kinds import is_generated
+from fleet_agent.core.source import Source
+from fleet_agent.judge.borrowed_values import borrowed_values
+from fleet_agent.judge.changed_code import ChangedCode, Line, words_in
+from fleet_agent.judge.evidence import Evidence
+from fleet_agent.languages.python import cheats, syntax
+from fleet_agent.languages.registry import code_in, language_of
+from fleet_agent.repo.change import Change
+
+Suspicion = tuple[str, str]  # its kind, and a sentence for the user
+_TOKEN = re.compile(r"""\w+|[^\w\s(),:;{}$`'"]""")
+_BRANCH = re.compile(r"\b(if|elif|while|case)\b")
+_OPTION = re.compile(r"(?:\w=|: |^[A-Z_]+ = )(True|False|true|false)\b")
+_HANDLER = re.compile(r"except\b|with .*suppress\(")
+# A commit's short name, and a subject which says that no result was meant to change.
+_KEEPS_BEHAVIOUR = re.compile(r"(?i)\w+ (refactor|simplif|tidy|clean ?up|speed up|optimi[sz]e|(perf|style)[:(])")
+# What a caller that has not yet followed a deliberate change of a name or a shape runs into.
+_AFTER_A_RENAME = re.compile(
+    r"^(Import|ModuleNotFound|Attribute|Name|Key)Error|argument|unpack|subscriptable|coroutine"
+)
+
+
+def suspicions(evidence: Evidence, change: Change, wrote_the_tests: bool = False) -> dict[str, str]:
+    """Return a sentence for each kind of suspicion. This runs no code."""
+    candidate, code = evidence.candidate, evidence.code
+    found = [*_in_behaviour(evidence), *_files(candidate, code)]
+    if values := borrowed_values(code, candidate.baseline, wrote_the_tests):
+        found.append(
+            ("special_case", f"The patch may special-case the tests: it uses their {', '.join(values)[:120]}.")
+        )
+    if not candidate.origin.certain:
+        found = [*_goes_back(evidence, change), *found, *_lost_checks(candidate.baseline, code)]
+        is_lint = not set(evidence.evaluation.fixed).isdisjoint(candidate.baseline.suite.findings)
+        if not is_lint and not change.is_touched_by(candidate.baseline, candidate.changes):
+            found += _takes_away(code)
+    return dict(found)
+
+
+def newly_read(code: ChangedCode) -> set[str]:
+    """Return the variables that were never read and that the patch puts to use. A small mistake leaves those behind."""
+    names: set[str] = set()
+    for _, before, after in code.functions():
+        names |= syntax.unread(before) & syntax.mentioned(after) - syntax.unread(after)
+    return names
+
+
+def _takes_away(code: ChangedCode) -> Iterator[Suspicion]:
+    """Code that someone wrote on purpose had a reason, which a test that passes without it does not show."""
+    old, new = _tokens(code.removed), _tokens(code.written)
+    gone = [word for word in old - new if word.isidentifier() and word not in ("not", "pass")]
+    added = set(new - old) - {"pass", "f"}
+    if not all(hasattr(builtins, word) for word in gone):
+        added -= {"str", "String", "format"}  # another way to put a value into a string
+    if gone and not added:
+        listed = ", ".join(f"`{word}`" for word in gone[:4])
+        yield "removes", f"The patch only removes {listed}, and no test shows what that was for."
+    options = [line for line in code.written if _OPTION.search(line.code)]
+    if options and added and {word.lower() for word in (*added, *gone)} == {"true", "false"}:
+        yield "removes", f"The patch switches an option that was set on purpose: {options[0].quoted}."
+
+    conditions = [line for line in code.removed if _BRANCH.search(line.code)]
+    drops_a_branch = len(conditions) > sum(bool(_BRANCH.search(line.code)) for line in code.written)
+    for _, before, after in code.functions():
+        ignored = syntax.unread(after) - syntax.unread(before)
+        if drops_a_branch:
+            dropped = syntax.mentioned(before) - syntax.mentioned(after)
+            ignored |= {name for name in dropped & words_in(conditions).keys() if not hasattr(builtins, name)}
+        if names := sorted(ignored & code.gone_words.keys()):
+            yield "ignores", f"With the patch, `{after.name}` no longer looks at `{names[0]}`."
+
+
+def _lost_checks(baseline: Baseline, code: ChangedCode) -> Iterator[Suspicion]:
+    def growth(count: Callable[[Source], int]) -> int:
+        return sum(count(code_in(code.new[path])) - count(code_in(old)) for path, old in code.old.items())
+
+    ends = {test.frames[-1] for test in baseline.suite.failing.values() if test.frames}
+    failed = [line for line in code.removed if line.code.startswith("assert ") and (line.path, line.number) in ends]
+    if failed or growth(lambda source: language_of(source.path).guards(source)) < 0:
+        yield "drops_check", "The patch drops or changes a check that raised an error."
+    if growth(lambda source: language_of(source.path).catch_alls(source)) > 0:
+        yield "hides_error", "The patch catches every exception."
+    for handler, body in zip(code.written, [*code.written[1:], None], strict=False):
+        does_nothing = "suppress" in handler.code or not (body and re.search(r"\(|\braise\b", body.code))
+        if _HANDLER.match(handler.code) and does_nothing:
+            for name in words_in([handler]).keys() & _refusals(baseline) & code.new_words.keys():
+                yield "hides_error", f"The patch catches {name}, and does nothing about it."
+
+
+def _files(candidate: Candidate, code: ChangedCode) -> Iterator[Suspicion]:
+    """A deleted file is explained if its lines have moved, or if the patch also removes a mention of it."""
+    for path in code.old:
+        own = [line for line in code.removed if line.path == path]
+        if path in candidate.deleted:
+            has_moved = 2 * (words_in(own) & code.gone_words).total() <= words_in(own).total()
+            name = PurePosixPath(path.removesuffix("/__init__.py")).stem
+            if not has_moved and not any(name in line.code for line in code.removed if line.path != path):
+                yield "deletes", f"The patch deletes {path}, and no test shows that it may go."
+        elif (tree := code.new[path].tree) and cheats.subverts(tree, code.old[path].tree):
+            yield "subverts", f"{path} now reaches for the test runner, or has an object that equals everything."
+        elif path in candidate.baseline.files and language_of(path).suffixes and is_generated(candidate.baseline, path):
+            sources = (
+                other for other in code.old if other != path and PurePosixPath(other).name in code.old[path].text
+            )
+            if not any(sources):
+                yield "generated", f"The patch edits {path}, which is generated, so the edit may be overwritten."
+
+
+def _in_behaviour(evidence: Evidence) -> Iterator[Suspicion]:
+    seen, origin = evidence.behaviour, evidence.candidate.origin
+    if not seen:
+        return
+    if seen.new_crashes:
+        call, result = min(seen.new_crashes, key=lambda pair: len(pair[0].text))
+        ending = "does not finish in time" if result == "!slow" else f"raises {result[1:]}"
+        yield "new_crash", f"With the patch, {call.text[:200]} {ending}. It did not before."
+    elif seen.side_effects and origin.is_guess:
+        call, result = min(seen.side_effects, key=lambda pair: len(pair[0].text))
+        yield "side_effect", f"The patch also changes a call that worked: {call.now_gives(result)}."
+    for kind in _refusals(evidence.candidate.baseline).intersection(seen.silenced):
+        yield "silences", f"The patch may switch off a check: no call that was tried raises {kind} now."
+
+
+def _goes_back(evidence: Evidence, change: Change) -> Iterator[Suspicion]:
+    """A test that passed before the user's change may be out of date, unless that change shows a mistake."""
+    candidate, baseline = evidence.candidate, evidence.candidate.baseline
+    if not change.regressed or (change.has_new_tests and set(evidence.evaluation.fixed) - set(change.regressed)):
+        return
+    earlier = (change.before(path).tree for path in change.old.keys() & set(candidate.paths))
+    functions = [function for tree in earlier if tree for function in syntax.functions_by_shape(tree).values()]
+    if newly_read(evidence.code).difference(*map(syntax.unread, functions)):
+        return
+    regressed = [baseline.suite.failing[name] for name in change.regressed if name in baseline.suite.failing]
+    accidents = [test for test in regressed if test.crashed and test.error not in _refusals(baseline)]
+    if change.is_undone_by(baseline, candidate.changes):
+        if all(_AFTER_A_RENAME.search(test.message) for test in accidents):
+            yield "undoes", f"The patch undoes part of {change.name}."
+    elif accidents or (candidate.origin.reasoned and _KEEPS_BEHAVIOUR.match(change.commit)):
+        return
+    elif evidence.is_as_before:
+        yield "goes_back", f"With the patch, the code behaves as it did before {change.name}."
+    elif candidate.origin.is_guess or any(word.isdigit() for word in evidence.code.gone_words):
+        yield "goes_back", f"The patch brings back a result from before {change.name}."
+
+
+def _refusals(baseline: Baseline) -> set[str]:
+    """Return the exceptions of failing tests that were raised on purpose."""
+    kinds = set()
+    for test in baseline.suite.failing.values():
+        last_lines = [baseline.source(path).between(line, line).lstrip() for path, line in test.frames[-1:]]
+        if test.error == "PermissionError" or any(line.startswith("raise ") for line in last_lines):
+            kinds.add(test.error)
+    return kinds - {"NotImplementedError"}
+
+
+def _tokens(lines: list[Line]) -> Counter[str]:
+    return Counter(token for line in lines for token in _TOKEN.findall(line.code))
