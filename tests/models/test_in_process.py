@@ -1,4 +1,6 @@
+import copy
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -7,6 +9,7 @@ from fleet_agent.models.asker import continues
 from fleet_agent.models.chat import ContextExceeded, Message, Request
 from fleet_agent.models.generation import Generation
 from fleet_agent.models.in_process import InProcessChat
+from fleet_agent.models.local.vocabulary import Vocabulary
 from fleet_agent.runs.store import Run
 from tests.support import CALC
 
@@ -24,6 +27,19 @@ def test_a_real_model_answers_several_turns_and_goes_on_from_a_start(small):
     assert short.ending == "stop" and reply.text.startswith(short.text) and 0 < short.reply_tokens < reply.reply_tokens
     with pytest.raises(ContextExceeded):
         chat.reply(Request(messages=[Message(role="user", content="word " * 1100)], most_tokens=9), arrived.append)
+
+
+def test_a_real_models_thought_is_closed_at_the_budget(small):
+    tokenizer = copy.copy(small.vocabulary._tokenizer)
+    tokenizer.template += "{{ '<think>' if enable_thinking }}"
+    model = replace(small, vocabulary=Vocabulary(tokenizer, small.network.stop_tokens))
+    request = Request(messages=[Message(role="user", content="Why is the sky blue?")], most_tokens=9, temperature=0)
+    thinking, direct = (
+        InProcessChat(model, 1024, threading.Lock(), Generation(thinking_tokens=n)).reply(request, lambda _: None)
+        for n in (4, 0)
+    )
+    assert len(model.vocabulary.encode(thinking.thinking)) == 4 and not direct.thinking and direct.text
+    assert thinking.text and "".join(token.text for token in thinking.tokens) == thinking.text
 
 
 def test_a_run_converses_with_the_model_in_this_process(repo, tiny, monkeypatch):
