@@ -1,14 +1,17 @@
 """FLEET on a conversation's replies: where they may be forked, and a fork as a new turn."""
 
+import json
 import re
 import zlib
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
+from fleet_agent.agent.dialects.reply import actions_in
 from fleet_agent.agent.state import Turn
 from fleet_agent.core.candidate import Fork
 from fleet_agent.core.generator import Trajectory
-from fleet_agent.models.chat import UNSURE, Token
+from fleet_agent.models.chat import UNSURE, Reply, Token
 from fleet_agent.search.arrays import as_array
 from fleet_agent.search.frontier import PRIOR_TEMPERATURE, BranchingPoint, Frontier
 from fleet_agent.search.memory import Likeness, Memory
@@ -58,6 +61,15 @@ class Forks:
         return BranchingPoint(turn, index, prefix, state, _number(token.text), {n: priors[n] for n in allowed}, line)
 
 
+def forkable_tokens(reply: Reply) -> tuple[Token, ...]:
+    """Return the reply's tokens, if their text alone asks for the same actions. A fork in a call is read as text."""
+    if not reply.calls:
+        return reply.tokens
+    tokens = (*reply.tokens, *reply.call_tokens)
+    asked = [replace(action, call_id="") for action in actions_in(reply.text, reply.calls)]
+    return tokens if actions_in("".join(token.text for token in tokens)) == asked else ()
+
+
 def _may_fork_to(text: str) -> bool:
     """Refuse a token that closes the block, starts a comment, or ends in a space, which some servers drop."""
     return bool(text[-1:].strip()) and "`" not in text and "#" not in text
@@ -66,13 +78,26 @@ def _may_fork_to(text: str) -> bool:
 def _branching(tokens: Sequence[Token], new_lines: Collection[str]) -> Iterator[tuple[int, str]]:
     """Yield the unsure tokens in lines of new code, and so none in prose, comments, markers or copied lines."""
     text = "".join(token.text for token in tokens)
+    spans = list(_spans(text, new_lines))
     for index, (token, end) in enumerate(zip(tokens, accumulate(len(token.text) for token in tokens), strict=True)):
         if token.uncertainty >= UNSURE and token.text.strip():
             last = end - 1 - (len(token.text) - len(token.text.rstrip()))
-            before, after = text[: last + 1].rpartition("\n")[2], text[last + 1 :].partition("\n")[0]
-            line = (before + after).removeprefix("+").strip()
-            if line in new_lines and " # " not in before and not line.startswith(("#", "//")):
-                yield index, line
+            for start, stop, line in spans:
+                if start <= last < stop and " # " not in text[start : last + 1]:
+                    yield index, line
+                    break
+
+
+def _spans(text: str, new_lines: Collection[str]) -> Iterator[tuple[int, int, str]]:
+    """Yield the start and the end of each new line of code: on a line of the text, or in a call's JSON string."""
+    for line in sorted(new_lines):
+        if line.startswith(("#", "//")):
+            continue
+        escaped = re.escape(json.dumps(line, ensure_ascii=False)[1:-1])
+        on_a_line = rf"^\+?[ \t]*({re.escape(line)})[ \t\r]*$"
+        in_json = rf'(?:\\n|": ?")\+?(?: |\\t)*({escaped})(?=\\n|")'
+        for found in re.finditer(f"{on_a_line}|{in_json}", text, re.M):
+            yield *found.span(found.lastindex or 0), line
 
 
 def _last_closing(rest: str) -> str:

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from fleet_agent.agent.branching import Branching
 from fleet_agent.agent.conversation import Conversation, Response, Setup
+from fleet_agent.agent.forks import forkable_tokens
 from fleet_agent.agent.notes import Notes
 from fleet_agent.agent.render import render
 from fleet_agent.agent.state import State, Turn
@@ -126,7 +127,8 @@ class AgentLoop:
         start = pending.request.start
         turn.answer = start + reply.text + "".join(f"\n{call.name}({call.arguments})" for call in reply.calls)
         turn.thinking = turn.thinking or reply.thinking
-        turn.tokens = (*turn.start, *reply.tokens) if reply.tokens and not reply.calls else ()
+        tokens = forkable_tokens(reply)
+        turn.tokens = (*turn.start, *tokens) if tokens else ()
         reply = reply.model_copy(update={"thinking": turn.thinking})
         return self._take(turn, self._conversation.respond(turn.state, reply, start), baseline)
 

@@ -1,3 +1,4 @@
+import json
 import math
 import subprocess
 import sys
@@ -6,12 +7,12 @@ import pytest
 
 import fleet_agent
 from fleet_agent.agent.branching import Branching
-from fleet_agent.agent.forks import Forks
+from fleet_agent.agent.forks import Forks, forkable_tokens
 from fleet_agent.agent.state import State, Turn
 from fleet_agent.core.evaluation import Evaluation
-from fleet_agent.models.chat import Message, Token
+from fleet_agent.models.chat import Message, Reply, Token, ToolCall
 from tests.agent.test_conversation import MENDED, NAMES, RIGHT
-from tests.chat_server import continuing, fenced, swap
+from tests.chat_server import Said, continuing, fenced, swap
 from tests.support import changed_lines
 
 UNSURE = RIGHT.replace("word[0]", "word[{-1|0}]")
@@ -45,6 +46,25 @@ def test_a_fork_goes_on_to_the_blocks_after_its_own(repo, serve):
     files = NAMES | {"limits.py": "LIMIT = 1\n", "test_names.py": NAMES["test_names.py"] + tests}
     result = fleet_agent.fix(repo(files), parallel=1, generators="conversation")
     assert result.status == "solved" and "+LIMIT = 3" in changed_lines(result)
+
+
+def test_a_fork_in_a_tool_call_keeps_the_thoughts(repo, serve):
+    line = UNSURE.partition("\n")[2].strip()
+    call = Said(thinking="Each word.", calls=[("edit", {"path": "names.py", "old": "return name[0]", "new": line})])
+    rest = REST.strip() + '"}}\n</tool_call>'
+    server = serve(forking(call, rest), kind="ollama", has_logprobs=True)
+    result = fleet_agent.fix(repo(NAMES), parallel=1)
+    assert (result.status, result.steering, changed_lines(result)) == ("solved", "logprobs", MENDED)
+    begun = [request["messages"][-1] for request in server.requests]
+    assert [m["thinking"] for m in begun if m["content"].endswith("word[0")] == ["Each word."]
+
+
+@pytest.mark.parametrize(("lost", "can_fork"), [("", True), ("a + ", False)])
+def test_a_call_whose_tokens_have_a_gap_is_not_forked(lost, can_fork):
+    arguments = json.dumps({"path": "m.py", "old": "x", "new": "a + b"})
+    written = f'<tool_call>\n{{"name": "edit", "arguments": {arguments}}}\n</tool_call>'.replace(lost, "")
+    call = ToolCall(id="1", name="edit", arguments=arguments)
+    assert bool(forkable_tokens(Reply(text="", calls=[call], call_tokens=[Token(text=written, top=())]))) == can_fork
 
 
 def test_no_fork_starts_in_a_docstring(repo, serve):
