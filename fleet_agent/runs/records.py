@@ -14,7 +14,7 @@ from fleet_agent.diagnosis.causes import Cause
 from fleet_agent.errors import EnvironmentFault, FleetError
 from fleet_agent.models.chat import Reply, Request, Steering
 
-FORMAT = 3
+FORMAT = 4
 Status = Literal["solved", "nothing_to_fix", "unsolved", "error", "unverified", "interrupted"]
 Limit = Literal["time", "attempts"]
 JobKind = Literal["search", "report", "verify"]  # a search that is given a report writes a test if none fails

@@ -147,7 +147,7 @@ class Run:
             (self.folder / "patch.diff").unlink()
 
     def amend(self, **fields: object) -> None:
-        self.header = self.header.model_copy(update=fields)
+        self.header = self.header.model_copy(update={"format": FORMAT} | fields)  # what is added is in this format
         self.write("run.json", dump(self.header))
 
     def write(self, name: str, content: bytes) -> Path:

@@ -16,9 +16,12 @@ import pytest
 
 import fleet_agent
 from fleet_agent.cli import main
+from fleet_agent.models.chat import Message, Request
 from fleet_agent.pipeline.intake import run_context
 from fleet_agent.runs.store import Run, stored_runs
 from fleet_agent.suite import suite
+from tests.agent.test_conversation import NAMES, RIGHT
+from tests.chat_server import fenced, last_said
 from tests.support import CALC, COMMAND, NO_MODEL, ROOT, SMALL, invoke, lay_out, result_of
 
 WRONG_THEN_RIGHT = {"add": ["return 1", "return 2", "return 3", "return a + b"]}
@@ -184,8 +187,31 @@ def test_every_stored_format_opens_whole_and_a_newer_one_is_refused(tmp_path):
         for attempt, line in zip(run.attempts, lines, strict=True):
             assert attempt.model_dump(mode="json", exclude_unset=True) == json.loads(line)
         assert invoke("report", folder, "--output", tmp_path / "report.html").exit_code == 0
+        assert invoke("export", folder).exit_code == 0
     (tmp_path / "run.json").write_text(json.dumps({"format": FORMAT + 1}))
     assert "newer fleet-agent" in invoke("report", tmp_path).stderr
+
+
+def test_a_format_3_run_goes_on_in_format_4_and_its_requests_keep_their_meaning(tmp_path, repo, serve):
+    folder = shutil.copytree(Path(__file__).with_name("stored") / "format-3", tmp_path / "runs" / "old")
+    header, lines = json.loads((folder / "run.json").read_text()), (folder / "attempts.jsonl").read_text().splitlines()
+    header["task"]["repo"] = str(repo(NAMES))
+    lay_out(folder, {"run.json": json.dumps(header), "attempts.jsonl": f"{lines[0]}\n"})
+    server = serve(lambda request: "VERDICT: accept" if "VERDICT" in last_said(request) else fenced(RIGHT))
+    assert fleet_agent.resume(folder, server=server.url).status == "solved"
+    run = Run(folder)
+    temperatures = [request.temperature for request in run.requests.values()]
+    assert (run.header.format, temperatures[:4]) == (4, [0.0, 0.7, 0.0, None])
+
+
+def test_the_keys_of_stored_replies_outlive_new_fields():
+    messages = [Message(role="user", content="Hi 'é"), Message(role="assistant", content="a\n")]
+    request = Request(messages=messages, most_tokens=9, temperature=0.0)
+    assert request.key == "ab5f5ed759ac3701771f"  # as format 3 gave it
+    assert request.model_copy(update={"thinking": "Hm."}).key != request.key
+    run = Run(Path(__file__).with_name("stored") / "format-4")
+    assert [run.recall_reply(request) for request in run.requests.values()] == list(run.replies.values())
+    assert run.commands and any(reply.calls and reply.thinking for reply in run.replies.values())
 
 
 def test_a_format_1_run_lists_and_goes_on_from_its_stored_attempts(tmp_path, script, monkeypatch):
