@@ -12,7 +12,7 @@ A record of applications.json is a `Fix` of `fleet-agent bench`, with these furt
     kind, lines  what the application is, and the lines of code that it has, tests included
     python       the version of its environment. Without one it is a pnpm workspace, installed from its lock file
     release      a published wheel of it, which lends its metadata and scripts, as an editable install would have them
-    generated    files that git ignores and the application needs, which that wheel lends too
+    generated    files that git ignores and the application needs, which that wheel lends too. They get --include
     folders      empty folders that git ignores and the application's own set-up makes
     command      the test command, where that is not pytest
 """
@@ -220,6 +220,7 @@ def measure(case: Case, program: str, verb: str, timeout: float) -> dict[str, An
         plain = timed(case, case.tests, "plain", timeout)
         command = [program, verb, "--json", "--sandbox", "local"]
         command += [] if verb == "diagnose" else ["--server", oracle.url, "--out", str(case.folder / "runs")]
+        command += [f"--include={Path(case.pythonpath, path)}" for path in case.generated]
         command += ["--command", case.command] if case.command else ["--", *case.pytest_args]
         outcome = timed(case, command, verb, timeout)
     report, errors = {}, (case.folder / f"{verb}.err").read_text(errors="replace")
