@@ -62,7 +62,7 @@ def _find_patch(job: Job, delivery: Delivery) -> Conclusion:
             # Each search starts from here, so that no guess is ever built on a model's work or shown to a model.
             for stage in stages.searches():
                 _run(stage, start, results)
-                if results.is_settled:
+                if not results.best.baseline.suite.failing:  # even a doubtful patch is not replaced by a guess
                     break
     except OutOfTime:
         job.limit = "time"

@@ -45,8 +45,11 @@ class Results:
             self._job.observer.say(f"refused: {verdict.check.refusal}")
             self._refusals[progress.steps[-1]] = verdict.check.refusal
             self.best = self.best.without_flaky(verdict.check.results.flaky)
-        elif progress.merit > self.best.merit or not self.best.steps:
-            self.best = progress
+        else:
+            if verdict.doubts:
+                self._job.observer.say(f"doubtful: {verdict.doubts[0]}")
+            if progress.merit > self.best.merit or not self.best.steps:
+                self.best = progress
 
     def add_last_resorts(self) -> None:
         """Without a trusted patch, see whether the tests are stale, and let the reward model pick a failing attempt."""

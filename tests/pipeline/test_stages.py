@@ -45,6 +45,13 @@ def test_a_template_is_a_fallback_that_the_model_reviews(repo, serve):
     assert (result.status, result.applied) == ("unsolved", False) and "it is a guess" in result.warnings[0]
 
 
+def test_a_guess_does_not_replace_the_models_doubtful_patch(repo, serve):
+    edit = fenced("def f(age):\n    return age > 17\n")
+    serve(lambda request: "VERDICT: reject, because 17.5 passes" if is_review(request) else edit, EVERYTHING)
+    result = fleet_agent.fix(repo(ADULT), parallel=1)
+    assert (result.status, result.generators, result.screened) == ("unsolved", ["conversation"], 0)
+
+
 def test_the_partial_fix_that_passes_most_tests_is_kept(repo, serve):
     code = "def f(age):\n    return age > 18\n\n\ndef words(text):\n    return [text]\n"
     tests = "from m import words\n"
