@@ -24,6 +24,7 @@ PLAIN_FORMAT = (
     rf"^(?P<fatal>vet: )?{_AT}:(?P<line>\d+)(?::\d+)*:? (?!{_NO_FINDING})(?P<message>.*)(?P<more>{_INDENTED})"
 )
 
+UNFORMATTED_MESSAGE = "unformatted: File would be reformatted"  # ruff's words, which we use for every formatter
 _STYLISH = re.compile(r"^(?P<path>\S.*)\n(?P<rows>(?: +\d+:\d+ +(?:error|warning) .*\n)+)", re.M)
 # After one of these the tool has not looked at everything, so what it leaves out is not known to be mended.
 _STOPS_THE_TOOL = re.compile(
@@ -66,6 +67,8 @@ def as_outcomes(found: Sequence[Finding], output: Output) -> Iterator[Outcome]:
     seen: Counter[str] = Counter()
     for path, line, message, more, _ in found:
         holders = [d.name for d in outline(output.source(path)) if line in d.lines and d.kind in ("function", "class")]
+        if message == UNFORMATTED_MESSAGE:  # it is about the whole file
+            holders = []
         name = "::".join([path, *holders[-1:], " ".join(_MOVES.sub("", message).split())])
         seen[name] += 1
         yield output.outcome(

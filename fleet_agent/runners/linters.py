@@ -4,7 +4,15 @@ import re
 from collections.abc import Iterable
 
 from fleet_agent.core.outcome import Outcome
-from fleet_agent.runners.findings import ARROW_FORMAT, KNOWN_FORMATS, PLAIN_FORMAT, Finding, as_outcomes, findings
+from fleet_agent.runners.findings import (
+    ARROW_FORMAT,
+    KNOWN_FORMATS,
+    PLAIN_FORMAT,
+    UNFORMATTED_MESSAGE,
+    Finding,
+    as_outcomes,
+    findings,
+)
 from fleet_agent.runners.junit import junit_outcomes
 from fleet_agent.runners.output import Output
 from fleet_agent.runners.runner import Runner, named
@@ -43,12 +51,16 @@ class Linters(Runner):
         fixing = command
         for check, fix in _FIXES.items():
             fixing = re.sub(check, fix, fixing)
-        return fixing.replace("&&", ";") if fixing != command else ""
+        if fixing == command:
+            return ""
+        fixing = fixing.replace("&&", ";")
+        formats_first = re.search(f"{named(_FORMATTERS)}.* --fix", fixing)
+        return f"({fixing}); {fixing}" if formats_first else fixing  # a linter's fix may leave the code unformatted
 
     def read(self, output: Output) -> Iterable[Outcome]:
         found = findings(output, (*KNOWN_FORMATS, ARROW_FORMAT, PLAIN_FORMAT))
         unformatted = dict.fromkeys(filter(None, map(output.path, _UNFORMATTED.findall(output.text))))
-        found += [Finding(path, 1, "is not formatted") for path in unformatted]
+        found += [Finding(path, 1, UNFORMATTED_MESSAGE) for path in unformatted]
         return [*junit_outcomes(output), *as_outcomes(found, output)]
 
 

@@ -61,7 +61,7 @@ def test_findings_that_a_syntax_error_hid_are_not_blamed_on_its_fix(repo, opened
 
 def test_the_tools_own_fixes_need_no_model(repo, no_model):
     folder = repo({"a.py": "import os\nimport sys\n\nprint( sys.argv )\n", "test_b.py": "import re\n\nB = 1\n"})
-    result = fleet_agent.fix(folder, command="ruff check --select F . && ruff format --check .")
+    result = fleet_agent.fix(folder, command="ruff format --check . && ruff check --select F .")
     assert (result.status, result.attempts) == ("solved", 1)
     assert {"-import os", "-import re", "+print(sys.argv)"} <= set(changed_lines(result))
 

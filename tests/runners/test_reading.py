@@ -99,8 +99,12 @@ def failing(command, printed, files):
         ("go vet ./...", "# shop\nvet: ./a.go:3:2: missing return\n", BUILD_ID),
         ("go vet ./...", "# shop\n./a.go:3:2: undefined: x\n", BUILD_ID),
         ("go vet ./...", "# shop\n./a.go:3:2: unreachable code\n", "a.go::unreachable code"),
-        ("black --check .", "would reformat a.py\n", "a.py::is not formatted"),
-        ("prettier --check .", "[warn] a.go\n[warn] Code style issues found.\n", "a.go::is not formatted"),
+        ("black --check .", "would reformat a.py\n", "a.py::unformatted: File would be reformatted"),
+        (
+            "prettier --check .",
+            "[warn] a.go\n[warn] Code style issues found.\n",
+            "a.go::unformatted: File would be reformatted",
+        ),
         ("ruff check .; pytest", "a.py:5: \na.py:4: in f\na.py:2: AssertionError\n", COMMAND_ID),
     ],
 )
