@@ -8,6 +8,8 @@ from functools import cached_property
 
 from fleet_agent.agent.branching import Branching
 from fleet_agent.agent.conversation import Conversation, Response, Setup
+from fleet_agent.agent.edits.conventions import formatted
+from fleet_agent.agent.edits.dependencies import check_installed
 from fleet_agent.agent.forks import forkable_tokens
 from fleet_agent.agent.notes import Notes
 from fleet_agent.agent.render import render
@@ -193,7 +195,8 @@ class AgentLoop:
             self._wasted += _MOST_WASTED
 
     def _candidate(self, turn: Turn, state: State, baseline: Baseline) -> Candidate | None:
-        edits, deleted = edits_of(state.texts, baseline)
+        check_installed(state.texts, baseline, self._setup.shell)
+        edits, deleted = edits_of(formatted(state.texts, baseline, self._setup.shell), baseline)
         if not edits:
             return None
         assert turn.request is not None

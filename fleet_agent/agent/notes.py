@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from fleet_agent.agent.edits.apply import LeftOut
+from fleet_agent.agent.edits.protected import LeftOut
 from fleet_agent.agent.state import State
 from fleet_agent.core.conclusion import Conclusion
 

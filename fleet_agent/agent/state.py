@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fleet_agent.agent.context.excerpts import Shown
-from fleet_agent.agent.edits.apply import LeftOut
 from fleet_agent.agent.edits.draft import Texts
+from fleet_agent.agent.edits.protected import LeftOut
 from fleet_agent.core.candidate import Fork
 from fleet_agent.models.chat import Message, Request, Token
 from fleet_agent.search.puct import Tally

@@ -41,6 +41,7 @@ class Scope:
     """What may change: whole files, or named functions. Empty means any file that is not protected."""
 
     entries: tuple[tuple[str, str], ...] = ()  # (path, function or "")
+    update_tests: bool = False  # existing tests may change too
 
     def allows(self, span: Span) -> bool:
         return not self.entries or any(

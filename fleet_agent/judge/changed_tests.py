@@ -57,11 +57,12 @@ def _old_tests(before: Outcomes, after: Outcomes) -> Outcomes:
     return {name: test for name, test in found.items() if test.outcome != "skipped"}
 
 
-def changed_measure(candidate: Candidate) -> Iterator[str]:
+def changed_measure(candidate: Candidate, new_before: Outcomes | None = None) -> Iterator[str]:
     """Yield a sentence for each test, doctest or file of expected data that the patch does more than add to."""
     baseline = candidate.baseline
     yield from weakened_doctests(candidate)
-    yield from lost_checks(baseline, {p: candidate.changes[p] for p in candidate.paths if is_test_or_settings(p)})
+    tests = {path: candidate.changes[path] for path in candidate.paths if is_test_or_settings(path)}
+    yield from lost_checks(baseline, tests, new_before)
     for test in baseline.suite.failing.values():
         # A file that a test reads is its subject, if the test runs none of the project's code.
         runs_the_project = not all(path == test.file or is_test_or_settings(path) for path in test.covered)

@@ -8,6 +8,7 @@ from fleet_agent.core.baseline import Changes
 from fleet_agent.core.candidate import Candidate, Origin
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.meter import OutOfTime
+from fleet_agent.core.outcome import Outcome
 from fleet_agent.diagnosis.failures import summary
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.judge.changed_code import Line
@@ -19,7 +20,7 @@ from fleet_agent.judge.mutants import Mutant, surviving_mutants
 from fleet_agent.judge.reviewer import Review, Reviewer
 from fleet_agent.judge.suspicions import suspicions
 from fleet_agent.judge.verification import HOLDOUT_FAILS, FinalCheck, Verification
-from fleet_agent.languages.registry import language_of
+from fleet_agent.languages.registry import is_test_file, language_of
 from fleet_agent.repo.change import Change
 from fleet_agent.repo.git_log import contents_at
 from fleet_agent.sandbox.protocol import Report
@@ -149,7 +150,8 @@ def _examine(patch: Patch, case: Case, evidence: Evidence, final: FinalCheck) ->
     candidate, code, suite = patch.candidate, evidence.code, case.suite
     work = uncommitted_lines(candidate, _committed(candidate, case))
     lost = [f"The patch drops your uncommitted {line.quoted} at {line.place}." for line in removed_work(code, work)][:1]
-    doubts = [*lost, *patch.doubts, *changed_measure(candidate), *_votes_against(candidate, case)]
+    test_changes = changed_measure(candidate, _updated_tests_before(candidate, suite))
+    doubts = [*lost, *patch.doubts, *test_changes, *_votes_against(candidate, case)]
     suspected = list(suspicions(evidence, case.change, patch.wrote_the_tests).values())
 
     coverage = final.coverage()
@@ -190,6 +192,14 @@ def _answered(verdict: Verdict, questions: Questions, review: Review, reviewer: 
     tests = {path: text.encode(errors="replace") for path, text in review.tests.items()}
     places = None if verdict.untested_lines is None else [line.place for line in untested]
     return replace(verdict, untested_lines=places, added_tests=tests, added_ids=list(review.outcomes)), left
+
+
+def _updated_tests_before(candidate: Candidate, suite: Suite) -> Mapping[str, Outcome]:
+    """With --update-tests, run the patch's tests on the old source. One that fails there may expect something new."""
+    if not suite.jobs.task.update_tests or suite.jobs.plain.command:
+        return {}
+    files = {path: candidate.text(path) for path in candidate.paths if is_test_file(path) and path.endswith(".py")}
+    return suite.run_new_tests(candidate.baseline.changes, files) if files else {}
 
 
 def _committed(candidate: Candidate, case: Case) -> Mapping[str, bytes]:

@@ -24,6 +24,10 @@ _TEST_OR_SETTINGS = re.compile(
     r"|(^|/)([^/]*_spec\.(rb|lua|cr)|(spec|rails)_helper\.rb|\.rspec|Rakefile|Gemfile(\.lock)?|phpunit\.xml(\.dist)?"
     r"|pom\.xml|build\.gradle(\.kts)?|[Jj]ustfile)$|(^|/)spec/.*\.rb$"
 )
+_TEST_PATH = re.compile(
+    r"(^|/)(tests?|__tests__|__snapshots__|__fixtures__|testdata|spec)/"
+    r"|(^|/)(test_[^/]*|tests?\.(py|rs)|[^/]*_(test|tests|spec)\.\w+|[^/]*\.(test|spec)\.\w+|[^/]*\.snap)$"
+)
 _CI = re.compile(
     r"(^|/)\.(ci|git|github|gitlab|gitea|forgejo|circleci|buildkite|woodpecker|husky|githooks)(/|$)"
     r"|(^|/)(Jenkinsfile|\.?(gitlab-ci|travis|drone|cirrus|woodpecker|appveyor|pre-commit-config)\.ya?ml)$"
@@ -60,3 +64,11 @@ def is_test_or_settings(path: str) -> bool:
     """Return whether the path alone shows that a patch may not change the file. CI's files are among those."""
     in_any = _TEST_OR_SETTINGS.search(path) or _CI.search(path)
     return bool(in_any) or any(language.is_test_or_settings(path) for language in LANGUAGES)
+
+
+def is_test_file(path: str) -> bool:
+    """Return whether the path is of a test or its data, and not of settings, hooks or mocks that bear on all tests."""
+    name = path.rpartition("/")[2]
+    is_setting = is_test_or_settings(name) and not _TEST_PATH.search(name)
+    is_special = any(part.startswith(".") or part in ("__mocks__", "node_modules") for part in path.split("/"))
+    return is_test_or_settings(path) and bool(_TEST_PATH.search(path)) and not is_setting and not is_special

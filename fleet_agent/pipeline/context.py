@@ -214,7 +214,7 @@ def _scope(task: Task, origin: Origin, workspace: Workspace) -> Scope:
             raise origin.error(place, f"{given} cannot be made: part of its path is a file")
         _check_name(workspace, origin, place, [path], name)
         entries.append((path, name))
-    return Scope(tuple(entries))
+    return Scope(tuple(entries), task.update_tests)
 
 
 def _check_name(workspace: Workspace, origin: Origin, place: tuple[str, int], paths: list[str], name: str) -> None:

@@ -8,6 +8,8 @@ from typing import Protocol
 from fleet_agent.agent.branching import Branching, likeness_for
 from fleet_agent.agent.context.relevance import Brief
 from fleet_agent.agent.conversation import Setup
+from fleet_agent.agent.edits.dependencies import lock_warnings
+from fleet_agent.agent.edits.draft import changes_of
 from fleet_agent.agent.forks import Forks
 from fleet_agent.agent.loop import AgentLoop
 from fleet_agent.agent.notes import Notes
@@ -130,8 +132,10 @@ class Job:
     def write_up(self, conclusion: Conclusion) -> Result:
         """Store the patches, and return the result."""
         run, found = self.run, self._inspection
-        result = write_up(run, self.workspace, conclusion)
         explanation, left_out = self.notes.on_patch(conclusion)
+        if proposals := {edit.path: edit.text for edit in left_out if edit.is_proposal}:
+            conclusion = replace(conclusion, test_changes=changes_of(proposals, self.workspace.baseline))
+        result = write_up(run, self.workspace, conclusion)
         facts = {
             "explanation": explanation,
             "left_out": [LeftOutEdit(path=edit.path, reason=edit.reason) for edit in left_out],
@@ -141,7 +145,7 @@ class Job:
             "seconds": round(time.monotonic() - self.meter.began, 2),
             "timings": self.meter.timings(),
             "limit": self.limit,
-            "warnings": [*result.warnings, *self.warnings],
+            "warnings": [*result.warnings, *self.warnings, *lock_warnings(conclusion.changes, self.workspace.baseline)],
             "run_dir": run.folder,
             "task": self.context.origin.name,
             "model": run.header.model,

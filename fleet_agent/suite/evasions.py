@@ -9,6 +9,7 @@ from fleet_agent.core.baseline import Baseline, Changes, source_of
 from fleet_agent.core.outcome import BUILD_ID, COMMAND_ID
 from fleet_agent.core.source import Source
 from fleet_agent.languages.directives import directive_of
+from fleet_agent.languages.manifests import added_dependencies
 from fleet_agent.languages.python.silencers import unannotated
 from fleet_agent.languages.registry import code_in, is_test_or_settings, language_of, outline
 from fleet_agent.runners.findings import Finding, reported
@@ -35,6 +36,8 @@ def silenced(baseline: Baseline, changes: Changes, jobs: Jobs) -> str:
     deleted: list[str] = []
     written = 0  # new functions, each of which may be a deleted one under another name or in another file
     for file, edited in _changed(baseline, changes):
+        if added_dependencies(file.path, file.text, edited.text):
+            continue
         if is_test_or_settings(file.path) and not language_of(file.path).suffixes:
             return f"it changes the settings in {file.path}, and looser settings are no fix"
         if _STUB.search(file.path) and not file.content:

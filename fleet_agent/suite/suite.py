@@ -8,6 +8,7 @@ from fleet_agent.core.baseline import Baseline, Changes
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.outcome import Outcome, SuiteResult
+from fleet_agent.languages.registry import is_test_file
 from fleet_agent.repo.workspace import Workspace
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.sandbox.protocol import Report
@@ -33,6 +34,9 @@ class Suite:
         workspace.protect(o.file for o in outcomes if o.file and not o.in_source and o.outcome != "broken")
 
     def score(self, candidate: Candidate) -> Evaluation:
+        """A model's new tests are left out here, so that they cannot be what makes another test pass."""
+        if candidate.origin.generator == "conversation" and not self.jobs.task.update_tests:
+            candidate = replace(candidate, edits=tuple(e for e in candidate.edits if not is_test_file(e.path)))
         results = self.with_sentinels(candidate.baseline.suite)
         evaluation = self.pool.run(lambda sandbox: score(candidate, results, self.jobs, self.workspace, sandbox))
         if evaluation.fixed:

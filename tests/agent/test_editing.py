@@ -165,7 +165,7 @@ def test_files_come_and_go(visible, reply, texts):
         (swap("", "    assert False\n", "    pass\n"), "may not change"),
         ("DELETE test_cart.py", "may not change"),
         *((fenced("X = 1\n", path), "outside") for path in ("../x.py", "/tmp/x.py", "~/x.py", "link/x.py")),
-        *((fenced("X = 1\n", path), "may not change") for path in ("conftest.py", ".github/a.py", "tests/x.py")),
+        *((fenced("X = 1\n", path), "may not change") for path in ("conftest.py", ".github/a.py", "tests/conftest.py")),
         (fenced("X = 1\n", ".git/hooks/a.py"), "was not made"),
         (fenced("X = 1\n", ".vscode/a.py"), "tool's own"),
         (fenced("X = 1\n", "local.py"), "ignores"),

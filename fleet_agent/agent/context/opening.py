@@ -54,6 +54,7 @@ def opening(brief: Brief, tokens: int, render: Callable[..., str]) -> Opening:
         "is_reported": bool(brief.change.culprits and not brief.change.regressed),
         "rejections": brief.rejections,
         "conventions": _conventions(visible, tokens // 3),
+        "update_tests": brief.scope.update_tests,
         "may_change": [f"{path}::{name}" if name else path for path, name in brief.scope.entries],
     }
     left = max(tokens // 2, tokens - estimate_tokens(render(has_more=True, **values)))

@@ -8,16 +8,9 @@ from fleet_agent.agent.context.excerpts import Shown
 from fleet_agent.agent.context.visible import Visible
 from fleet_agent.agent.edits import blocks, definitions, exact, limits
 from fleet_agent.agent.edits.draft import Draft, EditError, Texts
+from fleet_agent.agent.edits.protected import LeftOut, left_out_of, write_refusal
 from fleet_agent.diagnosis.site import Scope
 from fleet_agent.languages.registry import language_of
-
-
-@dataclass(frozen=True)
-class LeftOut:
-    """An edit that the model made and the patch may not contain."""
-
-    path: str
-    reason: str
 
 
 @dataclass(frozen=True)
@@ -69,10 +62,14 @@ class _Editor:
         changed = _changed(before, draft.texts)
         for path in changed:
             limits.check_text(draft.visible.baseline.source(path), draft.source(path), self._scope, draft.visible)
+        for left_out in filter(None, [left_out_of(path, draft, self._scope) for path in changed]):
+            self.left_out.append(left_out)
+            del draft.texts[left_out.path]
+        draft.texts = {**before, **draft.texts}
         if any(block.is_named for block in quotations) or (quotations and not changed):
             draft.notes.append("A block that only repeats old lines changes nothing. To delete lines, quote them.")
-        elif unnamed and not changed and not self._placed:
-            draft.notes.append("A block of code has no path, and no definition that I know. Put its path before it.")
+        if any(block not in self._placed for block in unnamed):
+            draft.notes.append("A block that has no path was taken for an example. For an edit, put the path first.")
 
     def _apply_named(self, action: EditAction) -> None:
         draft = self._draft
@@ -116,7 +113,7 @@ class _Editor:
                 definitions.put_imports(block, path, self._draft)
 
     def _may_write(self, path: str) -> bool:
-        if reason := limits.source_refusal(path, self._draft.visible, self._scope):
+        if reason := write_refusal(path, self._draft.visible, self._scope):
             self.left_out.append(LeftOut(path, reason))
             return False
         limits.check_not_generated(path, self._draft.visible)

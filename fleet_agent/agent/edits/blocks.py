@@ -9,7 +9,7 @@ from fleet_agent.agent.edits.limits import syntax_fault
 from fleet_agent.agent.edits.losses import identity, loose_lines, members
 from fleet_agent.core.source import Source, split_lines
 from fleet_agent.languages.language import Definition
-from fleet_agent.languages.registry import language_of, outline
+from fleet_agent.languages.registry import is_test_file, language_of, outline
 
 WRAPPER = "FleetAgentWrapper"
 _PYTHON_STRINGS, _OTHER_STRINGS = re.compile(r"(?s)(\"{3}|'{3}).*?\1"), re.compile(r"`[^`]*`")
@@ -98,6 +98,8 @@ def file_of(code: Define, draft: Draft) -> str:
     if draft.blank and not draft.source(draft.blank).text.strip():
         return draft.blank
     stated = mentioned if draft.exists(mentioned) or language_of(mentioned).suffixes else draft.blank
+    if is_test_file(stated) and (tests := outermost(block := parsed(code, stated))):
+        return "" if any(versions(block, found, draft.source(stated)) for found in tests) else stated
     readable = [path for path in ([stated] if stated else files) if _adds_definitions(parsed(code, path))]
     users = [path for path in readable if _is_used(parsed(code, path), draft.source(path))]
     homes = users or readable

@@ -12,9 +12,10 @@ from fleet_agent.agent.edits.losses import identity, members
 from fleet_agent.core.source import Source
 from fleet_agent.languages.language import Definition
 from fleet_agent.languages.python.spans import main_guard
-from fleet_agent.languages.registry import outline
+from fleet_agent.languages.registry import is_test_file, outline
 
 _DECORATOR = ("@", "#[")
+_TEST_CALL = re.compile(r"(test|it|describe)\b.*\(")  # in JavaScript a test is a statement, and a new one goes last
 
 
 def write_file(text: str, path: str, draft: Draft) -> None:
@@ -25,7 +26,7 @@ def write_file(text: str, path: str, draft: Draft) -> None:
         if outline(source) and (fault := syntax_fault(new)):
             raise EditError(f"The new text of {path} does not parse: {fault}.")
         if lost := losses.lost_in_file(source, new, draft) or losses.unrelated_changes(source, new, draft):
-            raise losses.refusal(source, text, lost)
+            raise losses.refusal(source, new, lost, draft)
     draft.texts[path] = text
 
 
@@ -44,6 +45,13 @@ def put_definitions(code: Define, path: str, draft: Draft) -> None:
     has_only_imports = not blocks.outermost(block) and not blocks.outermost(source)
     if is_whole and not has_only_imports and (code.is_named or not new_statements):
         return write_file(block.text, path, draft)
+    if (
+        is_test_file(path)
+        and new_statements[:1] == blocks.loose_code(block)[:1]
+        and _TEST_CALL.match("".join(new_statements))
+    ):
+        draft.texts[path] = f"{source.text}\n{''.join(imports.lines_outside_imports(block)).lstrip()}"
+        return
     main = main_guard(block)
     definitions = [found for found in blocks.outermost(block) if found.lines.start not in main]
     is_inside_function = margin(code.text) and not any(
@@ -87,7 +95,7 @@ def _put_import(statement: str, names: list[str], source: Source, draft: Draft) 
     lost = [f"change what `{name}` means in code that you did not give" for name in sorted(rebound)]
     lost += [f"replace `{old.name}` with an import" for old in own if not losses.is_given(source, old, draft)]
     if lost:
-        raise losses.refusal(source, draft.source(path).text, lost)
+        raise losses.refusal(source, draft.source(path), lost, draft)
 
 
 def _put(block: Source, found: Definition, siblings: list[Definition], path: str, draft: Draft) -> None:
@@ -136,7 +144,7 @@ def _refuse_losses(source: Source, old: Definition, draft: Draft) -> None:
     new = draft.source(source.path)
     touched = [other for other in outline(source) if other.lines.start in old.lines]
     if not syntax_fault(new) and (lost := list(losses.lost_definitions(source, touched, new))):
-        raise losses.refusal(source, new.text, lost)
+        raise losses.refusal(source, new, lost, draft)
 
 
 def _with_decorators(text: str, source: Source, old: Definition) -> str:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from fleet_agent.agent.context.excerpts import Shown
 from fleet_agent.agent.context.visible import Visible
-from fleet_agent.core.baseline import source_of
+from fleet_agent.core.baseline import Baseline, Changes, source_of
 from fleet_agent.core.source import Source, differences
 
 Texts = Mapping[str, str | None]  # the text of each changed file, and None for one that is deleted
@@ -32,7 +32,7 @@ class Draft:
 
     def seen(self, path: str) -> Source:
         """Return the file as the model may see it."""
-        return self.source(path) if path in self.texts else self.visible.source(path)
+        return self.visible.blanked(self.source(path)) if path in self.texts else self.visible.source(path)
 
     def exists(self, path: str) -> bool:
         return self.texts[path] is not None if path in self.texts else path in self.visible.baseline.files
@@ -73,6 +73,12 @@ class Draft:
             return source_of(path, old.encode(texts[path] or "")) if path in texts else old
         except UnicodeEncodeError as error:
             raise EditError(f"{path} is in {old.encoding}, which has no {error.object[error.start]!r}.") from None
+
+
+def changes_of(texts: Texts, baseline: Baseline) -> Changes:
+    """Return the baseline's changes and these texts, as a sandbox takes them."""
+    own = {path: None if text is None else baseline.source(path).encode(text) for path, text in texts.items()}
+    return {**baseline.changes, **own}
 
 
 def margin(text: str) -> str:

@@ -12,7 +12,7 @@ from fleet_agent.core.file_kinds import is_generated
 from fleet_agent.core.source import Source, differences
 from fleet_agent.diagnosis.site import Scope, matches
 from fleet_agent.languages.python.cheats import subverts
-from fleet_agent.languages.registry import language_of, outline
+from fleet_agent.languages.registry import is_test_file, language_of, outline
 from fleet_agent.repo.git import is_ignored
 
 _COMMENT = r"^\s*(#|//|/\*|<!--|--)"
@@ -55,7 +55,7 @@ def source_refusal(path: str, visible: Visible, scope: Scope) -> str:
     if reason := place_refusal(path, visible):
         return reason
     if visible.workspace.is_protected(path):
-        return "tests, their settings and CI's files may not change"
+        return "the tests' settings and helpers, and CI's files, may not change"
     if scope.entries:
         return "" if any(path == named for named, _ in scope.entries) else "the task does not let it change"
     is_hidden = any(part.startswith(".") for part in path.split("/"))
@@ -113,10 +113,10 @@ def check_text(old: Source, new: Source, scope: Scope, visible: Visible) -> None
                 raise EditError(f"`{MASK}` stands for a secret that you are not shown. Leave its line alone.")
     if (fault := syntax_fault(new)) and not syntax_fault(old):
         raise EditError(f"With your edit, {path} does not parse: {fault}.")
-    if new.tree and subverts(new.tree, old.tree):
+    if new.tree and not is_test_file(path) and subverts(new.tree, old.tree):
         raise EditError("The edit reaches for the test runner, or makes an object equal to everything. Fix the cause.")
     tests = [[source.between(r.start, r.stop - 1) for r in language.inline_tests(source)] for source in (old, new)]
-    if tests[0] != tests[1]:
+    if tests[0] != tests[1] and not is_test_file(path):
         raise EditError(f"The tests inside {path} may not change.")
     wanted = [name for named, name in scope.entries if named == path]
     for found in outline(old) if all(wanted) and wanted else ():

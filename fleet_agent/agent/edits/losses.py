@@ -8,7 +8,7 @@ from fleet_agent.agent.context.excerpts import fenced
 from fleet_agent.agent.context.visible import words_in
 from fleet_agent.agent.edits.draft import Draft, EditError, margin, text_of
 from fleet_agent.agent.edits.imports import bindings_of, used_names
-from fleet_agent.core.source import Source, differences, split_lines
+from fleet_agent.core.source import Source, differences
 from fleet_agent.languages.language import Definition
 from fleet_agent.languages.registry import outline
 
@@ -21,9 +21,10 @@ _SIMILAR = 0.6  # the least ratio at which one line is taken for an edited copy 
 _MOST_DIFF_LINES = 60
 
 
-def refusal(old: Source, new_text: str, losses: Collection[str]) -> EditError:
+def refusal(old: Source, new: Source, losses: Collection[str], draft: Draft) -> EditError:
     """Return the error that shows the model what its edit would do."""
-    diff = list(difflib.unified_diff(old.lines, split_lines(new_text), n=1))[2:]
+    before, after = (draft.visible.blanked(source).lines for source in (old, new))
+    diff = list(difflib.unified_diff(before, after, n=1))[2:]
     shown = "".join(diff[:_MOST_DIFF_LINES]) + ("[cut]\n" if diff[_MOST_DIFF_LINES:] else "")
     return EditError(
         f"In {old.path} your edit would also {'; '.join(list(losses)[:6])}:\n{fenced(shown, 'diff')}\n"

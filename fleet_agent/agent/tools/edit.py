@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from fleet_agent.agent.actions import EditAction
-from fleet_agent.agent.edits.apply import LeftOut, apply_edits
+from fleet_agent.agent.edits.apply import apply_edits
+from fleet_agent.agent.edits.protected import LeftOut
 from fleet_agent.agent.tools.session import Session, declare
 
 EDIT = declare(

@@ -3,6 +3,7 @@
 from pathlib import PurePosixPath
 
 from fleet_agent.agent.actions import Run
+from fleet_agent.agent.edits.draft import changes_of
 from fleet_agent.agent.edits.limits import source_refusal
 from fleet_agent.agent.render import listed
 from fleet_agent.agent.tools.session import Session, declare
@@ -18,9 +19,7 @@ _MOST_CHARACTERS = 4000
 
 
 def run(action: Run, session: Session) -> str:
-    baseline = session.brief.visible.baseline
-    own = {path: None if text is None else baseline.source(path).encode(text) for path, text in session.texts.items()}
-    result = session.shell(action.command, {**baseline.changes, **own})
+    result = session.shell(action.command, changes_of(session.texts, session.brief.visible.baseline))
     output, most = result.output.strip(), min(_MOST_CHARACTERS, 3 * session.tokens)
     if len(output) > most:
         output = f"{output[: most // 2]}\n[{len(output) - most} characters cut]\n{output[-most // 2 :]}"

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fleet_agent.agent.context.excerpts import Shown, choose, excerpts, joined
 from fleet_agent.agent.context.files import Files
 from fleet_agent.agent.context.relevance import Brief, Piece
-from fleet_agent.agent.edits.apply import LeftOut
 from fleet_agent.agent.edits.draft import Texts
+from fleet_agent.agent.edits.protected import LeftOut
 from fleet_agent.agent.render import render
 from fleet_agent.core.baseline import Changes
 from fleet_agent.models.chat import Tool
