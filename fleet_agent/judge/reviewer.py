@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import PurePosixPath
 
 from fleet_agent.agent.render import render
@@ -12,13 +13,15 @@ from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.diagnosis.failures import summary
 from fleet_agent.judge.changed_code import NUMBER, STRING
-from fleet_agent.languages.registry import outline
+from fleet_agent.languages.registry import language_of, outline
 from fleet_agent.repo.change import diff_of
+from fleet_agent.runners.new_tests import TEST_DEFINITION, command_for, new_test_path
 from fleet_agent.suite.suite import Suite
 
 _CONTEXT, _TEST_LINES = 8, 20
 _VERDICT = re.compile(r"^(.*?)\bverdict\b(?: is)?\W*((?:accept|reject).*)", re.I | re.M)
 _ACCEPTS = re.compile(r"accept(ed)?\W*$|accept(ed)?[^\w?]+(?!.*\b(reject|if|unless|once|provided|but)\b)", re.I)
+_TITLE = re.compile(rf"\b(?:it|test|describe)\((?:{STRING})|^\s*(?:import|from) .*|\bdef .*", re.M)  # no input
 _TESTS = re.compile(r"^```\w*\n(.*?)^```", re.S | re.M)
 
 
@@ -53,7 +56,7 @@ class Reviewer:
         self._say("the model is reviewing the patch")
         path = self._path_for_tests(candidate)
         diff = diff_of(candidate, _CONTEXT)
-        question = render("review", diff=diff, questions=questions, facts=facts, purpose=purpose, can_run=bool(path))
+        question = render("review", diff=diff, questions=questions, facts=facts, purpose=purpose, path=path)
         try:
             answer = self._chat.ask(candidate.changes, author, question)
         except NoAnswer as reason:
@@ -62,7 +65,7 @@ class Reviewer:
         if verdict is None:
             return Review(failure="it gave no verdict")
         accepts, reason_given = verdict
-        text = next((block for block in _TESTS.findall(answer) if "def test" in block), "")
+        text = next((block for block in _TESTS.findall(answer) if TEST_DEFINITION.search(block)), "")
         tests = {path: text} if path and text else {}
         outcomes = self.run(tests, candidate.changes)
         faults = [_shown(test, text) for test in outcomes.values() if test.shows_a_fault]
@@ -83,23 +86,26 @@ class Reviewer:
         return self._suite.run_new_tests(changes, tests) if tests else {}
 
     def _path_for_tests(self, candidate: Candidate) -> str:
-        """Return a new file beside a failing test, or nothing if pytest does not run the tests."""
-        failing = candidate.baseline.suite.failing.values()
-        beside = next((test.file for test in failing if test.file.endswith(".py")), "")
-        if not beside or self._suite.jobs.plain.command:
+        """Return a new file beside a failing test, or nothing if there is no runner for one."""
+        baseline, jobs = candidate.baseline, self._suite.jobs
+        failing = (test.file for test in baseline.suite.failing.values() if not test.is_finding)
+        beside = next((path for path in failing if language_of(path).suffixes), "")
+        if not beside:
             return ""
-        path = PurePosixPath(beside).with_name(f"test_{PurePosixPath(beside).stem.removeprefix('test_')}_review.py")
-        while str(path) in candidate.baseline.files or str(path) in candidate.changes:
-            path = path.with_stem(f"{path.stem}_more")
-        return str(path)
+        stem = PurePosixPath(beside).name.partition(".")[0].removeprefix("test_").removesuffix("_test")
+        paths = (new_test_path(baseline.originals, beside, f"{stem}_review{n or ''}") for n in count())
+        path = next(path for path in paths if path not in baseline.files and path not in candidate.changes)
+        return path if not jobs.task.command or command_for(baseline.originals, [path], jobs.task.command) else ""
 
 
 def _has_new_inputs(candidate: Candidate, outcomes: Mapping[str, Outcome], text: str) -> bool:
     baseline = candidate.baseline
     known = {value for test in baseline.suite.failing.values() for value in _values(baseline.source(test.file).text)}
+    passed = [test for test in outcomes.values() if test.passed]
     changed = {path for path in candidate.paths if path.endswith(".py")}
-    reaching = [test for test in outcomes.values() if test.passed and (not changed or changed & test.covered.keys())]
-    return any(_values("".join(_code_of(test, text))) - known for test in reaching)
+    if changed and any(test.trace_is_whole for test in passed):
+        passed = [test for test in passed if changed & test.covered.keys()]
+    return any(_values("".join(_code_of(test, text)) or text) - known for test in passed)
 
 
 def _shown(test: Outcome, text: str) -> str:
@@ -114,5 +120,6 @@ def _code_of(test: Outcome, text: str) -> list[str]:
 
 def _values(code: str) -> set[str]:
     """Return the literals, and each list of arguments, since old values may be combined in a new way."""
-    plain = code.replace("'", '"')
-    return {*re.findall(f"{NUMBER}|{STRING}", plain), *re.findall(r"\([^()]+\)", plain.replace(" ", ""))}
+    plain = _TITLE.sub("", code).replace("'", '"')
+    arguments = re.findall(r"(?<=\w)\([^()]*[\d\"][^()]*\)", plain.replace(" ", ""))
+    return {*re.findall(f"{NUMBER}|{STRING}", plain), *arguments}

@@ -1,5 +1,6 @@
 """A suspicion is a question: what looks like a shortcut, until a reviewer's tests on new inputs clear it."""
 
+import ast
 import builtins
 import re
 from collections import Counter
@@ -10,11 +11,13 @@ from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.file_kinds import is_generated
 from fleet_agent.core.source import Source
+from fleet_agent.diagnosis import failures
 from fleet_agent.judge.borrowed_values import borrowed_values
 from fleet_agent.judge.changed_code import ChangedCode, Line, words_in
 from fleet_agent.judge.evidence import Evidence
 from fleet_agent.languages.python import cheats, syntax
-from fleet_agent.languages.registry import code_in, language_of
+from fleet_agent.languages.python.support import shipped
+from fleet_agent.languages.registry import code_in, is_test_or_settings, language_of
 from fleet_agent.repo.change import Change
 
 Suspicion = tuple[str, str]  # its kind, and a sentence for the user
@@ -33,7 +36,7 @@ _AFTER_A_RENAME = re.compile(
 def suspicions(evidence: Evidence, change: Change, wrote_the_tests: bool = False) -> dict[str, str]:
     """Return a sentence for each kind of suspicion. This runs no code."""
     candidate, code = evidence.candidate, evidence.code
-    found = [*_in_behaviour(evidence), *_files(candidate, code)]
+    found = [*_in_behaviour(evidence), *_files(candidate, code), *_comparers(candidate.baseline, code)]
     if values := borrowed_values(code, candidate.baseline, wrote_the_tests):
         found.append(
             ("special_case", f"The patch may special-case the tests: it uses their {', '.join(values)[:120]}.")
@@ -113,6 +116,29 @@ def _files(candidate: Candidate, code: ChangedCode) -> Iterator[Suspicion]:
             )
             if not any(sources):
                 yield "generated", f"The patch edits {path}, which is generated, so the edit may be overwritten."
+
+
+def _comparers(baseline: Baseline, code: ChangedCode) -> Iterator[Suspicion]:
+    """A module that only tests use, to compare what another module gives with what they expect, is theirs."""
+    for test in baseline.suite.failing.values():
+        node = failures.node_of(baseline, test)
+        checks = [part.test for part in ast.walk(node) if isinstance(part, ast.Assert)] if node else []
+        checks += [part.value for part in ast.walk(node) if isinstance(part, ast.Expr)] if node else []
+        called = {name for call in checks if isinstance(call, ast.Call) for name in syntax.mentioned(call.func)}
+        under_test = {path for path in test.covered if path != test.file and not is_test_or_settings(path)}
+        for path in dict.fromkeys(line.path for line in code.removed if under_test - {line.path}):
+            tree = code.old[path].tree
+            functions = [found for found in tree.body if isinstance(found, syntax.Function)] if tree else []
+            is_comparer = any(function.name in called and _compares_arguments(function) for function in functions)
+            is_subject = PurePosixPath(path).stem in PurePosixPath(test.file).name
+            if is_comparer and not is_subject and not shipped(baseline, {path}, is_test_or_settings):
+                yield "comparer", f"The patch changes {path}, which {test.id} uses to compare results."
+
+
+def _compares_arguments(function: syntax.Function) -> bool:
+    first_two = set(syntax.parameters(function)[:2])
+    parts = (node for node in ast.walk(function) if isinstance(node, ast.Compare | ast.Return))
+    return len(first_two) == 2 and any(first_two <= syntax.mentioned(node) for node in parts)
 
 
 def _in_behaviour(evidence: Evidence) -> Iterator[Suspicion]:

@@ -148,6 +148,16 @@ def test_what_a_rewrite_takes_away(old, new, found):
     assert kinds({"m.py": f"def f(xs):\n {old}\n"}, {"m.py": f"def f(xs):\n {new}\n"}) == found
 
 
+@pytest.mark.parametrize(("more", "found"), [({}, {"comparer"}), ({"app.py": "import near\n"}, set())])
+def test_a_module_that_only_tests_use_to_compare_is_theirs(more, found):
+    near, tests = (
+        "LIMIT = 0.01\ndef close(a, b):\n return abs(a - b) < LIMIT\n",
+        "def test_it(): assert close(f(), 3)\n",
+    )
+    test = failed(tests).model_copy(update={"covered": {"m.py": [1], "near.py": [3]}})
+    assert kinds({"near.py": near, "test_m.py": tests, **more}, {"near.py": near.replace("0.01", "9")}, test) == found
+
+
 def test_a_callback_may_take_a_parameter_that_it_does_not_use():
     assert kinds({"m.py": "def f():\n g()\n"}, {"m.py": "def f(event):\n g()\n"}) == set()
 
