@@ -37,6 +37,7 @@ class Answer(BaseModel):
     failing: list[str]
     new_tests: list[str]
     warnings: list[str]
+    unchecked: list[str]
 
 
 Reply = Annotated[CallToolResult, Answer]
@@ -120,7 +121,7 @@ def _answer(result: Result, summary: str = "", shows_patch: bool = True) -> Repl
         patch=patch if len(patch) <= _PATCH else f"{patch[:_PATCH]}\n[cut]",
         patch_file=str(result.patch) if result.patch else None,
         applied=result.applied,
-        **{name: listed(getattr(result, name)) for name in ("fixed", "failing", "new_tests", "warnings")},
+        **{name: listed(getattr(result, name)) for name in ("fixed", "failing", "new_tests", "warnings", "unchecked")},
     )
     return CallToolResult(
         content=[TextContent(type="text", text=answer.model_dump_json(indent=2))],

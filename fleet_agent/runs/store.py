@@ -31,6 +31,8 @@ class Run:
             stored = json.loads((folder / "run.json").read_bytes())
             if stored["format"] > FORMAT:
                 raise InputError(f"{folder} was written by a newer fleet-agent, in format {stored['format']}. Upgrade.")
+            if stored["format"] < 4 and stored["task"].get("min_confidence") == "high":
+                stored["task"]["min_confidence"] = "medium"
             self.header = Header.model_validate(stored)
             self._attempts, self._screenings = _Log(folder / "attempts.jsonl"), _Log(folder / "screened.jsonl")
             self.attempts = list(map(Attempt.model_validate, self._attempts.read()))

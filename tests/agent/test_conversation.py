@@ -95,13 +95,14 @@ def test_a_doubtful_patch_goes_back_to_the_model_with_the_doubt(repo, serve):
     assert (result.status, changed_lines(result)) == ("solved", MENDED) and "may special-case" in server.sent
 
 
-@pytest.mark.parametrize(("expected", "status"), [("'AB'", "solved"), ("'A-B'", "unsolved")])
-def test_a_review_counts_against_a_patch_only_if_its_own_test_fails(repo, serve, expected, status):
+@pytest.mark.parametrize(
+    ("expected", "verdict", "words"), [("'AB'", "reject, because no", "rejects"), ("'A-B'", "accept", "own test fails")]
+)
+def test_a_review_accepts_only_if_it_says_so_and_its_own_tests_pass(repo, serve, expected, verdict, words):
     check = f"from names import initials\n\ndef test_more():\n    assert initials('Al Bo') == {expected}\n"
-    verdict = fenced(check) + "VERDICT: reject, because it joins them badly"
-    serve(lambda request: verdict if "A patch to review" in last_said(request) else fenced(RIGHT))
-    result = fleet_agent.fix(repo(NAMES))
-    assert result.status == status and ("joins them badly" in "".join(result.warnings)) == (status == "unsolved")
+    serve(lambda r: f"{fenced(check)}VERDICT: {verdict}" if "A patch to review" in last_said(r) else fenced(RIGHT))
+    result = fleet_agent.fix(repo(NAMES), attempts=1)
+    assert result.status == "unsolved" and words in "".join(result.warnings)
 
 
 @pytest.mark.parametrize(
@@ -117,6 +118,7 @@ def test_a_patch_that_uses_a_tests_value_is_cleared_if_it_passes_the_models_othe
     serve(lambda r: fenced(tests.format(year)) + "VERDICT: accept" if "to review" in last_said(r) else edit)
     result = fleet_agent.fix(repo(files), attempts=1)
     assert result.status == status and ("special-case" in str(result.warnings)) == (status == "unsolved")
+    assert result.new_tests == (["test_cal_review.py::test_it"] if status == "solved" else [])
 
 
 def test_a_patch_that_answers_the_review_takes_the_place_of_the_first(repo, serve):

@@ -63,25 +63,18 @@ def test_a_change_of_behaviour_with_its_test_is_solved_and_one_that_no_test_need
     assert fleet_agent.verify(folder).status == "unverified"
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "check", "words"),
-    [
-        ("shlex.quote(x)", "x", "f('a b') == 'a b'", "only removes"),
-        ("sorted(x, reverse=True)", "sorted(x, reverse=False)", "f([2, 1]) == [1, 2]", "switches an option"),
-        ("x[0] < x[1]", "x[0] > x[1]", "f([9, 3])", "turns a condition round"),
-    ],
-)
-def test_taking_away_a_safeguard_is_doubted(repo, old, new, check, words):
-    code = "import shlex\n\ndef f(x):\n    return {}\n"
-    files = {"m.py": code.format(old), "test_m.py": f"from m import f\n\ndef test_f():\n    assert {check}\n"}
-    result = verified(repo, {"m.py": code.format(new)}, files)
-    assert (result.status, result.verified) == ("unsolved", True) and words in "".join(result.warnings)
+def test_a_mutant_that_the_tests_would_not_notice_makes_it_medium_and_is_shown_with_an_input(repo):
+    tests = "from m import f\n\ndef test_f():\n    assert f(6) and not f(3)\n"
+    files = {"m.py": "def f(n):\n    return None\n", "test_m.py": tests}
+    result = verified(repo, {"m.py": "def f(n):\n    return n >= 5\n"}, files, min_confidence="high")
+    assert (result.status, result.confidence, result.untested_lines) == ("unsolved", "medium", [])
+    assert "if `n >= 5` were `n > 5` at m.py:2: f(n=5) would give False and not True" in result.unchecked[0]
 
 
 def test_a_condition_that_the_tests_check_on_both_sides_may_be_turned_round(repo):
     tests = "from m import f\n\ndef test_f():\n    assert f(9, 3) and not f(3, 9)\n"
     files = {"m.py": "def f(a, b):\n    return a < b\n", "test_m.py": tests}
-    assert verified(repo, {"m.py": "def f(a, b):\n    return a > b\n"}, files).status == "solved"
+    assert verified(repo, {"m.py": "def f(a, b):\n    return a > b\n"}, files).confidence == "high"
 
 
 def test_swallowing_a_refusal_is_doubted(repo):
@@ -159,7 +152,7 @@ def test_an_uncommitted_fix_of_a_committed_bug_undoes_no_uncommitted_work(repo):
 def test_a_safeguard_that_goes_is_named_though_no_test_is_fixed(repo):
     guarded = FIXED.replace("    return 2", "    if a < 0:\n        raise ValueError(a)\n    return 2")
     result = verified(repo, {"calc.py": FIXED}, CALC | {"calc.py": guarded})
-    assert result.status == "unverified" and "drops a branch" in "".join(result.warnings)
+    assert result.status == "unverified" and "drops or changes a check" in "".join(result.warnings)
 
 
 def test_patches_are_read_in_their_usual_forms(repo):

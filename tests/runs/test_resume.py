@@ -184,6 +184,7 @@ def test_every_stored_format_opens_whole_and_a_newer_one_is_refused(tmp_path):
         folder = Path(__file__).with_name("stored") / f"format-{version}"
         run, lines = Run(folder), (folder / "attempts.jsonl").read_text().splitlines()
         assert (run.header.format, run.result.status) == (version, "solved")
+        assert version > 3 or run.header.task.min_confidence == ("low" if version == 2 else "medium")
         for attempt, line in zip(run.attempts, lines, strict=True):
             assert attempt.model_dump(mode="json", exclude_unset=True) == json.loads(line)
         assert invoke("report", folder, "--output", tmp_path / "report.html").exit_code == 0

@@ -21,6 +21,7 @@ def describe(result: Result, room: int) -> str:
     for name, patch, share in ((title, result.patch, 3), ("Or, if the tests are stale", result.test_patch, 12)):
         if patch:
             parts.append(f"**{name}**\n\n{_fenced(patch.read_bytes().decode(errors='replace'), room // share, 'diff')}")
+    parts += section("Not checked", "\n".join(result.unchecked))
     parts += section("Warnings", "\n".join(result.warnings))
     parts += section("Evidence", _evidence(result))
     parts += section("Failing before, and passing now", "\n".join(result.fixed))
