@@ -18,7 +18,7 @@ from fleet_agent.judge.evidence import Evidence, gather
 from fleet_agent.judge.lost_work import bypassed_work, removed_work, uncommitted_lines
 from fleet_agent.judge.mutants import Mutant, surviving_mutants
 from fleet_agent.judge.reviewer import Review, Reviewer
-from fleet_agent.judge.suspicions import suspicions
+from fleet_agent.judge.suspicions import only_inverts, suspicions
 from fleet_agent.judge.verification import HOLDOUT_FAILS, FinalCheck, Verification
 from fleet_agent.languages.registry import is_test_file, language_of
 from fleet_agent.repo.change import Change
@@ -164,6 +164,9 @@ def _examine(patch: Patch, case: Case, evidence: Evidence, final: FinalCheck) ->
             lambda w: surviving_mutants(candidate, code, coverage, suite.jobs, w.for_screening)
         )
         mutants = work_done.result()
+
+    if any(mutant.drops_condition for mutant in mutants or ()) and only_inverts(code):
+        suspected.append("The patch inverts a condition, and the tests would also pass without that condition.")
 
     unchecked = []
     if candidate.origin.reasoned:

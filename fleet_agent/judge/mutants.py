@@ -21,6 +21,7 @@ from fleet_agent.suite.screen import run_patches
 
 _EFFORT, _LEAST_EFFORT = 3.0, 0.15  # nominal seconds for all the mutants, and for one whose tests are quick
 _SHOWN = 3
+_CONSTANTS = ("True", "False")
 _NEIGHBOURS = {"<": "<=", "<=": "<", ">": ">=", ">=": ">", "+": "-", "-": "+", "*": "+", "/": "//", "//": "/"}
 _NEIGHBOURS |= {"and": "or", "or": "and", "min": "max", "max": "min", "any": "all", "all": "any"}
 
@@ -31,6 +32,10 @@ class Mutant:
 
     candidate: Candidate
     difference: str
+
+    @property
+    def drops_condition(self) -> bool:
+        return self.candidate.edits[0].text in _CONSTANTS
 
     def __str__(self) -> str:
         edit = self.candidate.edits[0]
@@ -67,7 +72,7 @@ def surviving_mutants(
     differences = first_differences(sandbox.run(replace(job, screening=probe)).probed)
     found = []
     for mutant, difference in zip_longest(passing, differences):
-        if difference or mutant.edits[0].text in ("True", "False"):
+        if difference or mutant.edits[0].text in _CONSTANTS:
             found.append(Mutant(mutant, difference or "no test depends on the condition's other side"))
     return found[:_SHOWN] if found or differences else None
 
@@ -111,5 +116,4 @@ def _alternatives(source: Source, node: ast.expr) -> Iterator[tuple[int, int, st
         yield start, end, str(node.value + 1)
     parent = syntax.parents(source.tree)[node]
     if isinstance(node, ast.Compare) or node is getattr(parent, "test", None):
-        yield start, end, "True"
-        yield start, end, "False"
+        yield from ((start, end, constant) for constant in _CONSTANTS)

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import keyword
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -57,6 +58,13 @@ def newly_read(code: ChangedCode) -> set[str]:
     return names
 
 
+def only_inverts(code: ChangedCode) -> bool:
+    """Return whether all that the patch does is to turn conditions into their opposites."""
+    old, new = _tokens(code.removed), _tokens(code.written)
+    changed = set(old - new) | set(new - old)
+    return changed <= {"not", "!", "=", "<", ">"} and bool(changed & {"not", "!"} or changed >= {"<", ">"})
+
+
 def _takes_away(code: ChangedCode) -> Iterator[Suspicion]:
     """Code that someone wrote on purpose had a reason, which a test that passes without it does not show."""
     old, new = _tokens(code.removed), _tokens(code.written)
@@ -65,7 +73,7 @@ def _takes_away(code: ChangedCode) -> Iterator[Suspicion]:
     if not all(hasattr(builtins, word) for word in gone):
         added -= {"str", "String", "format"}  # another way to put a value into a string
     if gone and not added:
-        listed = ", ".join(f"`{word}`" for word in gone[:4])
+        listed = ", ".join(f"`{word}`" for word in sorted(gone, key=keyword.iskeyword)[:4])
         yield "removes", f"The patch only removes {listed}, and no test shows what that was for."
     options = [line for line in code.written if _OPTION.search(line.code)]
     if options and added and {word.lower() for word in (*added, *gone)} == {"true", "false"}:

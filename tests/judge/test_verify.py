@@ -71,6 +71,12 @@ def test_a_mutant_that_the_tests_would_not_notice_makes_it_medium_and_is_shown_w
     assert "if `n >= 5` were `n > 5` at m.py:2: f(n=5) would give False and not True" in result.unchecked[0]
 
 
+def test_inverting_a_condition_that_the_tests_see_from_one_side_is_doubted(repo):
+    files = {"m.py": "def f(a, b):\n    return a < b\n", "test_m.py": "from m import f\ndef test_f(): assert f(9, 3)\n"}
+    result = verified(repo, {"m.py": "def f(a, b):\n    return a > b\n"}, files)
+    assert (result.status, result.verified) == ("unsolved", True) and "inverts a condition" in result.warnings[0]
+
+
 def test_a_condition_that_the_tests_check_on_both_sides_may_be_turned_round(repo):
     tests = "from m import f\n\ndef test_f():\n    assert f(9, 3) and not f(3, 9)\n"
     files = {"m.py": "def f(a, b):\n    return a < b\n", "test_m.py": tests}
