@@ -7,6 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from fleet_agent.agent.actions import Malformed
+from fleet_agent.agent.dialects.reply import actions_in
 from fleet_agent.core.meter import Meter
 from fleet_agent.models.asker import Asker, continues
 from fleet_agent.models.chat import Message, Request, Tool, ToolCall
@@ -67,8 +69,9 @@ def test_a_server_that_refuses_tools_gets_them_as_text(serve, kind):
 
 def test_a_call_that_ollama_cannot_parse_is_a_reply(serve):
     server = serve(lambda _: Said("So.", calls=[("edit", '{"old": "too long')]), kind="ollama")
-    assert ask(chat_with(server), tools=[READ]).text == 'So.\n<tool_call>\n{"old": "too long\n</tool_call>'
-    assert len(server.requests) == 1
+    text = ask(chat_with(server), tools=[READ]).text
+    assert text == 'So.\n<tool_call>\n{"old": "too long\n</tool_call>' and len(server.requests) == 1
+    assert [type(action) for action in actions_in(text)] == [Malformed]
 
 
 def test_a_call_with_broken_arguments_is_sent_back_as_json(serve):
@@ -168,6 +171,13 @@ def test_the_tokens_spell_the_answer_and_a_fork_keeps_the_thoughts(serve, kind, 
     fork = ask(chat, tools=[READ], start="if a < b: x = d", thinking=reply.thinking, may_think=False)
     assert (fork.text, fork.thinking) == (" + 1", reply.thinking) and fork.tokens[-1].uncertainty
     assert "if so, then" in str(server.requests[-1]["messages"][-1])
+
+
+def test_a_llama_server_that_continues_only_with_thinking_off_gets_the_thoughts_as_text(serve):
+    refusal = (400, "Assistant response prefill is incompatible with enable_thinking.")
+    server = serve(lambda request: " 1" if "chat_template_kwargs" in request else refusal, kind="llama-server")
+    assert ask(chat_with(server), tools=[READ], thinking="Hm.", start="x =").text == " 1"
+    assert [last_said(request) for request in server.requests] == ["x =", "<think>\nHm.\n</think>\nx ="]
 
 
 def test_a_model_that_must_think_is_seen_to_continue(serve):

@@ -32,6 +32,8 @@ def actions_in(text: str, calls: Sequence[ToolCall] = ()) -> list[Action]:
     Every native call gives at least one action with its id.
     """
     actions = list(_actions(text.replace("\r\n", "\n").split("\n"), ""))
+    if not actions and not calls and "<tool_call>" in text.splitlines():
+        actions.append(Malformed("That tool call could not be parsed. Write it again."))
     for call in calls:
         actions += [replace(action, call_id=call.id) for action in actions_of_call(call.name, call.arguments)]
     return actions

@@ -172,7 +172,7 @@ class Server(ABC):
             request = request.model_copy(update={"thinking": "", "start": start})
         features: dict[Feature, bool] = {
             "extras": not request.is_continued,  # which may need them
-            "budget": bool(self.budget_fields) and request.may_think,
+            "budget": bool(self.budget_fields) and request.may_think and not request.is_continued,
             "tool": any(message.calls for message in request.messages) or bool(request.tools),
         }
         optional = [feature for feature, is_used in features.items() if is_used]
@@ -185,11 +185,12 @@ class Server(ABC):
                 reply = self._collect(without_tools(request) if "tool" in left_out else request, left_out, watch)
             except Refusal as refusal:
                 remaining = [feature for feature in optional if feature not in left_out]
-                if not remaining:
+                named = [feature for feature in remaining if feature in str(refusal).lower()]
+                suspects = named if request.is_continued else named or remaining  # or it refuses to continue
+                if not suspects:
                     raise
-                named = next((feature for feature in remaining if feature in str(refusal).lower()), remaining[0])
-                left_out.add(named)
-                refusals[named] = str(refusal)
+                left_out.add(suspects[0])
+                refusals[suspects[0]] = str(refusal)
             else:
                 self.refusals |= refusals
                 self._refused.update((feature, request.may_think) for feature in refusals)
