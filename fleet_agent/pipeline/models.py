@@ -115,7 +115,7 @@ class RunModel:
             else:
                 scorer = load_scorer(task.reward_model, self.local, self._say)
         self._say(f"judge: {scorer.name}")
-        return RewardScorer(scorer, task.prompt, self._meter)
+        return RewardScorer(scorer, task.prompt, self._meter, self._run.mask)
 
     def _priors(self, model: "Model") -> "Priors | None":
         from fleet_agent.runs import priors

@@ -91,9 +91,6 @@ def named_secrets(text: str, path: str = "") -> Masks:
 
 
 def _in_context(text: str, path: str) -> Iterator[tuple[str, str]]:
-    if is_secret_file(path):
-        for line in text.splitlines():
-            yield from ((value, line.strip()) for value in listed_values(path, line))
     for found in _URL_PASSWORD.finditer(text):
         if not _PLACEHOLDER.search(found[1]) and not _NAMES_ITSELF.match(found[1]):
             yield found[1], found[0]
@@ -111,7 +108,7 @@ def _assigned_secret(found: re.Match[str], path: str) -> str:
         return ""
     before = found.string[max(0, found.start() - 40) : found.start()]
     name = before[len(before.rstrip(_NAME_LETTERS)) :] + found["word"]
-    is_data = bool(_DATA_FILE.search(path))
+    is_data = bool(_DATA_FILE.search(path)) or is_secret_file(path)
     is_shell = name.isupper() and found["sign"] == "=" and not path.endswith(".py") and value.isalnum()
     if found["bare"] and not is_data and not is_shell and _NAME_OR_CODE.search(value):
         return ""

@@ -13,6 +13,7 @@ from fleet_agent.sandbox.protocol import Job, Report
 
 _TEST = re.compile(r"(^|/)((tests?|__tests__|spec|fixtures|testdata)/|test_|(conftest|tests)\.py)|[._](test|spec)\.")
 _MOST_BYTES, _MOST_VALUES = 2**18, 2000
+_RECOGNISABLE = 10  # characters of a secret
 
 
 def secret_values(files: Mapping[str, bytes], included: Collection[str]) -> tuple[str, ...]:
@@ -98,4 +99,14 @@ class Secrets:
 def _replaced(text: str, masks: Masks) -> str:
     for secret in sorted(masks, key=len, reverse=True):
         text = text.replace(secret, masks[secret])
+        if masks[secret] == MASK and len(secret) >= 2 * _RECOGNISABLE:
+            text = _without_ends(text, secret)
+    return text
+
+
+def _without_ends(text: str, secret: str) -> str:
+    """Mask the start and the end of a long secret, which are what a shortened line or value keeps of it."""
+    if secret[:_RECOGNISABLE] in text or secret[-_RECOGNISABLE:] in text:
+        for size in range(len(secret) - 1, _RECOGNISABLE - 1, -1):
+            text = text.replace(secret[:size], MASK).replace(secret[-size:], MASK)
     return text

@@ -26,7 +26,7 @@ class Run:
     def __init__(self, folder: Path) -> None:
         """Open a stored run."""
         self.folder = folder
-        self._mask: Callable[[str], str] = str
+        self.mask: Callable[[str], str] = str
         try:
             stored = json.loads((folder / "run.json").read_bytes())
             if stored["format"] > FORMAT:
@@ -81,7 +81,7 @@ class Run:
     @contextmanager
     def locked(self, mask: Callable[[str], str] = str) -> Iterator[None]:
         """Take the run for writing. `mask` takes the secrets out of the attempts that are added."""
-        self._mask = mask
+        self.mask = mask
         with _disk(self.folder):
             lock = (self.folder / "lock").open("w")
         with lock:
@@ -103,7 +103,7 @@ class Run:
 
     def add(self, attempt: Attempt) -> Attempt:
         stamp = {"number": len(self.attempts) + 1, "seconds": round(time.monotonic() - self._began, 3)}
-        texts = {name: self._mask(getattr(attempt, name)) for name in ("how", "diff", "request", "head", "body")}
+        texts = {name: self.mask(getattr(attempt, name)) for name in ("how", "diff", "request", "head", "body")}
         tokens: dict[str, object] = {"pieces": [], "uncertainty": [], "trajectory": [], "fork": None}
         attempt = attempt.model_copy(update={**stamp, **texts, **(tokens if texts["body"] != attempt.body else {})})
         self._attempts.append(dump(attempt))
@@ -113,7 +113,7 @@ class Run:
 
     def add_screenings(self, found: Mapping[Candidate, Evaluation]) -> None:
         new = [
-            Screening(key=c.key, site=c.origin.site, how=self._mask(c.origin.how), verdict=seen)
+            Screening(key=c.key, site=c.origin.site, how=self.mask(c.origin.how), verdict=seen)
             for c, seen in found.items()
         ]
         self._screenings.append(b"".join(dump(screening, whole=False) for screening in new))

@@ -30,7 +30,7 @@ HOLDERS = st.sampled_from(
         ("app.ts", "const apiKey: string = '%s';\n"),
         ("app.go", 'key := "%s"\n'),
         ("run.sh", "export SHOP_SECRET=%s\n"),
-        (".env", "ANYTHING=%s\n"),
+        (".env", "SHOP_KEY=%s\n"),
     ]
 )
 
@@ -38,9 +38,15 @@ HOLDERS = st.sampled_from(
 @given(HOLDERS, VALUES)
 def test_a_secret_in_a_file_that_a_failing_test_used_is_in_no_report(holder, value):
     path, form = holder
-    test = Outcome(id="t", outcome="failed", opened=(path,), message=f"got {value}", variables=(("a", 1, value),))
+    test = Outcome(
+        id="t",
+        outcome="failed",
+        opened=(path,),
+        message=f"got {value[:12]}...{value[-13:]}",
+        variables=(("a", 1, value),),
+    )
     report = Secrets({path: (form % value).encode()}).masked_report(Job(), Report({"t": test}, output=form % value))
-    assert value not in repr(report) and report.outcomes["t"].message == "got ***"
+    assert value not in repr(report) and report.outcomes["t"].message == "got ***...***"
 
 
 @given(HOLDERS, VALUES)

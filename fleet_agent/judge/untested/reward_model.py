@@ -1,7 +1,7 @@
 """Asking a reward model about edits."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -22,13 +22,14 @@ class RewardScorer:
     scorer: "Scorer"
     prompt: str
     meter: Meter
+    mask: Callable[[str], str]
 
     def __call__(self, candidates: Sequence[Candidate]) -> list[float]:
         """Raw scores, which mean something only beside one another."""
         request = self.prompt.strip() or "Write correct code."
         answers = [f"```\n{textwrap.dedent(_code(candidate))}\n```" for candidate in candidates]
         with self.meter.timing("judge"):
-            return self.scorer.scores(request, answers)
+            return self.scorer.scores(self.mask(request), list(map(self.mask, answers)))
 
 
 def _code(candidate: Candidate) -> str:
