@@ -157,6 +157,7 @@ def test_files_come_and_go(visible, reply, texts):
         (fenced("def tax(net):\n    net += 1\n    ...\n"), "leaves code out"),
         (fenced("def tax(net):\n    import pytest\n    pytest.skip()\n"), "test runner"),
         (fenced("print(1)\n"), "has no path"),
+        (fenced("RATE = 3\nRATE = RATE * 2\n", PATH), "defines `RATE` twice"),
         (fenced("def tax(net):\n    return (\n"), "does not parse: line 2"),
         (swap("shop/old.py", OLD, NEW), f"not in shop/old.py. The text is in {PATH}"),
         (swap("shop/rates.yaml", "a: 1\n", "a: 2\n=======\n"), "exactly one"),

@@ -249,3 +249,10 @@ def test_a_first_import_goes_below_the_files_directives(edit, head):
     old, line = "/** Joins. */\nfunction f() {\n  return 1;\n}\n", "const path = require('path');\n"
     reply = f"a.js\n```js\n{line}function f() {{\n  return path.sep;\n}}\n```"
     assert edit(reply, head + old, "a.js") == head + line + old.replace("1", "path.sep")
+
+
+def test_a_doc_comment_comes_with_a_new_definition_and_may_be_edited(edit):
+    old = "package a\n\n// F returns one for now.\nfunc F() int { return 1 }\n\nfunc H() {}\n"
+    block = "// F returns two for now.\nfunc F() int { return G() }\n\n// G is new.\nfunc G() int { return 2 }\n"
+    text = edit(f"a.go\n```go\n{block}```", old, "a.go")
+    assert all(part in text for part in block.split("\n\n")) and "one" not in text and "func H" in text

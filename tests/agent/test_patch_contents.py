@@ -16,7 +16,7 @@ TEST = "from m import f\n\n\ndef test_f():\n    assert f() == 'a'\n"
 OTHER = "def test_g():\n    assert f()\n"
 PROJECT = '[project]\nname = "m"\ndependencies = []\n\n[tool.ruff.format]\nquote-style = "double"\n'
 FILES = {
-    "m.py": "def f():\n    return None\n\n\nUNTIDY = 'b'\n",
+    "m.py": "import os\n\n\ndef f():\n    return os.sep\n\n\nUNTIDY = 'b'\n",
     "test_m.py": TEST,
     "pyproject.toml": PROJECT,
     "uv.lock": "",
@@ -86,6 +86,7 @@ def test_a_patch_has_its_tests_its_dependency_and_the_projects_format(repo, serv
     patch = result.patch.read_text()
     assert (result.status, result.new_tests) == ("solved", ["test_new.py::test_g"])
     assert '+    return "a"' in patch and '"pytest"' in patch and "-UNTIDY" not in patch and "test_m" not in patch
+    assert "-import os" in patch
     assert "in 'ab'" in result.test_patch.read_text() and "uv.lock needs updating" in str(result.warnings)
 
 
@@ -103,7 +104,7 @@ def test_a_new_test_may_not_be_what_makes_the_failing_test_pass(repo, serve):
 
 
 def test_with_update_tests_the_models_change_to_a_test_is_part_of_the_patch(repo, serve):
-    serve(in_turn(FIX + swap("test_old.py", "== 'None'\n", "== 'a'\n")))
-    old = "from m import f\n\n\ndef test_old():\n    assert str(f()) == 'None'\n"
+    serve(in_turn(FIX + swap("test_old.py", "== '/'\n", "== 'a'\n")))
+    old = "from m import f\n\n\ndef test_old():\n    assert str(f()) == '/'\n"
     result = fleet_agent.fix(repo({"m.py": FILES["m.py"], "test_m.py": TEST, "test_old.py": old}), update_tests=True)
     assert (result.status, result.test_patch) == ("solved", None) and "test_old.py" in result.patch.read_text()

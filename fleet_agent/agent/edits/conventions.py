@@ -5,10 +5,12 @@ import shlex
 from dataclasses import dataclass
 
 from fleet_agent.agent.edits.draft import Texts, changes_of
+from fleet_agent.agent.edits.imports import bindings, used_names
 from fleet_agent.agent.edits.limits import syntax_fault
 from fleet_agent.agent.tools.session import Shell
 from fleet_agent.core.baseline import Baseline, source_of
 from fleet_agent.core.source import Source, differences
+from fleet_agent.languages.registry import outline
 
 _RUFF = ("ruff.toml", ".ruff.toml")
 _PRETTIER = (
@@ -71,6 +73,9 @@ def _is_used(tool: _Tool, path: str, baseline: Baseline) -> bool:
 def _on_changed_lines(old: Source, edited: Source, rewritten: Source, is_linter: bool) -> str:
     """Return the edited text, with those of the tool's changes that touch a line of the edit."""
     changed = {n for _, _, first, last in differences(old.lines, edited.lines) for n in range(first, last)}
+    unused = used_names(old) - used_names(edited)  # the edit is the cause if their imports now have to go
+    imports = (found for found in outline(edited) if found.kind == "import" and is_linter)
+    changed |= {n - 1 for found in imports if unused & bindings(found.name, old.path).keys() for n in found.lines}
     runs = differences(edited.lines, rewritten.lines)
     kept = [run for run in runs if changed.intersection(range(run[0], run[1]) or (run[0] - 1, run[0]))]
     if is_linter and kept != runs:  # one fix may have parts in several places, such as a use and its import

@@ -1,6 +1,7 @@
 """Putting a block's definitions into a file, each in the place of the one with its name. The rest of the file stays."""
 
 import re
+from difflib import SequenceMatcher
 from itertools import takewhile
 
 from fleet_agent.agent.actions import Define
@@ -41,7 +42,8 @@ def put_definitions(code: Define, path: str, draft: Draft) -> None:
     new_statements = [
         line for line in blocks.loose_code(block) if line not in source.text and blocks.WRAPPER not in line
     ]
-    is_whole = not margin(code.text) and not losses.lost_in_file(source, block, draft)
+    omitted = losses.lost_in_file(source, block, draft)
+    is_whole = not margin(code.text) and not omitted
     has_only_imports = not blocks.outermost(block) and not blocks.outermost(source)
     if is_whole and not has_only_imports and (code.is_named or not new_statements):
         return write_file(block.text, path, draft)
@@ -62,11 +64,22 @@ def put_definitions(code: Define, path: str, draft: Draft) -> None:
             f"The block for {path} is not the whole file, and `{(new_statements or [code.text.strip()])[0][:80]}` is "
             "in no function or class, so I cannot tell where it goes. Quote the old text that it replaces or follows."
         )
+    if omitted and 2 * sum(line in block.lines for line in source.lines) > len(source.lines):
+        draft.notes.append(f"What your copy of {path} lacks is still there. To {omitted[0]}, quote the old text.")
     if new_statements:
         draft.notes.append(f"`{new_statements[0][:80]}` was taken for an example, and is not in {path}.")
-    for found in definitions:
-        if found.kind != "variable" or not new_statements:
-            _put(block, found, definitions, path, draft)
+    wanted = [found for found in definitions if found.kind != "variable" or not new_statements]
+    for found in wanted:
+        _put(block, found, wanted, path, draft)
+    _check_all_placed(block, wanted, draft.source(path))
+
+
+def _check_all_placed(block: Source, definitions: list[Definition], source: Source) -> None:
+    """Raise if one definition has taken the place of another from the same block, as when a name is set twice."""
+    present = {line.strip() for line in source.lines}
+    for found in (found for found in definitions if found.kind != "class"):
+        if any(block.lines[n - 1].strip() not in present for n in found.lines):
+            raise EditError(f"The block for {source.path} defines `{found.name}` twice. Quote the old text to change.")
 
 
 def put_imports(code: Define, path: str, draft: Draft) -> None:
@@ -138,6 +151,16 @@ def _replace(block: Source, found: Definition, source: Source, old: Definition, 
         lines.insert(len(found.header), text_of(source, old.notes))
     draft.replace(source.path, old.lines, _with_decorators("".join(lines), source, old))
     _refuse_losses(source, old, draft)
+    was, now = _comment_above(source, old), _comment_above(block, found)
+    is_edited = SequenceMatcher(None, text_of(source, was).split(), text_of(block, now).split()).ratio() > 0.5
+    if now and is_edited:  # any other comment may only be the model's remark on its edit
+        draft.replace(source.path, was, _indented(text_of(block, now), source, old))
+
+
+def _comment_above(source: Source, found: Definition) -> range:
+    above = reversed(source.lines[: found.lines.start - 1])
+    comment = list(takewhile(lambda line: line.lstrip().startswith(("#", "//", "/*", "*")), above))
+    return range(found.lines.start - len(comment), found.lines.start)
 
 
 def _refuse_losses(source: Source, old: Definition, draft: Draft) -> None:
@@ -171,13 +194,12 @@ def _insert(block: Source, found: Definition, siblings: list[Definition], path: 
         neighbour, goes_before = _place_in_class(block, found, earlier, later, source, draft)
     else:
         neighbour, goes_before = _place_in_module(block, found, earlier, later, source)
-    text = _indented(text_of(block, found.lines), source, neighbour)
+    with_comment = range(_comment_above(block, found).start, found.lines.stop)
+    text = _indented(text_of(block, with_comment), source, neighbour)
     gap = "\n\n" if source.is_python and not is_member else "\n"
     if found.kind == neighbour.kind == "variable":
         gap = ""
-    line = neighbour.lines.start if goes_before else neighbour.lines.stop
-    while goes_before and line > 1 and source.lines[line - 2].lstrip().startswith(("#", "//", "/*", "*")):
-        line -= 1  # a comment stays with what it describes
+    line = _comment_above(source, neighbour).start if goes_before else neighbour.lines.stop
     draft.replace(path, range(line, line), text + gap if goes_before else gap + text)
 
 

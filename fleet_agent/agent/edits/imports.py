@@ -56,10 +56,10 @@ def add_names(statement: str, names: list[str], path: str, draft: Draft) -> None
         draft.replace(path, old.lines, _narrowed(text_of(source, old.lines), kept, path))
     source, statement = draft.source(path), _narrowed(statement, names, path)
     imports = [found for found in outline(source) if found.kind == "import"]
-    for old in imports:
-        if joined := _joined(text_of(source, old.lines), statement):
-            return draft.replace(path, old.lines, joined)
-    if source.is_python:
+    joined = {old.lines: text for old in imports if (text := _joined(text_of(source, old.lines), statement))}
+    if len(joined) == 1:  # with more, the project's style is one name to a line
+        draft.replace(path, *joined.popitem())
+    elif source.is_python:
         draft.texts[path] = edited(source.text, [add_import(source, statement.strip())])
     else:
         at = imports[-1].lines.stop if imports else 1 + "".join(_HEAD.findall(source.text)).count("\n")
