@@ -46,11 +46,11 @@ def test_another_users_checkout_gets_gits_own_reason(repo, script):
 
 def test_a_fault_in_a_submodule_stops_branch_before_the_search(repo, script):
     inner = committed(repo({"calc.py": CALC["calc.py"]}, "inner"))
-    folder = committed(repo({"test_calc.py": CALC["test_calc.py"].replace("from calc", "from vendored.calc")}))
-    git(folder, "-c", "protocol.file.allow=always", "submodule", "add", "--quiet", inner, "vendored")
+    folder = committed(repo({"test_calc.py": CALC["test_calc.py"].replace("from calc", "from shared.calc")}))
+    git(folder, "-c", "protocol.file.allow=always", "submodule", "add", "--quiet", inner, "shared")
     script(FIX)
     result = fleet_agent.fix(folder, branch="x")
-    assert (result.exit_code, result.attempts) == (2, 0) and "in the submodule vendored" in result.error
+    assert (result.exit_code, result.attempts) == (2, 0) and "in the submodule shared" in result.error
     assert fleet_agent.fix(folder, apply=True).applied
 
 
