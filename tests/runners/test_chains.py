@@ -41,24 +41,15 @@ def test_a_runner_that_starts_twice_keeps_both_reports(repo, opened):
     assert list(opened(repo(NODE), command="node --test test/x.js; node --test test/y.js").failing) == [X, Y]
 
 
-def test_a_finding_is_mended_while_a_later_step_still_fails(repo, opened):
-    files = {"a.py": "def f():\n    return nope\n", "test_b.py": "def test_b():\n    assert 1 == 2\n"}
-    project = opened(repo(files), command="ruff check --select F . && pytest -q")
-    finding, test = project.failing
-    assert test == "test_b.py::test_b"
-    mended = project.judge("a.py", "nope", "1")
-    assert (mended.fixed, mended.broken, mended.clears) == ((finding,), (), True)
-
-
-def test_a_finding_that_no_edit_may_fix_does_not_hide_the_fix_of_a_test(repo, opened):
+def test_findings_and_tests_are_fixed_apart_though_one_finding_is_in_a_test(repo, opened):
     tests = "import os\nfrom a import f\nclass TestF:\n  def test_it(self): assert f([]) == 0\n"
-    files = {"a.py": "def f(items):\n    return items[0]\n", "test_a.py": tests}
+    files = {"a.py": "def f(items):\n    return items[0]\n\n\nB = nope if f is None else 0\n", "test_a.py": tests}
     project = opened(repo(files), command="ruff format --check . && ruff check --select F . && python -m pytest -qx")
-    unformatted, unused, test = project.failing.values()
+    unformatted, undefined, unused, test = project.failing.values()
     assert (unformatted.file, unused.file, test.id) == ("test_a.py", "test_a.py", "test_a.py::TestF::test_it")
     assert (test.error, test.frames) == ("IndexError", (("test_a.py", 4), ("a.py", 2)))
-    wrong = project.judge("a.py", "items[0]", "1")
-    assert (wrong.changed, wrong.failed_test) == (True, test.id)
+    fixed = project.judge("a.py", "nope", "1")
+    assert (fixed.fixed, fixed.broken, fixed.clears, fixed.failed_test) == ((undefined.id,), (), True, test.id)
     right = project.judge("a.py", "items[0]", "sum(items)")
     assert (right.fixed, right.clears) == ((test.id,), True)
 
