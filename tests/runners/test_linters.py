@@ -1,7 +1,6 @@
 import pytest
 
 import fleet_agent
-from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.outcome import BUILD_ID
 from fleet_agent.errors import EnvironmentFault
 from tests.runners.conftest import need, with_node_tools
@@ -101,7 +100,7 @@ def test_tsc_and_eslint(repo, opened):
     assert project.judge("size.ts", "text.length", "text?.length ?? 0").clears
     for text, why in [("text!.length", "`!`"), ("(text as string).length", "cast"), ("/* @ts-ignore */ 1", "@ts")]:
         assert why in project.judge("size.ts", "text.length", text).failure
-    assert project.found.suite.own_fixes(Baseline({})) == {"one.js": b"const one = 1;\nconsole.log(one);\n"}
+    assert project.found.suite.own_fixes(project.found.baseline) == {"one.js": b"const one = 1;\nconsole.log(one);\n"}
 
 
 def test_clippy(repo, opened):
@@ -112,4 +111,4 @@ def test_clippy(repo, opened):
     project = opened(repo(files), command="cargo clippy -- -D warnings")
     assert {"src/lib.rs::one", "src/lib.rs::is_empty"} == set(project.suspects)
     assert "`#[allow]`" in project.judge("src/lib.rs", "pub fn", "#[allow(clippy::all)]\npub fn").failure
-    assert b"{\n    1\n}" in project.found.suite.own_fixes(Baseline({}))["src/lib.rs"]
+    assert b"{\n    1\n}" in project.found.suite.own_fixes(project.found.baseline)["src/lib.rs"]
