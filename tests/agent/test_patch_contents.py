@@ -6,9 +6,12 @@ import fleet_agent
 from fleet_agent.agent.context.visible import Hidden, Visible
 from fleet_agent.agent.dialects.reply import actions_in
 from fleet_agent.agent.edits.apply import apply_edits
+from fleet_agent.agent.edits.conventions import formatted
+from fleet_agent.core.baseline import Baseline
 from fleet_agent.diagnosis.site import Scope
 from fleet_agent.languages.manifests import added_dependencies, install_command
 from fleet_agent.repo.workspace import Workspace
+from fleet_agent.runs.records import CommandResult
 from tests.chat_server import fenced, in_turn, swap
 from tests.support import lay_out
 
@@ -108,3 +111,10 @@ def test_with_update_tests_the_models_change_to_a_test_is_part_of_the_patch(repo
     old = "from m import f\n\n\ndef test_old():\n    assert str(f()) == '/'\n"
     result = fleet_agent.fix(repo({"m.py": FILES["m.py"], "test_m.py": TEST, "test_old.py": old}), update_tests=True)
     assert (result.status, result.test_patch) == ("solved", None) and "test_old.py" in result.patch.read_text()
+
+
+def test_part_of_a_formatters_output_never_loses_code():
+    old, edited = "import os\n\n\ndef f():\n    return os\n\n\nX = 'b'\n", "\n\ndef f():\n    return 'a'\n\n\nX = 'b'\n"
+    baseline = Baseline({"m.py": old.encode(), "pyproject.toml": b"[tool.black]\n"})
+    result = CommandResult(key="", command="", output="", written={"m.py": edited.lstrip().replace("'", '"')})
+    assert formatted({"m.py": edited}, baseline, lambda *_: result) == {"m.py": edited.lstrip().replace("'a'", '"a"')}

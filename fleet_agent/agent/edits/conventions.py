@@ -55,9 +55,8 @@ def formatted(texts: Texts, baseline: Baseline, shell: Shell) -> Texts:
         written = shell(command, changes).written
         for path in written.keys() & paths:
             after = source_of(path, written[path].encode(errors="surrogateescape"))
-            texts[path] = _on_changed_lines(
-                baseline.source(path), source_of(path, changes[path]), after, tool.is_linter
-            )
+            take = _with_fixes if tool.is_linter else _with_format
+            texts[path] = take(baseline.source(path), source_of(path, changes[path]), after)
     return texts
 
 
@@ -70,21 +69,37 @@ def _is_used(tool: _Tool, path: str, baseline: Baseline) -> bool:
     return any(re.search(tool.mention, content) for content in shared)
 
 
-def _on_changed_lines(old: Source, edited: Source, rewritten: Source, is_linter: bool) -> str:
-    """Return the edited text, with those of the tool's changes that touch a line of the edit."""
-    changed = {n for _, _, first, last in differences(old.lines, edited.lines) for n in range(first, last)}
+def _with_fixes(old: Source, edited: Source, fixed: Source) -> str:
+    """Take a linter's fixes if all are on lines of the edit. One fix may have parts in several places."""
+    changed = _changed(old.lines, edited.lines)
     unused = used_names(old) - used_names(edited)  # the edit is the cause if their imports now have to go
-    imports = (found for found in outline(edited) if found.kind == "import" and is_linter)
-    changed |= {n - 1 for found in imports if unused & bindings(found.name, old.path).keys() for n in found.lines}
-    runs = differences(edited.lines, rewritten.lines)
-    kept = [run for run in runs if changed.intersection(range(run[0], run[1]) or (run[0] - 1, run[0]))]
-    if is_linter and kept != runs:  # one fix may have parts in several places, such as a use and its import
-        return edited.text
-    lines = list(edited.lines)
-    for start, end, first, last in reversed(kept):
-        new = rewritten.lines[first:last]
-        if len(new) == end - start and not is_linter:  # line for line, so the lines beside the edit can stay
-            new = [line if n in changed else lines[n] for n, line in enumerate(new, start)]
-        lines[start:end] = new
+    for found in outline(edited):
+        if found.kind == "import" and unused & bindings(found.name, old.path).keys():
+            changed.update(n - 1 for n in found.lines)
+    is_within = all(_touches(start, end, changed) for start, end, _, _ in differences(edited.lines, fixed.lines))
+    return fixed.text if is_within else edited.text
+
+
+def _with_format(old: Source, edited: Source, tidy: Source) -> str:
+    """Take those of a formatter's changes that touch a line of the edit, unless that would alter the code."""
+    before, lines, after = (
+        re.findall(r"\s*\S.*\n", source.text) for source in (old, edited, tidy)
+    )  # with blanks above
+    changed = _changed(before, lines)
+    for start, end, first, last in reversed(differences(lines, after)):
+        if last - first == end - start:  # line for line, so the lines beside the edit can stay
+            lines[start:end] = [line if n in changed else lines[n] for n, line in enumerate(after[first:last], start)]
+        elif _touches(start, end, changed):
+            lines[start:end] = after[first:last]
     text = "".join(lines)
-    return edited.text if syntax_fault(Source(old.path, text.encode(errors="replace"))) else text
+    keeps_words = re.findall(r"\w+", text) in (re.findall(r"\w+", source.text) for source in (edited, tidy))
+    return text if keeps_words and not syntax_fault(Source(old.path, text.encode(errors="replace"))) else edited.text
+
+
+def _changed(old: list[str], new: list[str]) -> set[int]:
+    """Return the index of each new line, and of each line that follows a deletion."""
+    return {n for _, _, first, last in differences(old, new) for n in range(first, max(last, first + 1))}
+
+
+def _touches(start: int, end: int, changed: set[int]) -> bool:
+    return not changed.isdisjoint(range(start, end) or (start - 1, start))

@@ -39,33 +39,31 @@ def put_definitions(code: Define, path: str, draft: Draft) -> None:
     check_block(code.text, source)
     if fault := syntax_fault(block):
         raise EditError(f"The block for {path} does not parse: {fault}. Give whole definitions, or quote the old text.")
-    new_statements = [
-        line for line in blocks.loose_code(block) if line not in source.text and blocks.WRAPPER not in line
-    ]
+    statements = [line for line in blocks.loose_code(block) if blocks.WRAPPER not in line]
+    new_statements = [line for line in statements if line not in source.text]
     omitted = losses.lost_in_file(source, block, draft)
     is_whole = not margin(code.text) and not omitted
     has_only_imports = not blocks.outermost(block) and not blocks.outermost(source)
     if is_whole and not has_only_imports and (code.is_named or not new_statements):
-        return write_file(block.text, path, draft)
-    if (
-        is_test_file(path)
-        and new_statements[:1] == blocks.loose_code(block)[:1]
-        and _TEST_CALL.match("".join(new_statements))
-    ):
+        write_file(block.text, path, draft)
+    elif is_test_file(path) and new_statements and _TEST_CALL.match(statements[0]) and statements[0] in new_statements:
         draft.texts[path] = f"{source.text}\n{''.join(imports.lines_outside_imports(block)).lstrip()}"
-        return
-    main = main_guard(block)
+    else:
+        if omitted and 2 * sum(line in block.lines for line in source.lines) > len(source.lines):
+            draft.notes.append(f"What your copy of {path} lacks is still there. To {omitted[0]}, quote the old text.")
+        _merge(code, block, new_statements, draft)
+
+
+def _merge(code: Define, block: Source, new_statements: list[str], draft: Draft) -> None:
+    """Statements outside any definition have no name to find their place by."""
+    path, main = block.path, main_guard(block)
     definitions = [found for found in blocks.outermost(block) if found.lines.start not in main]
-    is_inside_function = margin(code.text) and not any(
-        blocks.is_method(block, d) or d.kind != "variable" for d in definitions
-    )
+    is_inside_function = margin(code.text) and all(d.kind == "variable" and not d.owner for d in definitions)
     if code.is_named and (new_statements or is_inside_function):
         raise EditError(
             f"The block for {path} is not the whole file, and `{(new_statements or [code.text.strip()])[0][:80]}` is "
             "in no function or class, so I cannot tell where it goes. Quote the old text that it replaces or follows."
         )
-    if omitted and 2 * sum(line in block.lines for line in source.lines) > len(source.lines):
-        draft.notes.append(f"What your copy of {path} lacks is still there. To {omitted[0]}, quote the old text.")
     if new_statements:
         draft.notes.append(f"`{new_statements[0][:80]}` was taken for an example, and is not in {path}.")
     wanted = [found for found in definitions if found.kind != "variable" or not new_statements]
