@@ -180,6 +180,13 @@ def test_a_llama_server_that_continues_only_with_thinking_off_gets_the_thoughts_
     assert [last_said(request) for request in server.requests] == ["x =", "<think>\nHm.\n</think>\nx ="]
 
 
+def test_an_echo_of_the_prompts_end_is_no_part_of_a_fork(serve):
+    token = {"delta": {"content": " 1"}, "logprobs": {"content": [{"token": " 1", "logprob": -0.1}]}}
+    choices = [{"delta": {"content": "<think>\n\n</think>\n"}}, token, {"finish_reason": "stop"}]
+    server = serve(lambda _: [{"choices": [choice]} for choice in choices], kind="llama-server")
+    assert ask(chat_with(server), start="x =").text == " 1"
+
+
 def test_a_model_that_must_think_is_seen_to_continue(serve):
     def write(request):
         if request["messages"][1:]:

@@ -47,12 +47,15 @@ class Collector:
         self._thinking = ""
         self._calls: list[CallPart] = []
         self._tokens: list[tuple[Token, int]] = []  # each with the length of the text once it had come
+        self._echo = 0  # how much text came before the first token
         self._size = 0
         self._ending: Ending | None = None
         self._usage: tuple[int, int] | None = None
 
     def add(self, chunk: Chunk) -> bool:
         """Take a chunk. Return whether the rest of the stream is still needed."""
+        if chunk.tokens and not self._tokens:
+            self._echo = len(self.text)
         self.text += chunk.text
         self._thinking += chunk.thinking
         self._size += chunk.size
@@ -118,13 +121,16 @@ class Collector:
         return bool(self._thinking or thoughts)
 
     def _split(self) -> tuple[str, str]:
-        """Return the thoughts in the text, and the answer. Some servers echo the start, with no tokens for it."""
+        """Return the thoughts in the text, and the answer.
+
+        Some servers echo the start, or the end of the prompt, with no tokens for it.
+        """
         start = self._request.start
         if not start:
             return split_thoughts(self.text)
         if "".join(token.text for token, _ in self._tokens).startswith(start):
             return "", self.text  # the model began again
-        return "", self.text.removeprefix(start)
+        return "", self.text[self._echo :].removeprefix(start)
 
     def _tokens_of(self, answer: str) -> tuple[Token, ...]:
         """Return tokens that spell the answer exactly.
