@@ -256,3 +256,10 @@ def test_a_doc_comment_comes_with_a_new_definition_and_may_be_edited(edit):
     block = "// F returns two for now.\nfunc F() int { return G() }\n\n// G is new.\nfunc G() int { return 2 }\n"
     text = edit(f"a.go\n```go\n{block}```", old, "a.go")
     assert all(part in text for part in block.split("\n\n")) and "one" not in text and "func H" in text
+
+
+@pytest.mark.parametrize("rest", ["", "\n\nRATE = 2\n"], ids=["only the import", "the whole file"])
+def test_a_definition_that_the_reply_gives_in_another_file_and_imports_has_moved(see, rest):
+    reply = fenced(f"from taxes import tax\n{rest}", "cart.py") + fenced(TAX, "taxes.py")
+    texts = texts_after(reply, see({"cart.py": f"{TAX}\n\nRATE = 2\n"}), {})
+    assert texts["cart.py"].split() == ["from", "taxes", "import", "tax", "RATE", "=", "2"] and texts["taxes.py"] == TAX

@@ -18,10 +18,16 @@ MEAN = "def mean(xs):\n    if not xs:\n        return None\n    return sum(xs) /
 MEAN_TEST = "from stats import mean\n\ndef test_mean():\n    assert mean([1, 3]) == 2\n"
 
 
+def accepted(*replies):
+    """Return a writer that gives these replies in turn, and accepts each patch that it reviews."""
+    write = in_turn(*replies)
+    return lambda request: "VERDICT: accept" if "VERDICT" in request["messages"][-1]["content"] else write(request)
+
+
 def test_a_hunk_that_no_test_needs_is_delivered_and_answers_a_rejection(repo, serve):
-    server = serve(in_turn(fenced(DUMP.replace("','", "';'"))))
+    server = serve(accepted(fenced(DUMP.replace("','", "';'"))))
     first = fleet_agent.fix(repo(CODEC), parallel=1, min_confidence="low")
-    server.write = in_turn(BOTH)
+    server.write = accepted(BOTH)
     second = result_of("resume", first.run_dir, "--reject", "Mend load too.")
     assert second["status"] == "solved" and "+    return text.split(';')" in Path(second["patch"]).read_text()
 
@@ -33,7 +39,7 @@ def test_a_check_that_moves_to_a_helper_in_another_file_is_no_dropped_branch(rep
     )
     reply = fenced(f"def validate(xs):\n{check}", "checks.py")
     serve(
-        in_turn(reply + fenced("from checks import validate\n\ndef top(xs):\n    validate(xs)\n    return max(xs)\n"))
+        accepted(reply + fenced("from checks import validate\n\ndef top(xs):\n    validate(xs)\n    return max(xs)\n"))
     )
     result = fleet_agent.fix(repo({"stats.py": f"def top(xs):\n{check}    return max(xs)\n", "test_checks.py": test}))
     assert (result.error, result.status, result.warnings) == (
@@ -63,7 +69,7 @@ def test_a_file_that_moves_keeps_its_bytes_and_mode_and_a_branch_keeps_what_git_
     git(folder, "config", "core.fileMode", "false"), git(folder, "config", "core.autocrlf", "input")
     (folder / "other.py").chmod(0o777)
     rename = "```diff\ndiff --git a b\nrename from old.py\nrename to new.py\n```\n"
-    serve(in_turn(rename + swap("other.py", "import old\n", "import new\n")))
+    serve(accepted(rename + swap("other.py", "import old\n", "import new\n")))
     assert fleet_agent.fix(folder, apply=True, branch="moved").status == "solved"
     assert ((folder / "new.py").read_bytes(), (folder / "new.py").stat().st_mode & 0o777) == (script, 0o755)
     assert git(folder, "ls-tree", "--format=%(objectmode)", "moved", "new.py", "other.py").split() == [
@@ -73,43 +79,33 @@ def test_a_file_that_moves_keeps_its_bytes_and_mode_and_a_branch_keeps_what_git_
     assert git(folder, "diff", "--numstat", "main", "moved", "--", "other.py").split()[:2] == ["1", "1"]
 
 
-@pytest.mark.parametrize(("more", "status"), [("", "unsolved"), (fenced("Y = 2\n", "kept.py"), "solved")])
+@pytest.mark.parametrize(("more", "status"), [("", "unsolved"), (fenced("X = 1\nY = 2\n", "kept.py"), "solved")])
 def test_uncommitted_work_may_move_and_may_not_be_deleted(repo, serve, more, status):
     folder = lay_out(
         committed(repo(CODEC | {"old/tool.py": "X = 1\n"})),
         {"old/tool.py": "X = 1\nY = 2\n", "old/__pycache__/a.pyc": ""},
     )
-    serve(in_turn(BOTH + more + "DELETE old/tool.py\n"))
+    serve(accepted(BOTH + more + "DELETE old/tool.py\n"))
     result = fleet_agent.fix(folder, apply=True, attempts=1)
     assert (result.status, (folder / "old").exists()) == (status, status == "unsolved")
-    assert ("old/tool.py, which holds work" in str(result.warnings)) == (status == "unsolved")
+    assert ("uncommitted `Y = 2`" in str(result.warnings)) == (status == "unsolved")
 
 
 def test_a_folder_that_the_patch_empties_is_gone_for_the_tests_as_for_git(repo, serve):
     test = "import os\n\ndef test_folder():\n    assert os.path.isdir('old')\n"
-    serve(in_turn(BOTH + "DELETE old/tool.py\n", BOTH))
+    serve(accepted(BOTH + "DELETE old/tool.py\n", fenced("X = 1\n", "old/tool.py")))
     result = fleet_agent.fix(committed(repo(CODEC | {"old/tool.py": "X = 1\n", "test_old.py": test})), parallel=1)
     assert result.status == "solved" and "tool.py" not in result.patch.read_text()
 
 
 def test_outside_git_no_line_is_committed(repo, serve):
-    serve(in_turn(BOTH + "DELETE draft.py\n"))
+    serve(accepted(BOTH + "DELETE draft.py\n"))
     result = fleet_agent.fix(repo(CODEC | {"draft.py": "X = 1\n"}), apply=True, attempts=1)
-    assert not result.applied and "draft.py, which holds work" in result.warnings[0]
-
-
-@pytest.mark.parametrize("rest", ["", f"\n\nWIDTH = 3\n\n\n{LOAD}"], ids=["only the import", "the whole file"])
-def test_a_definition_that_a_file_now_imports_has_moved(repo, serve, rest):
-    test = "from writing import dump\n\ndef test_it():\n    assert dump([]) == ''\n"
-    serve(in_turn(fenced(f"from writing import dump\n{rest}", "codec.py") + fenced(DUMP, "writing.py")))
-    folder = repo(CODEC | {"test_writing.py": test, "test_codec.py": ""})
-    assert fleet_agent.fix(folder, apply=True).applied
-    text = (folder / "codec.py").read_text()
-    assert text.startswith("from writing import dump\n") and DUMP not in text and LOAD in text
+    assert not result.applied and "uncommitted `X = 1`" in result.warnings[0]
 
 
 def test_a_stub_is_filled_in_without_a_doubt(repo, serve):
-    serve(in_turn(fenced(MEAN)))
+    serve(accepted(fenced(MEAN)))
     stub = "def mean(xs):\n    raise NotImplementedError\n"
     assert fleet_agent.fix(repo({"stats.py": stub, "test_stats.py": MEAN_TEST}), attempts=1).status == "solved"
 
@@ -121,7 +117,7 @@ def test_a_result_may_be_brought_back_if_its_commit_did_not_mean_to_change_it(re
     folder = committed(
         repo({"m.py": code.format("[x for n, x in enumerate(xs) if x not in xs[:n]]"), "test_m.py": test})
     )
-    serve(in_turn(fenced(code.format("list(dict.fromkeys(xs))"))))
+    serve(accepted(fenced(code.format("list(dict.fromkeys(xs))"))))
     assert (
         fleet_agent.fix(commit(folder, subject, {"m.py": code.format("sorted(set(xs))")}), attempts=1).status == status
     )
@@ -130,6 +126,6 @@ def test_a_result_may_be_brought_back_if_its_commit_did_not_mean_to_change_it(re
 def test_a_data_file_that_the_code_names_is_shown_and_may_be_given_whole(repo, serve):
     test = "from m import greet\n\ndef test_it():\n    assert greet().count('Ada') == 1\n"
     code = "def greet():\n    return open('data/hello.txt').read().format(name='Ada')\n"
-    serve(in_turn("data/hello.txt\n```\nHello, {name}.\n```\n"))
+    serve(accepted("data/hello.txt\n```\nHello, {name}.\n```\n"))
     result = fleet_agent.fix(repo({"m.py": code, "data/hello.txt": "Hello, you.\n", "test_m.py": test}), attempts=1)
     assert result.status == "solved"
