@@ -76,7 +76,9 @@ def test_files_are_added_changed_and_deleted_and_an_untested_caller_is_kept(repo
     reply += swap("chart.py", "from size import span\n", "from measure import bounds\n")
     serve(
         in_turn(
-            reply + swap("", "    return span(xs) * 10\n", "    low, high = bounds(xs)\n    return (high - low) * 10\n")
+            reply
+            + swap("", "    return span(xs) * 10\n", "    low, high = bounds(xs)\n    return (high - low) * 10\n"),
+            "VERDICT: accept",
         )
     )
     folder = committed(repo(files))
@@ -214,7 +216,7 @@ def test_a_reply_that_is_cut_off_is_no_patch_and_thinking_that_never_ends_is_swi
     server = serve(in_turn(("<think>" + fenced(RIGHT), "length"), (fenced(RIGHT), "length"), fenced(RIGHT)))
     result = fleet_agent.fix(repo(NAMES))
     assert (result.status, result.attempts) == ("solved", 1) and "cut off" in last_said(server.requests[2])
-    assert [r.get("chat_template_kwargs") for r in server.requests[:2]] == [None, {"enable_thinking": False}]
+    assert [r.get("chat_template_kwargs", {}).get("enable_thinking") for r in server.requests[:2]] == [None, False]
 
 
 def test_thoughts_with_no_opening_tag_are_switched_off_and_their_drafts_are_not_taken(repo, serve):
@@ -227,7 +229,7 @@ def test_thoughts_with_no_opening_tag_are_switched_off_and_their_drafts_are_not_
 
 def test_a_server_that_counts_the_longest_reply_gets_the_same_prompt_with_a_shorter_one(repo, serve):
     def write(request):
-        if len(last_said(request)) // 4 + 300 + request["max_tokens"] > 8192:
+        if len(last_said(request)) // 4 + 1500 + request["max_tokens"] > 8192:
             return 400, "This model's maximum context length is 8192 tokens."
         return "VERDICT: reject, because I can" if "A patch to review" in last_said(request) else fenced(RIGHT)
 
@@ -306,6 +308,7 @@ def test_a_patch_that_differs_from_a_rejected_one_far_from_the_tests_needs_a_tes
 
 
 def test_a_rejection_is_not_stored_if_the_resume_is_refused(repo, no_model):
-    first = fleet_agent.fix(committed(repo(CALC)), branch="taken")
+    first = fleet_agent.fix(folder := committed(repo(CALC)))
+    git(folder, "branch", "taken")
     assert "exists already" in fleet_agent.resume(first.run_dir, reject="No.", branch="taken").error
     assert first.patch.exists() and not Run(first.run_dir).header.rejections
