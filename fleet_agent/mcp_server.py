@@ -16,6 +16,7 @@ from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from pydantic import BaseModel, Field
 
 from fleet_agent.api import Agent
+from fleet_agent.repo.secrets import shown_patch
 from fleet_agent.runs import messages
 from fleet_agent.runs.records import Result, Status
 
@@ -30,7 +31,7 @@ class Answer(BaseModel):
     summary: str
     confidence: str | None
     diagnosis: str
-    patch: str = Field(description="A unified diff. If it is cut short, `patch_file` has all of it.")
+    patch: str = Field(description="A unified diff. If it is cut short or has a masked secret, use `patch_file`.")
     patch_file: str | None
     applied: bool
     fixed: list[str]
@@ -112,7 +113,7 @@ def _answer(result: Result, summary: str = "", shows_patch: bool = True) -> Repl
             shown.append(f"and {len(items) - _LISTED} more")
         return shown
 
-    patch = result.patch.read_bytes().decode(errors="replace") if result.patch and shows_patch else ""
+    patch = shown_patch(result.patch) if result.patch and shows_patch else ""
     answer = Answer(
         status=result.status,
         summary=(result.error or summary or messages.headline(result))[:_DIAGNOSIS],

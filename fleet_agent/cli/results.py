@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fleet_agent.cli.terminal import complain, write, write_raw
-from fleet_agent.repo.secrets import Secrets
+from fleet_agent.repo.secrets import shown_patch
 from fleet_agent.runs.messages import counted, diagnosis, headline, ruled_out
 from fleet_agent.runs.records import Result
 from fleet_agent.runs.store import dump
@@ -45,7 +45,7 @@ def show_diagnosis(result: Result, as_json: bool) -> None:
 def _for_people(result: Result) -> None:
     """The diagnosis has been shown with the progress."""
     if result.patch and result.searched:
-        for line in Secrets({}).mask(result.patch.read_bytes().decode(errors="replace")).rstrip("\n").split("\n"):
+        for line in shown_patch(result.patch).rstrip("\n").split("\n"):
             write(line.removesuffix("\r"), _DIFF_STYLES.get(line[:1], ""))
         write("")
     write(headline(result), "bold green" if result.exit_code == 0 and result.confidence != "low" else "bold yellow")

@@ -6,6 +6,7 @@ A file is scanned only once something of it is about to be shown. Its secrets ar
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.repo.secret_patterns import MASK, Masks, is_secret_file, listed_values, named_secrets, shaped_secrets
@@ -31,6 +32,11 @@ def secrets_in(path: str, text: str) -> Masks:
     if _TEST.search(path) and not is_secret_file(path):
         return shaped_secrets(text)
     return shaped_secrets(text) | named_secrets(text, path)
+
+
+def shown_patch(patch: Path) -> str:
+    """Return a patch file's text as it may be shown. The file itself must apply, so it keeps the lines' secrets."""
+    return Secrets({}).mask(patch.read_bytes().decode(errors="replace"))
 
 
 class Secrets:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fleet_agent.config.folders import write_whole
 from fleet_agent.errors import EnvironmentFault
+from fleet_agent.repo.secrets import shown_patch
 from fleet_agent.runs.graph import graphs
 from fleet_agent.runs.messages import describe, diagnosis, headline, ruled_out
 from fleet_agent.runs.records import Attempt
@@ -54,7 +55,7 @@ def write_report(run: Run, path: Path | None = None) -> Path:
 
 
 def _lines(patch: Path) -> list[str]:
-    text = patch.read_bytes().decode(errors="replace") if patch.exists() else ""
+    text = shown_patch(patch) if patch.exists() else ""
     return text.replace("\r\n", "\n").rstrip("\n").split("\n") if text else []
 
 

@@ -39,6 +39,12 @@ def test_the_graph_counts_each_attempt_at_its_fork(run):
         assert attempt in node.taken[attempt.pieces[attempt.fork.position]].attempts
 
 
+def test_a_secret_beside_a_changed_line_is_masked(run, tmp_path):
+    run.write("patch.diff", b' password = "Zq81Xw72plum4471"\n-port = 1\n+port = 2\n')
+    page = Path(invoke("report", "--out", tmp_path / "runs").stdout.strip()).read_text()
+    assert "+port = 2" in page and "Zq81Xw72" not in page
+
+
 def test_a_browser_shows_500_attempts_of_hostile_text_as_text(run, tmp_path):
     browser = shutil.which("chromium") or lacking("needs chromium")
     last = run.attempts[-1]

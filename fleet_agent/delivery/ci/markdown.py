@@ -2,7 +2,7 @@
 
 import re
 
-from fleet_agent.repo.secrets import Secrets
+from fleet_agent.repo.secrets import shown_patch
 from fleet_agent.runs.messages import diagnosis, headline, ruled_out
 from fleet_agent.runs.records import Result
 
@@ -21,8 +21,7 @@ def describe(result: Result, room: int) -> str:
     title = "Patch" if result.verified else "The nearest attempt, which FAILS"
     for name, patch, share in ((title, result.patch, 3), ("Or, if the tests are stale", result.test_patch, 12)):
         if patch:
-            diff = Secrets({}).mask(patch.read_bytes().decode(errors="replace"))
-            parts.append(f"**{name}**\n\n{_fenced(diff, room // share, 'diff')}")
+            parts.append(f"**{name}**\n\n{_fenced(shown_patch(patch), room // share, 'diff')}")
     parts += section("Not checked", "\n".join(result.unchecked))
     parts += section("Warnings", "\n".join(result.warnings))
     parts += section("Evidence", _evidence(result))
