@@ -135,17 +135,22 @@ def observe(
     return {c: Behaviour(calls, tuple(row[n] for n in steady)) for c, row in rows if calls and len(row) == len(old)}
 
 
-def first_differences(probed: Probed) -> list[str]:
-    """Return for each patch the shortest call on which it departs from the baseline, or nothing if there is none."""
+def first_differences(probed: Probed, ends_with_original: bool) -> list[str]:
+    """Return for each patch the shortest call on which it departs from the baseline, or nothing if there is none.
+
+    If the last patch is the original code, leave out the calls on which the baseline still agrees with that.
+    """
     if not probed.inputs or len(probed.results) < 2:
         return []
     old, again, *patched = probed.results
+    original = patched.pop() if ends_with_original and patched else []
+    unchanged = {n for n, (was, first) in enumerate(zip(old, original, strict=False)) if was == first}
     differences = []
     for results in patched:
         said = [
-            f"{_cut(call, 2 * _SHOWN)} would give {_cut(_said(new), _SHOWN)} and not {_cut(_said(was), _SHOWN)}"
-            for (call, _, _), was, repeat, new in zip(probed.inputs, old, again, results, strict=False)
-            if was == repeat != new and was not in _CRASHES
+            f"{_cut(call[0], 2 * _SHOWN)} would give {_cut(_said(new), _SHOWN)} and not {_cut(_said(was), _SHOWN)}"
+            for n, (call, was, repeat, new) in enumerate(zip(probed.inputs, old, again, results, strict=False))
+            if was == repeat != new and was not in _CRASHES and n not in unchanged
         ]
         differences.append(min(said, key=len, default=""))
     return differences

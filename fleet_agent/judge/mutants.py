@@ -16,7 +16,7 @@ from fleet_agent.languages.python import syntax
 from fleet_agent.repo.change import hunks_between, replacements
 from fleet_agent.sandbox.protocol import Sandbox, Screening
 from fleet_agent.suite.jobs import Jobs
-from fleet_agent.suite.regions import regions_of
+from fleet_agent.suite.regions import regions_of, regions_to_probe
 from fleet_agent.suite.screen import run_patches
 
 _EFFORT, _LEAST_EFFORT = 3.0, 0.15  # nominal seconds for all the mutants, and for one whose tests are quick
@@ -68,8 +68,12 @@ def surviving_mutants(
     passing = [mutant for mutant, result in zip(tried, screened, strict=True) if result.passed == len(names)]
     if not passing:
         return []
-    probe = replace(screening, tests=(), guards=names, patches=[mutants[mutant] for mutant in passing], probe=True)
-    differences = first_differences(sandbox.run(replace(job, screening=probe)).probed)
+    # It does not count against a guess that it leaves some call as it was.
+    original = Candidate.of_changes(patched, {path: old.content for path, old in code.old.items()}, origin)
+    undoing = regions_to_probe(original) if patch.origin.is_guess else None
+    patches = [*(mutants[mutant] for mutant in passing), *filter(None, [undoing])]
+    probe = replace(screening, tests=(), guards=names, patches=patches, probe=True)
+    differences = first_differences(sandbox.run(replace(job, screening=probe)).probed, bool(undoing))
     found = []
     for mutant, difference in zip_longest(passing, differences):
         if difference or mutant.edits[0].text in _CONSTANTS:
