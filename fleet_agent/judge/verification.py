@@ -13,7 +13,6 @@ from fleet_agent.core.baseline import Baseline, Changes
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.outcome import Outcome, SuiteResult
 from fleet_agent.judge.coverage import Coverage
-from fleet_agent.runners.pytest import TEST_FILE
 from fleet_agent.sandbox.protocol import Job, Report, Sandbox
 from fleet_agent.suite.evasions import meddling, silenced
 from fleet_agent.suite.hash_seed import may_hang_on_hashes
@@ -147,10 +146,7 @@ class FinalCheck:
         """Return the outcomes of the tests that the patch adds, also where the task's arguments leave them out."""
         before, jobs, outcomes = self._baseline.suite, self._suite.jobs, dict(report.outcomes)
         paths = [path for path in self._paths if self._suite.workspace.is_protected(path) and self._changes[path]]
-        files = tuple(path for path in paths if TEST_FILE.search(path) and not path.endswith("conftest.py"))
-        has_run = not jobs.task.tests and {test.file for test in outcomes.values()}.issuperset(files)
-        if files and not has_run and not jobs.plain.command:
-            job = replace(jobs.plain, arguments=(), edits=self._changes, files=files, skip=(*jobs.holdout, *outcomes))
+        if job := jobs.of_added(paths, self._changes, outcomes):
             outcomes.update(self._run_fresh(job).outcomes)
 
         def is_new(test: Outcome) -> bool:

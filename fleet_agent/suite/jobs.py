@@ -1,7 +1,7 @@
 """The sandbox jobs that a task's tests need, with time limits taken from their first run."""
 
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -9,8 +9,10 @@ from fleet_agent.config.task import Task
 from fleet_agent.core.baseline import Changes
 from fleet_agent.core.files import Changed
 from fleet_agent.core.outcome import BUILD_ID, COMMAND_ID, Outcome, SuiteResult
+from fleet_agent.languages.registry import is_test_file
 from fleet_agent.runners.new_tests import command_for
 from fleet_agent.runners.output import Files
+from fleet_agent.runners.pytest import TEST_FILE
 from fleet_agent.runners.registry import Plan, plan_for
 from fleet_agent.sandbox.protocol import Job, Report, Sandbox
 
@@ -63,6 +65,19 @@ class Jobs:
         files = Changed(self.files, changes)
         plan = plan_for(command_for(files, tests, self.task.command) or self.task.command, files)
         return replace(self.plain, command=plan.script, runner=plan.runner, edits=changes)
+
+    def of_added(self, paths: Sequence[str], changes: Changes, ran: Mapping[str, Outcome]) -> Job | None:
+        """Return the job for the tests in a patch's files that the task's own run may have left out, if any."""
+        seen = {test.file for test in ran.values()}
+        if self.task.command:
+            files = Changed(self.files, changes)
+            new = [path for path in paths if is_test_file(path) and path not in self.files and path not in seen]
+            runnable = [path for path in new if command_for(files, [path], self.task.command)]
+            return self.of_files(runnable, changes) if runnable else None
+        tests = tuple(path for path in paths if TEST_FILE.search(path) and not path.endswith("conftest.py"))
+        if not tests or (not self.task.tests and seen.issuperset(tests)):
+            return None
+        return replace(self.plain, arguments=(), edits=changes, files=tests, skip=(*self.holdout, *ran))
 
     def held_out(self, changes: Changes) -> Job:
         return Job(tuple(self.task.holdout), edits=changes, timeout=self.plain.timeout)

@@ -56,6 +56,19 @@ def test_a_patch_that_keeps_another_file_from_being_imported_is_refused(repo):
     assert verdicts(repo(AGE | files), ["tests/unit"], [RIGHT])[0] == ["it breaks test_limit.py::test_it"]
 
 
+def test_a_test_file_that_the_patch_adds_must_pass_though_the_command_leaves_it_out(repo):
+    def checking(expression):
+        test = f"require('node:test')('it', () => require('node:assert').ok({expression}));"
+        return "const adult = require('./age');\n" + test
+
+    files = {"package.json": '{"scripts": {"test": "node --test"}}', "age.js": "module.exports = (age) => age >= 21;"}
+    folder = repo(files | {"age.test.js": checking("adult(18)")})
+    fix = {"age.js": b"module.exports = (age) => age >= 18;"}
+    patches = [fix | {"new.test.js": checking(claim).encode()} for claim in ("adult(9)", "!adult(9)")]
+    objections, last = verdicts(folder, [], patches, command="node --test age.test.js")
+    assert (objections, last.new_tests) == (["its new test new.test.js::it fails", ""], ["new.test.js::it"])
+
+
 def test_holdout_tests_stay_hidden_and_deselected_ones_are_named(repo):
     held = {"test_held.py": "from age import adult\ndef test_held():\n    assert adult(19)\n"}
     objections, last = verdicts(repo(AGE | held), ["--deselect", CHILD], [WRONG], holdout="test_held.py")
