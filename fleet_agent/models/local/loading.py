@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -28,7 +28,7 @@ class Model:
     calibration: Calibration
     context: int  # the most tokens in a prompt and its reply
     billions: float  # of parameters
-    sampling: SamplingSettings
+    sampling: SamplingSettings = field(default_factory=SamplingSettings)
 
 
 def load(
