@@ -10,7 +10,8 @@ from fleet_agent.runners.output import Output
 from fleet_agent.runners.runner import Runner
 
 # As unittest prints them. Before Python 3.11, the name in brackets ends at the class.
-_STARTED = re.compile(r"^(?P<method>[\w.]+) \((?P<place>[\w.]+)\)(?= \.\.\. |\n.* \.\.\. )", re.M)
+# The first test follows the last migration on its line, since the "OK" between them waits in a buffer.
+_STARTED = re.compile(r"\b(?P<method>\w+(?:\.\w+){0,30}) \((?P<place>[\w.]+)\)(?= \.\.\. |\n.* \.\.\. )")
 _FAILED = re.compile(
     r"^={70}\n(?:FAIL|ERROR|UNEXPECTED SUCCESS): (?P<method>[\w.]+) \((?P<place>[\w.]+)\)"
     r"(?P<details>(?s:.*?))(?=^={70}\n|^-{70}\nRan \d+ test)",

@@ -61,6 +61,9 @@ def score(candidate: Candidate, suite: SuiteResult, jobs: Jobs, workspace: Works
     group = group or list(candidate.origin.targets)
     # Mending one finding does not hang on mending the next.
     mends = any(suite.failing[name].is_finding or name == BUILD_ID for name in fixed)
+    clears = not broken and all(o.is_finding for o in new) and (mends or set(group) <= set(fixed))
+    if not (still or clears) and (absent := [name for name in (*broken, *group) if not passes(name, report)]):
+        still = Outcome(id=absent[0], outcome="failed", message="The test was skipped, or did not run.")
     return Evaluation(
         reward=passed / total,
         gain=max(-1.0, sum(gains.values()) / len(targets) - len(broken) / max(1, len(judged), len(broken))),
@@ -68,7 +71,7 @@ def score(candidate: Candidate, suite: SuiteResult, jobs: Jobs, workspace: Works
         total=total,
         fixed=fixed,
         broken=broken[:100],
-        clears=not broken and all(o.is_finding for o in new) and (mends or set(group) <= set(fixed)),
+        clears=clears,
         on_track=max(gains.values()) >= FURTHER,
         past_error=any(_is_past_error(candidate, suite.failing[name], report) for name in targets),
         changed=bool(fixed or broken) or any(_differs(suite.failing[name], report) for name in targets),

@@ -312,3 +312,11 @@ def test_a_rejection_is_not_stored_if_the_resume_is_refused(repo, no_model):
     git(folder, "branch", "taken")
     assert "exists already" in fleet_agent.resume(first.run_dir, reject="No.", branch="taken").error
     assert first.patch.exists() and not Run(first.run_dir).header.rejections
+
+
+def test_the_model_is_told_of_a_test_that_its_edit_made_skip(repo, serve):
+    skips = "import names, pytest\n\n@pytest.mark.skipif(hasattr(names, 'OFF'), reason='off')\ndef test_two():\n"
+    files = {"names.py": OLD, "test_names.py": skips + "    assert names.initials('Al Bo') == 'AB'\n"}
+    server = serve(in_turn(swap("names.py", "    return name[0]\n", "    return name[0]\nOFF = 1\n"), "STOP no idea"))
+    assert fleet_agent.fix(repo(files), generators=["conversation"]).status == "unsolved"
+    assert "was skipped, or did not run" in last_said(server.requests[1])

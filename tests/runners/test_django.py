@@ -60,6 +60,12 @@ def test_each_test_gets_a_result(repo):
     assert list(command_outcomes(DjangoTest(), cut_short, ())) == ["(command)"]
 
 
+def test_the_first_test_is_read_though_a_migration_starts_its_line():
+    printed = "  Applying shop.0001_initial...test_it (test_cart.Cart.test_it) ... ok\n\nRan 1 test in 0.1s\n\nOK\n"
+    (test,) = DjangoTest().read(Output(printed, 0, files={"test_cart.py": b""}))
+    assert (test.id, test.outcome) == ("test_cart.py::Cart::test_it", "passed")
+
+
 @pytest.mark.parametrize(
     ("command", "expected"),
     [
