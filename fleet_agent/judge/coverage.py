@@ -42,7 +42,7 @@ def lines_not_run(code: ChangedCode, coverage: Coverage) -> list[Line] | None:
         written = {line.number: line for line in code.written if line.path == path}
         ran = coverage.lines_run(path)
         for node in ast.walk(source.tree) if source.tree else ():
-            if not isinstance(node, ast.stmt) or isinstance(node, ast.Global | ast.Nonlocal | syntax.Function):
+            if not isinstance(node, ast.stmt) or _only_declares(node):
                 continue
             lines = syntax.lines_of(node)
             if lines.start in written or not hasattr(node, "body"):
@@ -53,3 +53,8 @@ def lines_not_run(code: ChangedCode, coverage: Coverage) -> list[Line] | None:
     if not is_traced or (missed and not any(map(coverage.lines_run, code.new))):
         return None
     return sorted(missed, key=lambda line: (line.path, line.number))
+
+
+def _only_declares(node: ast.stmt) -> bool:
+    is_bare_annotation = isinstance(node, ast.AnnAssign) and node.value is None
+    return is_bare_annotation or isinstance(node, ast.Global | ast.Nonlocal | syntax.Function)

@@ -206,3 +206,10 @@ def test_mutants_parse_and_change_only_what_the_patch_wrote(kept, written):
     texts = [edited(new.text, [edit]) for edit in mutations(old, new, {2, 3, 4})]
     assert texts and not list(mutations(old, new, {2, 4}))
     assert all(ast.parse(text) and text != new.text and f"x = {kept}\n" in text for text in texts)
+
+
+def test_a_bare_annotation_is_not_an_untested_line():
+    code = ChangedCode(
+        patched({"m.py": "def f():\n    pass\n"}, {"m.py": "def f():\n    a: int\n    a = 1\n    b = 2\n"})
+    )
+    assert [line.number for line in lines_not_run(code, Coverage({"t": ran([3])}))] == [4]
