@@ -35,7 +35,7 @@ outputs:
     description: true if the patch fixes some tests and breaks none.
     value: ${{ steps.search.outputs.verified }}
   confidence:
-    description: high or low for a verified patch, or nothing.
+    description: high, medium or low for a verified patch, or nothing.
     value: ${{ steps.search.outputs.confidence }}
   patch:
     description: The patch's path, or nothing.
