@@ -22,7 +22,8 @@ def run(action: Run, session: Session) -> str:
     result = session.shell(action.command, changes_of(session.texts, session.brief.visible.baseline))
     output, most = result.output.strip(), min(_MOST_CHARACTERS, 3 * session.tokens)
     if len(output) > most:
-        output = f"{output[: most // 2]}\n[{len(output) - most} characters cut: at most {most} are shown]\n{output[-most // 2 :]}"
+        gap = f"[{len(output) - most} characters cut: at most {most} are shown]"
+        output = f"{output[: most // 2]}\n{gap}\n{output[-most // 2 :]}"
     lines = [output or "(no output)", f"Stopped at the limit on {result.stopped}." if result.stopped else ""]
     lines.append(f"Exit code {result.code}." if result.code and not result.stopped else "")
     written = {
