@@ -40,19 +40,27 @@ def test_any_file_is_cut_into_spans_and_comes_back_whole(content):
     assert all(0 <= span.start <= span.end <= len(source.text) for span in spans_of(source))
 
 
-@given(CODE)
-def test_any_reply_is_no_edit_or_one_that_compiles(reply):
-    for span in spans_of(Source("m.py", b"LIMIT = 3\n\n\nclass C:\n    def f(self, a):\n        return a\n\nx = 2\n")):
+STATEMENTS = st.lists(st.sampled_from(["y = a + 1", "return a * 2", "if a: a -= 1", "print('é')"]), min_size=1)
+LITERALS = st.sampled_from(["1", "-2.5", "2j", "'a,)'", "[1, (2,)]", "{'a': None}", "None", "set()"])
+PROSE = soup("f(", ">>> ", *"()[]{},:'\"-\n .*", "1", "1e999", "a=", " == ", " -> ", "None", "true")
+
+
+@given(STATEMENTS, CODE)
+def test_a_reply_is_an_edit_that_compiles_and_with_noise_that_or_none(statements, noise):
+    source = Source("m.py", b"LIMIT = 3\n\n\nclass C:\n    def f(self, a):\n        return a\n\nx = 2\n")
+    body = "".join(f"\n        {statement}" for statement in statements)
+    for span in spans_of(source):
         editor = Editor(span)
-        if edit := editor.edit(editor.cut(reply + "\n```")):
+        clean, *noisy = (editor.edit(editor.cut(f"{reply}\n```")) for reply in (body, body + noise, noise))
+        assert clean or span.kind != "function"
+        for edit in filter(None, [clean, *noisy]):
             ast.parse(edit.content)
 
 
-@given(
-    soup("f(", "f(1)", ">>> ", *"()[]{},:'\"-\n .*", "1", "1e999", "2j", "a=", " == ", " -> ", "None", "true", "set()")
-)
-def test_any_prose_gives_examples_and_inputs_that_parse(text):
-    examples = examples_in(text, "f")
+@given(PROSE, LITERALS, st.sampled_from([" == ", " -> ", " returns "]), LITERALS, PROSE)
+def test_an_example_is_found_in_any_prose_and_all_inputs_parse(before, argument, gives, expected, after):
+    examples = examples_in(f"{before}\n\nf({argument}){gives}{expected}\n{after}", "f")
+    assert f"f({argument})" in [example.call for example in examples]
     for code in (*(f"{e.call} == {e.expected}" for e in examples), *generated_calls("f", None, examples)):
         ast.parse(code)
 
