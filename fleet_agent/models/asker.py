@@ -100,7 +100,7 @@ class Asker:
                     if not stored and not pending.is_cancelled:
                         self._log.add_exchange(request, reply)
                         pending.tokens = 0
-                self._has_read_tokens |= bool(reply.tokens or reply.call_tokens) and request.messages != _COUNTING
+                self._has_read_tokens |= bool(reply.tokens or reply.call_tokens) and not is_probe(request)
                 pending.future.set_result(reply)
             except BaseException as error:
                 pending.future.set_exception(error)
@@ -138,3 +138,8 @@ def continues(ask: Callable[[Request], Reply]) -> bool:
         return ask(request.model_copy(update=begun)).text.strip()[:4] == rest.strip()[:4]
     except EnvironmentFault:
         return False
+
+
+def is_probe(request: Request) -> bool:
+    """Return whether the request only tests the server, and is no part of a conversation."""
+    return request.messages == _COUNTING

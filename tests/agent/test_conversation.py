@@ -32,7 +32,7 @@ def test_a_failure_is_the_next_turn_and_all_of_it_is_stored_reported_and_exporte
     assert len(run.requests[run.attempts[result.kept[0] - 1].exchange].messages) == 3
     invoke("report", result.run_dir)
     page = (result.run_dir / "report.html").read_text()
-    assert "The conversation behind" in page and "IndexError" in page and "&lt;b&gt;words" in page
+    assert "attempt 2, reward 1.00" in page and "IndexError" in page and "&lt;b&gt;words" in page
     rows = invoke("export", result.run_dir).stdout
     assert rows.count('"role": "user"') == 2 and '"tool_calls"' in rows and "Any number of" in result.explanation
 

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from fleet_agent.models.chat import Message, Reply, Request, ToolCall
+from fleet_agent.runs.conversation_tree import conversation_rows
 from fleet_agent.runs.graph import graphs
 from fleet_agent.runs.store import Run
 from tests.support import invoke, lacking
@@ -37,6 +39,33 @@ def test_the_graph_counts_each_attempt_at_its_fork(run):
         state = dict(attempt.trajectory)[attempt.fork.position]
         node = next(node for node in graph.nodes if node.state == state)
         assert attempt in node.taken[attempt.pieces[attempt.fork.position]].attempts
+
+
+def exchange(run, said, reply, seed=0, calls=()):
+    messages = tuple(Message(role=("user", "assistant")[n % 2], content=text) for n, text in enumerate(said))
+    request = Request(messages=messages, most_tokens=9, seed=seed)
+    run.add_exchange(request, None)
+    run.add_exchange(request, Reply(text=reply, calls=calls))
+
+
+def test_each_reply_is_shown_under_the_one_that_it_continues(run):
+    exchange(run, ["task"], "a")
+    exchange(run, ["task"], "b", seed=1)
+    exchange(run, ["task", "a", "a fails"], "c")
+    exchange(run, ["task", "b", "b fails"], "d")
+    exchange(run, ["task", "a", "a fails"], "e", seed=1)
+    rows = [(row.turn.text, row.depth, [told.content for told in row.turn.told]) for row in conversation_rows(run)]
+    assert rows == [("a", 1, ["task"]), ("c", 2, ["a fails"]), ("e", 2, []), ("b", 1, []), ("d", 1, ["b fails"])]
+
+
+def test_calls_and_the_patch_by_file_are_shown_as_text(run, tmp_path):
+    given = ('{"path": "<img src=x>"}', "[1]", "{<script>")
+    exchange(run, ["task"], "", calls=tuple(ToolCall(id=text, name="read", arguments=text) for text in given))
+    run.write("patch.diff", b"diff --git a/a b b/a b\n--- a/a b\n+++ b/a b\n+one\ndiff --git a/c b/c\n+two\n")
+    html = Path(invoke("report", "--out", tmp_path / "runs").stdout.strip()).read_text()
+    page = Page(html)
+    assert "read <img src=x>" in page.text and "{<script>" in page.text and not {"script", "img"} & set(page.tags)
+    assert html.index("<code>a b</code>") < html.index("+one") < html.index("<code>c</code>") < html.index("+two")
 
 
 def test_a_secret_beside_a_changed_line_is_masked(run, tmp_path):

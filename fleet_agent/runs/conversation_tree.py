@@ -1,0 +1,71 @@
+"""A run's conversations as a tree, rebuilt from its stored requests: each continues the one that it starts with."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from fleet_agent.models.asker import is_probe
+from fleet_agent.models.chat import Message, Reply, Request
+from fleet_agent.runs.records import Attempt
+from fleet_agent.runs.store import Run
+
+
+@dataclass
+class Turn:
+    """One reply, and what the model was told since the reply before it."""
+
+    number: int
+    request: Request
+    reply: Reply
+    attempt: Attempt | None
+    told: Sequence[Message] = ()  # empty if an earlier turn had the same prompt
+    following: list["Turn"] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return (self.request.start + self.reply.text).strip()
+
+
+@dataclass(frozen=True)
+class Row:
+    turn: Turn
+    depth: int  # the number of branchings above it
+    starts_branch: bool
+
+
+def conversation_rows(run: Run) -> list[Row]:
+    """Return every turn, each branch whole before the next."""
+    attempts = {attempt.exchange: attempt for attempt in run.attempts}
+    turns: list[Turn] = []
+    roots: list[Turn] = []
+    for key, request in run.requests.items():
+        if key not in run.replies or is_probe(request):
+            continue
+        turn = Turn(len(turns) + 1, request, run.replies[key], attempts.get(key))
+        parent = _parent(request, turns)
+        siblings = parent.following if parent else roots
+        if all(other.request.messages != request.messages for other in siblings):
+            turn.told = request.messages[len(parent.request.messages) + 1 :] if parent else request.messages
+        siblings.append(turn)
+        turns.append(turn)
+    return list(_rows(roots, 0))
+
+
+def _parent(request: Request, earlier: Sequence[Turn]) -> Turn | None:
+    """Return the turn that the request goes on from. Once old output has been dropped, there may be none."""
+    messages = request.messages
+
+    def fit(turn: Turn) -> tuple[int, bool, int]:
+        length = len(turn.request.messages)
+        is_quoted = (messages[length].content.strip(), messages[length].calls) == (turn.text, turn.reply.calls)
+        return length, is_quoted, turn.number
+
+    shorter = [turn for turn in earlier if len(turn.request.messages) < len(messages)]
+    starts = [turn for turn in shorter if messages[: len(turn.request.messages)] == turn.request.messages]
+    return max(starts, key=fit, default=None)
+
+
+def _rows(turns: Sequence[Turn], depth: int) -> Iterator[Row]:
+    branches = len(turns) > 1
+    for turn in turns:
+        yield Row(turn, depth + branches, branches)
+        yield from _rows(turn.following, depth + branches)
