@@ -71,6 +71,7 @@ class Job:
 
     def inspect(self, context: RepairContext, may_be_stale: bool = True) -> Inspection:
         """Run the tests on these files, and diagnose what fails. A test that was just written cannot be stale."""
+        self.observer.stage("running the tests")
         pool, self.judge_name = self.open_pool(context), "tests"
         with self.meter.timing("first run"):
             found = inspect(context, pool, self.sandbox_name, self.observer.say)

@@ -35,6 +35,7 @@ def verify(job: Job) -> Result:
     given = given_patch.inspect(job)
     names_a_model = job.task.server or job.task.model != "auto"
     reviewer = job.reviewer(given.found) if names_a_model and given.patch.fixed and job.model.is_capable else None
+    job.observer.stage("checking the patch")
     verdict = judge(given.patch, given.case, reviewer)
     if verdict.review_error:
         raise verdict.review_error
@@ -89,6 +90,7 @@ def _run(stage: Stage, progress: Progress, results: Results) -> Progress:
 
 def _next(search: Search, stage: Stage, progress: Progress, results: Results) -> Progress | None:
     """Return the progress after the search's first acceptable step, or None if there is none."""
+    results.observer.stage("searching")
     while step := search.propose():
         following = _judged(step, stage, progress, results)
         verdict = following.verdict
@@ -110,7 +112,9 @@ def _judged(step: Step, stage: Stage, progress: Progress, results: Results) -> P
         results.keep(following)
         return following
     reviewer = None if following.baseline.suite.failing else stage.reviewer
+    results.observer.stage("checking the patch")
     verdict = judge(following.patch, results.case, reviewer)
+    results.observer.stage("searching")
     following = following.with_verdict(verdict)
     results.keep(following)
     if verdict.review_error:

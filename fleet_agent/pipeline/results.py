@@ -23,6 +23,7 @@ class Results:
         laid = reproduced.changes if reproduced else {}
         voters = [(reproduced.path, other.text) for other in reproduced.others] if reproduced else []
         self.case = Case(found.suite, found.change, job.rejected_patches(without=laid), voters)
+        self.observer = job.observer
         self.ledger = job.ledger(found.suite.score)
         self.best = Progress(found.baseline, found.baseline)  # only a patch that has passed the final check, or none
         self._refusals: dict[Step, str] = {}
@@ -42,12 +43,12 @@ class Results:
         if verdict is None:
             self._unfinished = progress.baseline.changes
         elif verdict.check.refusal:
-            self._job.observer.say(f"refused: {verdict.check.refusal}")
+            self.observer.say(f"refused: {verdict.check.refusal}")
             self._refusals[progress.steps[-1]] = verdict.check.refusal
             self.best = self.best.without_flaky(verdict.check.results.flaky)
         else:
             if verdict.doubts:
-                self._job.observer.say(f"doubtful: {verdict.doubts[0]}")
+                self.observer.say(f"doubtful: {verdict.doubts[0]}")
             if progress.merit > self.best.merit or not self.best.steps:
                 self.best = progress
 

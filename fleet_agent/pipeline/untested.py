@@ -22,6 +22,7 @@ def search_without_tests(job: Job) -> Conclusion:
     job.results = ranking = Ranking(context.workspace.baseline, context.locator, checks, scorer, job.rejected_patches())
     ledger = job.ledger(ranking.score)
     share = max(1, (job.task.attempts or 1) // max(1, ranking.unwritten))
+    job.observer.stage("searching")
     with ledger.searching():
         _gather(job, ranking, ledger, share)
         while ledger.may_attempt and ranking.go_to_next_function():

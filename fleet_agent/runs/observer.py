@@ -8,12 +8,17 @@ from fleet_agent.diagnosis.causes import Cause
 from fleet_agent.runs.messages import attempt_line, diagnosis
 from fleet_agent.runs.records import Attempt
 
+_SECONDS_BETWEEN_COUNTS = 15.0
+
 
 class Observer:
     """Is told of progress, and by default ignores it."""
 
     def say(self, text: str) -> None:
         pass
+
+    def stage(self, name: str) -> None:
+        """The run has moved on to another part of the pipeline."""
 
     def detail(self, text: str) -> None:
         """A request is being sent, or a tool called."""
@@ -31,8 +36,6 @@ class Observer:
 class Lines(Observer):
     """Puts the progress into words, and gives each line to a function."""
 
-    seconds_between_counts = 15.0
-
     def __init__(self, write: Callable[[str], object]) -> None:
         self._write, self._tokens, self._last_count = write, 0, -math.inf
 
@@ -41,12 +44,9 @@ class Lines(Observer):
 
     def tokens(self, count: int) -> None:
         self._tokens, now = self._tokens + count, time.monotonic()
-        if count and now - self._last_count >= self.seconds_between_counts:
+        if count and now - self._last_count >= _SECONDS_BETWEEN_COUNTS:
             self._last_count = now
-            self.count(f"the model is writing: {self._tokens:,} tokens so far")
-
-    def count(self, text: str) -> None:
-        self.say(text)
+            self.say(f"the model is writing: {self._tokens:,} tokens so far")
 
     def diagnosed(self, causes: Sequence[Cause]) -> None:
         if causes:
