@@ -14,6 +14,7 @@ from fleet_agent.judge.changed_code import ChangedCode
 from fleet_agent.judge.coverage import Coverage
 from fleet_agent.languages.python import syntax
 from fleet_agent.repo.change import hunks_between, replacements
+from fleet_agent.runs.messages import counted
 from fleet_agent.sandbox.protocol import Sandbox, Screening
 from fleet_agent.suite.jobs import Jobs
 from fleet_agent.suite.regions import regions_of, regions_to_probe
@@ -32,6 +33,7 @@ class Mutant:
 
     candidate: Candidate
     difference: str
+    tests_tried: int | None = None  # if they are only some of those that run the code
 
     @property
     def drops_condition(self) -> bool:
@@ -42,7 +44,8 @@ class Mutant:
         source = self.candidate.baseline.source(edit.path)
         old, new = (" ".join(text.split())[:80] for text in (source.text[edit.start : edit.end], edit.text))
         place = f"{edit.path}:{source.line_at(edit.start)}"
-        return f"The tests would not notice if `{old}` were `{new}` at {place}: {self.difference}."
+        tests = "The tests" if self.tests_tried is None else f"The {counted(self.tests_tried, 'test')} that we tried"
+        return f"{tests} would not notice if `{old}` were `{new}` at {place}: {self.difference}."
 
 
 def surviving_mutants(
@@ -77,7 +80,8 @@ def surviving_mutants(
     found = []
     for mutant, difference in zip_longest(passing, differences):
         if difference or mutant.edits[0].text in _CONSTANTS:
-            found.append(Mutant(mutant, difference or "no test depends on the condition's other side"))
+            why = difference or "none depends on the condition's other side"
+            found.append(Mutant(mutant, why, None if coverage.has_all_tests else len(names)))
     return found[:_SHOWN] if found or differences else None
 
 
