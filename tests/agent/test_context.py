@@ -1,12 +1,15 @@
 """What the first message and the look-ups show, and how little they read for it."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from fleet_agent.agent.context.excerpts import choose
+from fleet_agent.agent.context.opening import opening
 from fleet_agent.agent.context.relevance import Brief, ranked_pieces
 from fleet_agent.agent.context.visible import Hidden, Visible
+from fleet_agent.agent.render import render
 from fleet_agent.core import source
 from fleet_agent.core.outcome import Outcome, SuiteResult
 from fleet_agent.diagnosis.locate import Locator
@@ -76,3 +79,12 @@ def test_files_that_the_failure_does_not_touch_are_not_parsed(brief_for, monkeyp
     others = {f"app/m{n}.py": f"def render(): ...\ndef tidy(): return {n}\n" for n in range(300)}
     assert 4 in shown(brief_for(FAILED.model_copy(update={"covered": covered}), FILES | others))["shop/mail.py"]
     assert len(parsed) <= most
+
+
+def test_every_file_with_failures_is_named_and_each_test_once(brief_for):
+    brief = brief_for(FAILED)
+    names = [*(f"test_mail.py::test_plan[{n}]" for n in range(30)), "test_a.py::Cart::test_sum", "test_b.py::test_b"]
+    failing = {name: FAILED.model_copy(update={"id": name, "file": name.partition("::")[0]}) for name in names}
+    brief.visible.baseline = replace(brief.visible.baseline, suite=SuiteResult(failing))
+    text = opening(brief, 2800, partial(render, "fix", is_small=False, has_tools=True)).text
+    assert "- test_mail.py: test_plan\n" in text and "test_sum" in text and "test_b" in text

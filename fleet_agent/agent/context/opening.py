@@ -18,6 +18,7 @@ from fleet_agent.repo.change import hunks_between
 
 _TESTS, _FINDINGS = 2, 4  # the most failures that are shown in full
 _SUSPECTS, _FILES, _FOLDERS = 6, 12, 10  # in the map
+_FAILING_FILES, _NAMED_FAILURES = 6, 12  # in the list of the other failures
 _OUTLINED = 2  # files that come with the names of their other definitions
 _CONVENTIONS = ("AGENTS.md", "CLAUDE.md")
 _ON_STYLE = re.compile(r"#.*(style|convention|guideline|standard|rule|coding)", re.I)
@@ -45,7 +46,7 @@ def opening(brief: Brief, tokens: int, render: Callable[..., str]) -> Opening:
         "prompt": brief.prompt.strip(),
         "failures": [failures.describe(test, visible.source) for test in tests],
         "has_findings": any(test.is_finding for test in tests),
-        "other_failures": [test.id for test in brief.failing if test not in tests],
+        "other_failures": _by_file([test for test in brief.failing if test not in tests]),
         "tests": excerpts(test_code, visible.source),
         "change": _recent_change(brief, tokens // 4),
         "our_edits": _our_edits(visible.baseline)[:tokens],
@@ -77,6 +78,17 @@ def _shown_failures(brief: Brief, tokens: int) -> list[Outcome]:
         if tokens >= 0 or not tests:
             tests.append(test)
     return tests
+
+
+def _by_file(tests: Sequence[Outcome]) -> list[str]:
+    """Return a line for each file, with the names of its failing tests. A test's parameters are left out."""
+    files: dict[str, dict[str, None]] = {}
+    for test in tests:
+        name = test.id.removeprefix(f"{test.file}::").partition("[")[0] if "::" in test.id else test.id
+        files.setdefault(test.file, {})[name] = None
+    shown = list(files.items())[:_FAILING_FILES]
+    lines = [f"{file or 'Others'}: {listed(list(names), _NAMED_FAILURES // len(shown))}" for file, names in shown]
+    return lines if len(shown) == len(files) else [*lines, f"and tests in {len(files) - len(shown)} more files"]
 
 
 def _recent_change(brief: Brief, tokens: int) -> str:
