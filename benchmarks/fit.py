@@ -22,7 +22,7 @@ from fleet_agent.config.fitted import PATH, WEIGHTS
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--cases", type=Path, nargs="+", default=[], help="real bugs, slips and mined fixes")
+    parser.add_argument("--cases", type=Path, nargs="+", default=[], help="real bugs, injected bugs and mined fixes")
     for flag in ("--repairs", "--clones"):
         parser.add_argument(flag, type=Path)
     parser.add_argument("--write", action="store_true", help="keep the new weights")

@@ -15,7 +15,7 @@ from fleet_agent.judge.suspicions import suspicions
 from fleet_agent.repairs import doubts, ranking
 from fleet_agent.repo.change import Change
 
-GRID = [{"rival": cost} for cost in (2.0, 1.0, 3.0, 4.0)]  # the value that judgement gave is first, and wins a tie
+GRID = [{"alternative": cost} for cost in (2.0, 1.0, 3.0, 4.0)]  # the unfitted default is first, and wins a tie
 WRONG_COSTS = 3  # right patches, which is where 9 in 10 being right and 3 in 4 being solved weigh the same
 
 

@@ -17,7 +17,7 @@ from fleet_agent.core.baseline import source_of
 from fleet_agent.languages.python.spans import label_at
 from fleet_agent.repo.change import hunks_between
 
-MOST_LINES, MOST_TRIED = 60, 8
+MAX_LINES, MAX_TRIED = 60, 8
 
 
 def places(commit: Commit, clone: Path) -> set[str]:
@@ -41,9 +41,9 @@ def main() -> None:
     found: list[Fix] = []
     for like in {bug.repo: bug for bug in reversed(bugs)}.values():
         clone, known = find_clone(like, options.clones), {bug.fix_commit for bug in bugs}
-        wide = (c for c in commits_with_tests(clone, MOST_LINES) if len(places(c, clone)) > 1 and c.name not in known)
+        wide = (c for c in commits_with_tests(clone, MAX_LINES) if len(places(c, clone)) > 1 and c.name not in known)
         library = like.repo.partition("/")[2]
-        tried = (confirmed(c, clone, like, f"{library}-{c.name[:7]}") for c in islice(wide, MOST_TRIED))
+        tried = (confirmed(c, clone, like, f"{library}-{c.name[:7]}") for c in islice(wide, MAX_TRIED))
         found += islice((fix for fix in tried if isinstance(fix, Fix)), options.each)
         options.out.write_text(json.dumps([fix.model_dump() for fix in found], indent=1))
         print(f"{like.repo}: {len(found)} so far", flush=True)

@@ -25,7 +25,7 @@ from fleet_agent.repairs.templates.clues import Clues
 from fleet_agent.repairs.templates.generator import TEMPLATES
 from fleet_agent.repairs.templates.place import Place
 
-MOST_LINES, MOST_FIXES = 6, 400
+MAX_LINES, MAX_FIXES = 6, 400
 
 
 class CluesFromFix(Clues):
@@ -55,7 +55,7 @@ def fixes(clone: str) -> Iterator[tuple[Source, Source]]:
     for entry in repo.git.log(*which, "--format=%x00%H", "--numstat", "--", "*.py").split("\0")[1:]:
         commit, *rows = entry.strip().split("\n")
         code = [row.split("\t") for row in rows if row and "test" not in row]
-        if len(code) == 1 and int(code[0][0]) + int(code[0][1]) <= MOST_LINES:
+        if len(code) == 1 and int(code[0][0]) + int(code[0][1]) <= MAX_LINES:
             path = code[0][2]
             blobs = (repo.commit(name).tree / path for name in (f"{commit}^", commit))
             old, new = (Source(path, blob.data_stream.read()) for blob in blobs)
@@ -110,7 +110,7 @@ def main(clones: list[str]) -> None:
     total = hits = 0
     for clone in clones:
         found = (kinds for old, new in fixes(clone) if (kinds := reached(old, new)) is not None)
-        for kinds in islice(found, MOST_FIXES):
+        for kinds in islice(found, MAX_FIXES):
             total, hits = total + 1, hits + bool(kinds)
             for kind in kinds:
                 wins[kind][clone] += 1

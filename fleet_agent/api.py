@@ -51,7 +51,7 @@ class Agent:
         self.solver.close()
 
     def cancel(self) -> None:
-        """From another thread, end the call that is under way. It returns with the status `interrupted`."""
+        """From another thread, end the call that is in progress. It returns with the status `interrupted`."""
         self.solver.cancel()
 
     def solve(

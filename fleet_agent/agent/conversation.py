@@ -36,8 +36,8 @@ from fleet_agent.models.chat import (
 
 # In tokens. The first message is longer where no failure points to the code, or where the user has named files.
 _OPENING, _LONG_OPENING, _OPENING_SHARE = 2800, 6000, 0.4
-_RESULT, _LEAST_RESULT, _WIDENING = 6000, 300, 4000
-_REPLY, _SMALL_REPLY, _LEAST_REPLY, _LEAST_CONTEXT = 8192, 1536, 384, 700
+_RESULT, _MIN_RESULT, _WIDENING = 6000, 300, 4000
+_REPLY, _SMALL_REPLY, _MIN_REPLY, _MIN_CONTEXT = 8192, 1536, 384, 700
 _CUT_OFF = {
     "length": "Your reply was cut off at the limit on its length, so none of it was used. Think less, and write less.",
     "loop": "Your reply began to repeat itself, so I stopped it and used none of it.",
@@ -64,7 +64,7 @@ class Setup:
 
 @dataclass(frozen=True)
 class Response:
-    """What came of a reply."""
+    """The result of acting on a reply."""
 
     state: State  # with the reply and the results of its actions
     actions: Sequence[Action]
@@ -127,7 +127,7 @@ class Conversation:
         self._setup.log(f"request: {len(state.messages)} messages, about {size:,} tokens")
         return Request(
             messages=state.messages,
-            most_tokens=min(max(_LEAST_REPLY, self._context - size), _SMALL_REPLY if self.is_small else _REPLY),
+            most_tokens=min(max(_MIN_REPLY, self._context - size), _SMALL_REPLY if self.is_small else _REPLY),
             seed=seed,
             temperature=0.0 if start and not seed else None,  # a begun reply is past its thoughts, so it may be greedy
             start=start,
@@ -141,7 +141,7 @@ class Conversation:
         """Assume a smaller context from now on. Return the state to send again, or None if it cannot be shortened."""
         size = request_tokens(refused) + refused.most_tokens
         smaller = min(self._context, size) * 3 // 4
-        if smaller < _LEAST_CONTEXT:
+        if smaller < _MIN_CONTEXT:
             if state.replies:
                 return None
             raise NoRoom(
@@ -204,7 +204,7 @@ class Conversation:
         """Answer a reply that asked for nothing. If it has made no edit yet, show it more of the code."""
         session, code = self._session(state), ""
         if not state.texts:
-            room = self._prompt_limit - conversation_tokens(state.messages) - _LEAST_RESULT
+            room = self._prompt_limit - conversation_tokens(state.messages) - _MIN_RESULT
             session.tokens = min(room, _WIDENING * (1 + state.wasted))
             code, _ = session.show(ranked_pieces(self._brief, self.opening.tests, is_wide=True), state.shown)
         text = render("idle", code=code, has_tools=bool(self._tools), is_small=self.is_small)
@@ -243,12 +243,12 @@ class Conversation:
 
     def _session(self, state: State, actions: int = 1) -> Session:
         room = (self._prompt_limit - conversation_tokens(state.messages[:1])) * 2 // 3
-        tokens = max(_LEAST_RESULT, min(_OPENING if self.is_small else _RESULT, room // max(1, actions)))
+        tokens = max(_MIN_RESULT, min(_OPENING if self.is_small else _RESULT, room // max(1, actions)))
         return Session(self._brief, self._setup.shell, state.texts, state.shown, state.left_out, tokens)
 
     @property
     def _prompt_limit(self) -> int:
-        return self._context - max(_LEAST_REPLY, min(_REPLY, self._context // 5)) - tool_tokens(self._tools)
+        return self._context - max(_MIN_REPLY, min(_REPLY, self._context // 5)) - tool_tokens(self._tools)
 
 
 def _described(action: Action) -> str:

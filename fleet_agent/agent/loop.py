@@ -23,7 +23,7 @@ from fleet_agent.models.asker import Pending
 from fleet_agent.models.chat import ContextExceeded, Message, Token, estimate_tokens
 
 # A conversation ends after this many replies, wasted replies in a row, or tested edits that come no nearer.
-_MOST_REPLIES, _MOST_WASTED, _MOST_STALLED = 40, 4, 8
+_MAX_REPLIES, _MAX_WASTED, _MAX_STALLED = 40, 4, 8
 _REMINDER_EVERY = 10  # replies without an edit
 _LONGEST_BEGUN_FILE = 768  # tokens
 _COST, _SMALL_COST, _COST_OF_WAITING = 2.0, 4.0, 0.7  # nats for a first edit, and for each e-fold of later ones
@@ -33,10 +33,10 @@ _PROSE = re.compile(r"""(?ms)^[ \t]*(?:\"{3}.*?\"{3}|'{3}.*?'{3}|/\*.*?\*/)""")
 class AgentLoop:
     """A `Generator`. Replies are taken in the order of asking, so what is asked does not depend on the clock."""
 
-    def __init__(self, setup: Setup, branching: Branching, notes: Notes, most_wasted: int) -> None:
-        """The model is left alone after `most_wasted` useless replies in a row, or twice as many if it is small."""
+    def __init__(self, setup: Setup, branching: Branching, notes: Notes, max_wasted: int) -> None:
+        """The loop gives up after `max_wasted` useless replies in a row, or twice as many if it is small."""
         self._setup, self._asker, self._branching, self._notes = setup, setup.asker, branching, notes
-        self._most_wasted = most_wasted
+        self._max_wasted = max_wasted
         self._pending: deque[tuple[Turn, Pending]] = deque()
         self._due: deque[Turn] = deque()  # conversations that go on, before any new one starts
         self._authors: dict[Candidate, tuple[Turn, State]] = {}
@@ -47,8 +47,8 @@ class AgentLoop:
 
     def ask(self, baseline: Baseline, count: int) -> list[Candidate]:
         """Wait for the next reply that makes a new program. Return nothing once the model has no more to say."""
-        most_wasted = self._most_wasted * (2 if self._conversation.is_small else 1)
-        while self._wasted < most_wasted and not self._notes.stop_reason:
+        max_wasted = self._max_wasted * (2 if self._conversation.is_small else 1)
+        while self._wasted < max_wasted and not self._notes.stop_reason:
             width = self._asker.chat.parallel if self._has_ended_one else 1
             while len(self._pending) < width:
                 self._send(self._due.popleft() if self._due else self._branching.next_turn(self._first_turn()))
@@ -78,7 +78,7 @@ class AgentLoop:
             self._report(candidate, state, render("rejected", reasons=reasons), self._learns)
 
     def close(self) -> None:
-        """Cancel the requests that are under way. They are sent again if the search goes on."""
+        """Cancel the requests that are in progress. They are sent again if the search goes on."""
         self._asker.cancel([pending for _, pending in self._pending])
         self._due.extend(turn for turn, _ in self._pending)
         self._pending.clear()
@@ -89,7 +89,7 @@ class AgentLoop:
 
     @property
     def _learns(self) -> bool:
-        """Whether a failure is worth showing. A small model does better to start afresh."""
+        """Whether a failure is worth showing. A small model does better to start again."""
         strategy = self._branching.strategy
         return strategy == "refining" or (strategy != "sampling" and not self._conversation.is_small)
 
@@ -186,13 +186,13 @@ class AgentLoop:
 
     def _go_on(self, turn: Turn, state: State, may_go_on: bool = True) -> None:
         """Queue the conversation's next turn, unless it has come to an end."""
-        is_stuck = state.stalled >= _MOST_STALLED and self._branching.strategy != "refining"
-        if may_go_on and not is_stuck and state.replies < _MOST_REPLIES and state.wasted < _MOST_WASTED:
+        is_stuck = state.stalled >= _MAX_STALLED and self._branching.strategy != "refining"
+        if may_go_on and not is_stuck and state.replies < _MAX_REPLIES and state.wasted < _MAX_WASTED:
             self._due.appendleft(Turn(state, turn.move, parent=turn))
             return
         self._has_ended_one = True
-        if state.replies >= _MOST_REPLIES and not state.texts:
-            self._wasted += _MOST_WASTED
+        if state.replies >= _MAX_REPLIES and not state.texts:
+            self._wasted += _MAX_WASTED
 
     def _candidate(self, turn: Turn, state: State, baseline: Baseline) -> Candidate | None:
         check_installed(state.texts, baseline, self._setup.shell)

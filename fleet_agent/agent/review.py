@@ -10,7 +10,7 @@ from fleet_agent.models.chat import Message
 from fleet_agent.runs.store import Run
 
 _MARK = "VERDICT"  # only the last message of a review has this word
-_MOST_REPLIES = 5
+_MAX_REPLIES = 5
 
 
 class NoAnswer(Exception):
@@ -32,7 +32,7 @@ class ReviewChat:
         texts = {path: None if new is None else source_of(path, new).text for path, new in changes.items()}
         state = conversation.told(replace(self._before(author), texts=texts), question)
         reminder = "\n".join(["When you have seen enough, answer in text, and end with one of:", *_endings(question)])
-        for _ in range(_MOST_REPLIES):
+        for _ in range(_MAX_REPLIES):
             try:
                 state, reply = conversation.ask(state, seed=0)
             except NoRoom:

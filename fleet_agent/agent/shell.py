@@ -13,7 +13,7 @@ from fleet_agent.runs.store import Run
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.sandbox.protocol import Job, Report
 
-_SECONDS, _MOST_FILES = 120.0, 50
+_SECONDS, _MAX_FILES = 120.0, 50
 _CACHE = re.compile(r"(^|/)(__pycache__|\.\w+_cache|\.git)(/|$)")
 
 
@@ -46,7 +46,7 @@ class SandboxShell:
         """Keep the text files that it wrote, unless one lacks its held-out tests or holds a secret."""
         visible = self._visible
         paths = sorted(path for path in {*report.touched, *report.rewritten} if not _CACHE.search(path))
-        touched = [path for path in paths[:_MOST_FILES] if not is_ignored(visible.workspace.repo, path)]
+        touched = [path for path in paths[:_MAX_FILES] if not is_ignored(visible.workspace.repo, path)]
         written = {}
         for path in touched:
             text = report.rewritten.get(path, b"\0").decode(errors="surrogateescape")

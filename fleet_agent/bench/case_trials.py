@@ -1,4 +1,4 @@
-"""Running `fix` on a real bug or a slip, as a user would, and judging its patch."""
+"""Running `fix` on a real or injected bug, as a user would, and judging its patch."""
 
 import ast
 import json
@@ -48,7 +48,7 @@ class CaseTrial(BaseModel, frozen=True):
     screened: int = 0
     rank: int | None = None  # of the faulty function among the suspects
     generators: list[str] = []
-    undoes: bool = False  # the patch gives back a file of the slip's parent
+    undoes: bool = False  # the patch reverts a file to the parent commit
     patch: str = ""
     difference: str | None = None  # from the maintainers' behaviour: empty if there is none, and None if not compared
     model: str = ""

@@ -1,4 +1,4 @@
-"""Real bugs and slips: reading their records, and rebuilding each as a repository with an environment."""
+"""Real and injected bugs: reading their records, and rebuilding each as a repository with an environment."""
 
 import fcntl
 import hashlib
@@ -66,7 +66,7 @@ class OwnFix(Fix, frozen=True):
 
 
 class Slip(_Case, frozen=True):
-    """A real commit, left uncommitted and spoilt in one place."""
+    """An injected bug: a real commit's changes, left uncommitted, with one mistake added."""
 
     commit: Commit
     spoil: list[tuple[str, int, int, str | tuple[int, int]]]  # path, start, end, and text or a range of the parent's

@@ -14,7 +14,7 @@ from fleet_agent.repo.git import toplevel
 from fleet_agent.repo.git_log import head_of, is_shallow
 from fleet_agent.sandbox.environments.interpreter import find_interpreter
 
-_MOST_LINES, _TRIED_FOR_EACH = 60, 4
+_MAX_LINES, _TRIED_FOR_EACH = 60, 4
 _Tried = TypeAdapter(dict[str, OwnFix | str])
 
 
@@ -37,8 +37,8 @@ def recent_fixes(
         checkout=repo,
     )
     known, found, tried = _Tried.validate_json(kept.read_bytes()) if kept.exists() else {}, 0, 0
-    for commit in commits_with_tests(repo, _MOST_LINES):
-        if isinstance(fix := known.get(commit.name, ""), str) and fix != GREEN_BEFORE:  # the rest may have been mended
+    for commit in commits_with_tests(repo, _MAX_LINES):
+        if isinstance(fix := known.get(commit.name, ""), str) and fix != GREEN_BEFORE:  # the rest may have been fixed
             say(f"trying {commit.name[:7]}: do its tests go from red to green?")
             known[commit.name] = fix = confirmed(commit, repo, like, commit.name[:7])
             write_whole(kept, _Tried.dump_json(known))
@@ -52,9 +52,7 @@ def recent_fixes(
             break
     if not tried:
         advice = "\nThis clone is shallow. Get its history with: git fetch --unshallow" * is_shallow(repo)
-        raise InputError(
-            f"No recent commit of {repo} changes a test and at most {_MOST_LINES} lines of Python.{advice}"
-        )
+        raise InputError(f"No recent commit of {repo} changes a test and at most {_MAX_LINES} lines of Python.{advice}")
     if not found:
         raise InputError(
             f"Of {tried} commits that change a test and a little code, none fails before and passes after in "

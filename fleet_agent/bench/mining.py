@@ -18,8 +18,8 @@ from fleet_agent.suite.jobs import run_whole
 
 Kind = TypeVar("Kind", bound=Fix)
 GREEN_BEFORE = "its tests pass without its code too"
-_MOST_COMMITS = 2000
-_MOST_STILL_FAILING = 8  # a commit whose own code fails more tests than this needs another environment
+_MAX_COMMITS = 2000
+_MAX_STILL_FAILING = 8  # a commit whose own code fails more tests than this needs another environment
 _SECONDS = 120.0
 
 
@@ -31,7 +31,7 @@ class Commit:
     code: dict[str, bytes | None]  # each source file that it changed, as it left it
 
 
-def commits_with_tests(clone: Path, most_lines: int) -> Iterator[Commit]:
+def commits_with_tests(clone: Path, max_lines: int) -> Iterator[Commit]:
     """Yield, newest first, the commits that change a test and at most this many lines of the code."""
     options = (
         "--no-merges",
@@ -39,7 +39,7 @@ def commits_with_tests(clone: Path, most_lines: int) -> Iterator[Commit]:
         "--ignore-submodules",
         "--numstat",
         "--format=%x00%H %P",
-        f"-{_MOST_COMMITS}",
+        f"-{_MAX_COMMITS}",
     )
     for entry in os.fsdecode(git(clone, "-c", "core.quotePath=false", "log", *options)).split("\0")[1:]:
         head, *rows = filter(None, entry.split("\n"))
@@ -47,7 +47,7 @@ def commits_with_tests(clone: Path, most_lines: int) -> Iterator[Commit]:
         counts = (row.split("\t", 2) for row in rows)
         sizes = {path: int(added) + int(removed) for added, removed, path in counts if added != "-"}
         tests = [path for path in sizes if is_test_or_settings(path) and "test" in path]
-        if parent and tests and 0 < sum(size for path, size in sizes.items() if is_product_code(path)) <= most_lines:
+        if parent and tests and 0 < sum(size for path, size in sizes.items() if is_product_code(path)) <= max_lines:
             yield Commit(name, parent, tests, code_of(commit_files(name, clone)))
 
 
@@ -65,7 +65,7 @@ def confirmed(commit: Commit, clone: Path, like: Kind, name: str) -> Kind | str:
         with closing(sandbox_for(fix, repo)) as sandbox:
             after = run_whole(sandbox, Job(tuple(fix.pytest_args), edits=commit.code, total=_SECONDS)).outcomes
             left = [test for test in after.values() if test.failing]
-            unusable = any(test.outcome == "broken" for test in left) or len(left) > _MOST_STILL_FAILING
+            unusable = any(test.outcome == "broken" for test in left) or len(left) > _MAX_STILL_FAILING
             if unusable or len(left) == len(after):
                 return f"its own code fails here: {' '.join(summary(left[0]).split())[:200]}" if left else "no test ran"
             arguments = [*fix.pytest_args, *(f"--deselect={test.id}" for test in left)]

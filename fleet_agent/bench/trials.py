@@ -97,11 +97,11 @@ class BenchSolver(Solver):
         self._name, self._problem = "", ""
         self.may_converse = rules.tokens is not None
         if self.may_converse:
-            self._settings["generators"], self.most_wasted = "conversation", 10**6  # only the tokens end a trial
+            self._settings["generators"], self.max_wasted = "conversation", 10**6  # only the tokens end a trial
         if rules.keep_going:  # so that every strategy makes the same number of attempts
-            self.least_reward = math.inf
+            self.min_reward = math.inf
         elif rules.tokens:  # no partial fix is kept, so the prompt stays the same
-            self.least_reward = 1.0
+            self.min_reward = 1.0
         self._keep_work = False
         self._plain: Any = None
         self._warm: Model | None = None

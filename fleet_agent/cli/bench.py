@@ -63,16 +63,16 @@ def _part(ctx: click.Context, parameter: click.Parameter, text: str) -> slice:
     "--attempts",
     type=click.IntRange(1, 10**6),
     envvar="FLEET_AGENT_ATTEMPTS",
-    help="Default: 16, and for real bugs and slips that of `fix`.",
+    help="Default: 16, and for real and injected bugs that of `fix`.",
 )
-@click.option("--generators", metavar="NAMES", help="Default: model alone, and for real bugs and slips all of them.")
+@click.option("--generators", metavar="NAMES", help="Default: model, or all for real and injected bugs.")
 @click.option(
     "--clones", type=click.Path(exists=True, file_okay=False, path_type=Path), help="Local clones, as OWNER/NAME."
 )
 @click.option(
     "--program",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Another release's fleet-agent, to run on real bugs or slips.",
+    help="Another release's fleet-agent, to run on real or injected bugs.",
 )
 @click.option("--time-limit", metavar="SECONDS", help="For each problem.")
 @click.option("--tokens", type=click.IntRange(16), help="Compare conversations, with this many tokens of replies each.")
@@ -115,7 +115,7 @@ def bench(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Run `fix` on your own history, on real bugs or on slips, or compare strategies on a data set or on task files.
+    """Run `fix` on your own history, on real or injected bugs, or compare strategies on a data set or on task files.
 
     Run the same command again to go on after a kill.
     """
@@ -141,7 +141,9 @@ def bench(
             or reward == "orm"
             or not set(names) <= set(get_args(StrategyName))
         ):
-            raise click.UsageError("Real bugs and slips run through `fix`, and take only its own strategies and flags.")
+            raise click.UsageError(
+                "Real and injected bugs run through `fix`, and take only its own strategies and flags."
+            )
         terms = (version("fleet-agent"), cases, sorted(settings.items()), _from_variables(), program)
         kept = Journal(out or runs_folder().with_name("benches"), terms, CaseTrial)
         run_cases(cases[:limit][part], names or ["fleet"], settings, kept, clones, program, as_json)
@@ -184,14 +186,14 @@ def bench(
     done = journal.read()
     priors_seen: dict[Path, bytes] = {}
 
-    def hire(machine: Machine, alone: bool) -> BenchSolver:
+    def make_worker(machine: Machine, alone: bool) -> BenchSolver:
         observer = progress if alone else Progress(alone)
         rules = Rules(reward == "orm", keep_going, share_work, tokens, out or journal.path.with_suffix(""))
         solver = BenchSolver(observer, settings, rules, machine)
         solver.priors_seen = priors_seen
         return solver
 
-    def contest(solver: BenchSolver, problem: str) -> None:
+    def run_trials(solver: BenchSolver, problem: str) -> None:
         for name in (name for name in names if (problem, name) not in done):
             trial = done[problem, name] = solver.trial(problem, problems[problem], name)
             journal.add(trial)
@@ -200,7 +202,9 @@ def bench(
             progress.say(f"{place}  {problem.partition(' ')[2]}  {name}: {outcome}, {trial.seconds:.1f} s")
 
     with Progress(alone=executor.address is None) as progress:
-        list(executor.each([p for p in chosen if any((p, name) not in done for name in names)], hire, contest))
+        list(
+            executor.each([p for p in chosen if any((p, name) not in done for name in names)], make_worker, run_trials)
+        )
     summary = summarise(
         [done[problem, name] for problem in chosen for name in names], names, settings["attempts"], tokens
     )

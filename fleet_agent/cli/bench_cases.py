@@ -1,4 +1,4 @@
-"""bench, for real bugs and slips."""
+"""bench, for real and injected bugs."""
 
 import json
 import os

@@ -28,7 +28,7 @@ from fleet_agent.runs.records import Result, failure
 @click.option("--push", is_flag=True, help="Push a verified patch to the branch fleet-agent/BASE.")
 @click.option("--pull-request", is_flag=True, help="Push, and open or update one pull or merge request.")
 @click.option("--suggest", is_flag=True, help="Offer a patch to a pull request's own lines as review suggestions.")
-@click.option("--only-solved", is_flag=True, help="Do not push or suggest a patch that mends only some tests.")
+@click.option("--only-solved", is_flag=True, help="Do not push or suggest a patch that fixes only some tests.")
 @click.option("--base", metavar="BRANCH", help="The branch whose tests fail, where the CI system does not say.")
 def ci(
     repo: Path,

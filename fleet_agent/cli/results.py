@@ -87,14 +87,14 @@ def _for_people(result: Result) -> None:
         and result.run_dir
         and not (result.verified and not result.failing)
     ):
-        write(_way_on(result))
+        write(_next_step(result))
 
 
 def _applying(result: Result, patch: Path) -> str:
     return shlex.join(["git", "-C", str(result.root), "apply", str(patch)])
 
 
-def _way_on(result: Result) -> str:
+def _next_step(result: Result) -> str:
     """Return advice that raises whichever limit ended the run, if one did."""
     resume = f"To go on: fleet-agent resume {shlex.quote(str(result.run_dir))}"
     if result.status != "unsolved":

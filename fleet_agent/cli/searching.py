@@ -161,28 +161,28 @@ def _watch(
 def _search_each(
     paths: Sequence[Path], work: Callable[[Agent, Path], Result], executor: Executor, as_json: bool, verbose: bool
 ) -> None:
-    hired: list[Progress] = []
+    displays: list[Progress] = []
     priors_seen: dict[Path, bytes] = {}
 
-    def hire(machine: Machine, alone: bool) -> tuple[Agent, Progress]:
-        hired.append(progress := Progress(alone, verbose))
+    def make_worker(machine: Machine, alone: bool) -> tuple[Agent, Progress]:
+        displays.append(progress := Progress(alone, verbose))
         agent = Agent(progress, machine=machine)
         agent.solver.priors_seen = priors_seen
         return agent, progress
 
-    def search(hand: tuple[Agent, Progress], path: Path) -> Result:
-        agent, progress = hand
+    def search(worker: tuple[Agent, Progress], path: Path) -> Result:
+        agent, progress = worker
         if len(paths) > 1:
             progress.begin(str(path))
         return run_with_progress(progress, lambda: work(agent, path), str(path))
 
     codes = []
     try:
-        with closing(executor.each(paths, hire, search)) as results:
+        with closing(executor.each(paths, make_worker, search)) as results:
             for result in results:
                 show(result, as_json)
                 codes.append(result.exit_code)
-                if result.status == "interrupted" and len(hired) == 1:  # side by side, the others still report
+                if result.status == "interrupted" and len(displays) == 1:  # in parallel, the others still report
                     break
     except FleetError as error:  # the cluster's: a task's own is in its result
         for path in paths[len(codes) :]:

@@ -1,4 +1,4 @@
-"""Doing several jobs, one after another here or side by side on a cluster. Imports Ray only for a cluster."""
+"""Doing several jobs, one after another here or in parallel on a cluster. Imports Ray only for a cluster."""
 
 import queue
 import threading
@@ -13,7 +13,7 @@ from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.pipeline.machine import Machine
 
 Job = TypeVar("Job")
-Hand = TypeVar("Hand")
+Worker = TypeVar("Worker")
 Done = TypeVar("Done")
 
 
@@ -30,19 +30,19 @@ class Executor:
             raise EnvironmentFault("--ray needs the ray extra: pip install '.[ray]' in the clone.")
 
     def each(
-        self, jobs: Sequence[Job], hire: Callable[[Machine, bool], Hand], do: Callable[[Hand, Job], Done]
+        self, jobs: Sequence[Job], make_worker: Callable[[Machine, bool], Worker], do: Callable[[Worker, Job], Done]
     ) -> Generator[Done, None, None]:
-        """`do` for each job, in the jobs' order. `hire` is given a machine, and whether it is the only one.
+        """Yield `do` of each job, in order. `make_worker` takes a machine, and whether it is the only one.
 
-        On Ctrl-C each job under way meets KeyboardInterrupt, and no other is begun.
+        On Ctrl-C each running job gets KeyboardInterrupt, and no new one starts.
         """
         stopping = threading.Event()
         with self._machines(len(jobs), stopping) as machines:
-            hands = [hire(machine, len(machines) == 1) for machine in machines]
-            if len(hands) == 1:
-                yield from (do(hands[0], job) for job in jobs)
+            workers = [make_worker(machine, len(machines) == 1) for machine in machines]
+            if len(workers) == 1:
+                yield from (do(workers[0], job) for job in jobs)
             else:
-                yield from _side_by_side(jobs, hands, do, stopping)
+                yield from _in_parallel(jobs, workers, do, stopping)
 
     @contextmanager
     def _machines(self, jobs: int, stopping: threading.Event) -> Iterator[Sequence[Machine]]:
@@ -57,21 +57,21 @@ class Executor:
             yield machines(jobs, self.workers, self.sandbox_workers, stopping)
 
 
-def _side_by_side(
-    jobs: Sequence[Job], hands: Sequence[Hand], do: Callable[[Hand, Job], Done], stopping: threading.Event
+def _in_parallel(
+    jobs: Sequence[Job], workers: Sequence[Worker], do: Callable[[Worker, Job], Done], stopping: threading.Event
 ) -> Iterator[Done]:
-    idle: queue.SimpleQueue[Hand] = queue.SimpleQueue()
-    for hand in hands:
-        idle.put(hand)
+    idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
 
     def take(job: Job) -> Done:
-        hand = idle.get()
+        worker = idle.get()
         try:
-            return do(hand, job)
+            return do(worker, job)
         finally:
-            idle.put(hand)
+            idle.put(worker)
 
-    threads = ThreadPoolExecutor(len(hands))
+    threads = ThreadPoolExecutor(len(workers))
 
     def stop() -> None:
         threads.shutdown(wait=False, cancel_futures=True)

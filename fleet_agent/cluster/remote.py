@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from fleet_agent.models.local.loading import Model
 
 _CPUS = 0.01  # Ray puts an actor that asks for nothing on a random node, whatever its strategy
-_CALLS = 20  # that one task may have under way on a sandbox worker
+_CALLS = 20  # that one task may have in progress on a sandbox worker
 
 
 def machines(jobs: int, workers: int | None, sandbox_workers: int | None, stopping: threading.Event) -> list[Machine]:

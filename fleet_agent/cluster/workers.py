@@ -32,7 +32,7 @@ class CacheKey:
     spec: ModelSpec
     layer: int
     lane: int
-    search: int  # a new number starts the trie afresh
+    search: int  # a new number starts the trie again
     clock: int  # a new number is a moment at which old tokens may go
 
 

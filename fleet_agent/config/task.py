@@ -1,4 +1,4 @@
-"""What a task says. `taskfile.py` reads one from YAML, and `settings.py` layers other sources over it."""
+"""What a task says. `task_file.py` reads one from YAML, and `settings.py` layers other sources over it."""
 
 import difflib
 import re

@@ -1,1 +1,1 @@
-"""The types that every other part speaks in. No torch, and no I/O."""
+"""The types that all other packages share. No torch, and no I/O."""

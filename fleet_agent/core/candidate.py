@@ -16,7 +16,7 @@ from fleet_agent.core.source import differences, forerunner, split_lines
 
 @dataclass(frozen=True, order=True)
 class Edit:
-    """`text` takes the place of `Source.text[start:end]`."""
+    """`text` replaces `Source.text[start:end]`."""
 
     path: str
     start: int

@@ -31,7 +31,7 @@ class Conclusion:
     untested_lines: tuple[str, ...] | None = None  # None if that is not known
     finalists: tuple[Finalist, ...] = ()
     kept: tuple[str, ...] = ()  # the keys of the candidates that make up `changes`
-    test_changes: Changes = field(default_factory=dict)  # the other reading: that the tests are stale
+    test_changes: Changes = field(default_factory=dict)  # the alternative, if the tests are stale
     new_tests: tuple[str, ...] = ()  # that `changes` adds
     tests_run: int = 0  # by the final check
     withheld: bool = False  # the patch is below --min-confidence, so it goes nowhere

@@ -36,7 +36,7 @@ class _Expression(ast.NodeTransformer):
     def split(self, node: ast.expr) -> ast.expr:
         """Return the expression or, if it is too deep, a tuple of its pieces with `...` where each was cut out."""
         self._pieces.append(node)
-        for piece in self._pieces:  # which grows
+        for piece in self._pieces:  # the list grows during the loop
             self.generic_visit(piece)
         return node if len(self._pieces) == 1 else ast.copy_location(ast.Tuple(self._pieces, ast.Load()), node)
 

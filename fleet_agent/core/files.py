@@ -20,7 +20,7 @@ from fleet_agent.errors import EnvironmentFault
 
 _PREFIX = "fleet-agent-snapshot-"
 _CHUNK_BYTES = 2**18
-_MOST_KEPT_BYTES = 2**27  # in earlier stores, before we look for those that only garbage refers to
+_MAX_KEPT_BYTES = 2**27  # in earlier stores, before we look for those that only garbage refers to
 _STORES: "weakref.WeakSet[Store]" = weakref.WeakSet()
 
 
@@ -205,7 +205,7 @@ def _remove(folder: str, lock: int, maker: int) -> None:
 
 def _remove_abandoned() -> None:
     """Remove the stores of finished runs and of killed processes. A living one is locked, or too new to be yet."""
-    if sum(store.size for store in _STORES.copy()) > _MOST_KEPT_BYTES:
+    if sum(store.size for store in _STORES.copy()) > _MAX_KEPT_BYTES:
         gc.collect()
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError):

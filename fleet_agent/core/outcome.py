@@ -67,7 +67,7 @@ class Outcome(BaseModel, frozen=True):
 
     @property
     def shows_a_fault(self) -> bool:
-        """Whether it failed by one of its checks or inside the code that it tests, and not by a slip of its own."""
+        """Whether it failed by one of its checks or inside the code that it tests, and not by a mistake of its own."""
         ends_elsewhere = bool(self.frames) and self.frames[-1][0] != self.file
         return self.outcome in ("failed", "timeout") and (not self.crashed or ends_elsewhere)
 

@@ -51,4 +51,4 @@ class Search(Protocol):
         """Take in why the step was not accepted. If it is not refused, it is only doubtful."""
 
     def close(self) -> None:
-        """Cancel any requests that are under way."""
+        """Cancel any requests that are in progress."""

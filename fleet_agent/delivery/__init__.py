@@ -1,1 +1,1 @@
-"""Handing a patch over."""
+"""Delivering a patch."""

@@ -1,4 +1,4 @@
-"""Handing changes over as a commit, made without the user's index or checkout."""
+"""Delivering changes as a commit, made without the user's index or checkout."""
 
 import os
 import re

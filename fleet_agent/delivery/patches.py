@@ -1,4 +1,4 @@
-"""Handing changes over: as a patch, or into the user's tree."""
+"""Delivering changes: as a patch, or into the user's tree."""
 
 import os
 import re

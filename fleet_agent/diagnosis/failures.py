@@ -61,8 +61,8 @@ def evidence(baseline: Baseline, outcome: Outcome) -> Evidence:
     return Evidence(code, summary(outcome))
 
 
-def vouched_for(baseline: Baseline, outcome: Outcome) -> set[tuple[str, int]]:
-    """(file, line) of what a failing test ran only inside assertions that held, or as one-time set-up."""
+def cleared_lines(baseline: Baseline, outcome: Outcome) -> set[tuple[str, int]]:
+    """Return each (file, line) that a failing test ran only inside assertions that held, or as one-time set-up."""
     node = node_of(baseline, outcome)
     if not isinstance(node, syntax.Function):
         return set()
@@ -104,8 +104,8 @@ def missing_definition(outcome: Outcome) -> tuple[str, str, str] | None:
     return None
 
 
-def is_own_slip(baseline: Baseline, outcome: Outcome) -> bool:
-    """Return whether the test's own file uses a name that it never defines, which no other file can mend."""
+def is_mistake_in_test(baseline: Baseline, outcome: Outcome) -> bool:
+    """Return whether the test's own file uses a name that it never defines, which no other file can fix."""
     in_test = outcome.error == "NameError" and bool(outcome.frames) and outcome.frames[-1][0] == outcome.file
     return in_test and "import *" not in baseline.source(outcome.file).text
 
@@ -122,7 +122,7 @@ def missing_import(outcome: Outcome) -> str | None:
 
 
 def missing_dependency(outcome: Outcome, modules: Collection[str], declared: Collection[str]) -> str | None:
-    """What the test lacks, if that is something to install and not a slip in the project's code."""
+    """What the test lacks, if that is something to install and not a typo in the project's code."""
     if outcome.error == "FixtureLookupError":
         return "a pytest plugin's fixture (unless its name is misspelt)"
     if "async def functions are not natively supported" in outcome.message:

@@ -90,7 +90,7 @@ class Locator:
         groups: defaultdict[str, list[Outcome]] = defaultdict(list)
         culprits_by_failure: dict[object, str] = {}
         for number, test in enumerate(suite.failing.values()):
-            if self._workspace.is_protected(test.file) and failures.is_own_slip(baseline, test):
+            if self._workspace.is_protected(test.file) and failures.is_mistake_in_test(baseline, test):
                 continue
             # Past the first few, tests that fail alike are taken to share their culprit.
             alike = (test.error, test.frames[-1:] if test.crashed or test.is_finding else test.file)
@@ -111,8 +111,8 @@ class Locator:
                 context = replace(self._context, evidence=evidence, recent_change="\n".join(h.as_diff() for h in own))
                 prior, group = weight / sum(weights) / len(groups), tuple(test.id for test in tests)
                 site = Site(span, context, prior, group, _ranked_lines(span, tests, suspicion), share)
-                if rival := found.get(span.label):
-                    site = replace(max(rival, site, key=lambda s: s.prior), prior=rival.prior + prior)
+                if earlier := found.get(span.label):
+                    site = replace(max(earlier, site, key=lambda s: s.prior), prior=earlier.prior + prior)
                 found[span.label] = site
         return sorted(found.values(), key=lambda site: -site.prior)
 

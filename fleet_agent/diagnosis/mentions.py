@@ -104,7 +104,7 @@ class Mentions:
     def _reach(self, starts: Sequence[str]) -> dict[str, None]:
         """Return the files, and the nearest of those that they import at any remove."""
         found = list(dict.fromkeys(starts))
-        for path in self._within_limits(found):  # which grows
+        for path in self._within_limits(found):  # the list grows during the loop
             if path not in self._imports:
                 self._imports[path] = language_of(path).imported(self._baseline.source(path), self._code)
             found += [other for other in dict.fromkeys(self._imports[path]) if other not in found]

@@ -14,12 +14,12 @@ from fleet_agent.repo.workspace import Workspace
 Passes = Callable[[Changes, Sequence[str]], Sequence[str]]  # which of the tests pass with these changes
 _TESTS, _BASES, _RUNS = 12, 4, 10  # the most that are tried
 _SLOW_RUN, _RUNS_IF_SLOW = 2.0, 1  # seconds, and runs that narrow the change
-_MOST_BYTES = 2**20
+_MAX_BYTES = 2**20
 
 
 def find_change(workspace: Workspace, baseline: Baseline, given: str | None, passes: Passes) -> Change:
-    """Return the change since the nearest commit where a failing test passes or, with none, the work in hand."""
-    in_hand, tried = Change(), 0
+    """Return the change since the nearest commit where a failing test passes or, with none, the work in progress."""
+    in_progress, tried = Change(), 0
     tests, test_files = list(baseline.suite.failing)[:_TESTS], {o.file for o in baseline.suite.failing.values()}
     with suppress(GitError):
         for base in git_log.bases(workspace.repo, given):
@@ -33,11 +33,11 @@ def find_change(workspace: Workspace, baseline: Baseline, given: str | None, pas
                     runs = _RUNS_IF_SLOW if time.monotonic() - began > _SLOW_RUN else _RUNS
                     change = replace(change, regressed=regressed)
                     return _blamed(workspace, baseline, change, base.commit, _narrowed(baseline, change, passes, runs))
-                if not in_hand.old and (base.is_own or (tests_are_newer and tried == 1)):
-                    in_hand = change
+                if not in_progress.old and (base.is_own or (tests_are_newer and tried == 1)):
+                    in_progress = change
             if tests_are_newer or tried == _BASES:  # older code never had these tests to pass
                 break
-    return in_hand
+    return in_progress
 
 
 def _old_sources(workspace: Workspace, commit: str, paths: list[str]) -> dict[str, bytes]:
@@ -46,7 +46,7 @@ def _old_sources(workspace: Workspace, commit: str, paths: list[str]) -> dict[st
         return deleted or (workspace.is_editable(path) and not path.endswith((".md", ".rst")))
 
     def is_text(content: bytes) -> bool:
-        return len(content) < _MOST_BYTES and b"\0" not in content
+        return len(content) < _MAX_BYTES and b"\0" not in content
 
     old = git_log.contents_at(workspace.repo, commit, list(filter(is_source, paths)))
     now = {path: workspace.original(path) or b"" for path in old}

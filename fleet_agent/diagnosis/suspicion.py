@@ -15,14 +15,14 @@ from fleet_agent.languages.python.spans import Span
 from fleet_agent.repo.change import Change
 from fleet_agent.repo.workspace import Workspace
 
-_VOUCHED = 0.3  # the weight of a line that a failing test ran only in assertions that held
+_CLEARED_WEIGHT = 0.3  # the weight of a line that a failing test ran only in assertions that held
 _CULPRIT, _CHANGED = 0.8, 0.45  # for a line of a hunk that is known to break the tests, and for any other new line
 
 
 class _Reading(NamedTuple):
     used: set[str]  # the names in the test's code
     title: str  # its id, squashed for matching
-    vouched: set[tuple[str, int]]
+    cleared: set[tuple[str, int]]
     frames: list[tuple[str, int]]  # of its traceback, outside the tests
 
 
@@ -46,7 +46,7 @@ class Suspicion:
         hits: defaultdict[int, float] = defaultdict(float)
         for test in tests:
             for line in _within(test, path, lines):
-                hits[line] += _VOUCHED if (path, line) in self._read(test).vouched else 1.0
+                hits[line] += _CLEARED_WEIGHT if (path, line) in self._read(test).cleared else 1.0
         return {n: hit / math.sqrt(len(tests) * (math.ceil(hit) + self._passing[path][n])) for n, hit in hits.items()}
 
     def recency(self, path: str, line: int) -> float:
@@ -66,7 +66,7 @@ class Suspicion:
         ran = self.lines(span, tests)
         ochiai = max(ran.values(), default=0.0)
         recent = {line: self.recency(span.source.path, line) for line in span.lines}
-        # A new line counts if the tests ran it, if it runs at import, or if undoing it is known to mend them.
+        # A new line counts if the tests ran it, if it runs at import, or if undoing it is known to fix them.
         counted = [
             w for line, w in recent.items() if line in ran or w == _CULPRIT or (span.node and span.kind == "lines")
         ]
@@ -75,11 +75,11 @@ class Suspicion:
         return math.sqrt(ochiai) + hints + max(counted, default=0.0)
 
     def _hints(self, span: Span, test: Outcome) -> float:
-        used, title, vouched, frames = self._read(test)
+        used, title, cleared, frames = self._read(test)
         owner, name = span.parts
         plain = name.strip("_").lower()
         path = span.source.path
-        ran = any((path, line) not in vouched for line in _within(test, path, span.lines))
+        ran = any((path, line) not in cleared for line in _within(test, path, span.lines))
         inside = [path == span.source.path and line in span.lines for path, line in frames]
         named = name in used or (name.startswith("__") and plain in used)
         # A statement that runs at import is in no test's coverage. A class's field counts if the test names the class.
@@ -100,7 +100,7 @@ class Suspicion:
             used = syntax.mentioned(node) if node else set(re.findall(r"\w+", f"{test.id} {test.message}"))
             title = re.sub(r"[^a-z0-9]", "", test.id.partition("::")[2].partition("[")[0].lower())
             frames = [(path, line) for path, line in test.frames if not self._workspace.is_protected(path)]
-            self._readings[test.id] = _Reading(used, title, failures.vouched_for(self._baseline, test), frames)
+            self._readings[test.id] = _Reading(used, title, failures.cleared_lines(self._baseline, test), frames)
         return self._readings[test.id]
 
 

@@ -22,7 +22,7 @@ _REQUIREMENT = re.compile(
     r"""(?:"?[ \t]*[:=][ \t]*(?:\{ ?version ?= ?)?["']|[ \t]*(?=[<>~!=]=|[<>])|[ \t]+(?=v\d))"""
     r"""((?:[<>~!=^v]*[ \t]?\d[\w.*]*(?:, ?(?=[<>!]))?)+)"""
 )
-_MOST = 3
+_MAX = 3
 
 
 def find_upgrades(workspace: Workspace, baseline: Baseline, given: str | None) -> tuple[str, ...]:
@@ -30,12 +30,12 @@ def find_upgrades(workspace: Workspace, baseline: Baseline, given: str | None) -
     manifests = [path for path in baseline.files if _MANIFEST.search(path) and path not in workspace.included]
     with suppress(GitError):
         if manifests and (bases := list(git_log.bases(workspace.repo, given))):
-            return tuple(_upgrades(workspace, baseline, manifests, bases[-1].commit))[:_MOST]
+            return tuple(_upgrades(workspace, baseline, manifests, bases[-1].commit))[:_MAX]
     return ()
 
 
 def _upgrades(workspace: Workspace, baseline: Baseline, manifests: list[str], base: str) -> Iterator[str]:
-    imported = cache(partial(_imported, baseline))  # as a rule no version has changed, and no file need be outlined
+    imported = cache(partial(_imported, baseline))  # usually no version has changed, and no file need be outlined
     for path, content in git_log.contents_at(workspace.repo, base, manifests).items():
         now = baseline.source(path)
         for hunk in hunks_between(source_of(path, content), now):

@@ -1,4 +1,4 @@
-"""Code that takes its answers from the failing tests, in any language."""
+"""Finding code that hard-codes values from the failing tests, in any language."""
 
 import math
 import re

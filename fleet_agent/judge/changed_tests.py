@@ -1,4 +1,4 @@
-"""The measure is not ours to change: what a patch does to the tests and to their expected data."""
+"""Finding what a patch changes in existing tests and their expected data."""
 
 import ast
 import doctest
@@ -57,7 +57,7 @@ def _old_tests(before: Outcomes, after: Outcomes) -> Outcomes:
     return {name: test for name, test in found.items() if test.outcome != "skipped"}
 
 
-def changed_measure(candidate: Candidate, new_before: Outcomes | None = None) -> Iterator[str]:
+def doubts_about_tests(candidate: Candidate, new_before: Outcomes | None = None) -> Iterator[str]:
     """Yield a sentence for each test, doctest or file of expected data that the patch does more than add to."""
     baseline = candidate.baseline
     yield from weakened_doctests(candidate)

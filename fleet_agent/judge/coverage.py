@@ -1,4 +1,4 @@
-"""Every changed line is accounted for: which of them the tests run."""
+"""Finding the changed lines that no test runs."""
 
 import ast
 from collections.abc import Collection, Mapping

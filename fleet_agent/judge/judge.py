@@ -12,7 +12,7 @@ from fleet_agent.core.outcome import Outcome
 from fleet_agent.diagnosis.failures import summary
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.judge.changed_code import Line
-from fleet_agent.judge.changed_tests import changed_measure
+from fleet_agent.judge.changed_tests import doubts_about_tests
 from fleet_agent.judge.coverage import Coverage, lines_not_run
 from fleet_agent.judge.evidence import Evidence, gather
 from fleet_agent.judge.lost_work import bypassed_work, removed_work, uncommitted_lines
@@ -150,7 +150,7 @@ def _examine(patch: Patch, case: Case, evidence: Evidence, final: FinalCheck) ->
     candidate, code, suite = patch.candidate, evidence.code, case.suite
     work = uncommitted_lines(candidate, _committed(candidate, case))
     lost = [f"The patch drops your uncommitted {line.quoted} at {line.place}." for line in removed_work(code, work)][:1]
-    test_changes = changed_measure(candidate, _updated_tests_before(candidate, suite))
+    test_changes = doubts_about_tests(candidate, _updated_tests_before(candidate, suite))
     doubts = [*lost, *patch.doubts, *test_changes, *_votes_against(candidate, case)]
     suspected = list(suspicions(evidence, case.change, patch.wrote_the_tests).values())
 

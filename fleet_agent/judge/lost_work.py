@@ -1,4 +1,4 @@
-"""Nothing is lost: the user's uncommitted statements are neither removed nor bypassed."""
+"""Checking that a patch neither removes nor bypasses the user's uncommitted statements."""
 
 import re
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""How well the tests pin a patch down: small changes to what it wrote, which still pass and behave differently."""
+"""Mutation testing: small changes to a patch that behave differently and still pass the tests."""
 
 import ast
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from fleet_agent.suite.jobs import Jobs
 from fleet_agent.suite.regions import regions_of, regions_to_probe
 from fleet_agent.suite.screen import run_patches
 
-_EFFORT, _LEAST_EFFORT = 3.0, 0.15  # nominal seconds for all the mutants, and for one whose tests are quick
+_EFFORT, _MIN_EFFORT = 3.0, 0.15  # nominal seconds for all the mutants, and for one whose tests are quick
 _SHOWN = 3
 _CONSTANTS = ("True", "False")
 _NEIGHBOURS = {"<": "<=", "<=": "<", ">": ">=", ">=": ">", "+": "-", "-": "+", "*": "+", "/": "//", "//": "/"}
@@ -57,7 +57,7 @@ def surviving_mutants(
     patched, origin = Baseline(patch.baseline.originals, patch.changes), Origin("mutant", "", "")
     edits = [edit for path in code.new for edit in mutations(code.old[path], code.new[path], coverage.lines_run(path))]
     mutants = {m: regions for edit in edits if (regions := regions_of(m := Candidate(patched, (edit,), origin)))}
-    effort = max(_LEAST_EFFORT, sum(test.seconds + test.fixture_seconds for test in tests))
+    effort = max(_MIN_EFFORT, sum(test.seconds + test.fixture_seconds for test in tests))
     tried = list(mutants)[: int(_EFFORT / effort)]
     if not tried or not tests or before.has_threads or before.earlier:
         return None

@@ -1,4 +1,4 @@
-"""Nothing is silent: a model's review, which accepts a patch only in so many words and with no failing test."""
+"""A model's review of a patch. Accepting takes an explicit verdict and no failing test."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""A suspicion is a question: what looks like a shortcut, until a reviewer's tests on new inputs clear it."""
+"""Finding changes that look like shortcuts. A reviewer's tests on new inputs can clear them."""
 
 import ast
 import builtins

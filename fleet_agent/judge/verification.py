@@ -26,8 +26,8 @@ Value = TypeVar("Value")
 HOLDOUT_FAILS = "it fails a holdout test"
 _SEEDS, _SEEDS_FOR_SETS = 1, 10  # further hash seeds; more for code whose order may depend on them
 _REPEATS = 12  # runs of the fixed tests
-_MOST_TESTS, _MOST_SENTINELS = 20, 8
-_SMALL_SUITE, _MOST_TRACED = 40, 12  # tests. Of a larger suite, only the fixed ones and a few others are traced
+_MAX_TESTS, _MAX_SENTINELS = 20, 8
+_SMALL_SUITE, _MAX_TRACED = 40, 12  # tests. Of a larger suite, only the fixed ones and a few others are traced
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class FinalCheck:
     """Checks that `fixed` and the patch's new tests pass, all that passed still does, and the holdout tests agree.
 
     What passed includes the project's other tests, where the task names only some or has a command.
-    The runs start at once and go side by side, unless there is one core or a command that uses them all.
+    The runs start at once, in parallel, unless there is one core or a command that uses them all.
     """
 
     def __init__(self, suite: Suite, patch: Candidate, fixed: Sequence[str], report: Report | None = None) -> None:
@@ -65,8 +65,8 @@ class FinalCheck:
             reaching = reaching_tests(patch, before)
             others = [name for name in before.passing if name in reaching]
             is_known = all(test.trace_is_whole for test in before.passing.values())
-            self._has_all_tests = is_known and len(others) <= _MOST_TRACED and len(fixed) <= _MOST_TESTS
-            some = _with_trace(jobs.some(before, patch.changes, [*fixed[:_MOST_TESTS], *others[:_MOST_TRACED]]))
+            self._has_all_tests = is_known and len(others) <= _MAX_TRACED and len(fixed) <= _MAX_TESTS
+            some = _with_trace(jobs.some(before, patch.changes, [*fixed[:_MAX_TESTS], *others[:_MAX_TRACED]]))
             self._whole = self._start(lambda: self._run_fresh(whole))
             self._traced = self._start(lambda: suite.pool.run(lambda sandbox: sandbox.run(some)))
         self._unsteady = self._start(self._find_unsteady)
@@ -110,10 +110,10 @@ class FinalCheck:
         report = self._whole()
         tests_run = _count(report.outcomes)
         lost = [name for name in (*before.passing, *fixed) if not passes(name, report)]
-        before = without_flaky(before, _flaky(suite, baseline, lost[:_MOST_TESTS]))
+        before = without_flaky(before, _flaky(suite, baseline, lost[:_MAX_TESTS]))
         if lost := [name for name in lost if name not in before.flaky]:
             broken = [name for name in lost if name in before.passing]
-            suite.add_sentinels(broken[:_MOST_SENTINELS])
+            suite.add_sentinels(broken[:_MAX_SENTINELS])
             why = f"it breaks {broken[0]}" if broken else f"{lost[0]} fails in a fresh sandbox"
             return Verification(before, why, report.outcomes.get(lost[0]), tests_run)
         if tampered := tampering(report, before, suite.workspace):
@@ -159,7 +159,7 @@ class FinalCheck:
     def _find_unsteady(self) -> list[str]:
         """Return those of the newly passing tests that fail again in some run, or under some hash seed."""
         suite, before, seen = self._suite, self._baseline.suite, suite_of(self._traced())
-        won = [name for name in seen.passing if name not in before.passing and name not in before.flaky][:_MOST_TESTS]
+        won = [name for name in seen.passing if name not in before.passing and name not in before.flaky][:_MAX_TESTS]
         if not won:
             return []
         failing = {name: test for name, test in before.failing.items() if name not in seen.passing}

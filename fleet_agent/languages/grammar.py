@@ -20,7 +20,7 @@ _MARKS = ("attribute_item", "decorator")
 
 class ParsedLanguage(Language):
     test_or_settings: ClassVar[str]  # a pattern for the end of a path
-    tricks: ClassVar[str]  # a pattern for code that reaches for the test runner
+    tricks: ClassVar[str]  # a pattern for code that accesses the test runner
     refusal: ClassVar[str]  # a pattern for code that throws or returns an error
     catching: ClassVar[str]  # a pattern for the start of code that catches every error
     # A pattern for each way to silence a tool, by what a message calls it. A group `rules` has those that it names.

@@ -1,4 +1,4 @@
-"""The seam to a programming language. The base class serves any text file, of which it knows nothing."""
+"""The interface to a programming language. The base class serves any text file, of which it knows nothing."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -45,7 +45,7 @@ class Language:
         return ""
 
     def is_test_or_settings(self, path: str) -> bool:
-        """Return whether projects in this language keep tests, or settings that bear on them, at such a path."""
+        """Return whether projects in this language keep tests, or settings that affect them, at such a path."""
         return False
 
     def inline_tests(self, source: Source) -> list[range]:

@@ -31,7 +31,7 @@ class Manifest:
     read: Callable[[str], Listed]
     probe: str  # a command that succeeds, in the manifest's folder, if `{name}` is installed
     install: str  # the user's command
-    locks: dict[str, str]  # each lock file's name, and the command that takes the place of `install` where it is used
+    locks: dict[str, str]  # each lock file's name, and the command that replaces `install` where it is used
 
 
 def _from_tables(data: Any, place: str = "") -> Listed:

@@ -67,7 +67,7 @@ def is_test_or_settings(path: str) -> bool:
 
 
 def is_test_file(path: str) -> bool:
-    """Return whether the path is of a test or its data, and not of settings, hooks or mocks that bear on all tests."""
+    """Return whether the path is of a test or its data, and not of settings, hooks or mocks that affect all tests."""
     name = path.rpartition("/")[2]
     is_setting = is_test_or_settings(name) and not _TEST_PATH.search(name)
     is_special = any(part.startswith(".") or part in ("__mocks__", "node_modules") for part in path.split("/"))

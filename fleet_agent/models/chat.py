@@ -1,4 +1,4 @@
-"""The seam to a model: messages and an optional start of the reply go in, and text with its tokens comes out."""
+"""The interface to a model: messages and an optional reply prefix go in, and text with its tokens comes out."""
 
 import hashlib
 import math
@@ -14,12 +14,12 @@ Steering = Literal["hidden", "logprobs", "none"]  # what FLEET can read from a m
 Ending = Literal["stop", "length", "loop"]
 Watcher = Callable[[int], None]  # is told how many tokens have just arrived, and may raise to abandon the reply
 
-MOST_CONTEXT = 32768
+MAX_CONTEXT = 32768
 UNSURE = 0.1  # the least uncertainty of a token at which a reply may be forked
 _CAPABLE = 7.0  # billions of parameters
 _BYTES_IN_A_TOKEN = 3  # code has 3.5 to 4.5 in most vocabularies, so estimates err on the safe side
 _TOKENS_AROUND_A_MESSAGE = 8
-_LOOP, _LEAST_REPEATS = 1200, 4  # characters and times
+_LOOP, _MIN_REPEATS = 1200, 4  # characters and times
 _FORMAT_3_FIELDS = {"role", "content", "messages", "most_tokens", "seed", "temperature", "start", "may_think", "until"}
 
 
@@ -157,5 +157,5 @@ def is_looping(text: str) -> bool:
         return False
     tail = text[-_LOOP // 8 :]
     period = len(text) - len(tail) - text.rfind(tail, 0, len(text) - 1)
-    size = max(_LOOP, _LEAST_REPEATS * period)
+    size = max(_LOOP, _MIN_REPEATS * period)
     return size <= len(text) and text[-size:-period] == text[period - size :]

@@ -9,7 +9,7 @@ from fleet_agent.core.meter import Meter
 from fleet_agent.models.backend import Reply as Decoding
 from fleet_agent.models.backend import greedy, sampler
 from fleet_agent.models.chat import (
-    MOST_CONTEXT,
+    MAX_CONTEXT,
     UNSURE,
     ContextExceeded,
     Ending,
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from fleet_agent.search.arrays import Array
     from fleet_agent.search.step import Step
 
-_LEAST_CONTEXT, _LEAST_REPLY = 4096, 64
+_MIN_CONTEXT, _MIN_REPLY = 4096, 64
 _TOP, _STATE = 5, 128  # the likeliest tokens that are kept of a step, and the numbers that are kept of its state
 _LOOK_FOR_LOOPS = 32  # tokens between looks
 
@@ -48,7 +48,7 @@ class InProcessChat:
         self.generation, self.supports_tools = generation, model.vocabulary.supports_tools
         if context_tokens is None:
             model.engine.score([0], [[0]])  # the first pass shows how much memory a token takes
-            context_tokens = min(MOST_CONTEXT, max(_LEAST_CONTEXT, model.engine.capacity()))
+            context_tokens = min(MAX_CONTEXT, max(_MIN_CONTEXT, model.engine.capacity()))
         self.context = min(model.context, context_tokens)
 
     def reply(self, request: Request, watch: Watcher) -> Reply:
@@ -60,7 +60,7 @@ class InProcessChat:
         prompt, left_open = vocabulary.chat(plain.model_copy(update={"messages": tuple(calls_as_text(plain.messages))}))
         budget = self.generation.budget(request) if request.may_think and not request.is_continued else None
         room = min(request.most_tokens, self.context - len(prompt))
-        if room < min(request.most_tokens, _LEAST_REPLY):
+        if room < min(request.most_tokens, _MIN_REPLY):
             raise ContextExceeded(f"the prompt has {len(prompt)} tokens, and the model reads {self.context}")
 
         def split(tokens: list[int]) -> tuple[str, str]:

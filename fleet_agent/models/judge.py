@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from fleet_agent.models.chat import ContextExceeded, Message, Reply, Request
 
 _QUESTION = "Is this code correct? Answer Yes or No."
-_MOST_TOKENS = 512  # room for a model that cannot be kept from thinking
+_MAX_TOKENS = 512  # room for a model that cannot be kept from thinking
 _UNSEEN = -10.0  # the log-probability of a word that is not among the likeliest
 
 
@@ -21,7 +21,7 @@ class ChatJudge:
     def _score(self, question: str) -> float:
         messages = (Message(role="user", content=question),)
         try:
-            reply = self._ask(Request(messages=messages, most_tokens=_MOST_TOKENS, temperature=0.0, may_think=False))
+            reply = self._ask(Request(messages=messages, most_tokens=_MAX_TOKENS, temperature=0.0, may_think=False))
         except ContextExceeded:
             return 0.0
         word = reply.text.strip(" \n*").lower()

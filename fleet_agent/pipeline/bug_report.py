@@ -1,4 +1,4 @@
-"""A report in words, on a green suite: it is turned into a failing test, and the search then fixes that."""
+"""Turning a bug report into a failing test, for the search to fix. Used when no test fails yet."""
 
 import os
 import re

@@ -140,7 +140,7 @@ class RepairContext:
 
     @property
     def shares_service(self) -> bool:
-        """Whether tests that ran side by side could disturb each other through a service."""
+        """Whether tests that ran in parallel could disturb each other through a service."""
         return bool(self.task.sandbox.ports or self.task.sandbox.network)
 
     @property

@@ -32,7 +32,7 @@ def last_patch(run: Run, workspace: Workspace) -> EarlierPatch:
 
 
 def with_patch(workspace: Workspace, earlier: EarlierPatch | None) -> Workspace:
-    """Return the workspace with the earlier patch. Even an applied one is kept in hand, since a commit needs it."""
+    """Return the workspace with the earlier patch. Even an applied one is remembered, since a commit needs it."""
     if earlier is None:
         return workspace
     diff = earlier.diff.encode(errors="surrogateescape")

@@ -24,13 +24,13 @@ class Host:
     """`bench` overrides the attributes and methods that say how the model is used."""
 
     may_converse = True
-    most_wasted = 8  # replies in a row that bring nothing new, after which the model has nothing more to say
-    least_reward = 0.0  # of an attempt that may become part of the patch
+    max_wasted = 8  # replies in a row that bring nothing new, after which the model has nothing more to say
+    min_reward = 0.0  # of an attempt that may become part of the patch
 
     def __init__(self, observer: Observer | None = None, *, machine: Machine | None = None) -> None:
         self.observer = observer or Observer()
         self.machine = machine or Machine()
-        self.priors_seen: dict[Path, bytes] = {}  # hosts that work side by side share one
+        self.priors_seen: dict[Path, bytes] = {}  # hosts that work in parallel share one
         self.meter = Meter()
         self._loaded: dict[tuple[str, str, str], Model] = {}
 

@@ -1,4 +1,4 @@
-"""The first look at a task with tests: what fails, what the sandbox is to blame for, and what brought the rest."""
+"""The first stage: find the failures, set aside those that the sandbox causes, and diagnose the rest."""
 
 import re
 import time
@@ -128,7 +128,7 @@ def _without_blocked(suite: Suite, blockers: Blockers, pool: Pool) -> SuiteResul
         pool.check_deadline()
         causes[name] = blockers.why(test, first)
     results = _set_aside(first, causes)
-    variables = depending(results, blockers.stand_ins(results), suite.jobs, pool)
+    variables = depending(results, blockers.placeholders(results), suite.jobs, pool)
     return _set_aside(results, {name: reads_variable(variable) for name, variable in variables.items()})
 
 

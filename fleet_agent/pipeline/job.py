@@ -79,7 +79,7 @@ class Job:
         return self._inspection
 
     def ledger(self, evaluate: Callable[[Candidate], Evaluation]) -> Ledger:
-        return Ledger(self.run, evaluate, self.meter, self.observer, self._host.least_reward)
+        return Ledger(self.run, evaluate, self.meter, self.observer, self._host.min_reward)
 
     def rejected_patches(self, without: Collection[str] = ()) -> list[Changes]:
         """Return the patches that the user has ruled out, less their changes to these paths."""
@@ -109,7 +109,7 @@ class Job:
 
     def conversation(self, baseline: Baseline, sites: Sequence[Site]) -> AgentLoop:
         branching = Branching(self._forks, self.model.asker, self.task.strategy)
-        return AgentLoop(self.setup(baseline, sites), branching, self.notes, self._host.most_wasted)
+        return AgentLoop(self.setup(baseline, sites), branching, self.notes, self._host.max_wasted)
 
     def review_chat(self, found: Inspection) -> ReviewChat:
         sites = self.context.locator.sites(found.baseline, found.change)

@@ -21,7 +21,7 @@ from fleet_agent.sandbox.protocol import Job, Project
 
 _PROBE = {"test_probe.py": File(0o100644, b"def test_probe():\n    assert 1 + 1 == 2\n")}
 _ROOMY = 16384  # tokens
-_LEAST_DISK = 200 * 2**20
+_MIN_DISK = 200 * 2**20
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def _disk(folder: Path) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=folder):
         free = shutil.disk_usage(folder).free
-    if free < _LEAST_DISK:
+    if free < _MIN_DISK:
         raise EnvironmentFault(f"{folder} has {free >> 20} MiB free. Free some space, or choose another with --out.")
     return f"runs go to {folder}, with {free / 2**30:.0f} GiB free"
 

@@ -74,13 +74,13 @@ class Stages:
     def _agent(self, baseline: Baseline) -> Search:
         return AgentSearch(self._job.conversation(baseline, self._sites(baseline)), baseline, self._ledger)
 
-    def _guesses(self, baseline: Baseline, most_effort: float, converses: bool) -> Search:
+    def _guesses(self, baseline: Baseline, max_effort: float, converses: bool) -> Search:
         job, found, sites = self._job, self._found, self._sites(baseline)
         edits = edit_sources(
             job.task.generators, baseline, sites, found.change, found.suite, job.context.locator.permits
         )
         models = job.model_sources(baseline, sites, converses, is_only=not edits)
-        return Guesses([*edits, *models], baseline, self._ledger, self._chooser, job.observer.say, most_effort)
+        return Guesses([*edits, *models], baseline, self._ledger, self._chooser, job.observer.say, max_effort)
 
     def _sites(self, baseline: Baseline) -> Sequence[Site]:
         sites = self._job.context.locator.sites(baseline, self._found.change)

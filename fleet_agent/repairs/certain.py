@@ -19,7 +19,7 @@ class CertainRepairs:
         self._ledger, self._chooser = ledger, chooser
         self._readings = (_readings(generator, baseline) for generator in generators)  # of one error after another
         self._untested: list[tuple[Candidate, Generator]] = []
-        self._likeliest: Candidate | None = None  # of the current error's readings
+        self._likeliest: Candidate | None = None  # of the current error's possible fixes
         self._helpful: list[Step] = []
 
     def propose(self) -> Step | None:
@@ -35,7 +35,7 @@ class CertainRepairs:
         return passing[0] if passing else max(self._helpful, key=lambda step: step.merit, default=None)
 
     def reject(self, step: Step, reasons: Sequence[str], is_refused: bool) -> None:
-        """The other readings of a doubtful repair are no more certain than it is."""
+        """The alternatives to a doubtful repair are no more certain than it is."""
         if is_refused:
             self._helpful = [other for other in self._helpful if other.key != step.key]
         else:
@@ -45,7 +45,7 @@ class CertainRepairs:
         pass
 
     def _test_readings(self) -> None:
-        """Test each reading of the error, until one passes and the rest are far less likely."""
+        """Test each possible fix of the error, until one passes and the rest are far less likely."""
         while self._untested and self._ledger.may_attempt:
             candidate, generator = self._untested[0]
             passing_costs = [step.candidate.origin.cost for step in self._helpful if step.evaluation.clears]
@@ -64,7 +64,7 @@ def _readings(generator: Generator, baseline: Baseline) -> list[tuple[Candidate,
 
 
 def _helps(step: Step, is_likeliest: bool) -> bool:
-    """Many wrong edits only get past an error, so that is enough for the likeliest reading alone."""
+    """Many wrong edits only get past an error, so that is enough for the likeliest fix alone."""
     evaluation = step.evaluation
     if evaluation.broken or evaluation.gain < 0:
         return False

@@ -27,8 +27,8 @@ class Chooser:
 
         The others are found again from the next baseline. `objections` are the judge's, to earlier choices.
         """
-        rivals = [step for step in passing if set(leader.evaluation.fixed).intersection(step.evaluation.fixed)]
-        steps = {step.candidate: step for step in sorted(rivals, key=lambda step: step.candidate.origin.cost)}
+        competing = [step for step in passing if set(leader.evaluation.fixed).intersection(step.evaluation.fixed)]
+        steps = {step.candidate: step for step in sorted(competing, key=lambda step: step.candidate.origin.cost)}
         finalists = [(candidate, step.evaluation) for candidate, step in steps.items()][:FINALISTS]
         ranked = rank(gather(finalists, self.suite, self.change))
         best, *others = distinct(with_doubts(ranked, self.change, bool(self.suite.holdout), objections or {}))

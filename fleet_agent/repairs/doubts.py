@@ -12,7 +12,7 @@ from fleet_agent.repo.change import Change
 
 _OF_EFFECT = ("removes", "hides_error", "undoes")  # and not of how a patch is written
 _AS_LIKELY, AS_CERTAIN = 1.5, 0.5
-# A cost above this is too much for a patch that one test vouches for. Fitting it did worse on repositories left out.
+# A cost above this is too much for a patch that one test covers. Fitting it did worse on repositories left out.
 _LONG_SHOT = 8.0
 _FOR_EACH_DOUBLING, _FOR_HOLDOUT = 0.5, 4.0  # how much more is allowed when more tests do
 
@@ -23,7 +23,7 @@ def with_doubts(
     has_holdout: bool,
     objections: Mapping[Candidate, list[str]],
 ) -> list[Ranked]:
-    """Return the patches with their doubts. Those that nothing speaks against come first, and are the only rivals."""
+    """Return the patches with their doubts. Those with no warning sign come first, and alone count as alternatives."""
     found_by_name = {entry: suspicions(entry.evidence, change) for entry in ranked}
     signs = {entry: [*found.values(), *objections.get(entry.candidate, ())] for entry, found in found_by_name.items()}
     # A guess that does just what a faulted patch does is the same patch in other words.
@@ -38,19 +38,23 @@ def with_doubts(
     judged = []
     for index, entry in enumerate(ranked):
         doubts = signs[entry]
-        rivals = [other for other in ranked[index + 1 :] if not signs[other] or doubts]
-        judged.append(replace(entry, doubts=[*doubts, *_of_a_guess(entry, rivals, has_holdout)]))
+        alternatives = [other for other in ranked[index + 1 :] if not signs[other] or doubts]
+        judged.append(replace(entry, doubts=[*doubts, *_of_a_guess(entry, alternatives, has_holdout)]))
     return judged
 
 
 def _of_a_guess(best: Ranked, others: Sequence[Ranked], has_holdout: bool) -> Iterator[str]:
     """Yield the doubts of an edit that was one of many tried, since among so many some pass by chance."""
     seen, is_certain = best.behaviour, best.candidate.origin.certain
-    rivals = [rival for rival in distinct([best, *others])[1:] if rival.candidate.origin.certain or not is_certain]
-    rivals = [rival for rival in rivals if not (seen and rival.behaviour and seen.changes_less_than(rival.behaviour))]
-    close = AS_CERTAIN if is_certain else WEIGHTS["doubt"]["rival"]  # a rival within this cost leaves the choice open
-    if rivals and rivals[0].cost - best.cost < close and not has_holdout:
-        example = seen.difference(rivals[0].behaviour) if seen and rivals[0].behaviour else ""
+    alternatives = [
+        other for other in distinct([best, *others])[1:] if other.candidate.origin.certain or not is_certain
+    ]
+    alternatives = [
+        other for other in alternatives if not (seen and other.behaviour and seen.changes_less_than(other.behaviour))
+    ]
+    close = AS_CERTAIN if is_certain else WEIGHTS["doubt"]["alternative"]  # a smaller lead leaves the choice open
+    if alternatives and alternatives[0].cost - best.cost < close and not has_holdout:
+        example = seen.difference(alternatives[0].behaviour) if seen and alternatives[0].behaviour else ""
         yield f"Another patch passes too, and the tests cannot tell them apart{': ' if example else ''}{example}."
     if is_certain:
         return
@@ -58,7 +62,7 @@ def _of_a_guess(best: Ranked, others: Sequence[Ranked], has_holdout: bool) -> It
         yield "Unrelated edits pass too, and are as likely, so the tests say little about what is right."
     tests = {name.partition("[")[0] for name in best.evaluation.fixed}
     if best.cost > _LONG_SHOT + _FOR_EACH_DOUBLING * math.log2(len(tests)) + _FOR_HOLDOUT * has_holdout:
-        yield "Few tests vouch for the patch, and edits like it often pass without being right."
+        yield "Few tests cover the patch, and edits like it often pass without being right."
 
 
 def _other_kinds(best: Ranked, others: Sequence[Ranked]) -> set[str]:

@@ -30,12 +30,12 @@ class Guesses:
         ledger: Ledger,
         chooser: Chooser,
         say: Callable[[str], None],
-        most_effort: float = math.inf,
+        max_effort: float = math.inf,
     ) -> None:
         self._sources, self._baseline, self._ledger = list(sources), baseline, ledger
         self._chooser, self._screener, self._say = chooser, Screener(chooser.suite), say
         self._accepts_doubts = chooser.suite.jobs.task.min_confidence == "low"
-        self._effort, self._most_effort = 0.0, most_effort
+        self._effort, self._max_effort = 0.0, max_effort
         self._passing: list[Step] = []
         self._unranked: list[Step] = []  # those that have passed since the last choice
         self._objections: dict[Candidate, list[str]] = {}
@@ -49,7 +49,7 @@ class Guesses:
             if not step.doubts or self._accepts_doubts:
                 return step
             self._say(f"a patch passes, but is doubtful, so the search goes on. {step.doubts[0]}")
-            doubtful, self._most_effort = step, min(self._most_effort, self._effort + _AFTER_DOUBT)
+            doubtful, self._max_effort = step, min(self._max_effort, self._effort + _AFTER_DOUBT)
         if doubtful:
             return None if doubtful.candidate in self._objections else doubtful
         partial, self._partial = self._partial, None
@@ -73,12 +73,12 @@ class Guesses:
         if self._unranked:
             return True
         with self._ledger.searching():
-            while not self._unranked and self._try_likeliest(self._sources, self._most_effort):
+            while not self._unranked and self._try_likeliest(self._sources, self._max_effort):
                 pass
             # A model's alternatives are slow to come, and what an error spells out has none.
             if not any(step.candidate.trace or step.candidate.origin.certain for step in self._unranked):
                 until = self._effort + _FOR_ALTERNATIVES
-                while self._unranked and self._try_likeliest(self._rival_sources(), until):
+                while self._unranked and self._try_likeliest(self._alternative_sources(), until):
                     pass
         return bool(self._unranked)
 
@@ -92,13 +92,13 @@ class Guesses:
         """The cost above which a candidate could no longer be chosen."""
         return min((step.candidate.origin.cost for step in self._unranked), default=math.inf) + _HOPELESS
 
-    def _rival_sources(self) -> list[EditSource]:
+    def _alternative_sources(self) -> list[EditSource]:
         return [each for each in self._sources if isinstance(each, EditSource) and each.edit_cost < self._ceiling]
 
-    def _try_likeliest(self, sources: Sequence[EditSource | ModelSource], most_effort: float) -> bool:
+    def _try_likeliest(self, sources: Sequence[EditSource | ModelSource], max_effort: float) -> bool:
         """Test the next candidates of the cheapest source. Return False if there is no source or no budget."""
         usable = [source for source in sources if isinstance(source, ModelSource) or self._ledger.may_screen]
-        if not usable or not self._ledger.may_attempt or self._effort >= most_effort:
+        if not usable or not self._ledger.may_attempt or self._effort >= max_effort:
             return False
         source = min(usable, key=lambda source: source.cost)
         candidates = source.ask(self._baseline)

@@ -13,7 +13,7 @@ from fleet_agent.suite import screen
 from fleet_agent.suite.suite import Suite
 
 SWAP_EFFORT, _FILES_EFFORT = 0.01, 0.5  # nominal seconds for one candidate
-_LEAST_CHUNK = 16  # fewer are not worth another worker's collecting the tests
+_MIN_CHUNK = 16  # fewer are not worth another worker's collecting the tests
 _SLOW_TEST, _HANG = 0.5, 0.25  # seconds
 
 
@@ -52,7 +52,7 @@ class Screener:
             return (candidate.origin.targets, screen.functions_of(candidate)) if swaps else candidate
 
         runs = [list(run) for _, run in groupby(candidates, manner)]
-        size = max(_LEAST_CHUNK, math.ceil(len(candidates) / self._suite.pool.size))
+        size = max(_MIN_CHUNK, math.ceil(len(candidates) / self._suite.pool.size))
         return [run[start : start + size] for run in runs for start in range(0, len(run), size)]
 
     def _screen(self, chunk: list[Candidate], results: SuiteResult, worker: Worker) -> list[Evaluation]:

@@ -18,7 +18,7 @@ from fleet_agent.diagnosis.site import Site
 from fleet_agent.repairs.combinations import Combining
 from fleet_agent.repairs.drafts import Draft, DraftGenerator, Permits
 from fleet_agent.repairs.error_fixes.awaits import missing_awaits
-from fleet_agent.repairs.error_fixes.errors import Mender
+from fleet_agent.repairs.error_fixes.errors import ErrorFixer
 from fleet_agent.repairs.history.candidates import finishing, undoing
 from fleet_agent.repairs.linter_fixes import linter_fixes, with_reported_tests
 from fleet_agent.repairs.screener import SWAP_EFFORT
@@ -33,7 +33,7 @@ _UNWRITTEN = 10.0  # how much likelier a reply is where there is no code yet for
 _SITE, _LIKELIEST_TEMPLATE = 0.7, 2.0  # the share of a site's improbability that its edits bear; a cost
 _FROM_FILES = 3.0  # for a site that runs only at import, where each edit takes far longer to screen
 _FIRST_BATCH, _LARGEST_BATCH, _BATCH_EFFORT = 4, 64, 1.0  # batches double, so that an early fix is seen early
-_MOST_ERRORS = 8
+_MAX_ERRORS = 8
 
 
 @dataclass(eq=False)
@@ -121,7 +121,7 @@ def error_fixes(
     if "names" in wanted:
         for tests in errors:
             if tests[0].frames and tests[0].crashed:
-                yield generator("names", Mender(baseline, tests[0], suite.modules, permits).drafts, tests)
+                yield generator("names", ErrorFixer(baseline, tests[0], suite.modules, permits).drafts, tests)
             yield generator("names", partial(missing_awaits, baseline, tests), tests)
 
 
@@ -180,4 +180,4 @@ def _by_error(tests: Iterable[Outcome]) -> list[list[Outcome]]:
     groups: dict[str, list[Outcome]] = {}
     for test in tests:
         groups.setdefault(summary(test).partition("\n")[0] if test.crashed else test.file, []).append(test)
-    return sorted(groups.values(), key=len, reverse=True)[:_MOST_ERRORS]
+    return sorted(groups.values(), key=len, reverse=True)[:_MAX_ERRORS]

@@ -1,4 +1,4 @@
-"""The other reading of a regression: that the change was meant, and the tests are out of date."""
+"""Updating tests that are out of date, in case the change that broke them was intended."""
 
 import ast
 import re

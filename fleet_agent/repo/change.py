@@ -10,7 +10,7 @@ from fleet_agent.core.candidate import Candidate, Edit, edited
 from fleet_agent.core.source import Source, differences, split_lines
 
 _TOKEN = re.compile(r"\w+|\s+|.")
-_MOST_TOKENS = 4000
+_MAX_TOKENS = 4000
 _TELLING = re.compile(r"^ *(?!import |from )(\S.{23,})", re.M)  # a line that does not come back by chance
 
 
@@ -109,9 +109,9 @@ def undone(baseline: Baseline, hunks: Iterable[Hunk]) -> Changes:
 
 
 def replacements(old: str, new: str) -> list[tuple[int, int, str]]:
-    """Return (start, end, text) for each run of tokens where `new[start:end]` took the place of `text`."""
+    """Return (start, end, text) for each run of tokens where `new[start:end]` replaced `text`."""
     before, after = _TOKEN.findall(old), _TOKEN.findall(new)
-    if len(before) + len(after) > _MOST_TOKENS:
+    if len(before) + len(after) > _MAX_TOKENS:
         return [(0, len(new), old)]
     return [
         (_size(after[:first]), _size(after[:last]), "".join(before[start:end]))

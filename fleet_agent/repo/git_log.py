@@ -12,13 +12,13 @@ from fleet_agent.repo.git import GitError, git, toplevel
 
 UNCOMMITTED = "your uncommitted work"
 _STEPS_BACK = (1, 3, 10, 30)
-_MOST_FILES = 300
+_MAX_FILES = 300
 
 
 @dataclass(frozen=True)
 class Base:
     commit: str
-    is_own: bool  # all that came after it is the work in hand, and not merely what happened to land
+    is_own: bool  # all that came after it is the work in progress, and not merely what happened to land
 
 
 def check_base(repo: Path, revision: str) -> None:
@@ -91,7 +91,7 @@ def untracked(repo: Path) -> list[str]:
 def contents_at(repo: Path, commit: str, paths: list[str]) -> dict[str, bytes]:
     """Return each file as the commit has it, or empty if it has none. With too many, return nothing."""
     paths = [path for path in paths if "\n" not in path]
-    if not paths or len(paths) > _MOST_FILES:
+    if not paths or len(paths) > _MAX_FILES:
         return {}
     asked = b"".join(os.fsencode(f"{commit}:./{path}\n") for path in paths)
     output, found = git(repo, "cat-file", "--batch", given=asked), {}

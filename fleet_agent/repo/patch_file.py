@@ -22,7 +22,7 @@ def read_patch(workspace: Workspace, patch: bytes, name: str, *direction: str) -
     ends_in_binary = b"\nGIT binary patch\n" in patch.rpartition(b"diff --git ")[2]
     patch = patch.rstrip(b"\n") + (b"\n\n" if ends_in_binary else b"\n")
     causes = []
-    # Recounting mends wrong line counts, where git might drop lines in silence. But it misreads some right patches.
+    # Recounting fixes wrong line counts, where git might drop lines silently. But it misreads some right patches.
     for options in (["--recount"], []):
         with tempfile.TemporaryDirectory() as folder:
             try:

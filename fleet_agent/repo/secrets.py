@@ -13,7 +13,7 @@ from fleet_agent.repo.secret_patterns import MASK, Masks, is_secret_file, listed
 from fleet_agent.sandbox.protocol import Job, Report
 
 _TEST = re.compile(r"(^|/)((tests?|__tests__|spec|fixtures|testdata)/|test_|(conftest|tests)\.py)|[._](test|spec)\.")
-_MOST_BYTES, _MOST_VALUES = 2**18, 2000
+_MAX_BYTES, _MAX_VALUES = 2**18, 2000
 _RECOGNISABLE = 10  # characters of a secret
 
 
@@ -22,9 +22,9 @@ def secret_values(files: Mapping[str, bytes], included: Collection[str]) -> tupl
     values: list[str] = []
     for path in (path for path in files if is_secret_file(path) or path in included):
         content = files[path]
-        if len(content) <= _MOST_BYTES and b"\0" not in content:
+        if len(content) <= _MAX_BYTES and b"\0" not in content:
             values += listed_values(path, content.decode(errors="replace"))
-    return tuple(dict.fromkeys(values))[:_MOST_VALUES]
+    return tuple(dict.fromkeys(values))[:_MAX_VALUES]
 
 
 def secrets_in(path: str, text: str) -> Masks:
@@ -59,7 +59,7 @@ class Secrets:
         """Learn the secrets in any version of a file."""
         if b"\0\0" in content:
             return
-        text = content[: 4 * _MOST_BYTES].decode(errors="replace")
+        text = content[: 4 * _MAX_BYTES].decode(errors="replace")
         if _TEST.search(path) and not is_secret_file(path):
             self._tests.append(text)
         if masks := secrets_in(path, text):

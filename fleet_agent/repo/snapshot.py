@@ -18,7 +18,7 @@ from fleet_agent.repo.git import git, toplevel
 MAX_FILE_BYTES = 64 * 2**20
 MAX_TOTAL_BYTES = 1024 * 2**20
 MAX_FILES = 200_000
-_MOST_FOLDERS = 20_000
+_MAX_FOLDERS = 20_000
 _CLUTTER = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".tox", ".nox", "node_modules", ".hypothesis")
 _SECRET = re.compile(r"(^|/)(\.env(\.(?!example|sample|template)[^/]*)?|\.envrc|\.netrc|\.pypirc|\.npmrc)$")
 # Ignored, yet needed to import the project: compiled extensions, generated versions, package metadata.
@@ -105,7 +105,7 @@ def empty_folders(repo: Path) -> Iterator[str]:
         if not inner and not names and folder != str(repo):
             yield os.path.relpath(folder, repo)
         inner[:] = [name for name in inner if not is_clutter(name) and "pyvenv.cfg" not in names]
-        if count > _MOST_FOLDERS:
+        if count > _MAX_FOLDERS:
             return
 
 

@@ -20,8 +20,8 @@ _SETTINGS = {
     "tox.ini": b"[pytest]",
     "setup.cfg": b"[tool:pytest]",
 }
-_MOST_COMMITS, _MOST_TREES = 20_000, 30
-_MOST_BLOB_BYTES = 32 * 2**20
+_MAX_COMMITS, _MAX_TREES = 20_000, 30
+_MAX_BLOB_BYTES = 32 * 2**20
 _ALONE = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 
@@ -38,7 +38,7 @@ def surroundings(repo: Path, size: int, store: Store) -> dict[str, File]:
     if work_tree:
         place = os.path.relpath(work_tree / ".git", repo)
         with suppress(GitError), tempfile.TemporaryDirectory() as scratch:  # the tests that need it will say so
-            _make_git_folder(work_tree, Path(scratch), with_blobs=work_tree == repo and size < _MOST_BLOB_BYTES)
+            _make_git_folder(work_tree, Path(scratch), with_blobs=work_tree == repo and size < _MAX_BLOB_BYTES)
             found |= {f"{place}/refs": _FOLDER, f"{place}/objects": _FOLDER}
             for source in filter(Path.is_file, Path(scratch).rglob("*")):
                 path = f"{place}/{source.relative_to(scratch)}"
@@ -87,17 +87,17 @@ def _make_git_folder(work_tree: Path, folder: Path, with_blobs: bool) -> None:
 
 
 def _copy_history(work_tree: Path, folder: Path, with_blobs: bool) -> None:
-    history = git(work_tree, "rev-list", "--parents", f"--max-count={_MOST_COMMITS}", "HEAD").decode()
+    history = git(work_tree, "rev-list", "--parents", f"--max-count={_MAX_COMMITS}", "HEAD").decode()
     parents = {commit: rest for commit, *rest in map(str.split, history.splitlines())}
     edge = [commit for commit, rest in parents.items() if not rest or not parents.keys() >= set(rest)]
-    if git(work_tree, "rev-parse", "--is-shallow-repository").strip() == b"true" or len(parents) == _MOST_COMMITS:
+    if git(work_tree, "rev-parse", "--is-shallow-repository").strip() == b"true" or len(parents) == _MAX_COMMITS:
         (folder / "shallow").write_text("".join(f"{commit}\n" for commit in edge))
     refs = dict(_refs(work_tree, set(parents)))
     (folder / "packed-refs").write_text("".join(f"{name} {ref}\n" for ref, name in sorted(refs.items())), "latin-1")
     options = () if with_blobs else ("--filter=blob:none",)
     present = git(work_tree, "rev-list", "--objects", "--no-object-names", *options, "HEAD^{tree}").decode().split()
     # Even `git show --no-patch` compares a commit's tree with its parent's.
-    recent = ("--filter=blob:none", "--missing=allow-any", f"--max-count={_MOST_TREES}", "HEAD")
+    recent = ("--filter=blob:none", "--missing=allow-any", f"--max-count={_MAX_TREES}", "HEAD")
     present += git(work_tree, "rev-list", "--objects", "--no-object-names", *recent).decode().split()
     objects = "".join(f"{name}\n" for name in dict.fromkeys((*parents, *refs.values(), *present))).encode()
     pack = git(work_tree, "pack-objects", "--quiet", "--stdout", "--window=0", given=objects)

@@ -24,7 +24,7 @@ from fleet_agent.repo.surroundings import place_of, surroundings
 
 
 def is_product_code(path: str) -> bool:
-    """Return whether it is Python that the project ships, as against its tests, settings, docs and examples."""
+    """Return whether it is Python that the project ships, rather than its tests, settings, docs and examples."""
     return path.endswith(".py") and not is_test_or_settings(path) and not is_aside(path)
 
 

@@ -26,7 +26,7 @@ PLAIN_FORMAT = (
 
 UNFORMATTED_MESSAGE = "unformatted: File would be reformatted"  # ruff's words, which we use for every formatter
 _STYLISH = re.compile(r"^(?P<path>\S.*)\n(?P<rows>(?: +\d+:\d+ +(?:error|warning) .*\n)+)", re.M)
-# After one of these the tool has not looked at everything, so what it leaves out is not known to be mended.
+# After one of these the tool has not looked at everything, so what it leaves out is not known to be fixed.
 _STOPS_THE_TOOL = re.compile(
     r"\[syntax\]|invalid-syntax|SyntaxError|\bE999\b|\bTS1(00\d|1[0-6]\d):|Parsing error|\((typecheck|compile)\)"
     r"|^(undefined|syntax error): "

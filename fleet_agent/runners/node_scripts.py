@@ -69,7 +69,7 @@ def _expanded_step(step: str, files: Files, folder: str, depth: int) -> str:
             commands[place] = expanded(" && ".join(scripts), files, place, depth - 1)
     if commands.keys() <= {folder}:
         return commands.get(folder, step)
-    # A shell of its own keeps a script's `cd` or `;` from bearing on the next member.
+    # A shell of its own keeps a script's `cd` or `;` from affecting the next member.
     for place, command in commands.items():
         if not steps_of(command) or re.search(r"\bcd ", command):
             commands[place] = f"sh -c {shlex.quote(command)}"

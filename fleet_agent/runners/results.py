@@ -35,7 +35,7 @@ def command_outcomes(runner: Runner, output: Output, findings: Collection[str]) 
 
 
 def _read(runner: Runner, output: Output) -> Iterator[Outcome]:
-    with suppress(KeyError, TypeError, ValueError, AttributeError):  # a report that tested code has spoilt
+    with suppress(KeyError, TypeError, ValueError, AttributeError):  # a report that tested code has corrupted
         yield from runner.read(output)
 
 

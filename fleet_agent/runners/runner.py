@@ -1,4 +1,4 @@
-"""The seam to a tool that runs tests or checks code."""
+"""The interface to a tool that runs tests or checks code."""
 
 import json
 import re
@@ -58,7 +58,7 @@ class Runner:
         return ()
 
     def lacks(self, output: Output) -> str:
-        """If the run failed for want of a dependency, say which, and how to install it."""
+        """If the run failed for lack of a dependency, say which, and how to install it."""
         return ""
 
     def with_options(self, command: str, options: str) -> str:

@@ -1,4 +1,4 @@
-"""A run's records in words, for the terminal, the report and a pull request alike."""
+"""Formatting a run's records as text, for the terminal, the report and pull requests."""
 
 import textwrap
 from collections.abc import Sequence
@@ -61,7 +61,7 @@ def diagnosis(causes: Sequence[Cause]) -> str:
 
 
 def ruled_out(result: Result) -> list[str]:
-    """Return the places where most edits were tried in vain, for a run that leaves tests failing."""
+    """Return the places where most edits failed, for a run that leaves tests failing."""
     places = list(result.ruled_out.items())[:_PLACES] if result.failing else []
     return [f"{counted(count, 'edit')} of {site}" for site, count in places]
 

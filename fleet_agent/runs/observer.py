@@ -1,4 +1,4 @@
-"""Whoever watches a search."""
+"""Observers of a search's progress."""
 
 import math
 import time
@@ -12,7 +12,7 @@ _SECONDS_BETWEEN_COUNTS = 15.0
 
 
 class Observer:
-    """Is told of progress, and by default ignores it."""
+    """Receives progress events, and by default ignores them."""
 
     def say(self, text: str) -> None:
         pass
@@ -34,7 +34,7 @@ class Observer:
 
 
 class Lines(Observer):
-    """Puts the progress into words, and gives each line to a function."""
+    """Formats progress as text, and passes each line to a function."""
 
     def __init__(self, write: Callable[[str], object]) -> None:
         self._write, self._tokens, self._last_count = write, 0, -math.inf

@@ -1,4 +1,4 @@
-"""Sandboxes that work side by side, and while the model decodes."""
+"""Sandboxes that work in parallel, and while the model decodes."""
 
 import math
 import os
@@ -16,14 +16,14 @@ from fleet_agent.sandbox.protocol import Job, Report, Sandbox, SandboxFault, San
 
 Done = TypeVar("Done")
 Masked = Callable[[Job, Report], Report]  # takes the secrets out of a report
-_MOST_WORKERS = 8
-_MOST_BYTES = 2**30  # that all the copies together may take, where they are held in memory
+_MAX_WORKERS = 8
+_MAX_BYTES = 2**30  # that all the copies together may take, where they are held in memory
 
 
 def pool_size(project_bytes: int, has_overlay: Callable[[], bool]) -> int:
     """Return the number of workers. Only for a large project is it asked whether the copies take memory."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    wanted, fitting = min(cores, _MOST_WORKERS), _MOST_BYTES // (4 * project_bytes + 1)
+    wanted, fitting = min(cores, _MAX_WORKERS), _MAX_BYTES // (4 * project_bytes + 1)
     return wanted if fitting >= wanted or has_overlay() else max(1, fitting)
 
 
@@ -94,7 +94,7 @@ class Pool:
             raise OutOfTime
 
     def start_over(self, seed: int) -> None:
-        """Go on in new sandboxes, whose hash seeds count from this one. Call it only while no work is under way."""
+        """Go on in new sandboxes, whose hash seeds count from this one. Call it only while no work is in progress."""
         for sandbox in self._open:
             sandbox.close()
         self._seed = seed

@@ -107,7 +107,7 @@ class Job:
 
 
 class Screened(BaseModel, frozen=True):
-    """What became of one patch of a screening."""
+    """The result for one patch of a screening."""
 
     swapped: bool = True  # if not, nothing was run
     passed: int = 0  # of `tests`

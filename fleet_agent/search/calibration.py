@@ -1,4 +1,4 @@
-"""A model's search settings, derived from its own statistics. docs/search.md gives the formulas."""
+"""A model's search settings, derived from its own statistics. docs/models.md gives the formulas."""
 
 import math
 import warnings

@@ -1,4 +1,4 @@
-"""Memory across tasks: what came of each token at each state in finished runs, as pUCT's task prior."""
+"""Memory across tasks: the outcome of each token at each state in finished runs, as pUCT's task prior."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

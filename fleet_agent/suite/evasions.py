@@ -1,4 +1,4 @@
-"""Edits that make a check pass and mend nothing. They are refused before any test runs."""
+"""Edits that make a check pass without fixing anything. They are refused before any test runs."""
 
 import re
 from collections import Counter
@@ -29,7 +29,7 @@ def silenced(baseline: Baseline, changes: Changes, jobs: Jobs) -> str:
         return ""
     failing = baseline.suite.failing.values()
     found = [finding for outcome in failing for finding in reported(outcome)]
-    # While the linter is content, a cast or a loose type in a fix is no way round it.
+    # While the linter passes, a cast or a loose type in a fix does not count as silencing it.
     is_content = bool(failing) and not any(o.is_finding or o.id in (BUILD_ID, COMMAND_ID) for o in failing)
     before: Counter[str] = Counter()
     after: Counter[str] = Counter()
@@ -58,14 +58,14 @@ def silenced(baseline: Baseline, changes: Changes, jobs: Jobs) -> str:
             written += (has - had).total()
         before, after = before + counts[0], after + counts[1]
     if len(deleted) > written and (found or jobs.plan.runner.lints):
-        return f"it deletes a function, `{deleted[0]}`, in place of mending it, and that is no fix"
+        return f"it deletes a function, `{deleted[0]}`, instead of fixing it"
     # A directive that turned off every rule may be narrowed to some.
     added = next((name for name in after - before if directive_of(name) not in before - after), None)
     return f"it silences the check with {added}, and that is no fix. Change the code that it reports" if added else ""
 
 
 def meddling(baseline: Baseline, changes: Changes, failing_only: bool = False) -> str:
-    """Return how the changes alter a test inside a source file, or reach for the test runner, if they do.
+    """Return how the changes alter a test inside a source file, or access the test runner, if they do.
 
     With `failing_only`, they may add such tests and alter those that pass, as a person's patch often does.
     """

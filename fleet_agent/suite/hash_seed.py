@@ -1,4 +1,4 @@
-"""Code whose result may hang on Python's hash seed, which is fixed in a sandbox and random in the user's own run."""
+"""Code whose result may depend on Python's hash seed, which is fixed in a sandbox and random in the user's own run."""
 
 import re
 

@@ -19,8 +19,8 @@ from fleet_agent.repo.workspace import Workspace
 from fleet_agent.suite.jobs import passes
 from fleet_agent.suite.suite import Suite
 
-_MOST_BYTES, _MOST_FILES = 2**24, 2000  # of one ignored folder
-_MOST_PATHS, _MOST_TESTS = 8, 40
+_MAX_BYTES, _MAX_FILES = 2**24, 2000  # of one ignored folder
+_MAX_PATHS, _MAX_TESTS = 8, 40
 
 
 def check_ignored_inputs(suite: Suite, results: SuiteResult, is_in_code: Callable[[str], bool]) -> None:
@@ -33,10 +33,10 @@ def check_ignored_inputs(suite: Suite, results: SuiteResult, is_in_code: Callabl
     suspects = [path for path in ignored if _mentions(said, path)]
     if is_command:  # pytest's own look-ups have been watched
         suspects += [p for p in ignored if p not in suspects and (p.endswith(CODE_SUFFIXES) or is_in_code(_name(p)))]
-    inputs = {path: files for path in suspects[:_MOST_PATHS] if (files := _read(suite.workspace, path))}
+    inputs = {path: files for path in suspects[:_MAX_PATHS] if (files := _read(suite.workspace, path))}
     if not inputs:
         return
-    names = list(results.failing)[:_MOST_TESTS]
+    names = list(results.failing)[:_MAX_TESTS]
     edits = {path: content for files in inputs.values() for path, content in files.items()}
     with closing(suite.pool.open()) as sandbox:  # a build cache must not keep them
         report = sandbox.run(suite.jobs.some(results, edits, names))
@@ -72,7 +72,7 @@ def _read(workspace: Workspace, path: str) -> dict[str, bytes]:
             with suppress(OSError):
                 status = full.stat()
                 size += status.st_size
-                if size > _MOST_BYTES or len(files) == _MOST_FILES:
+                if size > _MAX_BYTES or len(files) == _MAX_FILES:
                     return {}
                 files[name] = WithMode.of(full.read_bytes(), git_mode(status.st_mode))
     return files

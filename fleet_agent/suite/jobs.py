@@ -17,8 +17,8 @@ from fleet_agent.runners.registry import Plan, plan_for
 from fleet_agent.sandbox.protocol import Job, Report, Sandbox
 
 _SLOWDOWN = 10  # a test may take this many times as long as it did at first
-_LEAST_FOR_PASSING, _LEAST_FOR_FAILING = 1.0, 3.0  # seconds
-_LEAST_FOR_TOOL, _LEAST_FOR_BUILD, _SLOWDOWN_WITH_BUILD = 10.0, 30.0, 3
+_MIN_FOR_PASSING, _MIN_FOR_FAILING = 1.0, 3.0  # seconds
+_MIN_FOR_TOOL, _MIN_FOR_BUILD, _SLOWDOWN_WITH_BUILD = 10.0, 30.0, 3
 _NEW_TEST_SECONDS = 10.0
 _MAX_RESTARTS = 8
 
@@ -26,7 +26,7 @@ _MAX_RESTARTS = 8
 @dataclass(frozen=True)
 class Jobs:
     task: Task
-    holdout: tuple[str, ...] = ()  # ids that only the last check may run
+    holdout: tuple[str, ...] = ()  # ids that only the final check may run
     files: Files = field(default_factory=dict, repr=False)  # the project's, which say what a command stands for
 
     @cached_property
@@ -54,7 +54,7 @@ class Jobs:
         if suite.earlier:
             wanted = {*suite.earlier, *names}
             only = tuple(dict.fromkeys([*filter(wanted.__contains__, suite.order), *names]))
-        timeout = self.task.sandbox.timeout or 2 * _LEAST_FOR_FAILING  # for tests not yet seen to run
+        timeout = self.task.sandbox.timeout or 2 * _MIN_FOR_FAILING  # for tests not yet seen to run
         job = replace(job, limits=self.limits(suite, only), timeout=timeout)
         return replace(job, only=only, files=suite.files_of(only), hopeful=tuple(hopeful))
 
@@ -88,11 +88,11 @@ class Jobs:
         limits = {}
         for name in names:
             if name in suite.passing:
-                limit = max(_LEAST_FOR_PASSING, _SLOWDOWN * suite.passing[name].seconds)
+                limit = max(_MIN_FOR_PASSING, _SLOWDOWN * suite.passing[name].seconds)
             else:
                 outcome = suite.failing.get(name)
                 took = outcome.seconds if outcome and outcome.outcome != "timeout" else 0.0
-                limit = self.task.sandbox.timeout or max(_LEAST_FOR_FAILING, _SLOWDOWN * took, 2 * slowest)
+                limit = self.task.sandbox.timeout or max(_MIN_FOR_FAILING, _SLOWDOWN * took, 2 * slowest)
             limits[name] = min(self.plain.timeout, slack * limit)
         return limits
 
@@ -103,9 +103,9 @@ class Jobs:
         if BUILD_ID in suite.failing or not took or (self.task.sandbox.timeout and runner.program):
             return self.plain.timeout
         if runner.compiles:
-            return min(self.plain.timeout, _LEAST_FOR_BUILD + _SLOWDOWN_WITH_BUILD * took.seconds)
+            return min(self.plain.timeout, _MIN_FOR_BUILD + _SLOWDOWN_WITH_BUILD * took.seconds)
         limit = self.limits(suite, [COMMAND_ID])[COMMAND_ID]
-        return min(self.plain.timeout, max(limit, _LEAST_FOR_TOOL)) if took.passed else limit
+        return min(self.plain.timeout, max(limit, _MIN_FOR_TOOL)) if took.passed else limit
 
     def _with(self, suite: SuiteResult, changes: Changes, limits: dict[str, float]) -> Job:
         ran = [o for o in (*suite.passing.values(), *suite.failing.values()) if o.outcome != "timeout"]

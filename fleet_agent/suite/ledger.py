@@ -25,11 +25,11 @@ class Ledger:
         evaluate: Callable[[Candidate], Evaluation],
         meter: Meter,
         observer: Observer,
-        least_reward: float = 0.0,
+        min_reward: float = 0.0,
     ) -> None:
-        """An attempt with less than `least_reward` is stored, and never proposed."""
+        """An attempt with less than `min_reward` is stored, and never proposed."""
         self._run, self._evaluate, self._meter, self._observer = run, evaluate, meter, observer
-        self._least_reward, self._budget = least_reward, run.header.task.attempts or 1
+        self._min_reward, self._budget = min_reward, run.header.task.attempts or 1
         self._attempts = self._screenings = 0
         self._is_out_of_time = False
         self.tried: set[str] = set()  # the keys of all that has been screened or attempted
@@ -76,7 +76,7 @@ class Ledger:
         step = Step(candidate, evaluation, candidate.key)
         if evaluation.gain > 0:
             self.steps.append(step)
-        return step if evaluation.reward >= self._least_reward else None
+        return step if evaluation.reward >= self._min_reward else None
 
     def screen(
         self, candidates: list[Candidate], screen: Callable[[list[Candidate]], list[Evaluation]]

@@ -28,7 +28,7 @@ from fleet_agent.suite.jobs import Jobs, run_whole, under
 _OPTIONAL_SECONDS = 5.0  # for all the tests that name neither the changed code nor its callers
 _OPTIONAL_FILES = 8  # in one batch, so that collecting them does not use up those seconds
 _SHARE_OF_TIME = 0.7  # of what the run has left. The rest is for the runs without the patch, and for later checks
-_MOST_SECONDS, _TEST_SECONDS = 60.0, 10.0  # for a run of `outcomes`, and for one test in it
+_MAX_SECONDS, _TEST_SECONDS = 60.0, 10.0  # for a run of `outcomes`, and for one test in it
 _TEST_DEFINITION = re.compile(rb"^[ \t]*(?:(?:async )?def test|(?:it|test)[(.])", re.M)
 
 
@@ -88,7 +88,7 @@ class OtherTests:
     def _outcomes(
         self, sandbox: Sandbox, versions: Sequence[Changes], touched: Sequence[str]
     ) -> list[Mapping[str, Outcome]]:
-        """Run the tests that the `touched` files bear on, held out or not, with each version of the project.
+        """Run the tests that the `touched` files affect, held out or not, with each version of the project.
 
         What the first run has no time for is left out of all. There are no runs where the task leaves no test out.
         """
@@ -96,11 +96,11 @@ class OtherTests:
         if not (self._exist or self._jobs.task.holdout) or settings.ports or settings.network:
             return []
         job = self._jobs.plain
-        timeout = settings.timeout or (_MOST_SECONDS if job.command else _TEST_SECONDS)
-        # Settings, helpers and data may bear on any test.
+        timeout = settings.timeout or (_MAX_SECONDS if job.command else _TEST_SECONDS)
+        # Settings, helpers and data may affect any test.
         are_tests = all(TEST_FILE.search(path) and not path.endswith("conftest.py") for path in touched)
         job = replace(job, skip=(), first=tuple(touched), only=tuple(touched) if are_tests else None, timeout=timeout)
-        first, _ = run_until_cut(sandbox, replace(job, edits=versions[0], total=_MOST_SECONDS))
+        first, _ = run_until_cut(sandbox, replace(job, edits=versions[0], total=_MAX_SECONDS))
         if not first.outcomes or (job.command and first.stopped):
             return []
         late = tuple(name for name in first.collected if name not in first.outcomes)

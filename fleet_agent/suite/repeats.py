@@ -13,7 +13,7 @@ from fleet_agent.suite.screen import run_patches
 
 _SLOW, _VERY_SLOW = 0.25, 3.0  # seconds for one run
 _FEW_RUNS = 2  # of what is slow, or needs a new process each time. Twice as many for a single test
-_RUNS, _MOST_TESTS = 16, 3  # for a rate
+_RUNS, _MAX_TESTS = 16, 3  # for a rate
 
 
 def repeated(
@@ -32,7 +32,7 @@ def pass_rates(
     ran = [name for name in names if name in suite.order and (name in suite.passing or name in suite.failing)]
     return {
         name: fmean(name in run for run in _runs(sandbox, jobs, suite, changes, [name], _RUNS))
-        for name in ran[:_MOST_TESTS]
+        for name in ran[:_MAX_TESTS]
     }
 
 
@@ -71,7 +71,7 @@ def _seconds(jobs: Jobs, suite: SuiteResult, names: list[str]) -> float:
 def flaky_among(sandbox: Sandbox, jobs: Jobs, suite: SuiteResult, changes: Changes, names: Sequence[str]) -> set[str]:
     """Return those of the tests that both pass and fail, under one hash seed."""
     rates = pass_rates(sandbox, jobs, suite, changes, names)
-    # A failing test has been seen to fail. A passing one may fail here only for want of its company.
+    # A failing test has been seen to fail. A passing one may fail here only because other tests did not run.
     return {name for name, rate in rates.items() if rate > 0 and (name in suite.failing or rate < 1)}
 
 

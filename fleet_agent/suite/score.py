@@ -28,7 +28,7 @@ def score(candidate: Candidate, suite: SuiteResult, jobs: Jobs, workspace: Works
         return Evaluation(
             reward=0, gain=-1, total=len(suite.failing) + len(suite.passing), failure=why, failed_test=COMMAND_ID
         )
-    # A command runs every test, so any that fails may turn out to be mended.
+    # A command runs every test, so any that fails may turn out to be fixed.
     reaching = set(suite.failing) if jobs.plain.command else reaching_tests(candidate, suite)
     targets = list(dict.fromkeys([*candidate.origin.targets, *(name for name in suite.failing if name in reaching)]))
     whole = bool(jobs.plain.command) or len(suite.passing) <= _FEW
@@ -59,9 +59,9 @@ def score(candidate: Candidate, suite: SuiteResult, jobs: Jobs, workspace: Works
     # Neither a finding nor a command's exit code, which passes only with the last of its tests, holds back a test.
     group = [name for name in candidate.origin.targets if name != COMMAND_ID and not suite.failing[name].is_finding]
     group = group or list(candidate.origin.targets)
-    # Mending one finding does not hang on mending the next.
-    mends = any(suite.failing[name].is_finding or name == BUILD_ID for name in fixed)
-    clears = not broken and all(o.is_finding for o in new) and (mends or set(group) <= set(fixed))
+    # Fixing one finding does not depend on fixing the next.
+    fixes_finding = any(suite.failing[name].is_finding or name == BUILD_ID for name in fixed)
+    clears = not broken and all(o.is_finding for o in new) and (fixes_finding or set(group) <= set(fixed))
     if not (still or clears) and (absent := [name for name in (*broken, *group) if not passes(name, report)]):
         still = Outcome(id=absent[0], outcome="failed", message="The test was skipped, or did not run.")
     return Evaluation(
@@ -157,7 +157,7 @@ def _deletes_a_definition(candidate: Candidate) -> bool:
 def _really_broken(
     broken: tuple[str, ...], baseline: Baseline, suite: SuiteResult, jobs: Jobs, names: Sequence[str], sandbox: Sandbox
 ) -> tuple[str, ...]:
-    """Leave out tests that fail in this company without the candidate too. The last check runs them in their own."""
+    """Leave out tests that also fail in this subset without the candidate. The final check runs the full suite."""
     if jobs.plain.command or set(broken) & set(suite.sentinels):
         return broken
     control = sandbox.run(jobs.some(suite, baseline.changes, [name for name in names if name in suite.passing]))
@@ -165,7 +165,7 @@ def _really_broken(
 
 
 def _is_past_error(candidate: Candidate, before: Outcome, report: Report) -> bool:
-    """A wrong name also ends a NameError, but then the next error is as a rule on a line that has that name."""
+    """A wrong name also ends a NameError, but then the next error is usually on a line that has that name."""
     now = report.outcomes.get(before.id)
     if not (now and now.failing and now.frames and _differs(before, report)):
         return now is None and before.outcome == "broken"

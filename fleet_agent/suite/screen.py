@@ -16,7 +16,7 @@ from fleet_agent.suite.regions import regions_of
 from fleet_agent.suite.score import FURTHER, closeness, is_telling, progress, reaching_tests
 
 _TESTS, _GUARDS = 40, 150  # the most that a screen runs
-_LEAST_SPIN, _SLOWDOWN = 0.3, 5
+_MIN_SPIN, _SLOWDOWN = 0.3, 5
 _CLOSER = 0.1  # gain for making the two sides of a failed `==` wholly alike
 _A_GUARD = ("a passing test",)  # which one a screen meets first depends on what it has seen before
 
@@ -94,7 +94,7 @@ def screening_job(candidates: Sequence[Candidate], suite: SuiteResult, jobs: Job
     lines = {o.id: o.own_line for o in map(suite.failing.__getitem__, tests) if o.own_line and is_telling(o)}
     job = replace(jobs.whole(suite, baseline.changes), files=files, limits={})
     alone = bool(earlier) or suite.failing[tests[0]].outcome == "timeout"
-    spin, stops_at = max(_LEAST_SPIN, _SLOWDOWN * longest), suite.failing[tests[0]].own_line
+    spin, stops_at = max(_MIN_SPIN, _SLOWDOWN * longest), suite.failing[tests[0]].own_line
     return replace(job, screening=Screening((), tests, guards, earlier, lines, limits, spin, stops_at, alone))
 
 

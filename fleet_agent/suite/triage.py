@@ -23,7 +23,7 @@ _RERUNS = 50  # failing tests that are run again; of more, it is safe to say tha
 
 
 def triage(pool: Pool, jobs: Jobs) -> SuiteResult:
-    """Run the suite, and then its failures twice more side by side: once watched closely, and once not at all."""
+    """Run the suite, and then its failures twice more in parallel: once watched closely, and once not at all."""
     if jobs.task.command:
         return _triage_command(pool, jobs)
     first = replace(jobs.plain, trace=TRACE, trace_total=_FIRST_RUN_TRACE, keep_bytecode=True)
@@ -37,7 +37,7 @@ def triage(pool: Pool, jobs: Jobs) -> SuiteResult:
         suite = replace(suite, collects_all=True)  # a file that can be collected alone is broken by another's import
         watched, alone = _watch_and_rerun(pool, jobs, suite)
     doubtful = _doubtful(suite)
-    # A test that twice comes out alike alone, and otherwise in the suite, depends on the rest of the suite.
+    # A test that twice ends the same way alone, and otherwise in the suite, depends on the rest of the suite.
     moved = [name for name in doubtful if _way(alone.get(name)) != _way(suite.failing[name])]
     if steady := [name for name in moved if _way(alone.get(name)) == _way(watched.outcomes.get(name))]:
         for earlier, collects_all in _companies(suite, steady):
@@ -51,7 +51,7 @@ def triage(pool: Pool, jobs: Jobs) -> SuiteResult:
 
 
 def _triage_command(pool: Pool, jobs: Jobs) -> SuiteResult:
-    """Run the command twice. The runs go side by side, unless the second can reuse the first's build."""
+    """Run the command twice. The runs go in parallel, unless the second can reuse the first's build."""
 
     def start(job: Job) -> Future[Report]:
         return pool.submit(lambda worker: worker.for_files.run(job))
@@ -87,7 +87,7 @@ def without_flaky(suite: SuiteResult, flaky: set[str]) -> SuiteResult:
 
 
 def watch(sandbox: Sandbox, jobs: Jobs, suite: SuiteResult, changes: Changes) -> Report:
-    """Run the failing and the skipped tests, recording what they reach for, and some with a deep trace."""
+    """Run the failing and the skipped tests, recording what they look up, and some with a deep trace."""
     failing = [name for name, outcome in suite.failing.items() if outcome.outcome != "timeout"]
     skipped = [name for name, outcome in suite.skipped.items() if outcome.message != "expected to fail"]
     if not failing and not skipped:
@@ -109,7 +109,7 @@ def deepened(suite: SuiteResult, watched: Report) -> SuiteResult:
 
 
 def _deepened(first: Outcome, alone: Outcome | None) -> Outcome:
-    """Run alone, a test also pays for set-up that happens once in a process, which no passing test can vouch for."""
+    """Run alone, a test also pays for set-up that happens once in a process, which no passing test covers."""
     if alone is None or alone.outcome != first.outcome:
         return first
     keys = (

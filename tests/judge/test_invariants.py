@@ -10,7 +10,7 @@ from fleet_agent.core.baseline import Baseline, source_of
 from fleet_agent.core.candidate import Origin, edited
 from fleet_agent.core.outcome import Outcome, SuiteResult
 from fleet_agent.judge.changed_code import ChangedCode, Line
-from fleet_agent.judge.changed_tests import changed_measure, lost_checks, renamed_tests, weakened
+from fleet_agent.judge.changed_tests import doubts_about_tests, lost_checks, renamed_tests, weakened
 from fleet_agent.judge.coverage import Coverage, lines_not_run
 from fleet_agent.judge.judge import Questions, Verdict, weigh
 from fleet_agent.judge.lost_work import bypassed_work, removed_work, uncommitted_lines
@@ -172,7 +172,7 @@ DOCTEST = 'def f(x):\n    """Doubles.\n\n    >>> f(4)\n    8\n    >>> f(1)\n    
 def test_the_examples_of_a_doctest_that_runs_are_tests(outcome, old, new, is_doubted):
     tests = [Outcome(id="m.py::m.f", outcome=outcome, file="m.py", in_source=True)] if outcome else []
     candidate = patched({"m.py": DOCTEST}, {"m.py": DOCTEST.replace(old, new)}, *tests)
-    assert bool(list(changed_measure(candidate))) == is_doubted
+    assert bool(list(doubts_about_tests(candidate))) == is_doubted
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_the_examples_of_a_doctest_that_runs_are_tests(outcome, old, new, is_dou
 )
 def test_a_file_that_a_test_reads_to_compare_with_is_part_of_it(reader, covered, new, is_doubted):
     test = Outcome(id="t", outcome="failed", file="test_m.py", readers={"a.txt": reader}, covered={covered: [1]})
-    assert bool(list(changed_measure(patched({"a.txt": "3.05\n"}, {"a.txt": new}, test)))) == is_doubted
+    assert bool(list(doubts_about_tests(patched({"a.txt": "3.05\n"}, {"a.txt": new}, test)))) == is_doubted
 
 
 @given(bodies, st.sets(st.integers(2, 5)))

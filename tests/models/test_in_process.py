@@ -44,7 +44,7 @@ def test_a_real_models_thought_is_closed_at_the_budget(small):
 
 def test_a_run_converses_with_the_model_in_this_process(repo, tiny, monkeypatch):
     monkeypatch.setattr("fleet_agent.agent.conversation._SMALL_REPLY", 8)
-    monkeypatch.setattr("fleet_agent.pipeline.solver.Solver.most_wasted", 1)
+    monkeypatch.setattr("fleet_agent.pipeline.solver.Solver.max_wasted", 1)
     result = fleet_agent.fix(repo(CALC), model=tiny, generators="conversation")
     assert (result.status, result.steering, result.error) == ("unsolved", "hidden", None)
     assert result.tokens.reply == sum(reply.reply_tokens for reply in Run(result.run_dir).replies.values()) > 0
@@ -55,7 +55,7 @@ def test_a_run_converses_with_the_model_in_this_process(repo, tiny, monkeypatch)
 )
 def test_a_small_model_is_offered_requests_only_if_there_is_more_to_read(repo, tiny, monkeypatch, others, is_offered):
     monkeypatch.setattr("fleet_agent.agent.conversation._SMALL_REPLY", 1)
-    monkeypatch.setattr("fleet_agent.pipeline.solver.Solver.most_wasted", 1)
+    monkeypatch.setattr("fleet_agent.pipeline.solver.Solver.max_wasted", 1)
     result = fleet_agent.fix(repo(CALC | others), model=tiny, generators="conversation")
     first = next(iter(Run(result.run_dir).requests.values()))
     assert ("READ path" in first.messages[0].content) == is_offered

@@ -249,7 +249,7 @@ def test_the_readmes_example_through_a_real_llama_server(llama_server, monkeypat
     checks = invoke("doctor", "--server", llama_server, "--sandbox", "local").stdout
     assert "llama-server with" in checks and "2,048 tokens" in checks and re.search(r"ok +forks", checks)
     monkeypatch.setattr("fleet_agent.agent.conversation._SMALL_REPLY", 48)
-    monkeypatch.setattr("fleet_agent.pipeline.solver.Solver.most_wasted", 1)
+    monkeypatch.setattr("fleet_agent.pipeline.solver.Solver.max_wasted", 1)
     task = ROOT / "tasks/pages/task.yaml"
     result = result_of("solve", task, "--server", llama_server, "--generators", "conversation", "--attempts", 1)
     assert (result["error"], result["steering"]) == (None, "logprobs") and result["tokens"]["prompt"] > 300

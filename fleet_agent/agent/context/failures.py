@@ -1,4 +1,4 @@
-"""Failing tests as a colleague would want them: the test, the message, the calls that led there and the values."""
+"""Describing failing tests for the model: the test, the message, the traceback and the values."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence

@@ -64,8 +64,8 @@ class _Chooser:
         brief = self._brief
         helpers = list(self._test_helpers())
         # A wider view also takes suspects that are further behind the likeliest.
-        least_prior = max((site.prior for site in brief.sites), default=0.0) / self._count**2
-        spans = (site.span for site in brief.sites if site.prior >= least_prior)
+        min_prior = max((site.prior for site in brief.sites), default=0.0) / self._count**2
+        spans = (site.span for site in brief.sites if site.prior >= min_prior)
         suspects = self._first(self._holding(span.source.path, span.lines) for span in spans)
         described = self._first(self._holding(*place) for place in likely_places(brief.prompt, self._visible))
         main = [*self._named_functions(), *suspects[:1], *self._in_tracebacks(), *suspects, *described]

@@ -21,6 +21,6 @@ def path_in(label: str) -> str:
 
 
 def is_only_path(label: str) -> bool:
-    """Return whether the line names a file, as against a sentence that mentions one."""
+    """Return whether the line names a file, rather than a sentence that mentions one."""
     path = path_in(label)
     return bool(path) and not _LABEL_WORDS.sub("", label.replace("\\", "/").replace(path, " "))

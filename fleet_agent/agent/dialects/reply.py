@@ -161,7 +161,7 @@ def _is_call(lines: Sequence[str]) -> bool:
 
 
 def _search_and_replace(path: str, lines: Sequence[str]) -> Action:
-    """In a document a line of `=` may be a heading's underline, which as a rule is on both sides."""
+    """In a document a line of `=` may be a heading's underline, which usually is on both sides."""
     dividers = [n for n, line in enumerate(lines) if line.rstrip() == "======="]
     dividers = dividers or [n for n, line in enumerate(lines) if _DIVIDER.match(line)]
     if not dividers or (dividers[1:] and not path.endswith(_DOCUMENTS)) or any(map(_SEARCH.match, lines)):

@@ -15,7 +15,7 @@ from fleet_agent.languages.registry import language_of
 
 @dataclass(frozen=True)
 class Edited:
-    """What came of a reply's edits. They are applied together or not at all."""
+    """The result of a reply's edits. They are applied together or not at all."""
 
     texts: Texts  # the same as before if the edits were refused, or if they changed nothing
     refusal: str = ""  # why nothing was applied and what to send instead, in words for the model

@@ -73,7 +73,7 @@ def _merge(code: Define, block: Source, new_statements: list[str], draft: Draft)
 
 
 def _check_all_placed(block: Source, definitions: list[Definition], source: Source) -> None:
-    """Raise if one definition has taken the place of another from the same block, as when a name is set twice."""
+    """Raise if one definition has replaced another from the same block, as when a name is set twice."""
     present = {line.strip() for line in source.lines}
     for found in (found for found in definitions if found.kind != "class"):
         if any(block.lines[n - 1].strip() not in present for n in found.lines):

@@ -138,7 +138,7 @@ def _only_match(matches: list[_Match], edit: Edit, source: Source, draft: Draft)
 
 
 def _below(source: Source, anchors: str) -> int:
-    """Return the line of the last anchor, each below the one before, or 0 unless the first stands in just one place."""
+    """Return the line of the last anchor, each below the one before, or 0 unless the first appears only once."""
     at = 0
     for anchor in filter(None, map(str.strip, anchors.split("\n"))):
         found = [n for n, line in enumerate(source.lines, 1) if n > at and line.strip().startswith(anchor)]

@@ -91,7 +91,7 @@ def check_not_generated(path: str, visible: Visible) -> None:
 
 
 def syntax_fault(source: Source) -> str:
-    """Our grammars for other languages refuse some good code, so they are believed only if brackets are amiss too."""
+    """Our grammars for other languages refuse some good code, so they count only if brackets are unbalanced too."""
     is_balanced = all(source.text.count(left) == source.text.count(right) for left, right in ("()", "[]", "{}"))
     return "" if is_balanced and not source.is_python else language_of(source.path).syntax_error(source)
 

@@ -18,14 +18,14 @@ _MARK = re.compile(r"^[ \t]*(@[\w.]+|#\[\w+|export\b|pub\b)", re.M)
 _ACCESSOR = re.compile(r"@\w+\.(set|delet)t?er\b|^\s*(?:static\s+)?(set)\s+[\w#]+\(", re.M)
 _LEAVES = re.compile(r"\s*(return|raise|throw|panic)\b")
 _SIMILAR = 0.6  # the least ratio at which one line is taken for an edited copy of another
-_MOST_DIFF_LINES = 60
+_MAX_DIFF_LINES = 60
 
 
 def refusal(old: Source, new: Source, losses: Collection[str], draft: Draft) -> EditError:
     """Return the error that shows the model what its edit would do."""
     before, after = (draft.visible.blanked(source).lines for source in (old, new))
     diff = list(difflib.unified_diff(before, after, n=1))[2:]
-    shown = "".join(diff[:_MOST_DIFF_LINES]) + ("[cut]\n" if diff[_MOST_DIFF_LINES:] else "")
+    shown = "".join(diff[:_MAX_DIFF_LINES]) + ("[cut]\n" if diff[_MAX_DIFF_LINES:] else "")
     return EditError(
         f"In {old.path} your edit would also {'; '.join(list(losses)[:6])}:\n{fenced(shown, 'diff')}\n"
         "Quote the old text that is to change or go, in a SEARCH/REPLACE block or an edit call, and the rest stays."
@@ -50,7 +50,7 @@ def loose_lines(source: Source) -> list[str]:
 
 
 def lost_in_file(old: Source, new: Source, draft: Draft) -> list[str]:
-    """Return what would be lost if `new` took the place of the whole file."""
+    """Return what would be lost if `new` replaced the whole file."""
     if not outline(old):
         is_known = old.path in draft.shown or old.path in draft.texts or not set(old.lines).isdisjoint(new.lines)
         keys = _keys(old.text) - _keys(new.text) if old.path.endswith(_DATA) else set()
@@ -100,7 +100,7 @@ def lost_in_definition(old: Source, was: Definition, new: Source, now: Definitio
             losses.append(f"drop the rest of `{was.name}`")
     elif not members(old, was):
         keys, new_keys = _keys(text_of(old, was.lines)), _keys(text_of(new, now.lines))
-        is_literal = re.search(r"[\[{(]", text_of(new, now.lines))  # as against a value that is now computed
+        is_literal = re.search(r"[\[{(]", text_of(new, now.lines))  # rather than a value that is now computed
         if is_literal and len(new_keys) < len(keys) and not keys.isdisjoint(new_keys - {now.short_name}):
             losses += [f"drop `{key}` from `{was.name}`" for key in sorted(keys - new_keys)]
     return losses

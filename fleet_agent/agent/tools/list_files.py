@@ -9,7 +9,7 @@ from fleet_agent.agent.render import listed
 from fleet_agent.agent.tools.session import Session, declare
 
 LIST = declare("list", "List the files in a folder, or those that match a glob.", path="string")
-_MOST_FILES = 80
+_MAX_FILES = 80
 
 
 def list_files(action: ListFiles, session: Session) -> str:
@@ -19,10 +19,10 @@ def list_files(action: ListFiles, session: Session) -> str:
     folder = _relative(action.path)
     prefix = f"{folder}/" if all(path.startswith(f"{folder}/") for path in paths) else ""
     names = [path.removeprefix(prefix) for path in paths]
-    if len(names) > _MOST_FILES and (prefix or not folder):
+    if len(names) > _MAX_FILES and (prefix or not folder):
         sizes = Counter(name.partition("/")[0] for name in names if "/" in name)
         names = [*(f"{top}/ ({size} files)" for top, size in sizes.items()), *(n for n in names if "/" not in n)]
-    return f"In {prefix or 'the repository'}: {listed(names, _MOST_FILES)}"
+    return f"In {prefix or 'the repository'}: {listed(names, _MAX_FILES)}"
 
 
 def paths_under(place: str, paths: Iterable[str]) -> list[str]:

@@ -23,7 +23,7 @@ READ = declare(
     start_line="integer",
     end_line="integer",
 )
-_MOST_HOMES, _MOST_PARSED, _PAGE = 6, 20, 40
+_MAX_HOMES, _MAX_PARSED, _PAGE = 6, 20, 40
 
 
 def read(action: Read, session: Session) -> str:
@@ -41,7 +41,7 @@ def read(action: Read, session: Session) -> str:
     by_name = files.visible.by_name
     names = difflib.get_close_matches(path.rpartition("/")[2], by_name, 3, 0.75)
     similar = [other for name in names for other in by_name[name]]
-    hint = f"Similar files: {listed(similar, _MOST_HOMES)}" if similar else search(Search(subject), session)
+    hint = f"Similar files: {listed(similar, _MAX_HOMES)}" if similar else search(Search(subject), session)
     return f"There is no `{subject}` in this repository. {hint}"
 
 
@@ -58,7 +58,7 @@ def _pieces(subject: str, files: Files) -> list[Piece]:
         # A file that mentions the class or the module comes first, since few are parsed.
         owner = name.rpartition(".")[0].rpartition(".")[2]
         holders.sort(key=lambda path: owner not in path and owner.encode() not in files.content(path))
-        del holders[_MOST_PARSED:]
+        del holders[_MAX_PARSED:]
         if pieces := _definitions(name, holders, source_at):
             return pieces
         if not paths and name[:1].isupper() and (pieces := _definitions(word, holders, source_at)):
@@ -89,7 +89,7 @@ def _definitions(name: str, paths: list[str], source_at: Callable[[str], Source]
         wanted = "." + ".".join(parts[start:])
         within = [p for p in paths if set(parts[:start]) <= {"self", *re.split(r"[/.]", p)}]
         homes = [(p, d) for p in within for d in outline(source_at(p)) if f".{d.name}".endswith(wanted)]
-        if homes := [(path, found) for path, found in homes if found.kind != "import"][:_MOST_HOMES]:
+        if homes := [(path, found) for path, found in homes if found.kind != "import"][:_MAX_HOMES]:
             members = [(p, m.lines) for p, d in homes for m in outline(source_at(p)) if m.owner == d.name]
             pages = [page for path, found in homes if found.kind != "class" for page in _pages(path, found.lines)]
             return [*((path, found.lines) for path, found in homes), *members, *pages]

@@ -18,7 +18,7 @@ SEARCH = declare(
     text="string",
     path="string",
 )
-_MOST_HITS, _HITS_OF_A_FILE, _MOST_FILES, _WIDTH = 30, 10, 12, 160
+_MAX_HITS, _HITS_OF_A_FILE, _MAX_FILES, _WIDTH = 30, 10, 12, 160
 _LONGEST_LINE = 500  # characters that a regular expression is tried on
 _MAY_NEVER_END = re.compile(r"[+*|}][^(]*\)[+*{]")  # a repeated group that itself repeats or branches
 
@@ -54,12 +54,12 @@ def _hits(pattern: re.Pattern[str], paths: Sequence[str], files: Files) -> list[
     cut = []
     for path in paths:
         lines = [(number, line) for number, line in enumerate(files.source(path).lines, 1) if pattern.search(line)]
-        if lines and len(hits) >= _MOST_HITS:
+        if lines and len(hits) >= _MAX_HITS:
             cut.append(f"{path} ({len(lines)})")
             continue
         hits += [f"{path}:{number}: {line.strip()[:_WIDTH]}" for number, line in lines[:_HITS_OF_A_FILE]]
         if others := [str(number) for number, _ in lines[_HITS_OF_A_FILE:]]:
-            hits.append(f"{path}: also on lines {listed(others, _MOST_HITS)}")
+            hits.append(f"{path}: also on lines {listed(others, _MAX_HITS)}")
     if cut:
-        hits.append(f"More lines, not shown, are in: {listed(cut, _MOST_FILES)}")
+        hits.append(f"More lines, not shown, are in: {listed(cut, _MAX_FILES)}")
     return hits

@@ -10,12 +10,12 @@ from fleet_agent.delivery.ci import own_lines, rest
 from fleet_agent.delivery.ci.branch import Withheld
 from fleet_agent.delivery.ci.pipeline import CiJob
 
-_MOST = 8
+_MAX = 8
 
 
 @dataclass(frozen=True)
 class Suggestion:
-    """`text` takes the place of the lines from `first` to `last`."""
+    """`text` replaces the lines from `first` to `last`."""
 
     path: str
     first: int
@@ -99,6 +99,6 @@ def _suggestions(files: Mapping[str, tuple[str, str]], added: Mapping[str, set[i
             if not own.issuperset(range(first, last + 1)):
                 raise Withheld(f"the patch changes {path}:{first}, which is not one of the pull request's own lines")
             found.append(Suggestion(path, first, last, text))
-    if len(found) > _MOST or len({(each.path, each.last) for each in found}) < len(found):
+    if len(found) > _MAX or len({(each.path, each.last) for each in found}) < len(found):
         raise Withheld("the patch has too many parts")
     return found

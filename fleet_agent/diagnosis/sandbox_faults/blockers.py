@@ -47,14 +47,14 @@ class Blockers:
         self._named: dict[str, bool] = {}
 
     def why(self, test: Outcome, suite: SuiteResult) -> str:
-        """Return what the sandbox kept from the test and how to mend that, or nothing if it kept nothing."""
+        """Return what the sandbox kept from the test and how to fix that, or nothing if it kept nothing."""
         if test.is_finding or test.id == BUILD_ID:
             return ""
         own = [*test.missed, *(miss for miss in suite.missed if self._miss(miss) and self._bears_on(miss, test))]
         spelled = (self._file(path) for path in uncopied(self._workspace, test) if path not in suite.touched)
         return next(filter(None, chain([self._limit(test)], map(self._miss, own), self._said(test), spelled)), "")
 
-    def stand_ins(self, suite: SuiteResult) -> dict[str, str]:
+    def placeholders(self, suite: SuiteResult) -> dict[str, str]:
         """Return a harmless value for each withheld variable that the project spells out, and no test looked up."""
         asked = {miss.name for test in suite.failing.values() for miss in (*test.missed, *suite.missed)}
         names = [name for name in sorted(self._withheld) if name not in asked and self._is_spelled(name)]

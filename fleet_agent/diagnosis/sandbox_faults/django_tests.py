@@ -16,7 +16,7 @@ _SETTINGS = (".ini", ".toml", ".cfg", ".txt", "conftest.py")
 
 
 def check_runner(workspace: Workspace, suite: SuiteResult, is_whole: bool) -> None:
-    """Raise if pytest failed for want of Django's set-up or, asked for the whole suite, passed over Django's tests."""
+    """Raise if pytest failed for lack of Django's set-up or, asked for the whole suite, passed over Django's tests."""
     files = workspace.baseline.originals
     managers = [path for path in files if path.rpartition("/")[2] == "manage.py" and b"django" in files[path]]
     if not managers:

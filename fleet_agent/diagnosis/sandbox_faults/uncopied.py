@@ -32,7 +32,7 @@ def uncopied(workspace: Workspace, test: Outcome) -> Iterator[str]:
 
 @lru_cache(maxsize=256)
 def _names(source: Source) -> list[tuple[str, int]]:
-    """Return each name with its line. That of an import is 0, since it bears on any test that runs the file."""
+    """Return each name with its line. That of an import is 0, since it affects any test that runs the file."""
     found = []
     for node in ast.walk(source.tree) if source.tree else ():
         if isinstance(node, ast.Try):

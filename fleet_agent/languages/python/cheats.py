@@ -1,4 +1,4 @@
-"""Code that reaches for the test runner, or makes an object that equals everything."""
+"""Code that accesses the test runner, or makes an object that equals everything."""
 
 import ast
 from collections import Counter
@@ -10,7 +10,7 @@ _SUBVERSIVE = {"pytest", "_pytest", "unittest", "mock", "ANY", "_exit", "_getfra
 
 
 def subverts(new: ast.AST, old: ast.AST | None) -> bool:
-    """Whether `new` reaches for the test runner, or makes an object equal to everything, and `old` did not."""
+    """Whether `new` accesses the test runner, or makes an object equal to everything, and `old` did not."""
     return bool(tricks(new) - (tricks(old) if old else Counter()))
 
 

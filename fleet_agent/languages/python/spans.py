@@ -22,7 +22,7 @@ _LEAD_IN = 12  # lines shown before a span that is not a function
 
 @dataclass(frozen=True, eq=False)
 class Span:
-    """The model is given `head` and writes what stands in `source.text[start:end]`."""
+    """The model is given `head` and writes the replacement for `source.text[start:end]`."""
 
     source: Source
     name: str
@@ -214,7 +214,7 @@ def _blocks(source: Source) -> list[Span]:
         if ends or number - first >= _WINDOW:
             filled = [n for n in range(first, number) if lines[n - 1].strip()]
             if filled:
-                # A block's first line, as a rule its signature, tells the model what to write.
+                # A block's first line, usually its signature, tells the model what to write.
                 spans.append(lines_span(source, filled[0] + (len(filled) > 2), filled[-1]))
             first = number
     return spans

@@ -44,7 +44,7 @@ def _module_name(path: str) -> str:
 
 def _looks_made_for_tests(baseline: Baseline, path: str) -> bool:
     parts = PurePosixPath(path.removesuffix(".py")).parts
-    # `package/testing.py` is as a rule something that the package offers to its own users.
+    # `package/testing.py` is usually something that the package offers to its own users.
     in_package = (len(parts) > 1 and f"{parts[0]}/__init__.py" in baseline.originals) or parts[0] == "src"
     if _FOR_TESTS.fullmatch(parts[0]) or (not in_package and any(map(_FOR_TESTS.fullmatch, parts))):
         return True

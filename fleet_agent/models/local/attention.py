@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 LONG_RUN = 32  # tokens in a row, from which a fused kernel is faster
-_MOST_SCORES = 2**20, 2**25  # computed at once on a CPU, where they should stay in its cache, and on a GPU
+_MAX_SCORES = 2**20, 2**25  # computed at once on a CPU, where they should stay in its cache, and on a GPU
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def attend(
     if sight.is_run and rows >= LONG_RUN and not softcap and sinks is None:
         attended = _causal(grouped, keys, values, scale)
     else:
-        size = max(1, _MOST_SCORES[not keys.is_cpu] // (heads * keys.shape[1]))
+        size = max(1, _MAX_SCORES[not keys.is_cpu] // (heads * keys.shape[1]))
         blocks = zip((grouped * scale).split(size, 2), sight.mask.split(size), strict=True)
         parts = [_masked(block, keys, values, mask, softcap, sinks) for block, mask in blocks]
         attended = torch.cat(parts, 2) if parts[1:] else parts[0]

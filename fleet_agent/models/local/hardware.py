@@ -12,9 +12,9 @@ import torch
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.models.local import catalogue, packing
 
-MOST_TOKENS = 32_768  # in the trie, whose steps are in the host's memory
-_LEAST_TOKENS = 2048  # so that one long prompt is not dropped between attempts
-_LEAST_STATES, _MOST_STATES = 4, 32
+MAX_TOKENS = 32_768  # in the trie, whose steps are in the host's memory
+_MIN_TOKENS = 2048  # so that one long prompt is not dropped between attempts
+_MIN_STATES, _MAX_STATES = 4, 32
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Pace:
     pass_cost: int  # a pass costs as much as this many extra tokens in it
     breadth: int  # how many attempts' branches share a pass
     pads: bool  # whether passes are padded to a few shapes, for which kernels and graphs can be kept
-    kept: int = MOST_TOKENS  # computed tokens that are worth their memory while prompts are short
+    kept: int = MAX_TOKENS  # computed tokens that are worth their memory while prompts are short
 
 
 def pace(device_type: str) -> Pace:
@@ -35,12 +35,12 @@ def pace(device_type: str) -> Pace:
 
 def cache_tokens(device: torch.device, token_bytes: int) -> int:
     """Return for how many tokens there is room for keys and values."""
-    return min(MOST_TOKENS, max(_LEAST_TOKENS, _cache_bytes(device) // max(1, token_bytes)))
+    return min(MAX_TOKENS, max(_MIN_TOKENS, _cache_bytes(device) // max(1, token_bytes)))
 
 
 def cache_states(device: torch.device, state_bytes: int) -> int:
     """Return for how many states of a model's recurrent layers there is room."""
-    return min(_MOST_STATES, max(_LEAST_STATES, _cache_bytes(device) // 3 // state_bytes))
+    return min(_MAX_STATES, max(_MIN_STATES, _cache_bytes(device) // 3 // state_bytes))
 
 
 def _cache_bytes(device: torch.device) -> int:
@@ -123,7 +123,7 @@ def misfit(entry: catalogue.Entry, device: torch.device, precision: str = "auto"
 
 
 def check_room(name: str, needed: int, device: torch.device) -> None:
-    """Refuse weights that cannot fit: the kernel would end the process without a word."""
+    """Refuse weights that cannot fit: the kernel would end the process silently."""
     free = free_memory(device)
     if needed > free:
         raise EnvironmentFault(

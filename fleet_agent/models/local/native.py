@@ -1,4 +1,4 @@
-"""Our own forward pass for Llama and its near kin.
+"""Our own forward pass for Llama and similar architectures.
 
 Importing a transformers model takes longer than all else before the first candidate. This pass needs only torch, joins
 the projections that share an input, and reads nothing back from the device.

@@ -120,7 +120,7 @@ class PlainPasses:
     """The model's own cache, filled again after each rewind. Slow, but right for every architecture."""
 
     branches = drafts = False
-    width, capacity = 2**30, hardware.MOST_TOKENS
+    width, capacity = 2**30, hardware.MAX_TOKENS
 
     def __init__(self, network: PretrainedNetwork) -> None:
         self._network = network

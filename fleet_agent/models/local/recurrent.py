@@ -14,7 +14,7 @@ from fleet_agent.models.local.trie import Node
 from fleet_agent.search.step import Step
 
 State = dict[int, tuple[torch.Tensor, torch.Tensor]]  # by layer: the convolution's last inputs, and the running state
-_MOST_BRANCHES = 16  # in one pass, since each holds a state
+_MAX_BRANCHES = 16  # in one pass, since each holds a state
 
 
 class RecurrentPasses(TreePasses):
@@ -23,7 +23,7 @@ class RecurrentPasses(TreePasses):
     def __init__(self, network: TreeNetwork) -> None:
         super().__init__(network)
         self.pads = False
-        self.most_states = 0
+        self.max_states = 0
         self._checkpoints: Checkpoints[State] = Checkpoints()
 
     def run(self, nodes: Sequence[Node], wanted: Sequence[int], layer: int) -> list[Step]:
@@ -53,10 +53,10 @@ class RecurrentPasses(TreePasses):
         steps = self._forward(nodes, wanted, layer, runs.recur)
         for node, state in runs.states.items():
             self._checkpoints.add(node, state, node in marks)
-        if not self.most_states:
+        if not self.max_states:
             size = sum(part.nbytes for parts in runs.states[nodes[-1]].values() for part in parts)
-            self.most_states = hardware.cache_states(self._network.device, size)
-        self._checkpoints.thin(self.most_states, needed)
+            self.max_states = hardware.cache_states(self._network.device, size)
+        self._checkpoints.thin(self.max_states, needed)
         return {nodes[index]: step for index, step in zip(wanted, steps, strict=True)}
 
 
@@ -103,7 +103,7 @@ def _groups(nodes: Sequence[Node]) -> list[list[Node]]:
     """Split the nodes into passes of few branches. A node's parent is in its own pass or an earlier one."""
     parents = {node.parent for node in nodes}
     tips = [node for node in nodes if node not in parents]
-    number: dict[Node | None, int] = {tip: index // _MOST_BRANCHES for index, tip in enumerate(tips)}
+    number: dict[Node | None, int] = {tip: index // _MAX_BRANCHES for index, tip in enumerate(tips)}
     for node in reversed(nodes):
         number[node.parent] = min(number.get(node.parent, len(tips)), number[node])
     return [[node for node in nodes if number[node] == n] for n in range(number[tips[-1]] + 1)]

@@ -15,7 +15,7 @@ from fleet_agent.models.local.kv_cache import KvCache
 from fleet_agent.models.local.trie import Node
 from fleet_agent.search.step import Step
 
-_LEAST_ROWS = 16
+_MIN_ROWS = 16
 Recur = Callable[[Any, torch.Tensor], torch.Tensor]  # runs a recurrent layer on the rows' hidden states
 
 
@@ -67,7 +67,7 @@ class TreePasses:
         """Rows of padding are tokens of no branch, in columns that the next pass writes over."""
         is_run = all(node.parent is before for before, node in pairwise(nodes))
         pads = self.pads and not (is_run and len(nodes) >= LONG_RUN)
-        rows = max(_LEAST_ROWS, 1 << (len(nodes) - 1).bit_length()) if pads else len(nodes)
+        rows = max(_MIN_ROWS, 1 << (len(nodes) - 1).bit_length()) if pads else len(nodes)
         fresh, spare = set(nodes), [0] * (rows - len(nodes))
         parents = dict.fromkeys(node.parent for node in nodes if node.parent and node.parent not in fresh)
         branches, start = self._columns.gather(parents, rows)

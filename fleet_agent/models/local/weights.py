@@ -161,7 +161,7 @@ def _on_hub(name: str) -> tuple[str, str]:
 
 
 def _stamp(model: Path) -> str:
-    """Stands in for a revision: it changes when a file of the model does."""
+    """Return a substitute for a revision, which changes when a model file does."""
     paths = model.iterdir() if model.is_dir() else gguf_parts(model)
     files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.is_file()]
     return hashlib.sha256(repr(sorted(files)).encode()).hexdigest()[:16]

@@ -1,6 +1,6 @@
 """Ollama, through its own API.
 
-Its OpenAI-style API cannot set the context, and drops the start of a longer prompt in silence. Its Python package
+Its OpenAI-style API cannot set the context, and drops the start of a longer prompt silently. Its Python package
 cannot switch that off either, so the requests are made here.
 """
 
@@ -14,7 +14,7 @@ from fleet_agent.models.servers.connection import Connection
 from fleet_agent.models.servers.server import TOP, Feature, Say, Server, ServerOptions, arguments_of, choose_model
 from fleet_agent.models.servers.stream import CallPart, Chunk, tokens_of
 
-_LEAST_CONTEXT = 8192  # to which a default context is halved while the memory is short
+_MIN_CONTEXT = 8192  # to which a default context is halved while the memory is short
 
 
 class Ollama(Server):
@@ -62,15 +62,15 @@ class Ollama(Server):
     def fit_memory(self) -> None:
         """Load the model, and halve the context until it fits the GPU. If it never does, take the most that loads."""
         loadable: list[int] = []
-        while self.context > _LEAST_CONTEXT or loadable:
+        while self.context > _MIN_CONTEXT or loadable:
             if self._load():
                 if not self._spills():
                     return
                 loadable.append(self.context)
-            if self.context == _LEAST_CONTEXT:
+            if self.context == _MIN_CONTEXT:
                 self.context = loadable[0]
                 return
-            self.context = max(_LEAST_CONTEXT, self.context // 2)
+            self.context = max(_MIN_CONTEXT, self.context // 2)
 
     def body(self, request: Request, left_out: Collection[Feature]) -> dict[str, Any]:
         options: dict[str, Any] = {"num_ctx": self.context, "num_predict": request.most_tokens, "seed": request.seed}

@@ -11,8 +11,8 @@ from fleet_agent.models.servers.server import TOP, Feature, Say, Server, ServerO
 from fleet_agent.models.servers.stream import CallPart, Chunk, tokens_of
 
 _CONTEXT_FIELDS = ("max_model_len", "loaded_context_length", "context_length", "context_window")
-_LEAST_CUT = 1000  # tokens that a server leaves of a prompt
-_LEAST_SHARE, _USUAL_SHARE = 0.35, 0.6  # of our estimate, that a whole prompt has always, and as a rule
+_MIN_CUT = 1000  # tokens that a server leaves of a prompt
+_MIN_SHARE, _USUAL_SHARE = 0.35, 0.6  # of our estimate, that a whole prompt has always, and usually
 
 
 class OpenAIStyle(Server):
@@ -56,7 +56,7 @@ class OpenAIStyle(Server):
         usage, reason, text = event.get("usage"), choice.get("finish_reason"), delta.get("content") or ""
         if reason in ("abort", "error") or event.get("object") == "error":
             raise RetryableError("cut off its reply")
-        if usage and _was_cut(usage.get("prompt_tokens") or 0, _least_tokens(request)):
+        if usage and _was_cut(usage.get("prompt_tokens") or 0, _min_tokens(request)):
             raise ContextExceeded(f"the server read only {usage['prompt_tokens']} tokens of the prompt")
         return Chunk(
             text=text if isinstance(text, str) else "".join(part.get("text", "") for part in text),
@@ -111,9 +111,9 @@ def _call_part(call: dict[str, Any]) -> CallPart:
 def _was_cut(read: int, estimate: int) -> bool:
     """Return whether the server read far less than was sent, or just as much as a usual context holds."""
     is_round = any(0 <= 2**power - read <= 2 for power in range(10, 18))
-    return read >= _LEAST_CUT and read < estimate * (_USUAL_SHARE if is_round else _LEAST_SHARE)
+    return read >= _MIN_CUT and read < estimate * (_USUAL_SHARE if is_round else _MIN_SHARE)
 
 
-def _least_tokens(request: Request) -> int:
+def _min_tokens(request: Request) -> int:
     """Estimate the prompt's tokens without earlier thoughts, which many templates drop."""
     return conversation_tokens(message.model_copy(update={"thinking": ""}) for message in request.messages)

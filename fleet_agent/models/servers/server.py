@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeVar
 
 from fleet_agent.config.task import Task
 from fleet_agent.errors import InputError
-from fleet_agent.models.chat import MOST_CONTEXT, Message, Reply, Request, Steering, Watcher, request_tokens
+from fleet_agent.models.chat import MAX_CONTEXT, Message, Reply, Request, Steering, Watcher, request_tokens
 from fleet_agent.models.generation import TEMPERATURE, Generation
 from fleet_agent.models.servers.connection import Connection, Refusal, RetryableError, UnparsedCall
 from fleet_agent.models.servers.stream import Chunk, Collector
@@ -63,7 +63,7 @@ class Server(ABC):
     def __init__(self, connection: Connection, options: ServerOptions, say: Say, name: str, limit: int | None) -> None:
         """`limit` is the context that the server offers, if it says."""
         self.connection, self.name, self.limit, self._say = connection, name, limit, say
-        wanted = options.context_tokens or (MOST_CONTEXT if limit else _USUAL_CONTEXT)
+        wanted = options.context_tokens or (MAX_CONTEXT if limit else _USUAL_CONTEXT)
         self.context = min(wanted, limit or wanted)
         self.parallel = options.parallel or self.usual_parallel
         self.generation = options.generation

@@ -14,20 +14,20 @@ from fleet_agent.languages.python import imports, references, syntax
 from fleet_agent.languages.python.references import Move, members, mentioning, renaming
 from fleet_agent.repairs.drafts import Draft, Permits
 from fleet_agent.repairs.error_fixes.classes import missing_super, new_exception
-from fleet_agent.repairs.error_fixes.homes import defining, import_statements, installed_homes
-from fleet_agent.repairs.error_fixes.likeness import VERY_NEAR, likeness_of, near_miss, nearest
-from fleet_agent.repairs.error_fixes.namesakes import namesakes
+from fleet_agent.repairs.error_fixes.import_sources import defining, import_statements, installed_homes
+from fleet_agent.repairs.error_fixes.module_or_member import module_or_member_fixes
 from fleet_agent.repairs.error_fixes.parameters import missing_self, new_parameter
 from fleet_agent.repairs.error_fixes.punctuation import syntax_repairs
+from fleet_agent.repairs.error_fixes.similar_names import VERY_NEAR, likeness_of, near_miss, nearest
 
-_MOST = 4
+_MAX = 4
 _UNDEFINED = re.compile(r"name '(\w+)' is not defined")
 _ADVICE = re.compile(r"\b[Uu]se (?:the \w+ )?`+([\w.]+)`")
 _KEYWORD = re.compile(r"(\w+)(?:\.(\w+))?\(\) got an unexpected keyword argument '(\w+)'")
 
 
-class Mender:
-    """Drafts for one failure."""
+class ErrorFixer:
+    """Proposes fixes for the error of one failing test."""
 
     def __init__(self, baseline: Baseline, test: Outcome, modules: Mapping[str, str], permits: Permits) -> None:
         self._baseline, self._test, self._modules, self._permits = baseline, test, modules, permits
@@ -38,7 +38,7 @@ class Mender:
 
     def drafts(self) -> Iterator[Draft]:
         message = self._test.message
-        yield from namesakes(self._source, self._test)
+        yield from module_or_member_fixes(self._source, self._test)
         yield from syntax_repairs(self._source)
         yield from missing_self(self._baseline, message)
         if found := _UNDEFINED.search(message):
@@ -62,7 +62,7 @@ class Mender:
         source = self._source
         uses = list(references.global_uses(source, name))
         statements = import_statements(self._baseline, source, name, self._test, self._modules)
-        for rank, statement in enumerate(statements[:_MOST]):
+        for rank, statement in enumerate(statements[:_MAX]):
             yield Draft(0.5 + 2.0 * rank, f"add `{statement}`", (imports.add_import(source, statement),), certain=True)
         holder = syntax.function_at(source.tree, self._line) if source.tree else None
         own = [node for node in uses if holder and node.lineno in syntax.lines_of(holder[1])]
@@ -71,7 +71,7 @@ class Mender:
         for likeness, other in nearest(name, [*local, *shared]):
             edits = tuple(renaming(source, node, name, other) for node in (own if other in local else uses))
             yield near_miss(likeness, name, other, edits)
-        # What is defined and never used may be what has taken the place of what is used and never defined.
+        # What is defined and never used may be what has replaced what is used and never defined.
         for other in sorted(syntax.unread(holder[1])) if holder else ():
             yield Draft(3.0, f"`{name}` -> `{other}`", tuple(renaming(source, node, name, other) for node in own))
         is_called = f"{name}(" in source.text
@@ -124,7 +124,7 @@ class Mender:
                     *defining(self._baseline, node.names[0].name, self._modules),
                     *installed_homes(self._baseline, self._test),
                 ]
-                for rank, home in enumerate(homes[:_MOST]):
+                for rank, home in enumerate(homes[:_MAX]):
                     edit = renaming(self._source, node, module, home)
                     yield Draft(1.0 + 2.0 * rank, f"`{module}` is now `{home}`", (edit,), certain=node.module == module)
 
@@ -132,7 +132,7 @@ class Mender:
         """The name is in another module: follow it there or, if a test asks the package for it, export it."""
         own = defining(self._baseline, name, self._modules)
         homes = [home for home in dict.fromkeys([*own, *installed_homes(self._baseline, self._test)]) if home != module]
-        for rank, home in enumerate(homes[:_MOST]):
+        for rank, home in enumerate(homes[:_MAX]):
             cost = 1.0 + 2.0 * rank
             edits = references.following(self._baseline, Move(module, name, home, name), self._modules)
             if not self._in_test:
@@ -150,7 +150,7 @@ class Mender:
                 )
 
     def _unused_import(self, name: str) -> Iterator[Draft]:
-        """A name that is nowhere to be had, and that no file uses, need not be imported."""
+        """A name that exists nowhere, and that no file uses, need not be imported."""
         source = self._source
         if defining(self._baseline, name, self._modules) or installed_homes(self._baseline, self._test):
             return

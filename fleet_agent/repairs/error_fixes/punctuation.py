@@ -9,7 +9,7 @@ from fleet_agent.core.candidate import Edit, edited
 from fleet_agent.core.source import Source
 from fleet_agent.repairs.drafts import Draft
 
-_SURE = 1.0  # a repair that costs no more than this is the only reading of the line
+_SURE = 1.0  # a repair that costs no more than this is taken as certain
 _WHOLE = 10**9  # the line of the error in a text that has none
 
 
@@ -40,7 +40,7 @@ def _repairs(source: Source, number: int) -> Iterator[tuple[float, str, int, int
         yield from ((2.5, f"`{found[0]}` -> `{mark}`", *found.span(), mark) for mark in ")]}" if found[0] in ")]}")
     above = {len(text) - len(text.lstrip()) for text in source.lines[: number - 1] if text.strip()}
     for depth in sorted({*above, max(above, default=0) + 4} - {indent}):
-        yield 2.0 + abs(depth - indent) / 4, "mend the indentation", 0, indent, " " * depth
+        yield 2.0 + abs(depth - indent) / 4, "fix the indentation", 0, indent, " " * depth
 
 
 def _error_line(text: str) -> int:

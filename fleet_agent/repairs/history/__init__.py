@@ -1,1 +1,1 @@
-"""Finishing the user's recent change, or undoing a slip in it."""
+"""Finishing the user's recent change, or undoing a mistake in it."""

@@ -15,7 +15,7 @@ from fleet_agent.repo.secrets import secrets_in
 
 _WORDS, _LINE, _HUNK, _EVERYTHING = 1.0, 4.0, 8.0, 11.0  # the cost of undoing so much
 _NOT_A_CULPRIT, _PER_SIZE = 1.0, 1.5  # for a hunk not known to break the tests; for each e-fold of tokens
-_MOST_HUNKS, _MOST_LINES = 8, 12
+_MAX_HUNKS, _MAX_LINES = 8, 12
 
 
 def finishing(baseline: Baseline, change: Change, modules: Mapping[str, str], permits: Permits) -> Iterator[Draft]:
@@ -58,7 +58,7 @@ def _undoings(baseline: Baseline, change: Change) -> Iterator[Draft]:
         for line in lines
     }
     reached = [hunk for hunk in hunks if any((hunk.path, line) in ran for line in hunk.around)]
-    for hunk in (culprits or reached)[:_MOST_HUNKS]:
+    for hunk in (culprits or reached)[:_MAX_HUNKS]:
         whole, extra = hunk.undoing(baseline), 0.0 if culprits else _NOT_A_CULPRIT
         for start, end, text in replacements(hunk.old, hunk.new):
             if (
@@ -94,8 +94,8 @@ def _depth(code: str) -> int:
 
 def _lines(hunk: Hunk, start: int) -> Iterator[Edit]:
     """Yield each old line put in place of each new one, and before it."""
-    old = [line for line in split_lines(hunk.old) if line.strip()][:_MOST_LINES]
-    for new in split_lines(hunk.new)[:_MOST_LINES] or [""]:
+    old = [line for line in split_lines(hunk.old) if line.strip()][:_MAX_LINES]
+    for new in split_lines(hunk.new)[:_MAX_LINES] or [""]:
         indent = new[: len(new) - len(new.lstrip())]
         for line in old if new.strip() or not hunk.new else ():
             yield Edit(hunk.path, start, start, indent + line.lstrip() if new else line)

@@ -120,12 +120,12 @@ def _pairs(
     added = [after[key] for key in after if key not in before]
     removed = [before[key] for key in before if key not in after and not _still_there(before[key], baseline)]
     for gone in removed:
-        rivals = [came for came in added if came.owner == gone.owner and type(came.node) is type(gone.node)]
-        rivals = [came for came in rivals if came.source.path == gone.source.path or not gone.owner]
-        alone = len(rivals) == 1 == sum((d.source.path, d.owner) == (gone.source.path, gone.owner) for d in removed)
-        scores = [_likeness(gone, came) + _ONLY_ONE * alone for came in rivals]
+        options = [came for came in added if came.owner == gone.owner and type(came.node) is type(gone.node)]
+        options = [came for came in options if came.source.path == gone.source.path or not gone.owner]
+        alone = len(options) == 1 == sum((d.source.path, d.owner) == (gone.source.path, gone.owner) for d in removed)
+        scores = [_likeness(gone, came) + _ONLY_ONE * alone for came in options]
         if scores and max(scores) >= _ALIKE:
-            added.remove(came := rivals[scores.index(max(scores))])
+            added.remove(came := options[scores.index(max(scores))])
             yield gone, came
 
 

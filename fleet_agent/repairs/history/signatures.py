@@ -75,8 +75,8 @@ def _rewritten(
     values = {renamed.get(name, name): text for name, text in given.items()}
     values = {name: text for name, text in values.items() if name in after.names or after.is_open}
     holder = syntax.function_at(source.tree, call.lineno) if source.tree else None
-    at_hand = {*syntax.parameters(holder[1]), *syntax.variables(holder[1])} if holder else set()
-    values |= {name: name for name in after.required if name not in values and name in at_hand}
+    in_scope = {*syntax.parameters(holder[1]), *syntax.variables(holder[1])} if holder else set()
+    values |= {name: name for name in after.required if name not in values and name in in_scope}
     values |= {name: constants[name] for name in after.required if name not in values and name in constants}
     by_keyword = {renamed.get(name, name) for name in keywords}
     count = next(

@@ -14,7 +14,7 @@ from fleet_agent.search.memory import NEUTRAL, Likeness, Memory
 
 _REWRITES_IN_REPAIR, _REWRITES_IN_WRITING = 0.16, 0.9  # pUCT's prior; splices have the rest
 _SHORT = 80  # tokens; past this, a rewrite costs more and is right less often, so its prior falls
-_BATCH_IN_REPAIR, _BATCH_IN_WRITING, _MOST_IN_BATCH = 4, 8, 32
+_BATCH_IN_REPAIR, _BATCH_IN_WRITING, _MAX_IN_BATCH = 4, 8, 32
 _LOGIT_SIMILARITY = 0.995  # the calibration is for hidden states
 
 
@@ -26,7 +26,7 @@ class Fleet:
         self._memory = Memory(similarity, likeness)
         breadth = frame.model.engine.breadth
         self._splicer = Splicer(self._memory, breadth)
-        batch = min(_MOST_IN_BATCH, breadth * (_BATCH_IN_REPAIR if frame.old else _BATCH_IN_WRITING))
+        batch = min(_MAX_IN_BATCH, breadth * (_BATCH_IN_REPAIR if frame.old else _BATCH_IN_WRITING))
         self._rewriter = Rewriter(frame, self._memory, batch)
         share = _REWRITES_IN_REPAIR * min(1.0, _SHORT / len(frame.old)) if frame.old else _REWRITES_IN_WRITING
         self._arms = {self._splice: (1 - share, puct.Tally()), self._rewriter.take: (share, puct.Tally())}
@@ -68,7 +68,7 @@ class Fleet:
         lead = verdict.gain - self._best_gain
         self._best_gain = max(self._best_gain, verdict.gain)
         self._arms[self._splice if splice else self._rewriter.take][1].add(max(lead, 0.0))
-        if not splice:  # a rewrite may have been under way when the prompt changed, and the rewriter forgot it
+        if not splice:  # a rewrite may have been in progress when the prompt changed, and the rewriter forgot it
             trajectory = self._learn_from_rewrite(proposal, verdict) if proposal.frame is self._frame else []
         first_draft = proposal.how == "greedy" and not self._frame.old
         if (lead > 0 or first_draft) and self._frame.body(proposal.tokens) is not None:
@@ -103,7 +103,7 @@ class Fleet:
         if not (edit := self._frame.admit(splice.edit)):
             return None
         seed, start = splice.seed, splice.start
-        # Past the edit, the seed's steps stand in for ones that were never computed.
+        # Past the edit, the seed's steps substitute for ones that were never computed.
         steps = [*seed.steps[:start], *splice.steps[:-1], *seed.steps[splice.end :]]
         fork_point = ForkPoint(start, seed.tokens[start : splice.end], splice.new, seed.steps[start])
         proposal = Proposal(self._frame, edit, "splice", splice.tokens, steps, fork_point)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fleet_agent.core.evaluation import Evaluation
-from fleet_agent.repairs.small_model.proposal import MAX_DUDS, Proposal, first_fork
+from fleet_agent.repairs.small_model.proposal import MAX_USELESS_REPLIES, Proposal, first_fork
 from fleet_agent.repairs.small_model.site_prompt import SitePrompt
 from fleet_agent.search.steering import Steering
 from fleet_agent.search.step import Step
@@ -21,7 +21,7 @@ class Paper:
 
     def propose(self) -> Proposal | None:
         frame = self._frame
-        for duds in range(MAX_DUDS):
+        for useless in range(MAX_USELESS_REPLIES):
             reply = frame.reply(choose=self._choose)
             self._engine.generate([reply])
             if edit := frame.admit(frame.edit(reply.tokens)):
@@ -29,9 +29,9 @@ class Paper:
                 return Proposal(
                     frame, edit, "steered" if fork_point else "greedy", reply.tokens, reply.steps, fork_point
                 )
-            # pUCT would repeat a half-right reply for ever, so a dud earns nothing. If they go on, more steps branch.
-            if duds >= _STUCK:
-                self._steering.trigger.relax(duds / MAX_DUDS)
+            # pUCT would repeat a half-right reply for ever, so a repeat earns 0. If they go on, more steps branch.
+            if useless >= _STUCK:
+                self._steering.trigger.relax(useless / MAX_USELESS_REPLIES)
             self._learn(reply.steps, reply.tokens, 0.0)
         return None
 

@@ -9,7 +9,7 @@ from fleet_agent.repairs.small_model.editor import SpanEdit
 from fleet_agent.repairs.small_model.site_prompt import SitePrompt
 from fleet_agent.search.step import Step
 
-MAX_DUDS = 24  # replies in a row that are repeats or no programs, after which a site counts as exhausted
+MAX_USELESS_REPLIES = 24  # replies in a row that are repeats or no programs, after which a site counts as exhausted
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Proposal:
 
     @property
     def choices(self) -> list[tuple[Step, int]]:
-        """The tokens that the search chose, as against the model or the old code."""
+        """The tokens that the search chose, rather than the model or the old code."""
         if self.fork_point and self.fork_point.step:
             return [(self.fork_point.step, self.tokens[self.fork_point.position])]
         return [(step, token) for step, token in zip(self.steps, self.tokens, strict=True) if token != step.greedy]

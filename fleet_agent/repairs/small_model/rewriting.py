@@ -7,7 +7,7 @@ from statistics import fmean
 
 from fleet_agent.models.backend import Reply
 from fleet_agent.models.chat import UNSURE
-from fleet_agent.repairs.small_model.proposal import MAX_DUDS, ForkPoint, Proposal, first_fork
+from fleet_agent.repairs.small_model.proposal import MAX_USELESS_REPLIES, ForkPoint, Proposal, first_fork
 from fleet_agent.repairs.small_model.sampling import samples
 from fleet_agent.repairs.small_model.seed import Seed
 from fleet_agent.repairs.small_model.site_prompt import SitePrompt
@@ -16,7 +16,7 @@ from fleet_agent.search.memory import NEUTRAL, Memory
 from fleet_agent.search.puct import NO_TASK_PRIOR
 from fleet_agent.search.step import Step
 
-_DUD_REWARD = NEUTRAL / 2  # a reply that is no new program is no use itself, but forks from it may be
+_USELESS_REWARD = NEUTRAL / 2  # a reply that is no new program is no use itself, but forks from it may be
 _Rewrite = tuple[Reply, ForkPoint | None]  # with the fork that it starts from
 
 
@@ -37,7 +37,7 @@ class Rewriter:
 
     def take(self) -> Proposal | None:
         frame = self._frame
-        for _ in range(MAX_DUDS):
+        for _ in range(MAX_USELESS_REPLIES):
             if not self._ready:
                 self._ready.extend(sorted(self._decode_batch(), key=_surprise))
             if not self._ready:
@@ -46,7 +46,7 @@ class Rewriter:
             if edit := frame.admit(frame.edit(reply.tokens)):
                 fork = fork or first_fork(reply.tokens, reply.steps)
                 return Proposal(frame, edit, "rewrite" if fork else "greedy", reply.tokens, reply.steps, fork)
-            self.learn(reply.tokens, reply.steps, _DUD_REWARD)
+            self.learn(reply.tokens, reply.steps, _USELESS_REWARD)
         return None
 
     def learn(self, tokens: Sequence[int], steps: Sequence[Step], reward: float) -> list[tuple[int, int]]:

@@ -6,7 +6,7 @@ from itertools import count
 
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.models.backend import Reply, sampler
-from fleet_agent.repairs.small_model.proposal import MAX_DUDS, Proposal, first_fork
+from fleet_agent.repairs.small_model.proposal import MAX_USELESS_REPLIES, Proposal, first_fork
 from fleet_agent.repairs.small_model.site_prompt import SitePrompt
 
 TEMPERATURE = 0.6
@@ -28,7 +28,7 @@ class Sampling:
             repeats = meter.repeats
             if proposal := self._draw():
                 return proposal
-            if 2 * (meter.repeats - repeats) < MAX_DUDS or self._temperature >= _HOTTEST:
+            if 2 * (meter.repeats - repeats) < MAX_USELESS_REPLIES or self._temperature >= _HOTTEST:
                 return None
             self._temperature *= _WARMING
             self._ready.clear()
@@ -41,7 +41,7 @@ class Sampling:
 
     def _draw(self) -> Proposal | None:
         frame = self._frame
-        for _ in range(MAX_DUDS):
+        for _ in range(MAX_USELESS_REPLIES):
             if self._greedy_is_next:
                 self._ready, self._greedy_is_next = deque([frame.reply()]), False
                 frame.model.engine.generate(self._ready)

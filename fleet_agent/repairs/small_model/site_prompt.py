@@ -13,7 +13,7 @@ from fleet_agent.search.priors import Priors
 from fleet_agent.search.step import Step
 
 _MAX_PROMPT = 3072  # tokens; more costs time, and small models make no use of it
-_LEAST_ROOM, _ROOM_FOR_FILE = 192, 512  # tokens for a reply
+_MIN_ROOM, _ROOM_FOR_FILE = 192, 512  # tokens for a reply
 _STRING = re.compile(r"""(["']).*?(\1|$)""")
 _LOOP = 24  # a reply that ends in one stretch, repeated over this many tokens and three times, is looping
 
@@ -35,7 +35,7 @@ class SitePrompt:
             # The line break that ends the old code is part of it: a fix may go on where it stopped.
             self.request, self.head = compose(span, site.context, scale, shows_tests)
             self.prompt, self.old, self._lead = vocabulary.frame(self.request, self.head, old and old + FENCE)
-            self.room = max(_ROOM_FOR_FILE if span.kind == "file" else _LEAST_ROOM, len(self.old) * 3 // 2)
+            self.room = max(_ROOM_FOR_FILE if span.kind == "file" else _MIN_ROOM, len(self.old) * 3 // 2)
             if len(self.prompt) <= min(_MAX_PROMPT, model.context - self.room):
                 break
         self.room = min(self.room, model.context - len(self.prompt) - 32)

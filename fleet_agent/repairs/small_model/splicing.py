@@ -17,11 +17,11 @@ _NEVER_RAN, _OCHIAI = -8.0, 1.5  # a line that no failing test ran matters only 
 _PER_TOKEN = -0.35  # orders only which branches grow, so that long restylings do not take every pass
 _SAME_OUTCOMES, _OTHER_OUTCOMES, _NEARER = 0.0, 0.45, 0.85  # a splice's reward, for the states of its line
 
-_MAX_NEW, _MAX_OLD, _LOOKAHEAD, _LEAST_JOIN = 24, 40, 4, -4.0
+_MAX_NEW, _MAX_OLD, _LOOKAHEAD, _MIN_JOIN = 24, 40, 4, -4.0
 _FIRST_PASSES = (32, 12, 12, 8, 8, 8)  # branches grown in each pass before a seed's first attempt
 _LATER_PASSES = (10, 6)  # and for each later one
 _FIRST_CHECKS, _LATER_CHECKS = 8, 3  # splices whose lookahead is read
-_MAX_DUDS = 300
+_MAX_USELESS_SPLICES = 300
 
 
 class Splicer:
@@ -52,7 +52,7 @@ class Splicer:
         else:
             self.prepare()
         self._taken, self._is_prepared = self._taken + 1, False
-        for _ in range(_MAX_DUDS):
+        for _ in range(_MAX_USELESS_SPLICES):
             if not self._branches or self.leaders(1):
                 break
             self._grow(_FIRST_PASSES[0] * self._breadth)
@@ -134,7 +134,7 @@ class Splicer:
             if longer or not (swap or seed.tokens[end] in step.choices):
                 continue
             join = step.logprob(seed.tokens[end]) - seed.logprobs[end]
-            if join <= _LEAST_JOIN:
+            if join <= _MIN_JOIN:
                 continue
             before, after = "".join(seed.pieces[max(0, start - 1) : start]), seed.pieces[end]
             if features := shape(before + "".join(seed.pieces[start:end]) + after, before + written + after):

@@ -30,7 +30,7 @@ _FORMS: list[tuple[str, float, set[str]]] = [
     ("-{}", 6.5, _NUMBERS),
     *((f"({{}} or {empty})", 5.0, {"NoneType"}) for empty in ("[]", "{{}}", '""', "0")),
 ]
-_MOST_WRAPPERS = 14
+_MAX_WRAPPERS = 14
 _FALLBACKS = ((3.0, ""), (4.0, ", 0"), (4.0, ", []"), (4.0, ', ""'), (4.5, ", {}"))
 
 
@@ -78,18 +78,18 @@ def arguments(place: Place) -> Iterator[Draft]:
             place.atom(p) if isinstance(p, ast.GeneratorExp) and place.code(p)[0] != "(" else place.code(p)
             for p in parts
         ]
-        callee, at_hand = place.code(call.func), place.variables(call)
+        callee, in_scope = place.code(call.func), place.variables(call)
         for index in range(len(parts) if len(parts) > 1 or call.keywords else 0):
             yield place.replacing(
                 call, f"{callee}({', '.join(texts[:index] + texts[index + 1 :])})", 5.5, "drop an argument"
             )
         given = {keyword.arg for keyword in call.keywords}
         additions = [
-            (f"{name}={value}", cost) for name, value, cost in _keywords(place, call, at_hand) if name not in given
+            (f"{name}={value}", cost) for name, value, cost in _keywords(place, call, in_scope) if name not in given
         ]
         if not call.keywords:
             additions += [
-                (name, 7.0 - 3.0 * (name in place.unread)) for name in at_hand[:12] if name not in (*texts, "self")
+                (name, 7.0 - 3.0 * (name in place.unread)) for name in in_scope[:12] if name not in (*texts, "self")
             ]
             additions += [(place.literal(value), 6.5) for value in ("", 0, 1, None)]
         function = place.function_of(call)
@@ -140,10 +140,10 @@ def _wrappers(place: Place) -> dict[str, float]:
         and (not name.startswith("self.") or (place.owner, name[5:]) in place.members or name in place.used)
     ]
     costs = {name: 8.0 - 4.0 * (name in place.used) - 0.4 * math.log(counts[name]) for name in visible}
-    return dict(sorted(costs.items(), key=lambda item: item[1])[:_MOST_WRAPPERS])
+    return dict(sorted(costs.items(), key=lambda item: item[1])[:_MAX_WRAPPERS])
 
 
-def _keywords(place: Place, call: ast.Call, at_hand: list[str]) -> Iterator[tuple[str, str, float]]:
+def _keywords(place: Place, call: ast.Call, in_scope: list[str]) -> Iterator[tuple[str, str, float]]:
     """Yield keywords that the callee takes, or that other calls of it give, each with a value and a cost."""
     name = ast.unparse(call.func).rpartition(".")[2]
     wanted = {(name, "__init__")} | {(owner, name) for owner, _ in place.members}
@@ -151,14 +151,14 @@ def _keywords(place: Place, call: ast.Call, at_hand: list[str]) -> Iterator[tupl
     taken = [p for node in defined[:2] for p in syntax.parameters(node) if p not in ("self", "cls")][len(call.args) :]
     for keyword in dict.fromkeys([*taken, *(("key", "reverse") if name in ("sorted", "sort", "min", "max") else ())]):
         for value in (keyword, f"self.{keyword}", f"self._{keyword}"):
-            if value in at_hand or value in place.seen:
+            if value in in_scope or value in place.seen:
                 yield keyword, value, 3.5 - 2.0 * (value in place.unread)
         yield from ((keyword, value, 6.0) for value in ("True", "False"))
     for other in place.module_calls:
         for given in other.keywords if ast.unparse(other.func) == ast.unparse(call.func) else ():
             if given.arg:
                 yield given.arg, ast.unparse(given.value), 5.0
-    yield from ((name, name, 4.5) for name in at_hand if name in place.unread)
+    yield from ((name, name, 4.5) for name in in_scope if name in place.unread)
 
 
 def _with_argument(place: Place, call: ast.Call, texts: list[str], argument: str) -> str:

@@ -65,7 +65,7 @@ class Clues:
 
     @cached_property
     def differences(self) -> list[tuple[Any, Any]]:
-        """The innermost values that should have been equal, both ways round, since either may be the expected one."""
+        """The innermost values that should have been equal, in both orders, since either may be the expected one."""
         # Of objects that are no literals, the strings in their reprs can still be compared.
         strings = [[_strings(text) for text in test.compared] for test in self.tests if test.compared]
         pairs = [shown if _UNKNOWN in pair else pair for pair, shown in zip(self._compared, strings, strict=True)]
@@ -105,7 +105,7 @@ class Clues:
 
 
 def _value(text: str) -> Any:
-    """Return the value of a repr. That of a subclass of `str` or `dict` is what stands in its brackets."""
+    """Return the value of a repr. That of a subclass of `str` or `dict` is the part inside its brackets."""
     for attempt in (text, re.sub(r"^\w+\((.*)\)$", r"\1", text)):
         with suppress(ValueError, TypeError, SyntaxError, RecursionError):
             return ast.literal_eval(attempt)

@@ -10,7 +10,7 @@ from fleet_agent.languages.python import syntax
 from fleet_agent.repairs.drafts import Draft
 from fleet_agent.repairs.templates.place import Place
 
-_MOST = 20
+_MAX = 20
 _COMMON_TYPES = ("str", "int", "list", "dict")
 
 
@@ -27,16 +27,18 @@ class Condition:
 
 def conditions(place: Place, node: ast.AST) -> list[Condition]:
     """Return the cheapest conditions on what is in scope at the node."""
-    at_hand = place.variables(node)
-    attributes = [name for name in place.seen if "." in name and name.partition(".")[0] in at_hand and "__" not in name]
+    in_scope = place.variables(node)
+    attributes = [
+        name for name in place.seen if "." in name and name.partition(".")[0] in in_scope and "__" not in name
+    ]
     near = set(re.findall(r"[\w.]+", place.source.between(node.lineno, min(node.end_lineno, node.lineno + 3))))  # type: ignore[attr-defined]
     found = []
-    for subject in (*at_hand, *attributes):
+    for subject in (*in_scope, *attributes):
         if subject not in ("self", "cls") and not _is_fixed(place, subject, node):
             is_near = any(word == subject or word.startswith(subject + ".") for word in near)
             distance = 0.0 if is_near else 0.5 if subject in place.used or "." not in subject else 1.5
             found += [replace(condition, cost=condition.cost + distance) for condition in _on(place, subject)]
-    return sorted(found, key=lambda condition: condition.cost)[:_MOST]
+    return sorted(found, key=lambda condition: condition.cost)[:_MAX]
 
 
 def _is_fixed(place: Place, name: str, node: ast.AST) -> bool:

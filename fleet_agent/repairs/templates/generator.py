@@ -82,7 +82,7 @@ def _twins(place: Place, drafts: list[Draft]) -> Iterator[Draft]:
             for n in nodes
             if source.lines[n.lineno - 1].strip() == line and _column(place, n) == _column(place, nodes[index])
         ]
-        # A copy that the failing tests ran too has had its say. One that they did not is likely to share the fault.
+        # A copy that the failing tests ran too is already covered. One that they did not is likely to share the fault.
         unseen = sum(place.cost(node.lineno) < math.inf for node in copies) == 1 and not place.material.unset
         for cost, group in (
             (_COPIES if unseen else _TWINS, copies),

@@ -12,14 +12,14 @@ from fleet_agent.repairs.drafts import Draft
 from fleet_agent.repairs.templates.conditions import Condition, conditions
 from fleet_agent.repairs.templates.place import Place
 
-_GUARD, _ELSEWHERE = 2.5, 2.0  # the cost of a guard, and of putting it where such guards seldom stand
+_GUARD, _ELSEWHERE = 2.5, 2.0  # the cost of a guard, and of putting it where such guards are rare
 _EMPTY = ("0", "[]", "False", "True", "{}", "()")
-_MOST_STATEMENTS = 40
+_MAX_STATEMENTS = 40
 
 
 def guards(place: Place) -> Iterator[Draft]:
     crashed = {line for _, path, line in place.material.errors if path == place.path}
-    for statement in sorted(place.statements, key=lambda node: place.cost(node.lineno))[:_MOST_STATEMENTS]:
+    for statement in sorted(place.statements, key=lambda node: place.cost(node.lineno))[:_MAX_STATEMENTS]:
         if not place.function_of(statement):
             continue
         exits = list(_exits(place, statement))
@@ -52,7 +52,7 @@ def handlers(place: Place) -> Iterator[Draft]:
                 fallbacks = (
                     [(2.0, f"{target} = {value}") for value in ("None", *_EMPTY[:2])] if target else [(1.5, "pass")]
                 )
-                # These are as a rule a bug to fix, and the others a case to handle.
+                # These are usually a bug to fix, and the others a case to handle.
                 base = 6.5 if kind in ("TypeError", "AttributeError", "IndexError", "RuntimeError") else 3.5
                 for cost, body in (*raising, *_exits(place, statement), *fallbacks):
                     tail = (
@@ -83,7 +83,7 @@ def enclosing(place: Place, statement: ast.stmt, header: str, tail: str, cost: f
 
 
 def _position(place: Place, statement: ast.stmt, condition: Condition, crashed: set[int]) -> float:
-    """A guard stands as a rule where its subject has just got its value, or else just before what would crash."""
+    """A guard usually goes where its subject has just got its value, or else just before what would crash."""
     function, block = place.function_of(statement), place.block_of(statement)
     assert function is not None
     root, index = condition.subject.partition(".")[0], block.index(statement)

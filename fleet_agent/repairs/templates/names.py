@@ -10,7 +10,7 @@ from fleet_agent.languages.python import syntax
 from fleet_agent.repairs.drafts import Draft
 from fleet_agent.repairs.templates.place import Place
 
-_MOST = 24  # replacements for one name
+_MAX = 24  # replacements for one name
 # Functions and methods that are mistaken for each other.
 _FAMILIES = """
 min max, any all, int float round, str repr, list tuple set sorted, sorted reversed, floor ceil, sum len,
@@ -27,18 +27,18 @@ def variables(place: Place) -> Iterator[Draft]:
     for node in place.expressions:
         if not isinstance(node, ast.Name):
             continue
-        old, at_hand = node.id, place.variables(node)
+        old, in_scope = node.id, place.variables(node)
         is_local = any(
             old in place.assignments(f) or old in syntax.parameters(f)
             for f in place.ancestors(node)
             if isinstance(f, syntax.Function)
         )
         if isinstance(node.ctx, ast.Store):
-            yield from (place.replacing(node, new, 6.5, "variable") for new in at_hand[:_MOST] if new != old)
-        elif is_local or old in at_hand or old not in {*place.globals, *dir(builtins)}:
-            yield from _for_variable(place, node, at_hand)
+            yield from (place.replacing(node, new, 6.5, "variable") for new in in_scope[:_MAX] if new != old)
+        elif is_local or old in in_scope or old not in {*place.globals, *dir(builtins)}:
+            yield from _for_variable(place, node, in_scope)
         else:
-            yield from _for_global(place, node, at_hand)
+            yield from _for_global(place, node, in_scope)
 
 
 def attributes(place: Place) -> Iterator[Draft]:
@@ -56,7 +56,7 @@ def attributes(place: Place) -> Iterator[Draft]:
             options.setdefault(
                 new, cost - 0.7 * (f"{holder}.{new}" in place.used) - place.familiarity(node, f"{holder}.{new}")
             )
-        for new, cost in sorted(options.items(), key=lambda option: option[1])[:_MOST]:
+        for new, cost in sorted(options.items(), key=lambda option: option[1])[:_MAX]:
             if new != old:
                 yield place.replacing(node, f"{place.atom(node.value)}.{new}", cost, "attribute")
         if isinstance(node.ctx, ast.Load) and not is_called:
@@ -64,7 +64,7 @@ def attributes(place: Place) -> Iterator[Draft]:
             yield place.replacing(node, holder, 6.0, "drop an attribute")
             yield from (
                 place.replacing(node, new, 7.0 - 4.0 * _likeness(old, new), "variable")
-                for new in place.variables(node)[:_MOST]
+                for new in place.variables(node)[:_MAX]
             )
 
 
@@ -84,9 +84,9 @@ def expressions(place: Place) -> Iterator[Draft]:
                     yield place.replacing(node, text, 8.0 + 0.15 * rank, "expression")
 
 
-def _for_variable(place: Place, node: ast.Name, at_hand: list[str]) -> Iterator[Draft]:
+def _for_variable(place: Place, node: ast.Name, in_scope: list[str]) -> Iterator[Draft]:
     old = node.id
-    unset = old not in at_hand or old in place.material.unset  # and so surely wrong
+    unset = old not in in_scope or old in place.material.unset  # and so surely wrong
     shared = [f"self.{old}"] if f"self.{old}" in place.seen else []
     named = [name for name in place.used if name in place.globals and name.isupper()]
     lines = {
@@ -96,27 +96,27 @@ def _for_variable(place: Place, node: ast.Name, at_hand: list[str]) -> Iterator[
         for name, line in place.assignments(function).items()
     }
     options = {}
-    for new in (*at_hand, *shared, *named):
-        cost = 4.0 + 0.5 * math.log(1 + len(at_hand)) - 2.0 * _likeness(old, new) - 2.5 * (new in place.unread)
+    for new in (*in_scope, *shared, *named):
+        cost = 4.0 + 0.5 * math.log(1 + len(in_scope)) - 2.0 * _likeness(old, new) - 2.5 * (new in place.unread)
         cost -= 0.7 * bool(place.types(old) & place.types(new)) + 0.7 * (0 < node.lineno - lines.get(new, -9) <= 3)
         cost -= place.familiarity(node, new)
         options[new] = cost - 2.0 * unset + 1.5 * (old in ("self", "cls")) + 1.0 * (new in ("self", "cls"))
-    for new, cost in sorted(options.items(), key=lambda option: option[1])[: 2 * _MOST]:
+    for new, cost in sorted(options.items(), key=lambda option: option[1])[: 2 * _MAX]:
         if new != old:
             yield place.replacing(node, new, cost, "variable")
 
 
-def _for_global(place: Place, node: ast.Name, at_hand: list[str]) -> Iterator[Draft]:
+def _for_global(place: Place, node: ast.Name, in_scope: list[str]) -> Iterator[Draft]:
     old = node.id
     for new in sorted({new for family in _SIBLINGS if old in family for new in family} - {old}):
         if hasattr(builtins, new) or new in place.globals:
             yield place.replacing(node, new, 3.0, "function")
     if old in place.globals:
         alike = [new for new in sorted(place.globals) if new != old and _shape(new) == _shape(old)]
-        for new in sorted(alike, key=lambda new: -_likeness(old, new))[: _MOST // 2]:
+        for new in sorted(alike, key=lambda new: -_likeness(old, new))[: _MAX // 2]:
             yield place.replacing(node, new, 7.0 - 4.0 * _likeness(old, new), "name")
         yield from (
-            place.replacing(node, new, 7.0 - 3.0 * (new in place.unread), "variable") for new in at_hand[:_MOST]
+            place.replacing(node, new, 7.0 - 3.0 * (new in place.unread), "variable") for new in in_scope[:_MAX]
         )
 
 

@@ -16,7 +16,7 @@ from fleet_agent.repairs.drafts import Draft
 from fleet_agent.repairs.templates.clues import Clues
 
 _LINE = 2.0  # nats for each e-fold by which a line is less suspect than the site's worst
-_MOST_FOR_LINE = 4.0
+_MAX_FOR_LINE = 4.0
 _ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Constant, ast.List, ast.Dict, ast.Set, ast.JoinedStr)
 _ATOMS += (ast.ListComp, ast.DictComp, ast.SetComp)  # type: ignore[assignment]
 
@@ -41,7 +41,7 @@ class Place:
         if not self._scores:
             return 0.0
         score = self._scores.get(line, 0.0)
-        return min(_MOST_FOR_LINE, _LINE * math.log(self._worst / score)) if score else math.inf
+        return min(_MAX_FOR_LINE, _LINE * math.log(self._worst / score)) if score else math.inf
 
     def replacing(self, node: ast.AST, text: str, cost: float, how: str) -> Draft:
         """The cost of the node's line is added to the edit's own."""

@@ -13,7 +13,7 @@ from fleet_agent.repairs.templates.guards import inserting
 from fleet_agent.repairs.templates.place import Place
 
 _BORROWED, _OTHER_CLASS, _OTHER_PLACE = 6.5, 1.0, 1.5
-_MOST_DONORS, _MOST_PLACES, _MOST_LINES = 24, 8, 3
+_MAX_DONORS, _MAX_PLACES, _MAX_LINES = 24, 8, 3
 
 
 class _Donor(NamedTuple):
@@ -28,13 +28,13 @@ def borrowing(place: Place) -> Iterator[Draft]:
     if function is None:
         return
     statements = [node for node in place.statements if place.function_of(node) is function]
-    places = sorted(statements, key=lambda node: place.cost(node.lineno))[:_MOST_PLACES]
+    places = sorted(statements, key=lambda node: place.cost(node.lineno))[:_MAX_PLACES]
     known = {*place.globals, *dir(builtins)}
-    at_hand = {statement: {*known, *place.variables(statement)} for statement in (*statements[:1], *places)}
-    donors = [donor for donor in _donors(place, function) if any(_read(donor.node) <= n for n in at_hand.values())]
-    for donor in donors[:_MOST_DONORS]:
+    in_scope = {statement: {*known, *place.variables(statement)} for statement in (*statements[:1], *places)}
+    donors = [donor for donor in _donors(place, function) if any(_read(donor.node) <= n for n in in_scope.values())]
+    for donor in donors[:_MAX_DONORS]:
         code = textwrap.dedent(place.source.between(donor.node.lineno, syntax.last_line(donor.node))).rstrip("\n")
-        for statement, names in at_hand.items():
+        for statement, names in in_scope.items():
             if _read(donor.node) <= names:
                 fits = statement is (statements[0] if donor.leads else function.body[-1])
                 cost = donor.cost + (0.0 if fits else _OTHER_PLACE) + min(1.0, place.cost(statement.lineno))
@@ -65,7 +65,7 @@ def _lendable(function: syntax.Function) -> Iterator[ast.stmt]:
             node.targets if isinstance(node, ast.Assign) else [node.target] if isinstance(node, ast.AugAssign) else []
         )
         updates = any(not isinstance(target, ast.Name) or target.id in _read(node) for target in targets)
-        is_short = len(syntax.lines_of(node)) <= _MOST_LINES and node.lineno > function.lineno
+        is_short = len(syntax.lines_of(node)) <= _MAX_LINES and node.lineno > function.lineno
         if is_short and (is_call or is_check or updates):
             yield node
 

@@ -9,7 +9,7 @@ from fleet_agent.repairs.drafts import Draft
 from fleet_agent.repairs.templates.place import Place
 
 _SHORTEST = 2  # a shorter string occurs in any result by chance
-_MOST_OTHERS = 6
+_MAX_OTHERS = 6
 _FIELD = re.compile(r"\{(\w+)")
 
 
@@ -64,7 +64,7 @@ def strings(place: Place) -> Iterator[Draft]:
             literals = [text for text in material.literals if isinstance(text, str) and text != node.value]
             for cost, choices in ((6.0, others), (7.0, literals), (6.0, ["", " "] if len(node.value) <= 1 else [])):
                 yield from (
-                    place.replacing(node, place.literal(text), cost, "string") for text in choices[:_MOST_OTHERS]
+                    place.replacing(node, place.literal(text), cost, "string") for text in choices[:_MAX_OTHERS]
                 )
 
 
@@ -86,7 +86,7 @@ def tables(place: Place) -> Iterator[Draft]:
             entries = [place.literal(key)]
             if isinstance(node, ast.Dict):
                 entries = [f"{place.literal(key)}: {place.literal(value)}" for value in expected if value != key]
-            for entry in entries[:_MOST_OTHERS]:
+            for entry in entries[:_MAX_OTHERS]:
                 head, tail = (
                     source.text[source.start(node) : source.end(last)],
                     source.text[source.end(last) : source.end(node)],
@@ -96,7 +96,7 @@ def tables(place: Place) -> Iterator[Draft]:
 
 
 def _counterparts(got: str, expected: str, start: int, size: int) -> set[str]:
-    """Return what stands in `expected` where a string stands in `got`, with and without additions at its ends."""
+    """Return the text that `expected` has where `got` has a string, with and without additions at its ends."""
     blocks = SequenceMatcher(None, got, expected, False).get_opcodes()
 
     def places(at: int) -> list[int]:

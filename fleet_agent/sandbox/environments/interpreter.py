@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fleet_agent.errors import EnvironmentFault
 
-COPY_OF = "FLEET_AGENT_COPY_OF"  # `bench` names here the checkout that a rebuilt repository stands in for
+COPY_OF = "FLEET_AGENT_COPY_OF"  # `bench` names here the checkout that a rebuilt repository replaces
 _PROBE = """
 import importlib.util, json, os, re, sys
 finders = [m for name, m in sys.modules.items() if name.startswith("__editable__")]

@@ -53,7 +53,7 @@ class Manifest:
     def with_included(self, names: Iterable[str]) -> list[str]:
         """Return those of the groups that are here, and all that they include."""
         found = [name for name in names if name in self.groups]
-        for name in found:  # which grows
+        for name in found:  # the list grows during the loop
             for other in (item["include-group"] for item in self.groups[name] if not isinstance(item, str)):
                 if canonicalize_name(other) not in self.groups:
                     raise self._error(f"the dependency group `{name}` includes `{other}`, which is not defined")

@@ -161,7 +161,7 @@ def _split(
     local = {project.name: project for project in (*named, *workspace)}
     wanted = [*workspace[0].test_requirements(), *(member.name for member in workspace[1:])]
     public, members, projects, seen = [], [], [workspace[0]], set()
-    for item in wanted:  # which grows
+    for item in wanted:  # the list grows during the loop
         if item in seen:
             continue
         seen.add(item)

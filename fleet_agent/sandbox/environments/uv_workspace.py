@@ -61,12 +61,12 @@ def _conflict(workspace: Sequence[Manifest], choices: Sequence[_Choice]) -> bool
     active = {(manifest.name, "group", name) for manifest in workspace for name in manifest.with_included(groups)}
     active |= {(manifest.name, *choice) for manifest in workspace for choice in choices if choice[0] == "extra"}
     for manifest in workspace:
-        for rivals in manifest.tool("uv").get("conflicts", ()):
+        for conflict in manifest.tool("uv").get("conflicts", ()):
             named = {
-                (canonicalize_name(rival.get("package", manifest.name)), kind, canonicalize_name(rival[kind]))
-                for rival in rivals
+                (canonicalize_name(entry.get("package", manifest.name)), kind, canonicalize_name(entry[kind]))
+                for entry in conflict
                 for kind in ("group", "extra")
-                if kind in rival
+                if kind in entry
             }
             if len(named & active) > 1:
                 return True

@@ -11,8 +11,8 @@ import os
 import tarfile
 from contextlib import suppress
 
-_MOST_BYTES = 160 * 2**20  # of a copy
-_MOST_UNPACKED = 4 * _MOST_BYTES  # up to this size, a larger one is compressed
+_MAX_BYTES = 160 * 2**20  # of a copy
+_MAX_UNPACKED = 4 * _MAX_BYTES  # up to this size, a larger one is compressed
 
 
 def packed(folder: str) -> str:
@@ -21,10 +21,10 @@ def packed(folder: str) -> str:
     with suppress(OSError):
         files = (os.lstat(os.path.join(top, name)) for top, _, names in os.walk(folder) for name in names)
         size = sum({status.st_ino: status.st_size for status in files}.values())
-        if size < _MOST_UNPACKED:
-            with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=int(size > _MOST_BYTES / 2)) as archive:
+        if size < _MAX_UNPACKED:
+            with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=int(size > _MAX_BYTES / 2)) as archive:
                 archive.add(folder, ".", filter=lambda member: None if member.issym() else member)
-            return base64.b64encode(buffer.getvalue()).decode() if buffer.tell() < _MOST_BYTES else ""
+            return base64.b64encode(buffer.getvalue()).decode() if buffer.tell() < _MAX_BYTES else ""
     return ""
 
 

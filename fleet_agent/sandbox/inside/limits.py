@@ -41,7 +41,7 @@ class Alarm:
         self.expired = ""  # what to say of the limit that was passed
 
     def set(self, seconds: float, test: str = "") -> None:
-        """Start the limit afresh, or with 0 stop it. `test` is the file whose own frames are no hang."""
+        """Start the limit again, or with 0 stop it. `test` is the file whose own frames are no hang."""
         self._limit, self._used, self._tick, self._test, self._spinning = seconds, 0.0, min(_TICK, seconds), test, None
         _signal(signal.SIGPROF, self._on_tick)
         _signal(signal.SIGALRM, self._on_wall)

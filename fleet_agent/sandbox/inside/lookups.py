@@ -15,7 +15,7 @@ from typing import Any
 
 from .describing import said
 
-_MOST_NAMES, _MOST_HOMES, _MOST_SUBMODULES = 400, 6, 60
+_MAX_NAMES, _MAX_HOMES, _MAX_SUBMODULES = 400, 6, 60
 _NOT_FOR_IMPORT = re.compile(r"(^|\.)(_|test|conftest|setup)")
 
 
@@ -33,14 +33,14 @@ def _look_up(error: BaseException, message: str, root: str) -> dict[str, list[st
     found = re.search(r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'", message)
     found = found or re.search(r"module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'", message)
     if found:
-        names = dir(sys.modules.get(found["module"]))[:_MOST_NAMES]
+        names = dir(sys.modules.get(found["module"]))[:_MAX_NAMES]
         return {"names": names, "homes": _homes(found["name"], found["module"].partition(".")[0], root)}
     found = re.search(r"No module named '(\w+)\.[\w.]+'", message)
     wanted = re.search(r"from [\w.]+ import \(?(\w+)", traceback.extract_tb(error.__traceback__)[-1].line or "")
     if found and wanted:
         return {"homes": _homes(wanted[1], found[1], root)}
     if isinstance(error, AttributeError) and hasattr(error, "obj"):
-        return {"names": [name for name in dir(error.obj) if not name.startswith("__")][:_MOST_NAMES]}
+        return {"names": [name for name in dir(error.obj) if not name.startswith("__")][:_MAX_NAMES]}
     found = re.search(r"name '(\w+)' is not defined", message)
     return {"homes": _homes(found[1], "", root)} if found else {}
 
@@ -53,14 +53,14 @@ def _parameters(qualified: str) -> list[str]:
         if isinstance(function, types.FunctionType) and qualified in (function.__qualname__, function.__name__):
             parameters = inspect.signature(function).parameters.values()
             names += [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-    return [name for name in dict.fromkeys(names) if name not in ("self", "cls")][:_MOST_NAMES]
+    return [name for name in dict.fromkeys(names) if name not in ("self", "cls")][:_MAX_NAMES]
 
 
 def _homes(name: str, package: str, root: str) -> list[str]:
     """Return public modules that have the name, the package's own first. The empty string means that it is a module."""
     top: Any = sys.modules.get(package)
     if hasattr(top, "__path__") and not str(top.__file__).startswith(root):
-        for _, part, _ in list(pkgutil.iter_modules(top.__path__))[:_MOST_SUBMODULES]:
+        for _, part, _ in list(pkgutil.iter_modules(top.__path__))[:_MAX_SUBMODULES]:
             if not _NOT_FOR_IMPORT.search(part):
                 with suppress(Exception, SystemExit):
                     importlib.import_module(f"{package}.{part}")
@@ -75,4 +75,4 @@ def _homes(name: str, package: str, root: str) -> list[str]:
             homes.append(path)
     homes.sort(key=lambda path: (path.partition(".")[0] != package, path.count("."), path))
     is_module = importlib.util.find_spec(name) is not None
-    return ([""] if is_module else []) + homes[:_MOST_HOMES]
+    return ([""] if is_module else []) + homes[:_MAX_HOMES]

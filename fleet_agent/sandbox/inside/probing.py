@@ -19,7 +19,7 @@ from .limits import TimeLimit
 from .swapping import CannotSwap, Swap, Swapper
 
 _CALLS_OF_FAILING, _CALLS_OF_PASSING, _CALLS_OF_A_TEST = 8, 40, 4
-_MOST_INPUTS, _ITEMS, _EVENTS, _SHOWN = 400, 40, 50_000, 300
+_MAX_INPUTS, _ITEMS, _EVENTS, _SHOWN = 400, 40, 50_000, 300
 _SECONDS, _PATIENCE = 0.05, 16  # CPU time for one call, and the calls that may use it up
 _FIELDS = 6
 _SLOW = "!slow"
@@ -53,7 +53,7 @@ def probe(request: dict[str, Any], swapper: Swapper, items: Any, run: Callable[[
                 recorder.record(partial(run, name), str(items[name].path), failing)
     recorded = list(recorder.calls.values())
     varied = {_label(other): other for call in recorded for other in _variations(call)}
-    calls = [*recorded, *(call for label, call in varied.items() if label not in recorder.calls)][:_MOST_INPUTS]
+    calls = [*recorded, *(call for label, call in varied.items() if label not in recorder.calls)][:_MAX_INPUTS]
     send({"probed": {"inputs": [(_label(call), call.failing, call.varied) for call in calls]}})
     nothing = Swap({}, [], [])
     for swap in [nothing, nothing, *swaps]:  # the old code twice, to show which results vary by themselves

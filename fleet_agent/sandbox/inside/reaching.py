@@ -1,4 +1,4 @@
-"""What a test reached for and did not find: a variable, a file, a server or a program. And the data it read."""
+"""Recording the variables, files, servers and programs that a test could not find, and the data it read."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-_MOST, _LONGEST_COMMAND = 300, 2000
+_MAX, _LONGEST_COMMAND = 300, 2000
 _FILE_NAME = re.compile(r"[\w./-]*\.\w+")  # among the words of a command
 _NEEDS_HISTORY = re.compile(r"\bgit (remote|blame|config .*remote\.|(show|diff|cat-file) .*([~^]|origin/))")
 # Python raises other audit events at each step of a trace, so those must cost next to nothing.
@@ -139,7 +139,7 @@ class Reaches:
     def _open(self, path: str) -> None:
         if not os.access(path, os.R_OK):
             self._note("file", path)
-        elif not path.endswith((".py", ".pyc")) and self._is_inside(path) and len(self._opened) < _MOST:
+        elif not path.endswith((".py", ".pyc")) and self._is_inside(path) and len(self._opened) < _MAX:
             callers = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
             reader = next((name for name in callers if name.startswith(self._root + "/")), self._root)
             self._opened[os.path.relpath(path, self._root)] = os.path.relpath(reader, self._root)
@@ -158,7 +158,7 @@ class Reaches:
 
     def _note(self, kind: str, name: Any) -> None:
         """Record a miss at the innermost line of the project, unless it is pytest's or the import system's own."""
-        if self._busy or len(self._found) >= _MOST or not isinstance(name, (str, bytes, os.PathLike)):
+        if self._busy or len(self._found) >= _MAX or not isinstance(name, (str, bytes, os.PathLike)):
             return
         self._busy = True
         try:

@@ -29,7 +29,7 @@ _BUILT = "/opt/fleet-agent/built"  # compiled and generated files, in an image t
 def serve() -> None:
     linux.prctl(linux.PR_SET_DUMPABLE, 0)  # a job cannot read our memory or open our pipes
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # process 1 is deaf to a signal that it does not handle
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # process 1 ignores a signal that it does not handle
     sys.path[:] = filter(None, sys.path)
     jobs.preload()
     setup = wire.read(sys.stdin.buffer)

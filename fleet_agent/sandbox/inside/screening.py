@@ -20,8 +20,8 @@ from .tree import Tree
 
 _NOTHING = Swap({}, [], [])
 _SLACK = 5.0  # seconds that the runner allows beyond a fork's own limit
-_FEWEST_SHARING, _MOST_SHARING = 4, 64  # patches in one fork
-_MOST_UPSETS = 2  # shared forks in a row that prove nothing, after which a test gets no more
+_FEWEST_SHARING, _MAX_SHARING = 4, 64  # patches in one fork
+_MAX_UPSETS = 2  # shared forks in a row that prove nothing, after which a test gets no more
 
 
 class Screener:
@@ -91,8 +91,8 @@ class Screener:
 
     def _reject_together(self, waiting: dict[int, Swap], request: dict[str, Any]) -> dict[int, dict[str, Any]]:
         """Take some swaps out of `waiting`, and report on those under which the first test gets no further."""
-        name, group = request["tests"][0], list(waiting)[:_MOST_SHARING]
-        if request["alone"] or self._upsets.get(name, 0) >= _MOST_UPSETS or len(group) < _FEWEST_SHARING:
+        name, group = request["tests"][0], list(waiting)[:_MAX_SHARING]
+        if request["alone"] or self._upsets.get(name, 0) >= _MAX_UPSETS or len(group) < _FEWEST_SHARING:
             waiting.clear()
             return {}
         state = self._state

@@ -9,7 +9,7 @@ from operator import is_
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-_MOST_OBJECTS = 50_000  # the nearest to the modules
+_MAX_OBJECTS = 50_000  # the nearest to the modules
 _FIXED = (str, bytes, int, float, type(None), ModuleType, CodeType, BuiltinFunctionType, property)
 _NOT_MUTABLE = (tuple, frozenset, FunctionType, MethodType, staticmethod, classmethod)
 # Objects of these packages keep only caches and records of their own.
@@ -28,11 +28,11 @@ class State:
         self._namespaces = {id(names) for names in ours}
         pending = list(ours)
         seen = set(map(id, pending))
-        for holder in pending:  # which grows
+        for holder in pending:  # the list grows during the loop
             parts = self._parts(holder)
             if type(holder) not in _NOT_MUTABLE:
                 self._held.append((holder, parts))
-            for part in parts if len(pending) < _MOST_OBJECTS else ():
+            for part in parts if len(pending) < _MAX_OBJECTS else ():
                 if id(part) not in seen and self._may_hold_state(part):
                     seen.add(id(part))
                     pending.append(part)

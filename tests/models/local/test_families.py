@@ -80,7 +80,7 @@ def test_forks_and_the_next_turn_are_right_and_do_not_read_the_prompt_again(pair
 def test_steps_are_right_over_overlapping_prompts_narrow_passes_and_evictions(pair, seed):
     module, network = pair
     passes, dice = network.passes(), random.Random(seed)
-    passes.most_states, passes.width, passes.pads = 2, (7, 64)[seed], bool(seed)
+    passes.max_states, passes.width, passes.pads = 2, (7, 64)[seed], bool(seed)
     engine, texts = Engine(network, passes, LAYER), [dice.choices(range(3), k=50)]
     for _ in range(8):
         texts.append(dice.choice(texts)[: dice.randrange(50)] + dice.choices(range(3), k=dice.randint(2, 9)))
@@ -95,7 +95,7 @@ def test_steps_are_right_over_overlapping_prompts_narrow_passes_and_evictions(pa
 def test_recurrent_states_are_bounded_however_many_branches_there_are():
     module = families.build("qwen3_5_text")
     passes = (network := PretrainedNetwork(module)).passes()
-    passes.most_states = 4
+    passes.max_states = 4
     engine, prompt, replies = Engine(network, passes, LAYER), tokens(600), [[n % 5, n, 7] for n in range(60)]
     found = engine.score(prompt, replies)
     assert len(passes._checkpoints.states) <= 4 + 16

@@ -48,7 +48,7 @@ class Context:
         settings.n_threads = settings.n_threads_batch = torch.get_num_threads()
         settings.embeddings, settings.pooling_type = True, llama_cpp.LLAMA_POOLING_TYPE_NONE
         settings.op_offload = device.type != "cpu"
-        self._most_growth = 2**30
+        self._max_growth = 2**30
         if not self._open(max(cells, BATCH)):
             raise EnvironmentFault(_NO_ROOM)
         self._batch = llama_cpp.llama_batch_init(BATCH, 0, sequences)
@@ -65,7 +65,7 @@ class Context:
         """
         if not self._context:  # it was lost in an earlier move
             raise EnvironmentFault(_NO_ROOM)
-        old, growth = self.cells, min(self._most_growth, length * 7 // 4 - self.cells) // _PAGE * _PAGE
+        old, growth = self.cells, min(self._max_growth, length * 7 // 4 - self.cells) // _PAGE * _PAGE
         if length * 5 // 4 <= old or growth <= 0:
             return False
         state = (ctypes.c_uint8 * llama_cpp.llama_state_get_size(self._context))()
@@ -74,7 +74,7 @@ class Context:
         while not self._open(old + growth):
             if not growth:
                 raise EnvironmentFault(_NO_ROOM)
-            growth = self._most_growth = growth // 2 // _PAGE * _PAGE
+            growth = self._max_growth = growth // 2 // _PAGE * _PAGE
         if not size or llama_cpp.llama_state_set_data(self._context, state, size) != size:
             raise EnvironmentFault("llama.cpp could not move its cache to a larger one. Lower --context-tokens.")
         return self.cells > old

@@ -66,7 +66,7 @@ class GgufNetwork:
 
     def passes(self) -> Passes:
         is_hidden = self.device.type == "cuda" and not torch.cuda.is_available()  # from a torch for the CPU alone
-        capacity = hardware.MOST_TOKENS if is_hidden else hardware.cache_tokens(self.device, self._token_bytes)
+        capacity = hardware.MAX_TOKENS if is_hidden else hardware.cache_tokens(self.device, self._token_bytes)
         if self._is_recurrent:
             return CheckpointPasses(Context(self, self.model, _FIRST_CELLS, _STATES, self.device), capacity)
         sequences, slides = llama_cpp.llama_max_parallel_sequences(), llama_cpp.llama_model_n_swa(self.model) > 0

@@ -21,7 +21,7 @@ class SequencePasses:
     branches = drafts = True
     width = BATCH
 
-    def __init__(self, context: Context, capacity: int = hardware.MOST_TOKENS) -> None:
+    def __init__(self, context: Context, capacity: int = hardware.MAX_TOKENS) -> None:
         self._context, self.capacity = context, capacity
         self._held: dict[int, Path] = {}  # by sequence, the least recently used first
 

@@ -1,4 +1,4 @@
-"""A module that is taken for its member of the same name, or the other way round: `datetime`, `glob`, `pprint`."""
+"""Fixes for confusing a module with its member of the same name: `datetime`, `glob`, `pprint`."""
 
 import ast
 import re
@@ -15,7 +15,7 @@ _ABSENT = re.compile(r"has no attribute '(\w+)'")
 _COST = 1.0
 
 
-def namesakes(source: Source, test: Outcome) -> Iterator[Draft]:
+def module_or_member_fixes(source: Source, test: Outcome) -> Iterator[Draft]:
     """Yield the edit that makes the import agree with the uses on the failing line, and with all the others."""
     if not source.tree or not (_ABSENT.search(test.message) or "'module' object is not callable" in test.message):
         return

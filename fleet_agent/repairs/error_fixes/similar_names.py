@@ -7,7 +7,7 @@ from fleet_agent.core.candidate import Edit
 from fleet_agent.repairs.drafts import Draft
 
 _NEAR, VERY_NEAR = 0.6, 0.78  # how alike a name must be to be tried, and to be taken as the one that was meant
-_MOST, _NO_TYPO = 4, 3.0
+_MAX, _NO_TYPO = 4, 3.0
 
 
 def near_miss(likeness: float, old: str, new: str, edits: tuple[Edit, ...]) -> Draft:
@@ -15,7 +15,7 @@ def near_miss(likeness: float, old: str, new: str, edits: tuple[Edit, ...]) -> D
     return Draft(12 * (1 - likeness) + (0.0 if is_typo else _NO_TYPO), f"`{old}` -> `{new}`", edits, certain=is_typo)
 
 
-def nearest(name: str, others: Iterable[str], least: float = _NEAR, most: int = _MOST) -> list[tuple[float, str]]:
+def nearest(name: str, others: Iterable[str], least: float = _NEAR, most: int = _MAX) -> list[tuple[float, str]]:
     scored = [(likeness_of(name, other), other) for other in dict.fromkeys(others) if other != name]
     return sorted((pair for pair in scored if pair[0] >= least), key=lambda pair: -pair[0])[:most]
 
