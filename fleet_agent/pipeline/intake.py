@@ -19,7 +19,7 @@ from fleet_agent.runs.store import Run
 
 SOLVE_ATTEMPTS = 32
 FIX_ATTEMPTS = 400  # for a whole repository, where the place is not known either
-OF_THE_SERVER = ("server", "model", "context_tokens", "parallel")
+OF_THE_SERVER = ("server", "model", "context_tokens", "parallel", "thinking_tokens", "temperature")
 _CHANGEABLE = ("attempts", "time_limit", *OF_THE_SERVER)  # when a run is resumed
 PathLike = str | Path
 

@@ -199,7 +199,7 @@ def test_a_format_3_run_goes_on_in_format_4_and_its_requests_keep_their_meaning(
     header["task"]["repo"] = str(repo(NAMES))
     lay_out(folder, {"run.json": json.dumps(header), "attempts.jsonl": f"{lines[0]}\n"})
     server = serve(lambda request: "VERDICT: accept" if "VERDICT" in last_said(request) else fenced(RIGHT))
-    assert fleet_agent.resume(folder, server=server.url).status == "solved"
+    assert fleet_agent.resume(folder, server=server.url, temperature=0.3, thinking_tokens=0).status == "solved"
     run = Run(folder)
     temperatures = [request.temperature for request in run.requests.values()]
     assert (run.header.format, temperatures[:4]) == (4, [0.0, 0.7, 0.0, None])
