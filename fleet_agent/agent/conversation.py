@@ -253,7 +253,7 @@ class Conversation:
 
 def _described(action: Action) -> str:
     subject = next(value for name, value in vars(action).items() if name != "call_id")
-    return f"{type(action).__name__.lower()}: {subject[:200]}"
+    return f"{type(action).__name__.lower()}: {subject[:200] or '(no path)'}"
 
 
 def _with_message(state: State, message: Message) -> State:

@@ -24,6 +24,7 @@ from fleet_agent.runs.records import Result, failure
 @click.command(cls=options.WithPytestArguments)
 @options.repository
 @options.search
+@options.verbose
 @click.option("--apply", is_flag=True, help="Write the patch into the checkout, if it is solved.")
 @click.option("--push", is_flag=True, help="Push a verified patch to the branch fleet-agent/BASE.")
 @click.option("--pull-request", is_flag=True, help="Push, and open or update one pull or merge request.")
@@ -35,6 +36,7 @@ def ci(
     pytest_args: list[str],
     out: Path | None,
     as_json: bool,
+    verbose: bool,
     apply: bool,
     push: bool,
     pull_request: bool,
@@ -46,7 +48,7 @@ def ci(
     """`fix` for a CI job: artifacts, a summary, a fix branch."""
     from fleet_agent.delivery.ci.proposing import PullRequestDelivery
 
-    progress, job = Progress(), detect(os.environ)
+    progress, job = Progress(verbose=verbose), detect(os.environ)
 
     def work() -> Result:
         context = intake.repo_context(repo, pytest_args, settings, lambda: last_good(job, context.task.repo))

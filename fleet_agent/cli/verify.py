@@ -29,11 +29,18 @@ from fleet_agent.cli.searching import finish, run_with_progress
 @options.min_confidence
 @options.out
 @options.as_json
+@options.verbose
 def verify(
-    repo: Path, pytest_args: list[str], patch: BinaryIO | None, out: Path | None, as_json: bool, **settings: Any
+    repo: Path,
+    pytest_args: list[str],
+    patch: BinaryIO | None,
+    out: Path | None,
+    as_json: bool,
+    verbose: bool,
+    **settings: Any,
 ) -> None:
     """Judge a patch from anywhere, as `fix` judges its own. Changes nothing."""
-    progress, diff = Progress(), patch.read() if patch else None
+    progress, diff = Progress(verbose=verbose), patch.read() if patch else None
     agent = Agent(progress, **settings)
     finish(
         run_with_progress(progress, lambda: agent.verify(repo, pytest_args, patch=diff, out=out), str(repo)), as_json

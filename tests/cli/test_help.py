@@ -11,3 +11,8 @@ def test_every_option_is_shown_under_a_heading(name):
     for option in main.commands[name].params:
         assert not option.opts[0].startswith("-") or f"  {option.opts[0]}" in shown
     assert other.split()[:2] == ["-h,", "--help"]
+
+
+@pytest.mark.parametrize("name", ["fix", "solve", "resume", "verify", "ci"])
+def test_every_command_that_asks_a_model_can_show_its_requests(name):
+    assert "--verbose" in invoke(name, "--help").output
