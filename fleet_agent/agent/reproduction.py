@@ -30,16 +30,18 @@ class Reproduction:
     failing: tuple[str, ...]
 
 
-def reproductions(setup: Setup, path: str, example: str, run: Run) -> Iterator[Reproduction]:
+def reproductions(setup: Setup, path: str, example: str, command: str, run: Run) -> Iterator[Reproduction]:
     """Yield test files that fail for the reported reason, each from a conversation of its own.
 
     Every other conversation first gets a passing test of the wrong behaviour and then has it inverted, since a test
-    that has passed has no mistakes of its own.
+    that has passed has no mistakes of its own. `command` will run the file, and is empty for our own run of pytest.
     """
-    ways = ({"path": path, "example": example, "is_flipped": is_flipped} for is_flipped in (False, True))
+    file: dict[str, object] = {"path": path, "example": example, "command": command}
+    ways = (file | {"is_flipped": is_flipped} for is_flipped in (False, True))
     conversations = [Conversation(setup, "reproduce", way, LOOKUPS) for way in ways]
     for number in range(_CONVERSATIONS):
         if found := _converse(conversations[number % 2], setup.brief, number, run):
+            setup.log(f"this test fails as reported: {', '.join(found.failing)}")
             yield found
 
 

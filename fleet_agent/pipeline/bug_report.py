@@ -11,10 +11,11 @@ from fleet_agent.agent.conversation import Setup
 from fleet_agent.agent.reproduction import Reproduction, reproductions
 from fleet_agent.core.baseline import Changes
 from fleet_agent.core.conclusion import Conclusion
+from fleet_agent.core.source import Source
 from fleet_agent.languages.registry import is_test_or_settings, outline
 from fleet_agent.pipeline.inspection import Inspection
 from fleet_agent.pipeline.job import Job
-from fleet_agent.runners.new_tests import new_test_path
+from fleet_agent.runners.new_tests import command_for, new_test_path
 from fleet_agent.suite.suite import Suite
 
 _WANTED, _EXAMPLE_LINES, _WORDS = 3, 40, 4
@@ -73,15 +74,19 @@ def _write_tests(setup: Setup, suite: Suite) -> Reproduced | None:
     brief = setup.brief
     beside = _nearest_test_file(brief)
     path = _new_path(brief, beside)
-    source = brief.visible.source(beside)
-    ends = (found.lines[-1] for found in outline(source) if found.short_name.lower().startswith("test"))
-    example = (
-        source.between(1, min(next(ends, len(source.lines)), _EXAMPLE_LINES)) if is_test_or_settings(beside) else ""
-    )
-    found = list(
-        islice(reproductions(setup, path, example, lambda text: suite.run_new_tests({}, {path: text})), _WANTED)
-    )
+    example = through_first_test(brief.visible.source(beside)) if is_test_or_settings(beside) else ""
+    user_command = suite.jobs.task.command
+    command = command_for(brief.visible.baseline.files, [path], user_command) if user_command else ""
+    written = reproductions(setup, path, example, command, lambda text: suite.run_new_tests({}, {path: text}))
+    found = list(islice(written, _WANTED))
     return Reproduced(path, found[0], [other for other in found[1:] if other != found[0]]) if found else None
+
+
+def through_first_test(source: Source) -> str:
+    """Return the start of a test file, as an example of how the project writes tests."""
+    functions = (found for found in outline(source) if found.kind == "function")
+    ends = (found.lines[-1] for found in functions if found.short_name.lower().startswith("test"))
+    return source.between(1, min(next(ends, len(source.lines)), _EXAMPLE_LINES))
 
 
 def _nearest_test_file(brief: Brief) -> str:

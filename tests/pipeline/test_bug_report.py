@@ -6,6 +6,8 @@ from click.testing import CliRunner
 
 import fleet_agent
 from fleet_agent.cli import main
+from fleet_agent.core.source import Source
+from fleet_agent.pipeline.bug_report import through_first_test
 from tests.chat_server import fenced, last_said
 
 GREEN = {
@@ -53,3 +55,19 @@ def test_with_no_reproduction_or_no_model_for_one_it_is_unsolved_and_says_why(re
     serve(lambda request: fenced(TEST.format("assert mean([1]) == 1")) if request["seed"] == 0 else "No.")
     result = fleet_agent.fix(folder, prompt=REPORT)
     assert (result.status, result.patch) == ("unsolved", None) and "wrote no test that fails" in result.warnings[0]
+
+
+def test_the_example_ends_with_a_test_and_not_with_another_name_that_starts_alike():
+    first = "from app.test import TestCase\n\nclass TestIt(TestCase):\n    def test_a(self):\n        pass\n"
+    source = Source("test_it.py", f"{first}\n    def test_b(self):\n        pass\n".encode())
+    assert through_first_test(source) == first
+
+
+def test_the_model_is_told_which_command_will_run_its_test(repo, serve):
+    server = serve(lambda request: "No.")
+    runner = "import unittest\nunittest.main('test_stats', argv=['manage.py', '-v'])\n"
+    test = "import unittest\n\nclass T(unittest.TestCase):\n    def test_a(self):\n        pass\n"
+    folder = repo({"manage.py": runner, "stats.py": GREEN["stats.py"], "test_stats.py": test})
+    result = fleet_agent.fix(folder, prompt="mean crashes", command="python manage.py test test_stats")
+    assert result.status == "unsolved", result
+    assert "run by `python manage.py test test_mean_crashes`" in server.sent and "for pytest" not in server.sent
