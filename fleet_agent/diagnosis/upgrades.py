@@ -1,7 +1,7 @@
 """Finding a dependency that the failing code imports, and whose required version has lately changed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 
@@ -26,16 +26,20 @@ _MAX = 3
 
 
 def find_upgrades(workspace: Workspace, baseline: Baseline, given: str | None) -> tuple[str, ...]:
-    """Return a sentence for each such dependency, with its versions and the commit that changed them."""
+    """Return a sentence for each such dependency, with its last two versions and the commit that changed them."""
     manifests = [path for path in baseline.files if _MANIFEST.search(path) and path not in workspace.included]
-    with suppress(GitError):
-        if manifests and (bases := list(git_log.bases(workspace.repo, given))):
-            return tuple(_upgrades(workspace, baseline, manifests, bases[-1].commit))[:_MAX]
-    return ()
-
-
-def _upgrades(workspace: Workspace, baseline: Baseline, manifests: list[str], base: str) -> Iterator[str]:
     imported = cache(partial(_imported, baseline))  # usually no version has changed, and no file need be outlined
+    latest: dict[str, str] = {}  # by the dependency's name
+    with suppress(GitError):
+        for base in git_log.bases(workspace.repo, given) if manifests else ():
+            for name, sentence in _upgrades(workspace, baseline, manifests, base.commit, imported):
+                latest.setdefault(name, sentence)
+    return tuple(latest.values())[:_MAX]
+
+
+def _upgrades(
+    workspace: Workspace, baseline: Baseline, manifests: list[str], base: str, imported: Callable[[], set[str]]
+) -> Iterator[tuple[str, str]]:
     for path, content in git_log.contents_at(workspace.repo, base, manifests).items():
         now = baseline.source(path)
         for hunk in hunks_between(source_of(path, content), now):
@@ -43,7 +47,7 @@ def _upgrades(workspace: Workspace, baseline: Baseline, manifests: list[str], ba
             for name, version in _REQUIREMENT.findall(hunk.new):
                 if old.get(name, version) != version and _plain(name) in imported():
                     commit = git_log.author_of(workspace.repo, base, path, now.content, hunk.lines)
-                    yield f"{name} went from {old[name]} to {version} in {path} ({commit})."
+                    yield name, f"{name} went from {old[name]} to {version} in {path} ({commit})."
 
 
 def _imported(baseline: Baseline) -> set[str]:

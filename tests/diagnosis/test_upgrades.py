@@ -49,6 +49,8 @@ def test_only_what_the_failing_code_imports_is_named(tmp_path, manifest, form, o
     name = git(commit(tmp_path, "Upgrade", {}), "log", "-1", "--format=%h")
     commit(tmp_path, "Later", {"notes.txt": "x"})
     assert upgrades() == (f"my-lib went from {old} to {new} in {manifest} ({name} Upgrade).",)
+    lay_out(tmp_path, {manifest: form.format(old)})  # the oldest commit has this version too
+    assert upgrades() == (f"my-lib went from {new} to {old} in {manifest} (your uncommitted work).",)
 
 
 def test_the_model_is_shown_the_upgrades_commit(repo, serve):
