@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from fleet_agent.agent.edits.protected import LeftOut
 from fleet_agent.agent.state import State
+from fleet_agent.agent.tools.stop import blames_the_test
 from fleet_agent.core.conclusion import Conclusion
 
 _LONGEST = 2000  # characters of an explanation
@@ -21,6 +22,8 @@ class Notes:
         states = [self.authors[key] for key in keys if key in self.authors]
         words = [state.explanation for state in states]
         if conclusion.status != "solved":
+            if blames_the_test(self.stop_reason):  # it may have said so with its edit too
+                words = [line for text in words for line in text.split("\n") if not blames_the_test(line)]
             words.append(self.stop_reason)
         if not keys and self.latest:
             states = [self.latest]

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from fleet_agent.agent.tools.stop import blames_the_test
 from fleet_agent.cli.terminal import complain, write, write_raw
 from fleet_agent.repo.secrets import shown_patch
 from fleet_agent.runs.messages import counted, diagnosis, headline, ruled_out
@@ -95,7 +96,7 @@ def _applying(result: Result, patch: Path) -> str:
 
 
 def _next_step(result: Result) -> str:
-    """Return advice that raises whichever limit ended the run, if one did."""
+    """Return advice on what to do next. If a limit ended the run, that is to raise it."""
     resume = f"To go on: fleet-agent resume {shlex.quote(str(result.run_dir))}"
     if result.status != "unsolved":
         return resume
@@ -104,6 +105,8 @@ def _next_step(result: Result) -> str:
     if result.limit == "attempts":
         spent = max(result.attempts, result.screened // SCREENED_FOR_AN_ATTEMPT)
         return f"{resume} --attempts {2 * spent}"
+    if blames_the_test(result.explanation or ""):
+        return "If the model is right, change that test, or run again with --update-tests to let it do so."
     model = "a larger model" if result.model else "a model"
     return f"Nothing is left to try. It may help to name the files at fault, to describe the fault, or to use {model}."
 

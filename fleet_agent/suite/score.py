@@ -19,6 +19,7 @@ _FEW = 24  # with at most this many tests in play, all of them run every time
 _HOPEFUL = 8  # otherwise an attempt ends once this many of the failing tests have failed again
 FURTHER, _CRASH = 0.4, 0.15  # gain for a test that fails at a later line; loss for a crash
 _COMPARED = 400  # characters of a value by which its closeness is judged
+_ABSENT = "The test was skipped, or did not run. It must pass under the same name."
 _NAMES_ITS_CAUSE = re.compile(r"^(Name|Import|ModuleNotFound)Error|unexpected keyword|coroutine")
 _DEFINITION = re.compile(r"^(?:[ \t]*(?:async +)?(?:def|class) +(\w+)|(\w+) *[:=])", re.M)
 
@@ -63,7 +64,7 @@ def score(candidate: Candidate, suite: SuiteResult, jobs: Jobs, workspace: Works
     fixes_finding = any(suite.failing[name].is_finding or name == BUILD_ID for name in fixed)
     clears = not broken and all(o.is_finding for o in new) and (fixes_finding or set(group) <= set(fixed))
     if not (still or clears) and (absent := [name for name in (*broken, *group) if not passes(name, report)]):
-        still = Outcome(id=absent[0], outcome="failed", message="The test was skipped, or did not run.")
+        still = Outcome(id=absent[0], outcome="failed", message=_ABSENT)
     return Evaluation(
         reward=passed / total,
         gain=max(-1.0, sum(gains.values()) / len(targets) - len(broken) / max(1, len(judged), len(broken))),

@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 
 import fleet_agent
+from fleet_agent.agent.notes import Notes
+from fleet_agent.agent.state import State
+from fleet_agent.core.conclusion import Conclusion
 from fleet_agent.runs.store import Run
 from tests.chat_server import Said, calling, continuing, fenced, in_turn, last_said, swap
 from tests.support import CALC, changed_lines, committed, git, invoke, result_of
@@ -64,6 +67,14 @@ def test_no_template_follows_a_claim_that_the_test_is_wrong(repo, serve):
     done = invoke("fix", repo(printing), "--verbose")
     assert (done.exit_code, len(server.requests)) == (1, 1) and "seen 222" in server.sent
     assert "The model says: The test is wrong" in done.stdout and "stop: The test is wrong" in done.stderr
+    assert "--update-tests" in done.stdout and "Nothing is left to try" not in done.stdout
+
+
+def test_a_claim_that_the_test_is_wrong_is_reported_once():
+    state = State((), (), explanation="I fixed the parser.\nThe test is wrong: it uses a removed class.")
+    notes = Notes({"key": state}, stop_reason="The test is wrong: that class is gone.")
+    explanation, _ = notes.on_patch(Conclusion("unsolved", kept=("key",)))
+    assert explanation == "I fixed the parser.\nThe test is wrong: that class is gone."
 
 
 def test_files_are_added_changed_and_deleted_and_an_untested_caller_is_kept(repo, serve):
