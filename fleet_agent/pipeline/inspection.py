@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -47,13 +47,17 @@ class Inspection:
     @property
     def warnings(self) -> list[str]:
         found = [f"Set aside: {line}" for line in _by_cause(self.baseline.suite.blocked)]
-        findings = (outcome.file for outcome in self.baseline.suite.failing.values() if outcome.is_finding)
-        if paths := sorted(set(filter(self.suite.workspace.is_protected, findings)))[:_CAUSES]:
-            found.append(f"Only the tool's own safe fixes may change the tests with findings: {', '.join(paths)}.")
         if self.unseen:
             flags = " ".join(self.unseen[:_CAUSES])
             found.append(f"The tests ran without some of what you have. If they fail for you, try: {flags}")
         return found
+
+    def findings_in_tests(self, failing: Iterable[Outcome]) -> list[str]:
+        """Return a warning if some of these failures are findings in files that a model may not change."""
+        files = {outcome.file for outcome in failing if outcome.is_finding}
+        if paths := sorted(filter(self.suite.workspace.is_protected, files))[:_CAUSES]:
+            return [f"Only the tool's own safe fixes may change the tests with findings: {', '.join(paths)}."]
+        return []
 
 
 def inspect(context: RepairContext, pool: Pool, sandbox: str, say: Callable[[str], None]) -> Inspection:

@@ -123,7 +123,8 @@ class Results:
         return [step for step in steps if step.merit == highest][:_TIES]
 
     def _warnings(self) -> list[str]:
-        change, warnings = self._found.change, []
+        change = self._found.change
+        warnings = self._found.findings_in_tests(self.best.baseline.suite.failing.values())
         if self.best.baseline.suite.failing:
             reasons = list(dict.fromkeys(self._refusals.values()))[:_REFUSALS]
             warnings += [f"An attempt passed its tests, and was refused: {reason}." for reason in reasons]

@@ -102,7 +102,11 @@ class Solver(Host):
             failing=list(suite.failing),
             flaky=sorted(suite.flaky),
             skipped=found.skipped,
-            warnings=[*context.workspace.notes[:10], *found.warnings],
+            warnings=[
+                *context.workspace.notes[:10],
+                *found.warnings,
+                *found.findings_in_tests(found.baseline.suite.failing.values()),
+            ],
             diagnosis=found.diagnosis,
             task=context.origin.name,
             sandbox=sandbox,

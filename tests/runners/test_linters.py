@@ -63,6 +63,7 @@ def test_the_tools_own_fixes_need_no_model(repo, no_model):
     result = fleet_agent.fix(folder, command="ruff format --check . && ruff check --select F .")
     assert (result.status, result.attempts) == ("solved", 1)
     assert {"-import os", "-import re", "+print(sys.argv)"} <= set(changed_lines(result))
+    assert not any("own safe fixes" in warning for warning in result.warnings)
 
 
 def test_an_own_fix_that_breaks_a_test_is_left_out(repo, no_model):
