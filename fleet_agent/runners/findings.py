@@ -13,7 +13,8 @@ _AT = r"(?P<path>[^\s:(][^:(\n]*\.\w+)"
 _INDENTED = r"(?:\n[ \t]+\S.*)*"
 # Formats that nothing else is mistaken for, so that they are read in the output of any command.
 KNOWN_FORMATS = (
-    r"^(?P<path>[^\s:][^:\n]*\.pyi?):(?P<line>\d+)(?::\d+)*: error: (?P<message>.*)(?P<more>(?:\n\S+: note: .*)*)",
+    r"^(?P<path>[^\s:][^:\n]*\.pyi?):(?P<line>\d+)(?::\d+)*: error: (?P<message>.*)"
+    r"(?P<more>(?:\n\S+\.pyi?(?::\d+)*: note: .*)*)",
     r"^(?P<path>[^\s:][^:\n]*\.pyi?):(?P<line>\d+):\d+: (?P<message>(?:[A-Z]+\d+:?|[a-z]+(?:-[a-z]+)+:) .*)",
     rf"^ +{_AT}:(?P<line>\d+):\d+ - error: (?P<message>.*)(?P<more>(?:\n[ \xa0]{{3}}.*)*)",
     rf"^{_AT}[(:](?P<line>\d+)[,:]\d+(?:\):| -) error (?P<message>TS\d+: .*)(?P<more>{_INDENTED})",

@@ -44,8 +44,12 @@ class Output:
 
     @property
     def tail(self) -> str:
-        """The end of the text, which stands for a failure that no runner could read."""
-        return self.text[-_TAIL:]
+        """The last lines of the text, which stand for a failure that no runner could read."""
+        if len(self.text) <= _TAIL:
+            return self.text
+        end = self.text[-_TAIL:]
+        whole_lines = end.partition("\n")[2]
+        return whole_lines if len(whole_lines) > _TAIL // 2 else end
 
     def plain(self, text: str) -> str:
         """Return the text without colour, and with paths from the project's folder, which differs between sandboxes."""

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from fleet_agent.core.outcome import BUILD_ID, COMMAND_ID
+from fleet_agent.runners.findings import KNOWN_FORMATS, findings
 from fleet_agent.runners.node import javascript_outcome
 from fleet_agent.runners.output import Output
 from fleet_agent.runners.registry import RUNNERS, plan_for
@@ -159,3 +160,14 @@ def test_a_failure_is_found_in_long_output(noise):
         assert not runner.lacks(output)
     assert [name.rpartition("::")[2] for name in failing("cargo test", output.printed, {})] == ["bad"]
     assert javascript_outcome(output, "t", "failed", "", noise).failing
+
+
+def test_a_note_on_the_settings_of_mypy_is_no_part_of_a_finding():
+    printed = "a.py:1: error: Wrong\na.py:1: note: Try this\npyproject.toml: note: unused section(s)\n"
+    [found] = findings(Output(printed, files={"a.py": b"x = 1\n"}), KNOWN_FORMATS)
+    assert found.more.strip() == "a.py:1: note: Try this"
+
+
+def test_the_end_of_a_long_output_starts_with_a_whole_line():
+    assert set(Output("a whole line.\n" * 1000).tail.splitlines()) == {"a whole line."}
+    assert len(Output("x" * 9000 + "\n").tail) > 1000
