@@ -90,6 +90,7 @@ def test_a_patch_has_its_tests_its_dependency_and_the_projects_format(repo, serv
     assert (result.status, result.new_tests) == ("solved", ["test_new.py::test_g"])
     assert '+    return "a"' in patch and '"pytest"' in patch and "-UNTIDY" not in patch and "test_m" not in patch
     assert "-import os" in patch
+    assert '"site":"m.py' in (result.run_dir / "attempts.jsonl").read_text().replace(" ", "")
     assert "in 'ab'" in result.test_patch.read_text() and "uv.lock needs updating" in str(result.warnings)
 
 
