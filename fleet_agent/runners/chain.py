@@ -15,7 +15,7 @@ from fleet_agent.runners.linters import Linters
 from fleet_agent.runners.output import Output
 from fleet_agent.runners.pytest import PytestStep
 from fleet_agent.runners.runner import Runner, named
-from fleet_agent.runners.shell import folder_after, steps_of
+from fleet_agent.runners.shell import folder_after, in_folders, relative, steps_of
 
 _OTHER_TESTS = "unittest|mocha|ava|tap|jasmine"
 # Each step's reports come after one that holds only `_NEXT`, and its output ends with a line that gives its code.
@@ -58,6 +58,19 @@ class Chain(Runner):
             stop = " || exit $fleet_code" if runner is _PREPARATION else ""
             lines += [f"fleet_begin {number:03}", runner.script(step), f"fleet_end $?{stop}"]
         return "\n".join([*lines, "exit $fleet_code"])
+
+    def for_files(self, command: str, test_files: Sequence[str]) -> str:
+        """Adapt the first step that can run other files, and keep the steps that prepare for it."""
+        folder = "."
+        preparations: list[str] = []
+        for step, runner in self.steps:
+            if adapted := runner.for_files(step, [relative(path, folder) for path in test_files]):
+                way_back = in_folders({".": ""}, start=folder)
+                return " && ".join(filter(None, [*preparations, adapted, way_back]))
+            if runner is _PREPARATION:
+                preparations.append(step)
+            folder = folder_after(step, folder)
+        return ""
 
     def fix_script(self, command: str) -> str:
         linters = Linters()

@@ -32,7 +32,7 @@ class DjangoTest(Runner):
 
     def for_files(self, command: str, test_files: Sequence[str]) -> str:
         start = re.match(rf"[^&|;]*?(?P<folder>[\w./-]*?){self.program}", command)
-        if start is None:
+        if start is None or not all(path.endswith(".py") for path in test_files):
             return ""
         folder = start["folder"].removeprefix("./")
         modules = [path.removeprefix(folder).removesuffix(".py").replace("/", ".") for path in test_files]

@@ -71,7 +71,15 @@ def test_the_first_test_is_read_though_a_migration_starts_its_line():
     [
         ("python manage.py test shop.test_one -k sum", "python manage.py test web.shop.test_cart"),
         ("python web/manage.py test x --settings=a.b", "python web/manage.py test --settings=a.b shop.test_cart"),
+        ("python manage.py test new && python manage.py test x", "python manage.py test web.shop.test_cart"),
+        ("ruff check . && ./manage.py test x", "./manage.py test web.shop.test_cart"),
+        ("cd web && make env && ./manage.py test x", "cd web && make env && ./manage.py test shop.test_cart && cd .."),
+        ("ruff check . && jest", ""),
     ],
 )
 def test_the_other_tests_run_through_the_users_command(command, expected):
     assert plan_for(command, {}).runner.for_files(command, ["web/shop/test_cart.py"]) == expected
+
+
+def test_a_test_in_another_language_is_not_for_django():
+    assert DjangoTest().for_files("python manage.py test", ["web/cart.test.js"]) == ""
