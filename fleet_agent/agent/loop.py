@@ -18,7 +18,7 @@ from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Candidate, Origin, Trace, edits_of
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.generator import Trajectory
-from fleet_agent.languages.registry import is_test_file, outline
+from fleet_agent.languages.registry import is_test_or_settings, outline
 from fleet_agent.models.asker import Pending
 from fleet_agent.models.chat import ContextExceeded, Message, Token, estimate_tokens
 
@@ -202,7 +202,9 @@ class AgentLoop:
         assert turn.request is not None
         is_small = self._conversation.is_small
         cost = (_SMALL_COST if is_small else _COST) + _COST_OF_WAITING * math.log(1 + len(self._authors))
-        largest = max(edits, key=lambda edit: (not is_test_file(edit.path), len(edit.text) + edit.end - edit.start))
+        largest = max(
+            edits, key=lambda edit: (not is_test_or_settings(edit.path), len(edit.text) + edit.end - edit.start)
+        )
         source = baseline.source(largest.path)
         names = [found.name for found in outline(source) if source.line_at(largest.start) in found.lines]
         site = f"{largest.path}::{names[-1]}" if names and " " not in names[-1] else largest.path
