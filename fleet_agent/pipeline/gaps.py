@@ -5,9 +5,12 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from fleet_agent.config.task import Task
+from fleet_agent.core.baseline import source_of
 from fleet_agent.core.conclusion import Conclusion
 from fleet_agent.judge.judge import Verdict
+from fleet_agent.languages.registry import is_test_file
 from fleet_agent.pipeline.inspection import Inspection
+from fleet_agent.runners.new_tests import TEST_DEFINITION
 
 
 def with_gaps(conclusion: Conclusion, found: Inspection, verdict: Verdict | None, task: Task) -> Conclusion:
@@ -27,6 +30,8 @@ def with_gaps(conclusion: Conclusion, found: Inspection, verdict: Verdict | None
             gaps.append(f"There was no time for {_some(list(check.unfinished))}, which may use the changed code.")
         conclusion = replace(conclusion, tests_run=check.tests_run)
         if not check.refusal:
+            if not check.new_tests and (unseen := _new_test_files(conclusion, found, verdict)):
+                warnings.append(f"The patch adds {_some(unseen)}, whose tests were not seen to run.")
             untested = None if verdict.untested_lines is None else tuple(verdict.untested_lines)
             conclusion = replace(conclusion, unchecked=tuple(verdict.unchecked), untested_lines=untested)
     conclusion = replace(conclusion, doubts=tuple(doubts), warnings=tuple(warnings))
@@ -40,6 +45,13 @@ def is_trusted(doubts: Sequence[str], verdict: Verdict | None, task: Task) -> bo
     if verdict and (verdict.loses_work or (verdict.unchecked and task.min_confidence == "high")):
         return False
     return not doubts or task.min_confidence == "low"
+
+
+def _new_test_files(conclusion: Conclusion, found: Inspection, verdict: Verdict) -> list[str]:
+    """Return the files of tests that the patch adds, except the reviewer's, which have run."""
+    new = (path for path in conclusion.changes if path not in found.baseline.files and path not in verdict.added_tests)
+    texts = {path: source_of(path, conclusion.changes[path]).text for path in new if is_test_file(path)}
+    return sorted(path for path, text in texts.items() if TEST_DEFINITION.search(text))
 
 
 def _concerns_the_patch(conclusion: Conclusion, found: Inspection) -> bool:

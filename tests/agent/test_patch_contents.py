@@ -91,6 +91,7 @@ def test_a_patch_has_its_tests_its_dependency_and_the_projects_format(repo, serv
     assert '+    return "a"' in patch and '"pytest"' in patch and "-UNTIDY" not in patch and "test_m" not in patch
     assert "-import os" in patch
     assert '"site":"m.py' in (result.run_dir / "attempts.jsonl").read_text().replace(" ", "")
+    assert not any("not seen to run" in warning for warning in result.warnings)
     assert "in 'ab'" in result.test_patch.read_text() and "uv.lock needs updating" in str(result.warnings)
 
 
@@ -119,3 +120,10 @@ def test_part_of_a_formatters_output_never_loses_code():
     baseline = Baseline({"m.py": old.encode(), "pyproject.toml": b"[tool.black]\n"})
     result = CommandResult(key="", command="", output="", written={"m.py": edited.lstrip().replace("'", '"')})
     assert formatted({"m.py": edited}, baseline, lambda *_: result) == {"m.py": edited.lstrip().replace("'a'", '"a"')}
+
+
+def test_a_new_test_file_that_does_not_run_is_named(repo, serve):
+    unrun = "class Checks:\n    def test_g(self):\n        assert False\n"
+    serve(in_turn(FIX + fenced(unrun, "test_new.py")))
+    result = fleet_agent.fix(repo(FILES))
+    assert "The patch adds test_new.py, whose tests were not seen to run." in result.warnings
