@@ -79,8 +79,9 @@ class ModelSource:
     share: float = 1.0  # of the model's turns
     spares: Generator | None = None  # further programs that it found while decoding, to be screened
     close: Callable[[], None] = lambda: None
-    tested: int = 0
+    tested: int = 0  # since its best reply so far
     noticed: int = 0
+    best_gain: float = 0.0
 
     @property
     def cost(self) -> float:
@@ -90,8 +91,11 @@ class ModelSource:
         return self.generator.ask(baseline, 1)
 
     def record(self, evaluation: Evaluation | None) -> None:
-        self.tested += 1
-        self.noticed += evaluation is None or evaluation.changed
+        if evaluation and evaluation.fixed and evaluation.gain > self.best_gain:
+            self.tested, self.noticed, self.best_gain = 0, 0, evaluation.gain
+        else:
+            self.tested += 1
+            self.noticed += evaluation is None or evaluation.changed
 
 
 def _futility(tested: int, noticed: int) -> float:

@@ -71,7 +71,7 @@ def test_set_up_that_runs_once_in_a_process_is_less_suspect(repo, script):
 
 def test_the_budget_moves_to_where_rewards_improve(repo, script):
     cases = "".join(f"\n    def test_w{n}():\n        assert banner('a' * {n}) == '=' * {n}\n" for n in range(1, 7))
-    steps = [f"return len(text) if len(text) <= {n} else 99" for n in range(1, 7)]
+    steps = [*(f"return len(text) if len(text) <= {n} else 99" for n in range(1, 6)), "return len(clean(text))"]
     script({"banner": [f"return '{n}'" for n in range(50)], "width": steps})
     result = fleet_agent.fix(repo({"lib.py": LIBRARY, "test_lib.py": TESTS + cases}), attempts=14)
     assert result.status == "solved"
