@@ -81,9 +81,8 @@ def test_a_guard_raises_what_the_test_expects_and_leaves_the_rest_alone(repo):
 
 def test_two_edits_that_each_help_are_combined(repo):
     code = "def f(a, b):\n    return [a - 1, 'same', b > 0]\n"
-    result = fleet_agent.fix(
-        repo({"m.py": code, "test_m.py": "from m import f\ndef test_f():\n    assert f(5, 0) == [6, 'same', True]\n"})
-    )
+    test = "from m import f\ndef test_f():\n    assert f(5, 0) == [6, 'same', True]\n    assert not f(1, -1)[2]\n"
+    result = fleet_agent.fix(repo({"m.py": code, "test_m.py": test}))
     assert (result.status, result.generators) == ("solved", ["combinations"])
 
 

@@ -50,7 +50,7 @@ def _module_meant(source: Source, statement: ast.ImportFrom, name: str, test: Ou
             edits = [Edit(source.path, source.start(use), source.end(use) + 1, "") for use in wrong]
         else:
             edits = [_replacing(source, statement, f"import {name}"), *_qualifying(source, name, others)]
-        yield Draft(_COST, f"`{name}` is the member, not its module", tuple(edits), certain=is_doubled)
+        yield Draft(_COST, f"`{name}` is the member, not its module", tuple(edits), certain=True)
 
 
 def _uses(source: Source, name: str) -> dict[ast.Name, str]:
