@@ -9,6 +9,7 @@ from fleet_agent.agent.context.excerpts import choose
 from fleet_agent.agent.context.opening import opening
 from fleet_agent.agent.context.relevance import Brief, ranked_pieces
 from fleet_agent.agent.context.visible import Hidden, Visible
+from fleet_agent.agent.context.wording import definitions_named
 from fleet_agent.agent.render import render
 from fleet_agent.core import source
 from fleet_agent.core.outcome import Outcome, SuiteResult
@@ -88,3 +89,15 @@ def test_every_file_with_failures_is_named_and_each_test_once(brief_for):
     brief.visible.baseline = replace(brief.visible.baseline, suite=SuiteResult(failing))
     text = opening(brief, 2800, partial(render, "fix", is_small=False, has_tools=True)).text
     assert "- test_mail.py: test_plan\n" in text and "test_sum" in text and "test_b" in text
+
+
+@pytest.mark.parametrize(
+    ("text", "paths"),
+    [
+        ("other_7 is wrong, and `tidy` too", ["shop/forms.py", "shop/text.py", "shop/text.py"]),
+        ("Form.clean() fails", ["shop/forms.py"]),
+        ("Please tidy the name and clean up", []),
+    ],
+)
+def test_a_definition_counts_as_named_only_if_it_is_written_as_code(brief_for, text, paths):
+    assert [path for path, _ in definitions_named(text, brief_for(FAILED).visible)] == paths

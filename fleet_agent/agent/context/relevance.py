@@ -7,7 +7,7 @@ from itertools import islice
 
 from fleet_agent.agent.context.failures import lines_of_test
 from fleet_agent.agent.context.visible import Visible, words_in
-from fleet_agent.agent.context.wording import likely_places, most_alike, places_named
+from fleet_agent.agent.context.wording import definitions_named, likely_places, most_alike, places_named
 from fleet_agent.core.conclusion import Rejection
 from fleet_agent.core.file_kinds import is_generated
 from fleet_agent.core.outcome import Outcome, Place
@@ -68,7 +68,8 @@ class _Chooser:
         spans = (site.span for site in brief.sites if site.prior >= min_prior)
         suspects = self._first(self._holding(span.source.path, span.lines) for span in spans)
         described = self._first(self._holding(*place) for place in likely_places(brief.prompt, self._visible))
-        main = [*self._named_functions(), *suspects[:1], *self._in_tracebacks(), *suspects, *described]
+        named = self._first(self._holding(*place) for place in definitions_named(brief.prompt, self._visible))
+        main = [*self._named_functions(), *suspects[:1], *self._in_tracebacks(), *named, *suspects, *described]
         main += self._recently_changed()
         leading = [piece for piece in dict.fromkeys(main) if self._visible.is_source(piece[0])][: self._count // 2]
         found = [

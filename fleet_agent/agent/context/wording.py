@@ -9,10 +9,14 @@ from fleet_agent.agent.context.visible import Visible
 from fleet_agent.core.file_kinds import is_aside, is_generated
 from fleet_agent.core.outcome import Place
 from fleet_agent.languages.registry import TEXT, language_of, outline
+from fleet_agent.languages.usages import files_declaring
 
 _FILES = 6  # the best ones, which are searched for definitions
 _STEM, _MAX_STEMS = 5, 40  # words are compared by their first letters
 _PLACE = re.compile(r"""(?<![\w./\\-])([\w./\\-]+\.\w+)(?:["']?,? line |:)?(\d{1,9})?""")
+# A word that is written as code: in backticks, called, or made of several words.
+_IDENTIFIER = re.compile(r"(?<=`)\w+(?=[`(.])|\b\w+(?=\()|\b(?=\w*(?:[a-z][A-Z]|[a-z]_\w))\w+")
+_MAX_NAMES, _MAX_SAME_NAME = 12, 2
 
 
 def places_named(text: str, visible: Visible) -> list[Place]:
@@ -25,6 +29,19 @@ def places_named(text: str, visible: Visible) -> list[Place]:
         if len(paths) <= 2:
             found += [(path, int(line or 0)) for path in paths]
     return found
+
+
+def definitions_named(text: str, visible: Visible) -> list[tuple[str, range]]:
+    """Return the functions and variables that the text names, in its order. A name that many have points to none."""
+    names = list(dict.fromkeys(_IDENTIFIER.findall(text)))[:_MAX_NAMES]
+    if not names:
+        return []
+    places: dict[str, list[tuple[str, range]]] = {name: [] for name in names}
+    for path in files_declaring(visible.baseline, set(names), visible.code):
+        for found in outline(visible.source(path)):
+            if found.kind in ("function", "variable") and found.short_name in places:
+                places[found.short_name].append((path, found.lines))
+    return [place for same in places.values() if len(same) <= _MAX_SAME_NAME for place in same]
 
 
 def likely_places(text: str, visible: Visible) -> list[tuple[str, range]]:
