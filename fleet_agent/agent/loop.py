@@ -14,6 +14,7 @@ from fleet_agent.agent.forks import forkable_tokens
 from fleet_agent.agent.notes import Notes
 from fleet_agent.agent.render import render
 from fleet_agent.agent.state import State, Turn
+from fleet_agent.agent.tools.stop import blames_the_test
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Candidate, Origin, Trace, edits_of
 from fleet_agent.core.evaluation import Evaluation
@@ -149,6 +150,8 @@ class AgentLoop:
             self._reports[_program(candidate)], self._wasted = "", 0
             self._authors[candidate] = turn, replace(state, wasted=0)
             self._notes.authors[candidate.key] = state
+            if response.is_final and blames_the_test(response.words):  # this edit is still tested
+                self._notes.stop_reason = response.words
             return candidate
         if response.has_edited:
             self._answer_repeat(turn, state, candidate)

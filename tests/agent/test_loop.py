@@ -125,6 +125,12 @@ def test_the_model_may_stop_but_not_for_lack_of_code(start, reply, requests, is_
     assert (len(run.sent), bool(explanation), blames_the_test(explanation)) == (requests, requests == 1, is_the_test)
 
 
+def test_a_model_that_edits_and_blames_a_test_in_one_reply_is_not_asked_again(start):
+    run = start(calls(edit("a - b", "a * b"), ("stop", {"reason": "The test is wrong: 2 times 3 is 6."})))
+    run.loop.tell(*run.ask(), FAILS)
+    assert not run.ask() and len(run.sent) == 1 and "2 times 3" in run.notes.stop_reason
+
+
 def test_without_tests_a_model_that_calls_tools_edits_until_it_is_done(start):
     run = start(calls(edit("a - b", "a + b")), calls(edit("def add", "def plus")), "Renamed.", failing=())
     assert "def plus(a, b):\n    return a + b" in run.ask()[0].text("calc.py") and len(run.sent) == 3
