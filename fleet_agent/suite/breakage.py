@@ -4,14 +4,15 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from fleet_agent.core.outcome import Outcome
+from fleet_agent.core.outcome import Outcome, SuiteResult
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.sandbox.protocol import Job, Report, Sandbox
 from fleet_agent.suite.jobs import Jobs, passes, run_whole
-from fleet_agent.suite.repeats import flaky_among
+from fleet_agent.suite.repeats import flaky_among, pass_rates
 from fleet_agent.suite.triage import suite_of
 
 _ALL_TESTS = ""  # the id that fails when pytest cannot start
+_MAX_BY_CHANCE = 3  # more failures than this in one batch are no accident
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Breakage:
         self._alone: dict[str, Outcome] = {}
         self._in_order: dict[tuple[object, ...], Report] = {}
         self._is_flaky: dict[str, bool] = {}
+        self._confirmed: set[str] = set()  # tests that some patch has broken in repeated runs
 
     def run(self, sandbox: Sandbox, batch: Batch, seconds: float) -> BatchResult:
         """Run the batch for at most `seconds`. The runs without the patch come on top of that."""
@@ -70,7 +72,12 @@ class Breakage:
         found = flaky_among(sandbox, batch.jobs, before, {}, untried)
         self._is_flaky.update({name: name in found for name in untried})
         flaky = {name for name in lost if self._is_flaky[name]}
-        return replace(result, broken=[name for name in lost if name not in flaky], flaky=sorted(flaky))
+        broken = [name for name in lost if name not in flaky]
+        if self._confirmed.isdisjoint(broken):
+            if retried := _passing_on_retry(sandbox, batch.jobs, replace(old_job, edits=job.edits), before, broken):
+                return replace(result, outcomes={**outcomes, **retried}, flaky=sorted(flaky))
+            self._confirmed.update(broken)
+        return replace(result, broken=broken, flaky=sorted(flaky))
 
     def _not_explained(self, sandbox: Sandbox, old_job: Job, suspects: list[Outcome]) -> list[Outcome]:
         """Run the suspects alone without the patch, and drop those that end in the same way."""
@@ -85,6 +92,22 @@ class Breakage:
             self._alone.pop(_ALL_TESTS, None)  # it stands for other files in each batch
             self._alone.update(report.outcomes)
         return [test for test in suspects if not _same_ending(test, self._alone.get(test.id))]
+
+
+def _passing_on_retry(
+    sandbox: Sandbox, jobs: Jobs, job: Job, before: SuiteResult, names: Sequence[str]
+) -> dict[str, Outcome]:
+    """Return the tests' new outcomes, if all pass in the same job again and in every repeat on their own.
+
+    A test with a time limit of its own fails once in a while on a busy machine, whatever the patch.
+    """
+    if not names or len(names) > _MAX_BY_CHANCE:
+        return {}
+    again = run_whole(sandbox, job).outcomes
+    if not all(name in again and again[name].passed for name in names):
+        return {}
+    rates = pass_rates(sandbox, jobs, before, job.edits, names)
+    return {name: again[name] for name in names} if all(rate == 1 for rate in rates.values()) else {}
 
 
 def run_until_cut(sandbox: Sandbox, job: Job) -> tuple[Report, bool]:

@@ -1,6 +1,8 @@
 """The final check also runs the tests that the task leaves out."""
 
+import itertools
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 import pytest
 
@@ -9,7 +11,7 @@ from fleet_agent.core.meter import Meter
 from fleet_agent.pipeline.inspection import inspect
 from fleet_agent.pipeline.intake import repo_context
 from fleet_agent.sandbox.pool import Pool
-from fleet_agent.suite import other_tests
+from fleet_agent.suite import breakage, other_tests
 from fleet_agent.suite.affected import Affected, affected_tests
 from tests.support import verify
 
@@ -199,3 +201,17 @@ def test_files_are_grouped_by_what_they_name(path, old, direct, callers, importe
     )
     unrelated = [name for name in tests if name not in direct + callers + importers]
     assert affected == Affected(direct, callers, importers, unrelated)
+
+
+@pytest.mark.parametrize(("failing_runs", "refusal"), [({0}, ""), ({0, 1}, f"it breaks {CHILD}")])
+def test_a_test_that_fails_once_with_the_patch_and_never_again_does_not_refuse_it(
+    repo, monkeypatch, failing_runs, refusal
+):
+    runs, run_whole = itertools.count(), breakage.run_whole
+
+    def on_a_busy_machine(sandbox, job):
+        is_hit = job.edits and "tests/api/test_signup.py" in job.files and next(runs) in failing_runs
+        return run_whole(sandbox, replace(job, edits=WRONG) if is_hit else job)
+
+    monkeypatch.setattr(breakage, "run_whole", on_a_busy_machine)
+    assert verdicts(repo(AGE), ["tests/unit"], [RIGHT])[0] == [refusal]
