@@ -7,6 +7,9 @@ import sys
 import pytest
 
 import fleet_agent
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.outcome import Outcome
+from fleet_agent.repairs.error_fixes.awaits import missing_awaits
 from tests.support import CALC, changed_lines, commit, committed, git, invoke, lay_out, result_of
 
 pytestmark = pytest.mark.usefixtures("no_model")
@@ -292,3 +295,13 @@ def test_a_missing_export_is_seen_through_the_packages_own_getattr(repo):
     test = "import shop\n\ndef test_it():\n    assert shop.fmt(5) == '$0.05'\n"
     result = fleet_agent.fix(repo(SHOP | {"shop/__init__.py": init, "test_shop.py": test}))
     assert (result.confidence, changed_lines(result)) == ("high", ["+from .money import fmt"])
+
+
+@pytest.mark.parametrize(
+    ("line", "message", "is_certain"),
+    [("get(1)", "assert 0", True), ("x = d.get(1)", "assert 0", False), ("x = get(1)", "<coroutine object>", True)],
+)
+def test_an_await_is_certain_only_with_more_to_go_by_than_a_name(line, message, is_certain):
+    code = f"async def get(key):\n    pass\nasync def f(d):\n    {line}\n"
+    test = Outcome(id="t", outcome="failed", message=message, covered={"m.py": [4]})
+    assert {draft.certain for draft in missing_awaits(Baseline({"m.py": code.encode()}), [test])} == {is_certain}

@@ -26,10 +26,12 @@ def missing_awaits(baseline: Baseline, tests: Sequence[Outcome]) -> Iterator[Dra
             if call.lineno in ran:
                 edit = awaiting(source, call, parent)
                 how = f"await `{source.code(call.func)}`"
-                if _is_coroutine(baseline, source.code(call.func)):
+                is_coroutine = _is_coroutine(baseline, source.code(call.func))
+                # Its name alone proves little, since any `get` shares it with some coroutine of a large project.
+                if is_coroutine and (named or isinstance(parent, ast.Expr)):
                     known.append(edit)
                     yield Draft(2.5, how, (edit,), certain=True)
-                elif named:
+                elif named or is_coroutine:
                     yield Draft(3.5, how, (edit,))
     for path in dict.fromkeys(edit.path for edit in known):
         yield Draft(0.5, "await the coroutines", tuple(edit for edit in known if edit.path == path), certain=True)
