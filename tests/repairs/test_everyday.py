@@ -299,7 +299,12 @@ def test_a_missing_export_is_seen_through_the_packages_own_getattr(repo):
 
 @pytest.mark.parametrize(
     ("line", "message", "is_certain"),
-    [("get(1)", "assert 0", True), ("x = d.get(1)", "assert 0", False), ("x = get(1)", "<coroutine object>", True)],
+    [
+        ("get(1)", "assert 0", True),
+        ("d.get(1)", "assert 0", False),
+        ("x = d.get(1)", "assert 0", False),
+        ("x = get(1)", "<coroutine object>", True),
+    ],
 )
 def test_an_await_is_certain_only_with_more_to_go_by_than_a_name(line, message, is_certain):
     code = f"async def get(key):\n    pass\nasync def f(d):\n    {line}\n"

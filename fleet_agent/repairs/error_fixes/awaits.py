@@ -25,10 +25,11 @@ def missing_awaits(baseline: Baseline, tests: Sequence[Outcome]) -> Iterator[Dra
         for call, parent in _unawaited(source):
             if call.lineno in ran:
                 edit = awaiting(source, call, parent)
-                how = f"await `{source.code(call.func)}`"
-                is_coroutine = _is_coroutine(baseline, source.code(call.func))
-                # Its name alone proves little, since any `get` shares it with some coroutine of a large project.
-                if is_coroutine and (named or isinstance(parent, ast.Expr)):
+                called = source.code(call.func)
+                how, is_coroutine = f"await `{called}`", _is_coroutine(baseline, called)
+                # A method's name proves little, since any `get` shares it with some coroutine of a large project.
+                is_dropped = isinstance(parent, ast.Expr) and called.rpartition(".")[0] in ("", "self", "asyncio")
+                if is_coroutine and (named or is_dropped):
                     known.append(edit)
                     yield Draft(2.5, how, (edit,), certain=True)
                 elif named or is_coroutine:
