@@ -108,8 +108,9 @@ class Jobs:
         return min(self.plain.timeout, max(limit, _MIN_FOR_TOOL)) if took.passed else limit
 
     def _with(self, suite: SuiteResult, changes: Changes, limits: dict[str, float]) -> Job:
-        ran = [o for o in (*suite.passing.values(), *suite.failing.values()) if o.outcome != "timeout"]
-        # Run in another order, any test may have to set up all the shared fixtures.
+        seen = (*suite.passing.values(), *suite.failing.values(), *suite.skipped.values())
+        ran = [outcome for outcome in seen if outcome.outcome != "timeout"]
+        # Run in another order, any test may have to set up all the shared fixtures, which a skipped one may have done.
         fixtures = 3 * sum(outcome.fixture_seconds for outcome in ran if outcome.fixture_seconds > 0.1)
         known = tuple(name for name in suite.order if "[" in name)
         return replace(
