@@ -10,7 +10,7 @@ from fleet_agent.runs.store import Run
 
 
 @dataclass
-class Turn:
+class TreeTurn:
     """One reply, and what the model was told since the reply before it."""
 
     number: int
@@ -18,7 +18,7 @@ class Turn:
     reply: Reply
     attempt: Attempt | None
     told: Sequence[Message] = ()  # empty if an earlier turn had the same prompt
-    following: list["Turn"] = field(default_factory=list)
+    following: list["TreeTurn"] = field(default_factory=list)
 
     @property
     def text(self) -> str:
@@ -27,7 +27,7 @@ class Turn:
 
 @dataclass(frozen=True)
 class Row:
-    turn: Turn
+    turn: TreeTurn
     depth: int  # the number of branchings above it
     starts_branch: bool
 
@@ -35,12 +35,12 @@ class Row:
 def conversation_rows(run: Run) -> list[Row]:
     """Return every turn, each branch whole before the next."""
     attempts = {attempt.exchange: attempt for attempt in run.attempts}
-    turns: list[Turn] = []
-    roots: list[Turn] = []
+    turns: list[TreeTurn] = []
+    roots: list[TreeTurn] = []
     for key, request in run.requests.items():
         if key not in run.replies or is_probe(request):
             continue
-        turn = Turn(len(turns) + 1, request, run.replies[key], attempts.get(key))
+        turn = TreeTurn(len(turns) + 1, request, run.replies[key], attempts.get(key))
         parent = _parent(request, turns)
         siblings = parent.following if parent else roots
         if all(other.request.messages != request.messages for other in siblings):
@@ -50,11 +50,11 @@ def conversation_rows(run: Run) -> list[Row]:
     return list(_rows(roots, 0))
 
 
-def _parent(request: Request, earlier: Sequence[Turn]) -> Turn | None:
+def _parent(request: Request, earlier: Sequence[TreeTurn]) -> TreeTurn | None:
     """Return the turn that the request goes on from. Once old output has been dropped, there may be none."""
     messages = request.messages
 
-    def fit(turn: Turn) -> tuple[int, bool, int]:
+    def fit(turn: TreeTurn) -> tuple[int, bool, int]:
         length = len(turn.request.messages)
         is_quoted = (messages[length].content.strip(), messages[length].calls) == (turn.text, turn.reply.calls)
         return length, is_quoted, turn.number
@@ -64,7 +64,7 @@ def _parent(request: Request, earlier: Sequence[Turn]) -> Turn | None:
     return max(starts, key=fit, default=None)
 
 
-def _rows(turns: Sequence[Turn], depth: int) -> Iterator[Row]:
+def _rows(turns: Sequence[TreeTurn], depth: int) -> Iterator[Row]:
     branches = len(turns) > 1
     for turn in turns:
         yield Row(turn, depth + branches, branches)
