@@ -98,8 +98,8 @@ def swap(path, old, new):
 def tokens_of(text):
     for unsure, other, plain in re.findall(r"\{([^{}|]+)\|([^{}|]+)\}|(\s*[^\s{]+|\s+|\{)", text):
         top = [(unsure, -0.6), (other, -0.9)] if unsure else [(plain, 0.0)]
-        rivals = [{"token": token, "logprob": logprob} for token, logprob in top]
-        yield rivals[0] | {"top_logprobs": rivals}
+        alternatives = [{"token": token, "logprob": logprob} for token, logprob in top]
+        yield alternatives[0] | {"top_logprobs": alternatives}
 
 
 def pieces_of(said, script, request):

@@ -19,14 +19,14 @@ RIGHT = "def initials(name):\n    return ''.join(word[0] for word in name.split(
 WRONG = "def initials(name):\n    parts = name.split()\n    return parts[0][0] + parts[5][0]\n"
 TESTS = "from names import initials\n\ndef test_one():\n    assert initials('Al') == 'A'\n\n"
 NAMES = {"names.py": OLD, "test_names.py": TESTS + "def test_two():\n    assert initials('Al Bo Cy') == 'ABC'\n"}
-MENDED = ["-    return name[0]", "+    return ''.join(word[0] for word in name.split())"]
+FIXED_LINES = ["-    return name[0]", "+    return ''.join(word[0] for word in name.split())"]
 
 
 def test_a_failure_is_the_next_turn_and_all_of_it_is_stored_reported_and_exported(repo, serve):
     write = ("write", {"path": "names.py", "text": OLD.replace("    return name[0]\n", RIGHT.partition("\n")[2])})
     server = serve(in_turn(fenced(WRONG), Said("Any number of <b>words</b>.", calls=(write,)), "VERDICT: accept"))
     result = fleet_agent.fix(repo(NAMES))
-    assert (result.status, changed_lines(result), result.generators) == ("solved", MENDED, ["conversation"])
+    assert (result.status, changed_lines(result), result.generators) == ("solved", FIXED_LINES, ["conversation"])
     first, _, second = (m["content"] for m in next(r for r in server.requests if r["messages"][1:])["messages"])
     assert OLD in first and "assert 'A' == 'ABC'" in first and "def test_two" in first
     assert "IndexError" in second and "parts = ['Al', 'Bo', 'Cy']" in second and "still in place" in second
@@ -94,8 +94,8 @@ def test_files_are_added_changed_and_deleted_and_an_untested_caller_is_kept(repo
     )
     folder = committed(repo(files))
     git(folder, "config", "user.name", "A"), git(folder, "config", "user.email", "a@example.invalid")
-    assert fleet_agent.fix(folder, apply=True, branch="mended").status == "solved"
-    assert git(folder, "diff", "--name-status", "main", "mended").split() == [
+    assert fleet_agent.fix(folder, apply=True, branch="patched").status == "solved"
+    assert git(folder, "diff", "--name-status", "main", "patched").split() == [
         *["M", "chart.py", "A", "measure.py", "D", "size.py"]
     ]
     assert not (folder / "size.py").exists() and "(high - low)" in (folder / "chart.py").read_text()
@@ -105,7 +105,7 @@ def test_a_doubtful_patch_goes_back_to_the_model_with_the_doubt(repo, serve):
     special = "def initials(name):\n    return 'ABC' if name == 'Al Bo Cy' else name[0]\n"
     server = serve(in_turn(fenced(special), fenced(RIGHT)))
     result = fleet_agent.fix(repo(NAMES))
-    assert (result.status, changed_lines(result)) == ("solved", MENDED) and "may special-case" in server.sent
+    assert (result.status, changed_lines(result)) == ("solved", FIXED_LINES) and "may special-case" in server.sent
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_a_fork_goes_on_from_the_other_token_in_new_code(repo, serve):
     server = serve(write, has_logprobs=True)
     result = fleet_agent.fix(repo(NAMES), parallel=1)
     fork = Run(result.run_dir).attempts[-1].fork
-    assert (result.status, changed_lines(result), result.steering) == ("solved", MENDED, "logprobs")
+    assert (result.status, changed_lines(result), result.steering) == ("solved", FIXED_LINES, "logprobs")
     assert (fork.old, fork.new) == ("-1", "0") and "This is" not in server.sent
 
 
@@ -187,7 +187,7 @@ def test_only_a_small_models_reply_about_one_file_is_begun_for_it(repo, serve, b
 
     result = fleet_agent.fix(repo(NAMES | more), server=serve(write, llama_billions=billions, has_logprobs=True).url)
     reply = Run(result.run_dir).attempts[0].body
-    assert (result.status, changed_lines(result)) == ("solved", MENDED)
+    assert (result.status, changed_lines(result)) == ("solved", FIXED_LINES)
     assert reply.startswith("names.py") == is_begun and "And so" not in reply
 
 
@@ -200,7 +200,7 @@ def test_a_fork_of_a_begun_reply_keeps_the_line_break_after_the_fence(repo, serv
 
     server = serve(write, llama_billions=3, has_logprobs=True)
     result = fleet_agent.fix(repo(NAMES), parallel=1)
-    assert (result.status, changed_lines(result)) == ("solved", MENDED)
+    assert (result.status, changed_lines(result)) == ("solved", FIXED_LINES)
     assert "names.py\n```python\ndef initials" in server.sent
 
 
@@ -289,7 +289,7 @@ def test_a_task_with_only_words_finds_its_place(repo, serve):
         "prompt": "Only the first word gets its letter. All should.",
     }
     result = fleet_agent.solve(task, attempts=1)
-    assert (result.status, changed_lines(result), result.judge) == ("unverified", MENDED, "coder itself")
+    assert (result.status, changed_lines(result), result.judge) == ("unverified", FIXED_LINES, "coder itself")
     assert "step_7_7" not in server.sent
 
 

@@ -11,7 +11,7 @@ from fleet_agent.agent.forks import Forks, forkable_tokens
 from fleet_agent.agent.state import State, Turn
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.models.chat import Message, Reply, Token, ToolCall
-from tests.agent.test_conversation import MENDED, NAMES, RIGHT
+from tests.agent.test_conversation import FIXED_LINES, NAMES, RIGHT
 from tests.chat_server import Said, continuing, fenced, swap
 from tests.support import changed_lines
 
@@ -35,7 +35,7 @@ def forking(first, rest):
 def test_a_fork_stops_where_the_last_block_closes(repo, serve, first, closing):
     serve(forking(first + CHATTER, REST + closing + CHATTER), has_logprobs=True)
     result = fleet_agent.fix(repo(NAMES), parallel=1, generators="conversation")
-    assert (result.status, changed_lines(result)) == ("solved", MENDED)
+    assert (result.status, changed_lines(result)) == ("solved", FIXED_LINES)
     assert result.run_dir.joinpath("attempts.jsonl").read_text().splitlines()[-1].count("word199") == 0
 
 
@@ -54,7 +54,7 @@ def test_a_fork_in_a_tool_call_keeps_the_thoughts(repo, serve):
     rest = REST.strip() + '"}}\n</tool_call>'
     server = serve(forking(call, rest), kind="ollama", has_logprobs=True)
     result = fleet_agent.fix(repo(NAMES), parallel=1)
-    assert (result.status, result.steering, changed_lines(result)) == ("solved", "logprobs", MENDED)
+    assert (result.status, result.steering, changed_lines(result)) == ("solved", "logprobs", FIXED_LINES)
     begun = [request["messages"][-1] for request in server.requests]
     assert [m["thinking"] for m in begun if m["content"].endswith("word[0")] == ["Each word."]
 

@@ -14,7 +14,7 @@ GETTER = "    @property\n    def size(self):\n        return self._size\n"
 SETTER = "    @size.setter\n    def size(self, size):\n        self._size = size\n"
 TOTAL = '    def total(self):\n        return """\\\nSum:\n""" + str(1)\n'
 CART = f"{HEAD}@dataclass\nclass Cart(Base):\n{GETTER}\n{SETTER}\n{TOTAL}\n\n{TAX}"
-MENDED, MEND = CART.replace("net < 0", "net <= 0"), swap("cart.py", "    if net < 0:\n", "    if net <= 0:\n")
+FIXED_CART, FIX = CART.replace("net < 0", "net <= 0"), swap("cart.py", "    if net < 0:\n", "    if net <= 0:\n")
 TWINS = (
     "import os\n\n\nclass A:\n    def f(self):\n        return 1\n\n\nclass B:\n    def f(self):\n        return 1\n"
 )
@@ -50,9 +50,9 @@ def edit(see):
         fenced("RATE = 5\nprint(tax(1))\n", "For example:"),
     ],
 )
-@pytest.mark.parametrize("mend", [MEND, fenced(TAX.replace("<", "<="), "cart.py")])
-def test_a_quotation_or_an_example_changes_nothing(edit, aside, mend):
-    assert edit(aside + mend) == MENDED
+@pytest.mark.parametrize("fix", [FIX, fenced(TAX.replace("<", "<="), "cart.py")])
+def test_a_quotation_or_an_example_changes_nothing(edit, aside, fix):
+    assert edit(aside + fix) == FIXED_CART
 
 
 def test_a_copy_that_stops_short_deletes_nothing(edit):

@@ -28,7 +28,7 @@ def test_a_hunk_that_no_test_needs_is_delivered_and_answers_a_rejection(repo, se
     server = serve(accepted(fenced(DUMP.replace("','", "';'"))))
     first = fleet_agent.fix(repo(CODEC), parallel=1, min_confidence="low")
     server.write = accepted(BOTH)
-    second = result_of("resume", first.run_dir, "--reject", "Mend load too.")
+    second = result_of("resume", first.run_dir, "--reject", "Fix load too.")
     assert second["status"] == "solved" and "+    return text.split(';')" in Path(second["patch"]).read_text()
 
 

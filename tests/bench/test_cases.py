@@ -17,7 +17,7 @@ GOOD = CALC["calc.py"].replace("a - b", "a + b")
 @pytest.fixture
 def bench(repo, tmp_path, monkeypatch):
     clone = committed(repo({"calc.py": CALC["calc.py"]}, "clones/owner/calc"))
-    commit(clone, "Mend add", CALC | {"calc.py": GOOD})
+    commit(clone, "Fix add", CALC | {"calc.py": GOOD})
     monkeypatch.setattr(case_trials, "environment", lambda case: case_trials.Path(sys.prefix))
 
     def go(records, *more):

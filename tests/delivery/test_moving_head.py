@@ -12,9 +12,9 @@ def test_the_branch_starts_from_the_tested_commit_and_merges_with_the_users(repo
     folder = committed(repo(CALC))
     tested = git(folder, "rev-parse", "HEAD")
     script({"add": [lambda: commit(folder, "Add triple", TRIPLE), "return a + b"]})
-    result = fleet_agent.fix(folder, branch="mended", min_confidence="low")
-    assert git(folder, "rev-parse", "mended^") == tested and "HEAD moved" in result.warnings[-1]
-    git(folder, "merge", "--no-edit", "mended")
+    result = fleet_agent.fix(folder, branch="patched", min_confidence="low")
+    assert git(folder, "rev-parse", "patched^") == tested and "HEAD moved" in result.warnings[-1]
+    git(folder, "merge", "--no-edit", "patched")
     assert (folder / "calc.py").read_text() == TRIPLE["calc.py"].replace("a - b", "a + b")
 
 

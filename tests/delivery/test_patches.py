@@ -30,9 +30,9 @@ def test_every_other_byte_survives_in_the_patch_the_branch_and_the_tree(repo, sc
     (folder / "calc.py").chmod(0o755)
     committed(folder)
     script(FIX)
-    result = fleet_agent.fix(folder, apply=True, branch="mended")
+    result = fleet_agent.fix(folder, apply=True, branch="patched")
     assert (folder / "calc.py").read_bytes() == content.replace(b"a - b", b"a + b")
-    assert git(folder, "diff", "mended") == ""
+    assert git(folder, "diff", "patched") == ""
     git(folder, "apply", "--reverse", result.patch)
     assert git(folder, "status", "--porcelain") == ""
 
@@ -43,12 +43,12 @@ def test_a_branch_leaves_the_checkout_and_index_alone(repo, script):
     git(folder, "add", "staged.txt")
     before = contents(folder)
     script(FIX)
-    result = fleet_agent.fix(folder, branch="mended")
+    result = fleet_agent.fix(folder, branch="patched")
     assert before.items() <= contents(folder).items()
-    assert git(folder, "diff", "--name-only", "main", "mended") == "calc.py"
+    assert git(folder, "diff", "--name-only", "main", "patched") == "calc.py"
     assert "uncommitted" in result.warnings[0]
     git(folder, "branch", "work/one")
-    for name in ("mended", "mended/more", "work"):
+    for name in ("patched", "patched/more", "work"):
         assert "exists already" in fleet_agent.fix(folder, branch=name).error
 
 

@@ -200,7 +200,7 @@ def test_undoing_a_commit_is_said_and_the_other_reading_is_offered(repo):
     assert (result.status, result.confidence) == ("solved", "low")
     assert "undoes" in result.warnings[0] and "Name the currency" in result.warnings[0]
     assert '+    assert price(0) == "USD 0.00"' in result.test_patch.read_text()
-    held = result_of("fix", folder, "--apply", "--branch", "mended")
+    held = result_of("fix", folder, "--apply", "--branch", "patched")
     assert (held["status"], held["applied"], held["branch"]) == ("unsolved", False, None) and held["patch"]
     assert result_of("fix", folder, "--update-tests", "--apply")["status"] == "solved"
     assert git(folder, "diff", "--name-only") == "test_money.py"

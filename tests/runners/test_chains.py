@@ -31,8 +31,8 @@ def test_every_step_runs_so_no_fix_is_blamed_for_a_later_failure(repo, opened):
     first, error, warning, last = project.failing
     assert (first, last) == (X, Y) and "prefer-const" in warning
     for name, edit in [(X, ("m.js", "1", "2")), (error, ("src/a.js", "nope", "1"))]:
-        mended = project.judge(*edit)
-        assert (mended.fixed, mended.broken) == ((name,), ())
+        patched = project.judge(*edit)
+        assert (patched.fixed, patched.broken) == ((name,), ())
     assert "silences" in project.judge("src/a.js", "nope;", "nope; // eslint-disable-line").failure
 
 

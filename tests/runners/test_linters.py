@@ -26,8 +26,8 @@ def test_each_finding_of_mypy_is_mended_alone_and_none_may_be_silenced(repo, ope
     assert (first.frames, second.frames) == ((("users.py", 2),), (("users.py", 6),))
     assert sorted(project.suspects) == ["users.py::greet", "users.py::shout"]
 
-    mended = project.judge("users.py", f"return {GET}", "name = names[key]\n    return name.title()")
-    assert (mended.fixed, mended.broken, mended.clears) == ((first.id,), (), True)
+    patched = project.judge("users.py", f"return {GET}", "name = names[key]\n    return name.title()")
+    assert (patched.fixed, patched.broken, patched.clears) == ((first.id,), (), True)
 
     assert project.judge("users.py", GREET, f"\n{GREET}").gain == 0
 

@@ -125,8 +125,8 @@ def test_patches_are_screened_by_swapping(sandbox):
 
 
 def test_patches_are_probed_on_calls_near_the_tests(sandbox):
-    rivals = screening("return sum(cart.prices) - rebate", "return sum(cart.prices) + abs(rebate)")
-    probed = sandbox.run(Job(screening=replace(rivals, probe=True))).probed
+    alternatives = screening("return sum(cart.prices) - rebate", "return sum(cart.prices) + abs(rebate)")
+    probed = sandbox.run(Job(screening=replace(alternatives, probe=True))).probed
     rows = dict(zip(probed.inputs, zip(*probed.results, strict=True), strict=True))
     assert rows["total(cart=Cart{'prices': []}, rebate=-2)", True, False] == ("-2", "-2", "2", "2")
     assert rows["total(cart=Cart{'prices': [3, 4]}, rebate=1)", False, True] == ("8", "8", "6", "8")
