@@ -19,6 +19,7 @@ from fleet_agent.api import Agent
 from fleet_agent.repo.secrets import shown_patch
 from fleet_agent.runs import messages
 from fleet_agent.runs.records import Result, Status
+from fleet_agent.runs.summary import headline
 
 _LISTED, _LINE, _PATCH, _DIAGNOSIS = 10, 500, 12_000, 4000  # items and characters, so that a model can read an answer
 _SECONDS = 600
@@ -116,7 +117,7 @@ def _answer(result: Result, summary: str = "", shows_patch: bool = True) -> Repl
     patch = shown_patch(result.patch) if result.patch and shows_patch else ""
     answer = Answer(
         status=result.status,
-        summary=(result.error or summary or messages.headline(result))[:_DIAGNOSIS],
+        summary=(result.error or summary or headline(result))[:_DIAGNOSIS],
         confidence=result.confidence,
         diagnosis=messages.diagnosis(result.diagnosis)[:_DIAGNOSIS] if result.status != "solved" else "",
         patch=patch if len(patch) <= _PATCH else f"{patch[:_PATCH]}\n[cut]",

@@ -24,7 +24,7 @@ class Notes:
         if conclusion.status != "solved":
             if blames_the_test(self.stop_reason):  # it may have said so with its edit too
                 words = [line for text in words for line in text.split("\n") if not blames_the_test(line)]
-            words.append(self.stop_reason)
+            words.append(self.stop_reason or (self.latest.explanation if self.latest and not keys else ""))
         if not keys and self.latest:
             states = [self.latest]
         left_out = dict.fromkeys(edit for state in states for edit in state.left_out)

@@ -23,6 +23,7 @@ from fleet_agent.cli.searching import run_with_progress
 def diagnose(repo: Path, pytest_args: list[str], as_json: bool, **settings: Any) -> None:
     """Say why a repository's tests fail, without a model. Exits 1 if any does."""
     progress = Progress()
+    progress.stage("running the tests")
     result = run_with_progress(progress, lambda: Agent(progress).diagnose(repo, pytest_args, **settings), str(repo))
     show_diagnosis(result, as_json)
     raise SystemExit(result.exit_code)

@@ -61,7 +61,8 @@ class Progress(Lines):
             self._prefix = f"{task}: "
 
     def say(self, text: str) -> None:
-        self._print(text, "dim")
+        if text != self._line.stage:  # which is shown already
+            self._print(text, "dim")
         if self._status and text.startswith("downloading"):
             self._status.stop()  # the hub's client draws its own bars
         else:
@@ -74,6 +75,8 @@ class Progress(Lines):
             self._working(text.partition("\n")[0])
 
     def stage(self, name: str) -> None:
+        if not self._status and name != self._line.stage:
+            self._print(name, "")
         self._line.stage = name
         self._working("")
 

@@ -1,19 +1,21 @@
 """A result on stdout: for people, or as JSON."""
 
 import shlex
+import shutil
 import sys
-from collections.abc import Sequence
+import textwrap
 from pathlib import Path
 
 from fleet_agent.agent.tools.stop import blames_the_test
 from fleet_agent.cli.terminal import complain, write, write_raw
 from fleet_agent.repo.secrets import shown_patch
-from fleet_agent.runs.messages import counted, diagnosis, headline, ruled_out
+from fleet_agent.runs.messages import counted, diagnosis
 from fleet_agent.runs.records import Result
 from fleet_agent.runs.store import dump
+from fleet_agent.runs.summary import Section, headline, is_proposed, sections
 from fleet_agent.suite.ledger import SCREENED_FOR_AN_ATTEMPT
 
-_LISTED = 10
+_WIDEST = 120
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -38,80 +40,72 @@ def show_diagnosis(result: Result, as_json: bool) -> None:
         )
     else:
         write(headline(result), "bold green")
-    _list("Flaky, and set aside", result.flaky)
-    for warning in result.warnings:
-        write(f"Warning: {warning}", "yellow")
+    _write_sections(Section("Flaky, so ignored", result.flaky), Section("Warnings", result.warnings, is_warning=True))
 
 
 def _for_people(result: Result) -> None:
-    """The diagnosis has been shown with the progress."""
+    """Show the patch first, so that the summary stays on the screen however long the patch is."""
     if result.patch and result.searched:
         for line in shown_patch(result.patch).rstrip("\n").split("\n"):
             write(line.removesuffix("\r"), _DIFF_STYLES.get(line[:1], ""))
         write("")
     write(headline(result), "bold green" if result.exit_code == 0 and result.confidence != "low" else "bold yellow")
-    if result.explanation:
-        write(f"The model says: {result.explanation}")
-    _list("Fixed", result.fixed)
-    _list("Edits left out", [f"{edit.path}: {edit.reason}" for edit in result.left_out])
-    _list("New tests", result.new_tests)
-    _list("Still failing", result.failing)
-    _list("Ruled out", ruled_out(result))
-    _list("Flaky, and set aside", result.flaky)
-    for rank, candidate in enumerate(result.candidates, 1):
-        if rank == 1 and result.verified:
-            _list("Evidence", candidate.evidence)
-        else:
-            _list(f"Candidate {rank}, {candidate.patch}", candidate.evidence)
-    _list("Not checked", result.unchecked)
-    for warning in result.warnings:
-        write(f"Warning: {warning}", "yellow")
-    if not result.searched:
-        return
+    others = [Section(f"Alternative, in {other.patch}", other.evidence) for other in result.candidates[1:]]
+    _write_sections(*sections(result), *others)
+    if result.searched and (steps := [*_about_the_patch(result), *_how_to_continue(result)]):
+        write("\n" + "\n".join(steps))
+
+
+def _about_the_patch(result: Result) -> list[str]:
+    """Return where the patch went, or how to apply it."""
+    lines = []
     if result.test_patch:
-        write(f"To update the tests instead: {_applying(result, result.test_patch)}")
+        lines.append(f"To update the tests instead: {_applying(result, result.test_patch)}")
     if result.branch:
-        write(f"Committed to the branch {result.branch}.")
+        lines.append(f"Committed to the branch {result.branch}.")
     if result.pull_request:
-        write(f"Proposed in {result.pull_request}")
+        lines.append(f"Proposed in {result.pull_request}")
     if result.applied:
-        write(f"Applied to {result.root}.")
+        lines.append(f"Applied to {result.root}.")
     elif result.patch and result.verified and not result.failing and result.status != "solved":
-        write(f"Nothing was applied. If you agree with the patch: {_applying(result, result.patch)}")
-        write(f"If not, say why: fleet-agent resume {shlex.quote(str(result.run_dir))} --reject '...'")
-    elif result.patch and (result.verified or result.status == "unverified"):
-        write(f"To apply it: {_applying(result, result.patch)}")
+        lines.append(f"Nothing was applied. If you agree with the patch: {_applying(result, result.patch)}")
+        lines.append(f"If not, say why: fleet-agent resume {shlex.quote(str(result.run_dir))} --reject '...'")
+    elif result.patch and is_proposed(result):
+        lines.append(f"To apply it: {_applying(result, result.patch)}")
     elif result.patch:
-        write(f"The failing patch: {result.patch}")
-    if (
-        result.status in ("unsolved", "interrupted", "error")
-        and result.run_dir
-        and not (result.verified and not result.failing)
-    ):
-        write(_next_step(result))
+        lines.append(f"The attempt is saved in {result.patch}")
+    return lines
 
 
 def _applying(result: Result, patch: Path) -> str:
     return shlex.join(["git", "-C", str(result.root), "apply", str(patch)])
 
 
-def _next_step(result: Result) -> str:
-    """Return advice on what to do next. If a limit ended the run, that is to raise it."""
-    resume = f"To go on: fleet-agent resume {shlex.quote(str(result.run_dir))}"
+def _how_to_continue(result: Result) -> list[str]:
+    """Return the next step for a run that has no complete fix. If a limit ended the run, that is to raise it."""
+    has_fix = result.verified and not result.failing
+    if result.status not in ("unsolved", "interrupted", "error") or has_fix or not result.run_dir:
+        return []
+    resume = f"To continue: fleet-agent resume {shlex.quote(str(result.run_dir))}"
     if result.status != "unsolved":
-        return resume
+        return [resume]
     if result.limit == "time":
-        return f"{resume} --time-limit {max(60, 2 * round(result.seconds))}"
+        return [f"The time limit was reached. {resume} --time-limit {max(60, 2 * round(result.seconds))}"]
     if result.limit == "attempts":
         spent = max(result.attempts, result.screened // SCREENED_FOR_AN_ATTEMPT)
-        return f"{resume} --attempts {2 * spent}"
-    if blames_the_test(result.explanation or ""):
-        return "If the model is right, change that test, or run again with --update-tests to let it do so."
-    model = "a larger model" if result.model else "a model"
-    return f"Nothing is left to try. It may help to name the files at fault, to describe the fault, or to use {model}."
+        return [f"The attempt limit was reached. {resume} --attempts {2 * spent}"]
+    if blames_the_test(result.explanation):
+        return ["If the model is right, change that test, or run again with --update-tests to let it do so."]
+    model = "a larger model" if result.model else "a model (--server)"
+    return [f"Nothing is left to try. Run again with a hint (--prompt), the file to fix (--file), or {model}."]
 
 
-def _list(title: str, names: Sequence[str]) -> None:
-    if names:
-        more = [f"and {len(names) - _LISTED} more"] if len(names) > _LISTED else []
-        write(f"{title}:" + "".join(f"\n  {name or 'conftest.py'}" for name in (*names[:_LISTED], *more)))
+def _write_sections(*shown: Section) -> None:
+    """Write each section that has lines. On a terminal, long lines wrap between words."""
+    width = min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout and sys.stdout.isatty() else None
+    wrapper = textwrap.TextWrapper(width or 0, "  ", "    ", break_long_words=False, break_on_hyphens=False)
+    for section in shown:
+        if section.lines:
+            write(f"\n{section.title}", "bold yellow" if section.is_warning else "bold")
+        for line in "\n".join(section.lines).splitlines():
+            write(wrapper.fill(line) if width else f"  {line}")

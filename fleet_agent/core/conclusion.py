@@ -28,6 +28,8 @@ class Conclusion:
     warnings: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()  # warnings that make the confidence low
     unchecked: tuple[str, ...] = ()  # what makes it medium
+    not_run: tuple[str, ...] = ()  # the warnings about tests that the final check left out
+    reviewed: bool = False  # a model reviewed the patch and accepted it
     untested_lines: tuple[str, ...] | None = None  # None if that is not known
     finalists: tuple[Finalist, ...] = ()
     kept: tuple[str, ...] = ()  # the keys of the candidates that make up `changes`

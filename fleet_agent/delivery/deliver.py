@@ -1,6 +1,5 @@
 """From a search's conclusion to a result, with the patch put where the user asked."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 from fleet_agent.core.baseline import Changes
 from fleet_agent.core.conclusion import Conclusion
 from fleet_agent.delivery import commits, patches
+from fleet_agent.delivery.commit_message import commit_message
 from fleet_agent.diagnosis.causes import Cause
 from fleet_agent.errors import FleetError
 from fleet_agent.repo.git import submodule_of, toplevel
@@ -117,6 +117,8 @@ def write_up(run: Run, workspace: Workspace, conclusion: Conclusion) -> Result:
         confidence=conclusion.confidence,
         unchecked=list(conclusion.unchecked),
         untested_lines=None if conclusion.untested_lines is None else list(conclusion.untested_lines),
+        not_run=list(map(mask, conclusion.not_run)),
+        reviewed=conclusion.reviewed,
         fixed=list(conclusion.fixed),
         failing=list(conclusion.failing),
         flaky=list(conclusion.flaky),
@@ -128,21 +130,3 @@ def write_up(run: Run, workspace: Workspace, conclusion: Conclusion) -> Result:
         generators=list(dict.fromkeys(run.attempts[number - 1].generator for number in kept)),
         ruled_out=dict(Counter(record.site for record in tried.values() if not record.verdict.clears).most_common()),
     )
-
-
-def commit_message(result: Result, lacking: Sequence[str] = ()) -> str:
-    """`lacking` has the files in which the commit differs from what was tested."""
-    if result.status == "unverified":
-        return "Add an unverified change by fleet-agent\n\nNo test confirms it."
-    count = len(result.fixed)
-    subject = f"Fix {count} failing tests" if count > 1 else "Fix a failing test"
-    claim = "Found by fleet-agent, and verified in a fresh sandbox."
-    if lacking:
-        claim = f"Found by fleet-agent. The tests ran with uncommitted work that is not here: {_inert(_some(lacking))}."
-    tests = list(dict.fromkeys(_inert(re.sub(r"(?s)(?<=\w)\[.*\]$", "", name))[:200] for name in result.fixed))
-    return f"{subject}\n\n{claim}\n" + "".join(f"\n- {name}" for name in tests[:20])
-
-
-def _inert(text: str) -> str:
-    """Return the text on one line, with nothing that a forge acts on, such as `[skip ci]`, `fixes #1` or `@name`."""
-    return " ".join(re.sub(r"[^\w./:,()>-]|://|(?i:(?<=\bgh)-(?=\d))", " ", text).split())

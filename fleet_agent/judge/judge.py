@@ -61,6 +61,7 @@ class Verdict:
     evidence: Sequence[str] = ()  # how the patch changes the code's behaviour
     untested_lines: Sequence[str] | None = None  # None if that is not known
     loses_work: bool = False
+    reviewed: bool = False  # a model reviewed the patch and accepted it
     added_tests: Mapping[str, bytes] = field(default_factory=dict)  # the reviewer's, where they close a gap
     added_ids: Sequence[str] = ()
     review_error: Exception | None = None  # that cut the review short
@@ -140,6 +141,7 @@ def weigh(verdict: Verdict, questions: Questions, review: Review | None, origin:
         doubts += questions.gaps
     if doubts:
         doubts += failure
+    verdict = replace(verdict, reviewed=bool(review and not review.objection and not review.failure))
     unchecked = [note for note in (*unchecked, *failure) if note not in doubts and not origin.certain]
     loses_work = verdict.loses_work or bool(questions.bypassed)
     return replace(verdict, doubts=list(dict.fromkeys(doubts)), unchecked=unchecked, loses_work=loses_work)

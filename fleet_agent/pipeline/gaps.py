@@ -28,7 +28,8 @@ def with_gaps(conclusion: Conclusion, found: Inspection, verdict: Verdict | None
             gaps.append(f"Set aside: {_some(sorted(check.still_red))}: it is flaky, and still fails with the patch.")
         if check.unfinished:
             gaps.append(f"There was no time for {_some(list(check.unfinished))}, which may use the changed code.")
-        conclusion = replace(conclusion, tests_run=check.tests_run)
+        conclusion = replace(conclusion, tests_run=check.tests_run, not_run=tuple(check.notes))
+        conclusion = replace(conclusion, reviewed=verdict.reviewed)
         if not check.refusal:
             if not check.new_tests and (unseen := _new_test_files(conclusion, found, verdict)):
                 warnings.append(f"The patch adds {_some(unseen)}, whose tests were not seen to run.")

@@ -57,7 +57,7 @@ def inspect(job: Job) -> Given:
         tests = {path: content for path, content in before.patch.items() if before.workspace.is_protected(path)}
         source = {path: content for path, content in before.patch.items() if path not in tests}
         found = job.inspect(before.with_files(tests))
-        job.observer.say("running the tests with the patch")
+        job.observer.stage("running the tests with the patch")
         whole = replace(found.suite.jobs.whole(found.baseline.suite, source), trace=TRACE)
         with closing(found.suite.pool.open()) as sandbox:
             report = run_whole(sandbox, whole)

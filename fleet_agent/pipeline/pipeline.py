@@ -101,6 +101,7 @@ def _next(search: Search, stage: Stage, progress: Progress, results: Results) ->
                 return progress.without_flaky(flaky)
         elif following.baseline.suite.failing or results.is_settled:
             return following
+        results.observer.stage("searching")
         search.reject(step, verdict.feedback, is_refused=bool(verdict.check.refusal))
     return None
 
@@ -114,7 +115,6 @@ def _judged(step: Step, stage: Stage, progress: Progress, results: Results) -> P
     reviewer = None if following.baseline.suite.failing else stage.reviewer
     results.observer.stage("checking the patch")
     verdict = judge(following.patch, results.case, reviewer)
-    results.observer.stage("searching")
     following = following.with_verdict(verdict)
     results.keep(following)
     if verdict.review_error:

@@ -105,11 +105,13 @@ class Results:
         """Keep the attempt that came nearest. It may even pass, if the run ended before its final check did."""
         suite = self.best.first.suite
         nearest = self._favourite or next(iter(self._nearest()), None)
+        broken = nearest.evaluation.broken if nearest else ()
         return Conclusion(
             "unsolved",
             changes=nearest.candidate.changes if nearest else self._unfinished,
             failing=() if nearest and nearest.is_complete else tuple(suite.failing),
             flaky=tuple(sorted(suite.flaky)),
+            warnings=tuple(f"The closest attempt breaks {name.partition('[')[0]}." for name in broken[:1]),
             test_changes=self._test_update,
         )
 
@@ -135,6 +137,6 @@ class Results:
         if self._test_update:
             warnings.append(
                 f"The tests passed before {change.name}. If that change was meant, they are out of date: "
-                "`test_patch` updates them, and --update-tests takes it."
+                "run again with --update-tests, or apply `test_patch`."
             )
         return warnings

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from fleet_agent.diagnosis.causes import Cause
-from fleet_agent.runs.messages import attempt_line, diagnosis
+from fleet_agent.runs.messages import attempt_line, counted, diagnosis
 from fleet_agent.runs.records import Attempt
 
 _SECONDS_BETWEEN_COUNTS = 15.0
@@ -46,7 +46,7 @@ class Lines(Observer):
         self._tokens, now = self._tokens + count, time.monotonic()
         if count and now - self._last_count >= _SECONDS_BETWEEN_COUNTS:
             self._last_count = now
-            self.say(f"the model is writing: {self._tokens:,} tokens so far")
+            self.say(f"the model is writing: {counted(self._tokens, 'token')} so far")
 
     def diagnosed(self, causes: Sequence[Cause]) -> None:
         if causes:

@@ -10,16 +10,15 @@ from pathlib import Path
 from fleet_agent.config.folders import write_whole
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.models.chat import ToolCall
-from fleet_agent.repo.secrets import shown_patch
 from fleet_agent.runs.conversation_tree import conversation_rows
 from fleet_agent.runs.graph import graphs
-from fleet_agent.runs.messages import describe, diagnosis, headline, ruled_out
+from fleet_agent.runs.messages import describe, diagnosis
 from fleet_agent.runs.records import Attempt
 from fleet_agent.runs.store import Run
+from fleet_agent.runs.summary import headline, patch_by_file, patch_title, sections
 
 _OPENING = 16  # lines
 _SHADES = (0.15, 0.4, 0.65)
-_FILE_HEADER = re.compile(r"diff --git a/(?P<path>.+) b/(?P=path)\n(index .*\n)?(--- .*\n\+\+\+ .*\n)?")
 _INVISIBLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -39,9 +38,10 @@ def write_report(run: Run, path: Path | None = None) -> Path:
         result=result,
         headline=headline(result) if result else "Unfinished: this run is still going on, or was killed.",
         diagnosis=diagnosis(result.diagnosis) if result else "",
-        ruled_out=ruled_out(result) if result else [],
-        diff=_by_file(run.folder / "patch.diff") if not result or result.patch else [],
-        test_diff=_by_file(run.folder / "test-patch.diff"),
+        sections=sections(result) if result else [],
+        patch_title=patch_title(result) if result else "Patch",
+        diff=patch_by_file(run.folder / "patch.diff") if not result or result.patch else [],
+        test_diff=patch_by_file(run.folder / "test-patch.diff"),
         best=list(accumulate(rewards, max)),
         chosen=chosen,
         graphs=graphs(run.attempts),
@@ -59,17 +59,6 @@ def write_report(run: Run, path: Path | None = None) -> Path:
     except OSError as error:
         raise EnvironmentFault(f"Cannot write {path}: {error.strerror}") from error
     return path.absolute()
-
-
-def _by_file(patch: Path) -> list[tuple[str, list[str]]]:
-    """Return each file's name, and the lines of its diff."""
-    text = shown_patch(patch).replace("\r\n", "\n") if patch.exists() else ""
-    files = []
-    for part in filter(None, re.split(r"(?m)^(?=diff --git )", text)):
-        header = _FILE_HEADER.match(part)
-        name, rest = (header["path"], part[header.end() :]) if header else ("", part)
-        files.append((name, rest.rstrip("\n").split("\n")))
-    return files
 
 
 def _arguments_of(call: ToolCall) -> dict[str, str]:

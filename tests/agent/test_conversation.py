@@ -66,7 +66,7 @@ def test_no_template_follows_a_claim_that_the_test_is_wrong(repo, serve):
     server = serve(in_turn(calling("stop", reason="The test is wrong: add subtracts.")), "conversation,templates")
     done = invoke("fix", repo(printing), "--verbose")
     assert (done.exit_code, len(server.requests)) == (1, 1) and "seen 222" in server.sent
-    assert "The model says: The test is wrong" in done.stdout and "stop: The test is wrong" in done.stderr
+    assert "The model says\n  The test is wrong" in done.stdout and "stop: The test is wrong" in done.stderr
     assert "--update-tests" in done.stdout and "Nothing is left to try" not in done.stdout
 
 

@@ -25,5 +25,5 @@ def test_a_push_neither_undoes_nor_publishes_a_commit_made_during_the_run(repo, 
     git(folder, "remote", "add", "origin", origin)
     script({"add": [lambda: commit(folder, "Later", files), "return a + b"]})
     result = result_of("ci", folder, "--push", "--min-confidence", "low")
-    assert git(origin, "log", "--format=%s", result["branch"]).splitlines() == ["Fix a failing test", "Start"]
+    assert git(origin, "log", "--format=%s", result["branch"]).splitlines() == ["Fix test_add", "Start"]
     assert git(folder, "log", "-1", "--format=%s") == "Later"

@@ -115,7 +115,7 @@ def test_a_commit_is_called_verified_only_if_it_is_the_tested_tree(repo, before,
     delivered(workspace, FIXED, branch="x")
     message = git(folder, "log", "-1", "--format=%B", "x")
     assert ("verified" in message, f"not here: {lacks}." in message) == (not lacks, bool(lacks))
-    assert "- test_calc.py::test_add\n- fixes 1\n" in message
+    assert "test_calc.py::test_add skip ci\n" in message and "fixes # 1\n" in message
 
 
 KINDS = ["rm -f f", "rm -f f; echo a > f", "rm -f f; echo a > f; chmod +x f", "rm -f f; ln -s calc.py f"]

@@ -271,7 +271,7 @@ def test_an_unsolved_run_leaves_the_diagnosis_what_was_ruled_out_and_sound_advic
     folder = repo(CALC | {"test_calc.py": "from calc import add\ndef test_it():\n    assert add(1, 2) == 'x' == 'y'\n"})
     done = invoke("fix", folder)
     assert done.exit_code == 1 and "diff --git" not in done.stdout and "resume" not in done.stdout
-    assert done.output.count("test_calc.py:3: AssertionError") == 1 and "edits of calc.py::add" in done.stdout
+    assert done.stdout.count("test_calc.py:3: AssertionError") == 1 and "edits of calc.py::add" in done.stdout
     assert json.loads(invoke("runs", "--json").stdout)["task"] == str(folder)
     timed = invoke(
         "fix", repo({"test_calc.py": "import time\ndef test_it():\n    time.sleep(20)\n"}), "--time-limit", "1"

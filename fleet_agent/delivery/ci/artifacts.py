@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from xml.etree import ElementTree
 
 from fleet_agent.delivery.ci import markdown
-from fleet_agent.runs.messages import headline
 from fleet_agent.runs.records import Result
 from fleet_agent.runs.report import write_report
 from fleet_agent.runs.store import Run, dump
+from fleet_agent.runs.summary import headline
 
 _ANNOTATIONS = 10  # of each kind: GitHub shows no more for a step
 _NOT_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")

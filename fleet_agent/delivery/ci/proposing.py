@@ -8,7 +8,8 @@ from fleet_agent.core.conclusion import Conclusion
 from fleet_agent.delivery import commits
 from fleet_agent.delivery.ci import branch, forge, markdown, suggesting
 from fleet_agent.delivery.ci.pipeline import CiJob
-from fleet_agent.delivery.deliver import Delivery, commit_message
+from fleet_agent.delivery.commit_message import commit_message
+from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.errors import FleetError, InputError
 from fleet_agent.repo.git import GitError, git
 from fleet_agent.repo.workspace import Workspace
