@@ -23,6 +23,9 @@ class ReplayedChat:
         self.steering: Steering = "none" if hides_tokens else chat.steering
         self.supports_tools = chat.supports_tools
 
+    def enqueue(self, request: Request, watch: Watcher) -> bool:
+        return not (self._folder / f"{request.key}.json").exists() and self._chat.enqueue(request, watch)
+
     def reply(self, request: Request, watch: Watcher) -> Reply:
         path = self._folder / f"{request.key}.json"
         try:

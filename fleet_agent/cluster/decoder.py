@@ -30,8 +30,8 @@ class RemoteDecoder(Decoder):
     def capacity(self) -> int:
         return self._capacity
 
-    def make_room(self) -> None:
-        super().make_room()
+    def make_room(self, needed: int = 0) -> None:
+        super().make_room(needed)
         self._key = replace(self._key, clock=self.trie.clock)
 
     def release(self, nodes: Sequence[Node]) -> None:

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from fleet_agent.core.meter import Meter
 from fleet_agent.errors import EnvironmentFault
-from fleet_agent.models.chat import Chat, Message, Reply, Request, Steering
+from fleet_agent.models.chat import Cancelled, Chat, Message, Reply, Request, Steering
 
 _COUNTING = (Message(role="user", content="Count from one to twenty in words, with commas between them."),)
 _PROBE_TOKENS, _THINKING_PROBE_TOKENS = 16, 1024
@@ -22,10 +22,6 @@ class ReplyLog(Protocol):
         """Is called when the request is sent, and again with its reply."""
 
 
-class _Cancelled(Exception):
-    pass
-
-
 @dataclass(eq=False)
 class Pending:
     request: Request
@@ -33,18 +29,14 @@ class Pending:
     future: Future[Reply] = field(default_factory=Future)
     is_cancelled: bool = False
     tokens: int = 0  # that have come, and are not yet stored
-
-    @property
-    def is_done(self) -> bool:
-        return self.future.done()
-
-    def wait(self, seconds: float) -> None:
-        wait([self.future], seconds)
-        self.meter.check_deadline()
+    deferred: Callable[[], None] | None = None  # gets the reply, where that is done by the thread that waits
 
     def result(self) -> Reply:
-        while not self.is_done:
-            self.wait(0.2)
+        if self.deferred and not self.future.done():
+            self.deferred()
+        while not self.future.done():
+            wait([self.future], 0.2)
+            self.meter.check_deadline()
         return self.future.result()
 
 
@@ -88,7 +80,7 @@ class Asker:
 
         def watch(tokens: int) -> None:
             if pending.is_cancelled:
-                raise _Cancelled
+                raise Cancelled
             pending.tokens += tokens
             self._progress(tokens)
 
@@ -107,9 +99,12 @@ class Asker:
 
         if stored := self._log.recall_reply(request):
             work()
+            return pending
+        with self._lock:
+            self._log.add_exchange(request, None)
+        if chat.enqueue(request, watch):
+            pending.deferred = work
         else:
-            with self._lock:
-                self._log.add_exchange(request, None)
             threading.Thread(target=work, daemon=True).start()  # a silent server must not hold up our exit
         return pending
 
@@ -118,7 +113,7 @@ class Asker:
             for pending in pendings:
                 pending.is_cancelled = True
                 self.abandoned_tokens += pending.tokens
-        if not all(pending.is_done for pending in pendings):
+        if not all(pending.future.done() for pending in pendings):
             self.chat.stop()
 
 

@@ -52,6 +52,10 @@ class Reply:
     choose: Callable[["Step"], int] = greedy
     steps: list["Step"] = field(default_factory=list)  # steps[i] is the view from which tokens[i] was taken
 
+    @property
+    def is_done(self) -> bool:
+        return len(self.steps) == len(self.tokens) and self.finished(self.tokens)
+
 
 class Backend(Protocol):
     meter: Meter
@@ -60,6 +64,9 @@ class Backend(Protocol):
 
     def generate(self, replies: Sequence[Reply]) -> None:
         """Finish every reply."""
+
+    def finish(self, reply: Reply, others: Sequence[Reply]) -> None:
+        """Finish one reply. The others advance in the same passes, as many as the memory has room for."""
 
     def score(self, prompt: Sequence[int], replies: Sequence[Sequence[int]]) -> list[list["Step"]]:
         """Return, for each given reply, the step before each of its tokens."""

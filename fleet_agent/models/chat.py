@@ -106,6 +106,10 @@ class ContextExceeded(Exception):
     """The request does not fit the model's context. No part of it was dropped."""
 
 
+class Cancelled(Exception):
+    """What a watcher raises for a reply that is no longer wanted."""
+
+
 class Chat(Protocol):
     name: str
     context: int  # the most tokens in a conversation
@@ -114,6 +118,9 @@ class Chat(Protocol):
     steering: Steering  # the most that FLEET may be able to read from it
     generation: "Generation"
     supports_tools: bool  # whether tools can be declared to it. This does not change during a run
+
+    def enqueue(self, request: Request, watch: Watcher) -> bool:
+        """Work on this reply too whenever `reply` is called. Return False if it takes a call of its own instead."""
 
     def reply(self, request: Request, watch: Watcher) -> Reply:
         """Raises ContextExceeded, or EnvironmentFault once trying again has not helped."""

@@ -28,9 +28,9 @@ class Generation:
     def reply(self, request: Request, context: int, ask: Callable[[Request], Reply]) -> Reply:
         """Ask with these settings. If the reply ends in its thoughts, close them and ask for the answer.
 
-        `ask` must end a reply whose thoughts pass the budget.
+        `ask` must close thoughts that pass the budget, or end the reply there.
         """
-        request = self._applied(request, context)
+        request = self.applied(request, context)
         first = ask(request)
         if not request.may_think or request.is_continued or not first.thinking or first.text.strip() or first.calls:
             return first
@@ -46,7 +46,8 @@ class Generation:
             }
         )
 
-    def _applied(self, request: Request, context: int) -> Request:
+    def applied(self, request: Request, context: int) -> Request:
+        """Return the request as it is first asked."""
         may_think = bool(request.thinking) if request.is_continued else request.may_think and self.thinking_tokens != 0
         most_tokens = request.most_tokens
         if may_think and self.thinking_tokens:

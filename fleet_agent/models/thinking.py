@@ -5,12 +5,13 @@ import re
 _NAME = r"[\w:]*(?:think|thought|reasoning|scratchpad|monologue|reflection)\w*"
 _OPENING = re.compile(
     rf"^[ \t]*(?:<(?P<name>{_NAME}|analysis)>|\[THINK\]|◁think▷|<\|(?:begin|start)_{_NAME}\|>"
-    r"|<\|channel\|>analysis(?:<\|message\|>)?|<\|channel>thought)",
+    r"|<\|channel\|>analysis(?! to=)(?:<\|message\|>)?|<\|channel>thought)",
     re.I | re.M,
 )
 _CLOSING = re.compile(
     rf"</{_NAME}>|\[/THINK\]|◁/think▷|<\|end_{_NAME}\|>|<channel\|>"
-    r"|(?:<\|end\|><\|start\|>assistant)?(?:<\|channel\|>final<\|message\|>|(?=<\|channel\|>commentary))",
+    r"|(?:<\|end\|><\|start\|>assistant)?(?:<\|channel\|>final<\|message\|>|(?=<\|channel\|>commentary))"
+    r"|<\|end\|><\|start\|>assistant",
     re.I,
 )
 

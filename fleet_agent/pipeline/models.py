@@ -1,7 +1,6 @@
 """A run's model, in this process or behind a server. Nothing is loaded or connected until it is needed."""
 
 import hashlib
-import threading
 from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -31,7 +30,6 @@ _TINY = 1.0  # billions of parameters, below which a model cannot hold a convers
 class RunModel:
     def __init__(self, host: Host, task: Task, run: Run) -> None:
         self._host, self._task, self._run, self._meter, self._say = host, task, run, host.meter, host.observer.say
-        self._lock = threading.Lock()
         self.asker = Asker(lambda: host.chat(self._chat()), run, host.meter, host.observer.tokens)
         self.writer = Writer(lambda: self.local, lambda: host.strategy(task), self._priors, self._say)
 
@@ -132,7 +130,7 @@ class RunModel:
     def _connect(self) -> Chat:
         task = self._task
         if not task.server:
-            return InProcessChat(self.local, task.context_tokens, self._lock, Generation.of(task))
+            return InProcessChat(self.local, task.context_tokens, Generation.of(task), task.parallel)
         from fleet_agent.models.servers.connect import connect
         from fleet_agent.models.servers.server import ServerOptions
 

@@ -47,6 +47,9 @@ class Model:
     def __init__(self, script, context):
         self.script, self.context, self.sent, self.requests, self.replies = script, context, [], {}, {}
 
+    def enqueue(self, request, watch):
+        return False
+
     def reply(self, request, watch):
         self.sent.append(request)
         reply = self.script[min(len(self.sent), len(self.script)) - 1]

@@ -1,5 +1,6 @@
 """The decode loop. Replies advance together, through known tokens for free and through drafts in bulk."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
@@ -14,6 +15,7 @@ from fleet_agent.search.arrays import Array
 from fleet_agent.search.step import Step, Uncertainty
 
 _MAX_DRAFT = 24
+_STRETCH = 2048  # tokens that are computed between two looks at the memory
 Work = dict[Node, bool]  # the nodes to compute, each with whether its step is wanted
 
 
@@ -22,7 +24,7 @@ class Decoder(ABC):
 
     def __init__(self, branches: bool, device_type: str) -> None:
         self.meter = Meter()
-        self.branches = self.drafting = branches
+        self.branches = self.drafting = self.rewinds = branches
         self.pace = hardware.pace(device_type)
         self.breadth = self.pace.breadth if branches else 1
         self.trie, self._drafts = Trie(), Drafts()
@@ -41,11 +43,11 @@ class Decoder(ABC):
     def release(self, nodes: Sequence[Node]) -> None:
         """Drop what is kept for nodes that have left the trie."""
 
-    def make_room(self) -> None:
+    def make_room(self, needed: int = 0) -> None:
         """Keep a few times the longest path, if there is room. One path and its forks have had to fit already."""
         self.trie.clock += 1
         useful = min(self.capacity(), max(self.pace.kept, 4 * self.trie.depth))
-        self.release(self.trie.shrink(max(useful, self.trie.depth * 5 // 4)))
+        self.release(self.trie.shrink(max(useful, needed, self.trie.depth * 5 // 4)))
 
     def forget(self) -> None:
         """Drop every computed token and every draft."""
@@ -64,12 +66,16 @@ class Decoder(ABC):
 
     def generate(self, replies: Sequence[Reply]) -> None:
         """Finish every reply."""
-        self.trie.clock += 1
-        for reply in replies:  # so that they count toward the room, and what they start with is dropped last
-            self.trie.extend(self.trie.root, [*reply.prompt, *reply.tokens])
-        self.make_room()
+        self._make_room_for(replies)
         for group in [replies] if self.branches else [[reply] for reply in replies]:
             self._decode(group)
+
+    def finish(self, reply: Reply, others: Sequence[Reply]) -> None:
+        """Finish one reply. The others advance in the same passes, as many as the memory has room for."""
+        while not reply.is_done:
+            group, size = self._fitting(reply, others if self.branches else [])
+            self._make_room_for(group, size)
+            self._decode(group, reply, self.meter.tokens_computed + _STRETCH)
 
     def measure(self, steps: Sequence[Step]) -> None:
         """Fill in the steps' uncertainty under the lens."""
@@ -81,11 +87,31 @@ class Decoder(ABC):
                 for step, uncertainty in zip(chunk, seen, strict=True):
                     step.uncertainty = uncertainty
 
-    def _decode(self, replies: Sequence[Reply]) -> None:
+    def _fitting(self, first: Reply, others: Sequence[Reply]) -> tuple[list[Reply], int]:
+        """Return the first reply and the unfinished others that fit beside it, and how many nodes they have."""
+        texts = {first: [*first.prompt, *first.tokens]}
+        size = len(texts[first])
+        for reply in others:
+            text = [*reply.prompt, *reply.tokens]
+            own = len(text) - max(_shared_length(text, known) for known in texts.values())
+            if not reply.is_done and size + own <= self.capacity():
+                texts[reply], size = text, size + own
+        return list(texts), size
+
+    def _make_room_for(self, replies: Sequence[Reply], needed: int = 0) -> None:
+        self.trie.clock += 1
+        for reply in replies:  # so that they count toward the room, and what they start with is dropped last
+            self.trie.extend(self.trie.root, [*reply.prompt, *reply.tokens])
+        self.make_room(needed)
+
+    def _decode(self, replies: Sequence[Reply], awaited: Reply | None = None, limit: float = math.inf) -> None:
+        """Go on until all are finished, or the `awaited` one is, or the meter has `limit` computed tokens."""
         paths = {reply: self.trie.extend(self.trie.root, [*reply.prompt, *reply.tokens]) for reply in replies}
+        for reply in replies:  # the nodes of a paused reply may have been dropped
+            reply.steps.clear()
         while True:
             paths = {reply: path for reply, path in paths.items() if not self._advance(reply, path)}
-            if not paths:
+            if not paths or (awaited and awaited not in paths) or self.meter.tokens_computed >= limit:
                 return
             work: Work = {}
             for reply, path in paths.items():
@@ -102,7 +128,7 @@ class Decoder(ABC):
     def _advance(self, reply: Reply, path: list[Node]) -> bool:
         """Walk on while the steps are known. True when the reply is finished."""
         first = len(reply.prompt) - 1
-        while len(reply.steps) < len(reply.tokens) or not reply.finished(reply.tokens):
+        while not reply.is_done:
             node = path[first + len(reply.steps)]
             if node.step is None:
                 return False
@@ -115,9 +141,16 @@ class Decoder(ABC):
         return True
 
     def _draft(self, reply: Reply, tip: Node, rows: int) -> list[Node]:
-        if not self.drafting:
+        """Return a guess at the next tokens, as long as it is likely to save more than it costs."""
+        # Recurrent layers take one call for each length of draft, and a further pass after a wrong one.
+        if not self.drafting or (rows > 1 and not self.rewinds):
             return []
-        worth = 1 / (1 + self.pace.pass_cost / rows)
+        worth = 1 / (1 + self.pace.pass_cost / rows) if self.rewinds else 0.5
         guess = self._drafts.guess([*reply.prompt[-8:], *reply.tokens], worth, _MAX_DRAFT)
         size = next((n for n in range(len(guess)) if reply.finished(reply.tokens + guess[: n + 1])), len(guess))
         return self.trie.extend(tip, guess[:size])
+
+
+def _shared_length(one: Sequence[int], other: Sequence[int]) -> int:
+    shortest = min(len(one), len(other))
+    return next((index for index in range(shortest) if one[index] != other[index]), shortest)

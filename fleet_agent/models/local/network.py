@@ -13,7 +13,8 @@ class Passes(Protocol):
     """Forward passes over the nodes of one trie, and the keys and values that they leave."""
 
     branches: bool  # whether several branches share a pass
-    drafts: bool  # whether a wrong guess at the next tokens costs nothing to undo
+    drafts: bool  # whether it pays to compute guesses at the next tokens
+    rewinds: bool  # whether a wrong guess costs nothing to undo
     width: int  # the most tokens in one pass
     capacity: int  # how many computed tokens the memory has room for
 

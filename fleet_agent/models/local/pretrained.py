@@ -119,7 +119,7 @@ class PretrainedNetwork:
 class PlainPasses:
     """The model's own cache, filled again after each rewind. Slow, but right for every architecture."""
 
-    branches = drafts = False
+    branches = drafts = rewinds = False
     width, capacity = 2**30, hardware.MAX_TOKENS
 
     def __init__(self, network: PretrainedNetwork) -> None:

@@ -18,7 +18,7 @@ _MAX_BRANCHES = 16  # in one pass, since each holds a state
 
 
 class RecurrentPasses(TreePasses):
-    drafts = False  # a rejected draft would cost a second pass
+    rewinds = False
 
     def __init__(self, network: TreeNetwork) -> None:
         super().__init__(network)
@@ -33,11 +33,13 @@ class RecurrentPasses(TreePasses):
         for group in _groups(nodes):
             fresh = set(group)
             parents = [node.parent for node in group if node.parent and node.parent not in fresh]
-            again = list(dict.fromkeys(node for parent in parents for node in self._checkpoints.missing(parent)))
-            for start in range(0, len(again), self.width):
-                later = {*parents, *(node.parent for node in again[start + self.width :] if node.parent)}
-                self._advance(again[start : start + self.width], set(), layer, later, marks)
-            steps |= self._advance(group, asked, layer, fresh - {node.parent for node in group}, marks)
+            # What lies between a saved state and a parent is read again, as after a draft that was partly wrong.
+            again = [node for parent in parents for node in self._checkpoints.missing(parent)]
+            rows = sorted(dict.fromkeys([*again, *group]), key=lambda node: node.position)
+            needed = {*(fresh - {node.parent for node in group}), *parents[:1]}
+            for start in range(0, len(rows), self.width):
+                later = {node.parent for node in rows[start + self.width :] if node.parent}
+                steps |= self._advance(rows[start : start + self.width], asked, layer, needed | later, marks)
         return [steps[nodes[index]] for index in wanted]
 
     def release(self, nodes: Sequence[Node]) -> None:

@@ -46,7 +46,7 @@ class TreePasses:
     sliding-window caches could not do.
     """
 
-    branches = drafts = True
+    branches = drafts = rewinds = True
 
     def __init__(self, network: TreeNetwork) -> None:
         self._network, pace = network, hardware.pace(network.device.type)

@@ -96,6 +96,9 @@ class Server(ABC):
     def chunk(self, event: dict[str, Any], request: Request) -> Chunk:
         """Read one event of the streamed answer."""
 
+    def enqueue(self, request: Request, watch: Watcher) -> bool:
+        return False
+
     def reply(self, request: Request, watch: Watcher) -> Reply:
         return self.generation.reply(request, self.context, lambda request: self._with_retries(request, watch))
 

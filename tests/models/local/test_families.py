@@ -92,6 +92,18 @@ def test_steps_are_right_over_overlapping_prompts_narrow_passes_and_evictions(pa
             engine.release(engine.trie.shrink(dice.randrange(60)))
 
 
+def test_drafts_that_are_partly_wrong_save_passes_and_change_no_token_of_a_recurrent_model():
+    network, prompt = PretrainedNetwork(families.build("qwen3_5_text")), tokens(40)
+    plain, drafting = engine_of(network), engine_of(network)
+    plain.drafting = False
+    plain.generate([expected := Reply(prompt, lambda made: len(made) >= 60)])
+    drafting.expect([*prompt, *expected.tokens[:20], 1, 2, *expected.tokens[22:40], 3, *expected.tokens[41:]])
+    with counting(network) as rows:
+        drafting.generate([found := Reply(prompt, expected.finished)])
+    assert found.tokens == expected.tokens and len(rows) < 30 and drafting.meter.tokens_computed > 100
+    assert_right(network.module, prompt, found.tokens, found.steps)
+
+
 def test_recurrent_states_are_bounded_however_many_branches_there_are():
     module = families.build("qwen3_5_text")
     passes = (network := PretrainedNetwork(module)).passes()

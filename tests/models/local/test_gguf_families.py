@@ -79,6 +79,16 @@ def test_steps_are_right_over_overlapping_prompts_and_evictions(network):
             engine.release(engine.trie.shrink(dice.randrange(60)))
 
 
+@on("qwen35", "jamba")
+def test_drafts_that_are_partly_wrong_save_passes_and_leave_a_recurrent_state_right(network):
+    engine, prompt, script = Engine(network, passes := network.passes(), 0), tokens(40), tokens(80, 1)
+    engine.expect([*prompt, *script[:20], 1, 2, *script[22:50], 3, *script[51:]])
+    rows, written = counted(passes), iter(script)
+    engine.generate([reply := Reply(prompt, lambda made: len(made) >= 80, choose=lambda _: next(written))])
+    assert engine.meter.passes < 40 and 120 < len(rows) < 170
+    assert_right(network, prompt, script, reply.steps)
+
+
 @on("gemma3", "gpt-oss")
 @pytest.mark.parametrize("pins", [False, True])
 def test_a_sliding_window_is_right_after_the_cache_wraps_and_pinned_cells_are_not_read_again(network, pins):

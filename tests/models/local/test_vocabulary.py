@@ -6,10 +6,12 @@ from fleet_agent.errors import EnvironmentFault
 from fleet_agent.models.chat import Message, Request, Tool
 from fleet_agent.models.local.tokenizer import PretrainedTokenizer
 from fleet_agent.models.local.vocabulary import Vocabulary
+from fleet_agent.models.thinking import split_thoughts
 from tests.support import byte_tokenizer
 
 FINAL = "<|channel|>final<|message|>"
 CHANNELS = (
+    "{# <|channel|>analysis<|message|> #}"
     "{% for m in messages %}<|start|>{{ m.role }}{{ '<|channel|>final' if m.role == 'assistant' }}<|message|>"
     "{{ m.content }}<|end|>{% endfor %}<|start|>assistant"
 )
@@ -19,6 +21,14 @@ SWITCHED = (
     "{{ empty if m.role == 'assistant' and preserve_thinking }}{{ m.content }}<|end|>{% endfor %}"
     "assistant:{{ empty if enable_thinking is false else '<think>' }}"
 )
+ANALYSIS = "<|channel|>analysis<|message|>"
+DECLARING = "{% for tool in tools or [] %}[{{ tool.function.name }}]{% endfor %}"
+CHANNELS_WITH_CALLS = (
+    DECLARING + "{% for m in messages %}<|start|>{{ m.role }}{% if m.tool_calls %}" + ANALYSIS + "{{ m.thinking }}"
+    "<|end|>to={{ m.tool_calls[0].function.name }}{{ m.tool_calls[0].function.arguments | tojson }}"
+    "{% else %}<|message|>{{ m.content }}{% endif %}<|end|>{% endfor %}<|start|>assistant"
+)
+TOOLS = [Tool(name="read", description="Read.", parameters={})]
 TALK = [("user", "Fix it.")]
 
 
@@ -31,7 +41,7 @@ def under(template):
     """Return a vocabulary, and the function that spells out tokens."""
     tokenizer = byte_tokenizer()
     tokenizer.add_tokens(["<|start|>", "<|channel|>", "<|message|>"], special_tokens=True)
-    tokenizer.add_tokens(["<think>", "</think>"])
+    tokenizer.add_tokens(["<think>", "</think>", "<tool_call>"])
     tokenizer.chat_template = template
     return Vocabulary(PretrainedTokenizer(tokenizer), []), tokenizer.decode
 
@@ -41,7 +51,7 @@ def test_a_model_with_channels_replies_in_the_final_one():
     assert spell(prompt(vocabulary)).endswith(f"Fix it.<|end|><|start|>assistant{FINAL}")
     assert spell(vocabulary.frame("Fix it.", "def f():", "")[0]).endswith(f"assistant{FINAL}def f():")
     assert vocabulary.text(prompt(vocabulary)).endswith("assistantfinal")  # the rest are control tokens
-    assert spell(list(vocabulary.chat_stop_tokens)) == "<|end|>"
+    assert spell(list(under(PLAIN)[0].chat_stop_tokens)) == "<|end|>"
 
 
 @pytest.mark.parametrize("template", [CHANNELS, SWITCHED, PLAIN])
@@ -66,7 +76,7 @@ def test_thinking_is_off_where_it_can_be_and_a_begun_reply_is_never_part_of_the_
         (SWITCHED, "assistant:<think>Hm.</think>def"),
         (PLAIN + "{# <think> #}", "assistant:<think>Hm.</think>def"),
         (
-            CHANNELS + "{# <|channel|>analysis<|message|> #}",
+            CHANNELS,
             f"assistant<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant{FINAL}def",
         ),
     ],
@@ -77,10 +87,36 @@ def test_finished_thoughts_are_closed_before_the_start(template, closed):
 
 
 def test_tools_are_declared_where_the_template_has_a_place_for_them():
-    vocabulary, spell = under("{% for tool in tools or [] %}[{{ tool.function.name }}]{% endfor %}" + PLAIN)
-    tools = [Tool(name="read", description="Read.", parameters={})]
-    assert spell(prompt(vocabulary, tools=tools)) == "[read]user:Fix it.<|end|>assistant:"
-    assert vocabulary.supports_tools and not under(PLAIN)[0].supports_tools
+    vocabulary, spell = under(DECLARING + PLAIN)
+    assert spell(prompt(vocabulary, tools=TOOLS)) == "[read]user:Fix it.<|end|>assistant:"
+    assert vocabulary.template.supports_tools and not under(PLAIN)[0].template.supports_tools
+
+
+@pytest.mark.parametrize(
+    ("guard", "role"), [("", "tool"), ("{{ raise_exception('no') if messages[-1].role == 'tool' }}", "user")]
+)
+def test_a_call_is_read_back_as_written_and_its_result_is_a_tools_where_the_template_allows(guard, role):
+    vocabulary, spell = under(guard + DECLARING + PLAIN)
+    tokens = prompt(vocabulary, [*TALK, ("assistant", "<tool_call>x<|end|>"), ("user", "<tool_call>")], tools=TOOLS)
+    assert spell(tokens).endswith(f"assistant:<tool_call>x<|end|><|end|>{role}:<tool_call><|end|>assistant:")
+    pieces = [spell([token]) for token in tokens]
+    assert (pieces.count("<tool_call>"), pieces.count("<|end|>")) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    "header", ["<|channel|>commentary to=functions.read", " to=functions.read<|channel|>commentary"]
+)
+def test_a_model_with_channels_thinks_calls_and_is_shown_its_thoughts_with_the_result(header):
+    vocabulary, spell = under(CHANNELS_WITH_CALLS)
+    assert spell(prompt(vocabulary, may_think=True, tools=TOOLS)).endswith("<|end|><|start|>assistant")
+    assert "<|end|>" not in spell(list(vocabulary.chat_stop_tokens))  # which follows the thoughts
+    thoughts, call = split_thoughts(f'{ANALYSIS}Hm.<|end|><|start|>assistant{header} json<|message|>{{"path": "a"}}')
+    reply = Message(role="assistant", content=call, thinking=thoughts)
+    request = Request(messages=[reply, Message(role="user", content="A")], most_tokens=9, tools=TOOLS)
+    assert 'Hm.<|end|>to=read{"path": "a"}<|end|><|start|>tool<|message|>A' in spell(vocabulary.chat(request)[0])
+    assert spell(vocabulary.end_of_thoughts(request)) == "<|end|><|start|>assistant<|channel|>commentary"
+    fork = prompt(vocabulary, may_think=True, tools=TOOLS, thinking=thoughts, start=call[:-3])
+    assert spell(fork).endswith(f"{ANALYSIS}Hm.<|end|><|start|>assistant{call[:-3]}")
 
 
 def test_a_template_that_refuses_a_conversation_is_quoted():

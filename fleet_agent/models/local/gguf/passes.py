@@ -18,7 +18,7 @@ Path = list[Node]  # from the first token on
 class SequencePasses:
     """Each sequence holds one path of the trie. There are few, so a branch that has lost its own is computed again."""
 
-    branches = drafts = True
+    branches = drafts = rewinds = True
     width = BATCH
 
     def __init__(self, context: Context, capacity: int = hardware.MAX_TOKENS) -> None:

@@ -17,7 +17,7 @@ _STRIDE = 32  # tokens of a reply between checkpoints
 class CheckpointPasses:
     """One reply at a time: llama.cpp would split such a batch by sequence anyway."""
 
-    branches = drafts = False
+    branches, drafts, rewinds = False, True, False
     width = BATCH
 
     def __init__(self, context: Context, capacity: int) -> None:
@@ -56,6 +56,8 @@ class CheckpointPasses:
             self._context.cut(_WORKING, 0)
             if path[0].parent in self._checkpoints.states:
                 self._context.share(self._checkpoints.states[path[0].parent], _WORKING, path[0].position)
+        elif len(path) > 1 and parent not in self._checkpoints.states:  # to go back to, if the rest is a wrong draft
+            self._save(parent, False)
         rows = []
         for node in path:
             rows.append(Row(node.token, node.position, [_WORKING], node in asked))
