@@ -13,9 +13,8 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
 from typing import Any
-
-from git import Repo
 
 from fleet_agent.core.candidate import edited
 from fleet_agent.core.source import Source, differences, parse
@@ -24,6 +23,7 @@ from fleet_agent.languages.python.spans import spans_of
 from fleet_agent.repairs.templates.clues import Clues
 from fleet_agent.repairs.templates.generator import TEMPLATES
 from fleet_agent.repairs.templates.place import Place
+from fleet_agent.repo.git import git, git_text
 
 MAX_LINES, MAX_FIXES = 6, 400
 
@@ -50,16 +50,15 @@ class CluesFromFix(Clues):
 
 
 def fixes(clone: str) -> Iterator[tuple[Source, Source]]:
-    repo = Repo(clone)
+    repo = Path(clone)
     which = ("--no-merges", "-i", "--grep=fix", "--since=2014-01-01", "--diff-filter=M")
-    for entry in repo.git.log(*which, "--format=%x00%H", "--numstat", "--", "*.py").split("\0")[1:]:
+    for entry in git_text(repo, "log", *which, "--format=%x00%H", "--numstat", "--", "*.py").split("\0")[1:]:
         commit, *rows = entry.strip().split("\n")
         code = [row.split("\t") for row in rows if row and "test" not in row]
         if len(code) == 1 and int(code[0][0]) + int(code[0][1]) <= MAX_LINES:
             path = code[0][2]
-            blobs = (repo.commit(name).tree / path for name in (f"{commit}^", commit))
-            old, new = (Source(path, blob.data_stream.read()) for blob in blobs)
-            yield old, new
+            old, new = (git(repo, "cat-file", "blob", f"{name}:{path}") for name in (f"{commit}^", commit))
+            yield Source(path, old), Source(path, new)
 
 
 def shape(function: str) -> str:

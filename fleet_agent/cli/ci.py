@@ -13,11 +13,12 @@ from fleet_agent.cli.progress import Progress
 from fleet_agent.cli.searching import finish, run_with_progress
 from fleet_agent.cli.terminal import write_raw
 from fleet_agent.delivery.ci import artifacts
-from fleet_agent.delivery.ci.branch import current_branch, last_good
+from fleet_agent.delivery.ci.branch import last_good
 from fleet_agent.delivery.ci.pipeline import PREFIX, detect
 from fleet_agent.errors import FleetError
 from fleet_agent.pipeline import intake
 from fleet_agent.pipeline.solver import Solver
+from fleet_agent.repo.git_log import branch_of
 from fleet_agent.runs.records import Result, failure
 
 
@@ -52,7 +53,7 @@ def ci(
 
     def work() -> Result:
         context = intake.repo_context(repo, pytest_args, settings, lambda: last_good(job, context.task.repo))
-        branches = [base or "", job.base, current_branch(context.task.repo)]
+        branches = [base or "", job.base, branch_of(context.task.repo)]
         if own := next((name for name in branches if name.startswith(PREFIX)), None):
             return Result(
                 status="nothing_to_fix", exit_code=0, warnings=[f"{own} is a fix branch, so nothing was run."]

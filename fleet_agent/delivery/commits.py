@@ -1,6 +1,5 @@
 """Delivering changes as a commit, made without the user's index or checkout."""
 
-import os
 import re
 import stat
 import tempfile
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from fleet_agent.core.baseline import Changes
 from fleet_agent.errors import EnvironmentFault, InputError
-from fleet_agent.repo.git import GitError, git, refusal, submodule_of, toplevel
+from fleet_agent.repo.git import GitError, git, git_succeeds, git_text, refusal, submodule_of, toplevel
 from fleet_agent.repo.git_log import changed_since, contents_at
 from fleet_agent.repo.workspace import Workspace
 
@@ -18,7 +17,7 @@ def check_repository(repo: Path, flag: str) -> None:
     """Raise now what would stop a commit after the search."""
     if reason := refusal(repo):
         raise InputError(f"{flag} cannot use this repository. {reason}")
-    if toplevel(repo) is None or not _succeeds(repo, "rev-parse", "--verify", "HEAD"):
+    if toplevel(repo) is None or not git_succeeds(repo, "rev-parse", "--verify", "HEAD"):
         raise InputError(f"{flag} needs a git repository with a commit, and {repo} is not one.")
     if _must_sign(repo):
         try:
@@ -38,9 +37,9 @@ def check_paths(repo: Path, paths: Iterable[str]) -> None:
 
 def check_branch(repo: Path, name: str) -> None:
     check_repository(repo, "--branch")
-    if name.startswith("-") or name == "HEAD" or not _succeeds(repo, "check-ref-format", f"refs/heads/{name}"):
+    if name.startswith("-") or name == "HEAD" or not git_succeeds(repo, "check-ref-format", f"refs/heads/{name}"):
         raise InputError(f"{name!r} is not a valid branch name.")
-    for other in os.fsdecode(git(repo, "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads")).split():
+    for other in git_text(repo, "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split():
         if f"{other}/".startswith(f"{name}/") or name.startswith(f"{other}/"):  # git keeps names as paths
             raise InputError(f"The branch {other} exists already. Choose another name, or delete it.")
 
@@ -48,12 +47,12 @@ def check_branch(repo: Path, name: str) -> None:
 def commit(workspace: Workspace, changes: Changes, message: str, parent: str) -> str:
     """Return a new commit on top of `parent`. It replaces whole files, so `parent` must be no newer than they are."""
     check_paths(workspace.repo, changes)
-    top = toplevel(workspace.repo) or workspace.repo
+    top = workspace.root
     with tempfile.TemporaryDirectory() as folder:
         env = {"GIT_INDEX_FILE": f"{folder}/index"}
         git(top, "read-tree", parent, env=env)
         for path, content in changes.items():
-            name = (workspace.repo / path).relative_to(top).as_posix()
+            name = workspace.from_root(path)
             if content is None:
                 git(top, "update-index", "--force-remove", "--", name, env=env)
                 continue
@@ -62,46 +61,46 @@ def commit(workspace: Workspace, changes: Changes, message: str, parent: str) ->
             # As `git add` does, apply the attributes and autocrlf, except to a file that is stored with CRLF.
             has_crlf = bool(stored) and b"\r\n" in git(top, "cat-file", "blob", stored[2].decode())
             filters = "--no-filters" if has_crlf else f"--path={name}"
-            blob = git(top, "hash-object", "-w", filters, f"{folder}/blob").decode().strip()
+            blob = git_text(top, "hash-object", "-w", filters, f"{folder}/blob")
             own_mode = "100755" if workspace.mode_after(path, changes) & stat.S_IXUSR else "100644"
             mode = stored[0].decode() if stored else own_mode
             git(top, "update-index", "--add", "--cacheinfo", mode, blob, name, env=env)
-        tree = git(top, "write-tree", env=env).decode().strip()
-    parent = git(top, "rev-parse", parent).decode().strip()
-    return _commit_tree(top, tree, parent, f"{message}\n\n{_seal(tree, parent)}")
+        tree = git_text(top, "write-tree", env=env)
+    parent = git_text(top, "rev-parse", parent)
+    return _commit_tree(top, tree, parent, f"{message}\n\n{_trailer(tree, parent)}")
 
 
 def _commit_tree(repo: Path, tree: str, parent: str, message: str) -> str:
     env: dict[str, str] = {}
     for role in ("AUTHOR", "COMMITTER"):
-        if not _succeeds(repo, "-c", "user.useConfigOnly=true", "var", f"GIT_{role}_IDENT"):
+        if not git_succeeds(repo, "-c", "user.useConfigOnly=true", "var", f"GIT_{role}_IDENT"):
             env |= {f"GIT_{role}_NAME": "fleet-agent", f"GIT_{role}_EMAIL": "fleet-agent@localhost"}
     signing = ["--gpg-sign"] if _must_sign(repo) else []  # commit-tree ignores the setting
-    return git(repo, "commit-tree", *signing, tree, "-p", parent, "-m", message, env=env).decode().strip()
+    return git_text(repo, "commit-tree", *signing, tree, "-p", parent, "-m", message, env=env)
 
 
 def _must_sign(repo: Path) -> bool:
-    return git(repo, "config", "--type=bool", "--default=false", "commit.gpgsign").strip() == b"true"
+    return git_text(repo, "config", "--type=bool", "--default=false", "commit.gpgsign") == "true"
 
 
 def ancestry(repo: Path, name: str) -> tuple[str, list[str], str]:
-    """A commit's tree, parents and message. Read from its object, since a shallow clone hides parents."""
+    """Return a commit's tree, parents and message. They come from its object, since a shallow clone hides parents."""
     head, _, message = git(repo, "cat-file", "commit", name).decode(errors="replace").partition("\n\n")
     return head.split()[1], re.findall(r"^parent (\w+)", head, re.M), message
 
 
 def is_ours(repo: Path, name: str) -> bool:
-    """Whether `commit` made it, and nobody has amended or rebased it since."""
+    """Return whether `commit` made it, and nobody has amended or rebased it since."""
     tree, parents, message = ancestry(repo, name)
-    return len(parents) == 1 and _seal(tree, parents[0]) in message
+    return len(parents) == 1 and _trailer(tree, parents[0]) in message
 
 
-def _seal(tree: str, parent: str) -> str:
+def _trailer(tree: str, parent: str) -> str:
     return f"Fleet-Agent-Patch: {parent[:12]}..{tree[:12]}"
 
 
 def make_branch(workspace: Workspace, changes: Changes, name: str, message: str, replaced: str = "") -> None:
-    """The branch starts from the commit that was tested, even if the user has committed since.
+    """Commit the changes on a branch that starts from the tested commit, even if the user has committed since.
 
     It must not exist or, with `replaced`, must be at that commit.
     """
@@ -123,11 +122,3 @@ def lacking(workspace: Workspace, changes: Changes) -> list[str]:
     tested = {path: workspace.original(path) for path in paths}
     # `contents_at` gives an absent file as empty, so an empty one, such as a new `__init__.py`, always counts.
     return [path for path, content in tested.items() if content == b"" or (content or b"") != committed.get(path)]
-
-
-def _succeeds(repo: Path, *arguments: str) -> bool:
-    try:
-        git(repo, *arguments)
-    except GitError:
-        return False
-    return True

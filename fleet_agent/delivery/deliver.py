@@ -11,13 +11,12 @@ from fleet_agent.delivery import commits, patches
 from fleet_agent.delivery.commit_message import commit_message
 from fleet_agent.diagnosis.causes import Cause
 from fleet_agent.errors import FleetError
-from fleet_agent.repo.git import submodule_of, toplevel
+from fleet_agent.repo.git import submodule_of
 from fleet_agent.repo.git_log import head_of
 from fleet_agent.repo.workspace import Workspace
+from fleet_agent.runs.messages import first_few
 from fleet_agent.runs.records import EXIT_CODES, Alternative, Attempt, Result, Screening, failure
 from fleet_agent.runs.store import Run
-
-_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -43,9 +42,9 @@ class Delivery:
             commits.check_paths(repo, paths)
 
     def deliver(self, workspace: Workspace, conclusion: Conclusion, result: Result) -> Result:
-        """A failing attempt is never applied. A verified partial fix may go on a branch."""
+        """Commit or apply the patch. A verified partial fix may go on a branch, but is never applied."""
         accepted = result.status in ("solved", "unverified")
-        workspace, changes = workspace.on_disk, _whole(workspace, conclusion.changes)
+        workspace, changes = workspace.on_disk, _with_earlier_patch(workspace, conclusion.changes)
         try:
             if self.branch and (accepted or result.verified) and not conclusion.withheld:
                 result = self._commit(workspace, changes, self.branch, result)
@@ -56,47 +55,42 @@ class Delivery:
         return result
 
     def _commit(self, workspace: Workspace, changes: Changes, branch: str, result: Result) -> Result:
-        lacking, warnings = commits.lacking(workspace, changes), list(result.warnings)
+        lacking = commits.lacking(workspace, changes)
         commits.make_branch(workspace, changes, branch, commit_message(result, lacking), self.replaced)
         if head_of(workspace.repo) != workspace.head:
-            start = workspace.head[:12]
-            warnings.append(
-                f"HEAD moved during the run. The branch starts from {start}, where the run began: merge it."
-            )
+            advice = f"The branch starts from {workspace.head[:12]}, where the run began: merge it."
+            result = result.with_warning(f"HEAD moved during the run. {advice}")
         if lacking:
-            warnings.append(f"The branch is not what was tested: it lacks your uncommitted work in {_some(lacking)}.")
-        return result.model_copy(update={"branch": branch, "warnings": warnings})
+            missing = f"it lacks your uncommitted work in {first_few(lacking)}"
+            result = result.with_warning(f"The branch is not what was tested: {missing}.")
+        return result.model_copy(update={"branch": branch})
 
     def _apply(self, workspace: Workspace, changes: Changes, result: Result) -> Result:
         newer = workspace.changed_on_disk(workspace.files)
         if self.is_watching and newer:
-            return _warned(result, f"Nothing was applied, since {_some(newer)} changed during the search.")
+            return result.with_warning(f"Nothing was applied, since {first_few(newer)} changed during the search.")
         if self.is_watching and patches.reverts_saved_work(workspace, changes):
-            return _warned(result, "Nothing was applied, since the patch takes back some of your uncommitted work.")
+            return result.with_warning("Nothing was applied, since the patch takes back some of your uncommitted work.")
         patches.apply(workspace, changes)
         if newer:
-            result = _warned(result, f"{_some(newer)} changed during the search. Run the tests again.")
+            result = result.with_warning(f"{first_few(newer)} changed during the search. Run the tests again.")
         return result.model_copy(update={"applied": True})
 
 
-def _whole(workspace: Workspace, changes: Changes) -> Changes:
+def _with_earlier_patch(workspace: Workspace, changes: Changes) -> Changes:
     """Return the changes together with the earlier patch, if they follow one up."""
     return {**workspace.pending, **changes}
-
-
-def _warned(result: Result, warning: str) -> Result:
-    return result.model_copy(update={"warnings": [*result.warnings, warning]})
-
-
-def _some(paths: Sequence[str]) -> str:
-    return ", ".join(paths[:_LISTED]) + (f" and {len(paths) - _LISTED} more" if paths[_LISTED:] else "")
 
 
 def write_up(run: Run, workspace: Workspace, conclusion: Conclusion) -> Result:
     """Store the patches, and say what they do."""
 
     def stored(name: str, changes: Changes) -> Path | None:
-        return run.write(name, patches.make_patch(workspace.on_disk, _whole(workspace, changes))) if changes else None
+        return (
+            run.write(name, patches.make_patch(workspace.on_disk, _with_earlier_patch(workspace, changes)))
+            if changes
+            else None
+        )
 
     mask = workspace.secrets.mask
     candidates = [
@@ -112,7 +106,7 @@ def write_up(run: Run, workspace: Workspace, conclusion: Conclusion) -> Result:
         exit_code=EXIT_CODES[conclusion.status],
         patch=stored("patch.diff", conclusion.changes),
         test_patch=stored("test-patch.diff", conclusion.test_changes),
-        root=toplevel(workspace.repo) or workspace.repo,
+        root=workspace.root,
         verified=conclusion.verified,
         confidence=conclusion.confidence,
         unchecked=list(conclusion.unchecked),

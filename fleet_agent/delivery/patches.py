@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fleet_agent.core.baseline import Changes
 from fleet_agent.errors import EnvironmentFault
-from fleet_agent.repo.git import git, scratch_repository, toplevel
+from fleet_agent.repo.git import git, git_text, scratch_repository
 from fleet_agent.repo.git_log import branch_of, contents_at, head_of
 from fleet_agent.repo.patch_file import write_file
 from fleet_agent.repo.workspace import Workspace
@@ -21,16 +21,15 @@ _HUNK_HEADING = re.compile(rb"^(@@ [-+\d, ]+ @@).*", re.M)  # git quotes an earl
 
 def make_patch(workspace: Workspace, changes: Changes) -> bytes:
     """Return a diff with paths from the work tree's root. It has less context where that leaves a secret out."""
-    prefix = workspace.repo.relative_to(toplevel(workspace.repo) or workspace.repo)
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         env = scratch_repository(scratch)
         trees = []
         for files in (workspace.files, workspace.with_files(changes).files):
             for path in changes:
-                write_file(scratch / prefix / path, files.get(path))
+                write_file(scratch / workspace.from_root(path), files.get(path))
             git(scratch, "add", "--force", "--all", env=env)
-            trees.append(git(scratch, "write-tree", env=env).decode().strip())
+            trees.append(git_text(scratch, "write-tree", env=env))
         for path in changes:
             workspace.secrets.scan(path)
         for context in (3, 2, 1):  # `git apply` needs one line
@@ -102,7 +101,7 @@ def apply(workspace: Workspace, changes: Changes) -> None:
 
 
 def _overwrite(path: Path, content: bytes, mode: int) -> None:
-    """In place, so that its owner, mode and links stay, and giving up no space that putting it back would need."""
+    """Write in place, which keeps the owner, mode and links. The caller truncates, so an undo needs no new space."""
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch(stat.S_IMODE(mode) | stat.S_IWUSR)
@@ -111,7 +110,7 @@ def _overwrite(path: Path, content: bytes, mode: int) -> None:
 
 
 def _delete(workspace: Workspace, path: str) -> None:
-    """Also remove the folders that this leaves empty, as git does."""
+    """Delete the file and, as git does, the folders that this leaves empty."""
     (workspace.repo / path).unlink(missing_ok=True)
     with suppress(OSError):
         for folder in Path(path).parents[:-1]:

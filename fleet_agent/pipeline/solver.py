@@ -18,6 +18,7 @@ from fleet_agent.pipeline.host import Host
 from fleet_agent.pipeline.inspection import inspect
 from fleet_agent.pipeline.job import Job
 from fleet_agent.pipeline.machine import Machine
+from fleet_agent.runs.messages import first_few
 from fleet_agent.runs.observer import Observer
 from fleet_agent.runs.records import EXIT_CODES, FORMAT, Header, Result, Status, failure, interruption
 from fleet_agent.runs.store import Run, dump
@@ -160,6 +161,5 @@ def _header(context: RepairContext) -> Header:
 def _check_unchanged(run: Run, context: RepairContext) -> Run:
     then, now = run.header.files, context.workspace.digests(context.task.priors)
     if changed := sorted(path for path in then.keys() | now.keys() if then.get(path) != now.get(path)):
-        more = f" and {len(changed) - 3} more" if len(changed) > 3 else ""
-        raise InputError(f"{', '.join(changed[:3])}{more} changed since the run began. Undo that, or start a new run.")
+        raise InputError(f"{first_few(changed, 3)} changed since the run began. Undo that, or start a new run.")
     return run

@@ -1,19 +1,17 @@
 """Running git, with bytes in and out: text mode would rewrite line endings and drop the last one."""
 
 import os
-import tempfile
+import subprocess
 from collections.abc import Mapping
-from contextlib import nullcontext
 from pathlib import Path
 
 from fleet_agent.errors import EnvironmentFault
 
-os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # a missing git is reported on use, with advice
-
-from git import Git, GitCommandNotFound
-
 # git sets these for a hook. They name the hook's repository, and would make any folder look like its root.
 _PLACING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX", "GIT_IMPLICIT_WORK_TREE")
+
+NO_USER_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+_IN_ENGLISH = {"LC_ALL": "C", "LANGUAGE": "C"}  # some messages are parsed
 
 
 class GitError(EnvironmentFault):
@@ -21,34 +19,39 @@ class GitError(EnvironmentFault):
 
 
 def git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, given: bytes = b"") -> bytes:
-    """Return the command's output. `given` is its standard input."""
-    unset = [word for name in _PLACING if name in os.environ and name not in (env or {}) for word in ("-u", name)]
-    program = ["env", *unset, "git"] if unset else ["git"]
+    """Run git in the folder, and return its output. `given` is its standard input."""
+    inherited = {name: value for name, value in os.environ.items() if name not in _PLACING}
+    variables = {**inherited, **_IN_ENGLISH, **(env or {})}
     try:
-        with tempfile.TemporaryFile() if given else nullcontext() as stdin:
-            if stdin:
-                stdin.write(given)
-                stdin.seek(0)
-            code, output, errors = Git(folder).execute(
-                [*program, *arguments],
-                istream=stdin,
-                with_extended_output=True,
-                with_exceptions=False,
-                stdout_as_string=False,
-                strip_newline_in_stdout=False,
-                env=dict(env or {}),
-            )
-    except GitCommandNotFound as error:
+        done = subprocess.run(["git", "-C", folder, *arguments], input=given, env=variables, capture_output=True)
+    except FileNotFoundError as error:
         raise EnvironmentFault("git is not installed. Install it, and run again.") from error
-    if code:
-        raise GitError(f"git {arguments[0]} failed in {folder}: {errors.strip()}")
-    return bytes(output)
+    if done.returncode:
+        raise GitError(f"git {arguments[0]} failed in {folder}: {done.stderr.decode(errors='replace').strip()}")
+    return done.stdout
+
+
+def git_text(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str:
+    """Run git, and return its output as text without the last line feed."""
+    return os.fsdecode(git(folder, *arguments, env=env)).removesuffix("\n")
+
+
+def git_list(folder: Path, *arguments: str) -> list[str]:
+    """Run git with arguments that include `-z`, and return the entries that it lists."""
+    return git_text(folder, *arguments).split("\0")[:-1]
+
+
+def git_succeeds(folder: Path, *arguments: str) -> bool:
+    try:
+        git(folder, *arguments)
+    except GitError:
+        return False
+    return True
 
 
 def scratch_repository(folder: Path) -> dict[str, str]:
     """Make the folder a repository that none of the user's settings reach, and return the variables to use it with."""
-    env = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-    env |= {"GIT_DIR": f"{folder}/.git", "GIT_INDEX_FILE": f"{folder}/.git/index", "GIT_WORK_TREE": str(folder)}
+    env = NO_USER_SETTINGS | {"GIT_DIR": f"{folder}/.git", "GIT_WORK_TREE": str(folder)}
     git(folder, "init", "--quiet", env=env)
     return env
 
@@ -63,11 +66,7 @@ def refusal(folder: Path) -> str:
 
 
 def is_ignored(folder: Path, path: str) -> bool:
-    try:
-        git(folder, "check-ignore", "--quiet", "--", path)
-    except GitError:
-        return False
-    return True
+    return git_succeeds(folder, "check-ignore", "--quiet", "--", path)
 
 
 def submodule_of(repo: Path, path: str) -> Path | None:
@@ -77,9 +76,9 @@ def submodule_of(repo: Path, path: str) -> Path | None:
 
 
 def toplevel(folder: Path) -> Path | None:
-    """The root of the git work tree that `folder` is part of. A folder that it ignores is no part of it."""
+    """Return the root of the git work tree that `folder` is part of. A folder that it ignores is no part of it."""
     try:
-        top = Path(os.fsdecode(git(folder, "rev-parse", "--show-toplevel")).removesuffix("\n"))
+        top = Path(git_text(folder, "rev-parse", "--show-toplevel"))
     except GitError:
         return None
     return top if top == folder or not is_ignored(folder, ".") else None

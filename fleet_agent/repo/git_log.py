@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleet_agent.errors import InputError
-from fleet_agent.repo.git import GitError, git, toplevel
+from fleet_agent.repo.git import GitError, git, git_list, git_text, toplevel
 
 UNCOMMITTED = "your uncommitted work"
 _STEPS_BACK = (1, 3, 10, 30)
@@ -33,11 +33,11 @@ def head_of(repo: Path) -> str:
 
 def branch_of(repo: Path) -> str:
     """Return the branch that is checked out, or nothing if there is none."""
-    return os.fsdecode(git(repo, "branch", "--show-current")).strip() if toplevel(repo) else ""
+    return git_text(repo, "branch", "--show-current") if toplevel(repo) else ""
 
 
 def is_shallow(repo: Path) -> bool:
-    return git(repo, "rev-parse", "--is-shallow-repository").strip() == b"true"
+    return git_text(repo, "rev-parse", "--is-shallow-repository") == "true"
 
 
 def bases(repo: Path, given: str | None) -> Iterator[Base]:
@@ -52,12 +52,12 @@ def bases(repo: Path, given: str | None) -> Iterator[Base]:
     seen = {head, ""}
     for branch in ("@{upstream}", "origin/HEAD", "origin/main", "origin/master", "main", "master"):
         with suppress(GitError):
-            fork = git(repo, "merge-base", "HEAD", branch).decode().strip()
+            fork = git_text(repo, "merge-base", "HEAD", branch)
             if fork not in seen:
                 seen.add(fork)
                 yield Base(fork, True)
                 break
-    chain = git(repo, "rev-list", "--first-parent", f"--max-count={_STEPS_BACK[-1] + 1}", "HEAD").decode().split()
+    chain = git_text(repo, "rev-list", "--first-parent", f"--max-count={_STEPS_BACK[-1] + 1}", "HEAD").split()
     for commit in dict.fromkeys(chain[min(steps, len(chain) - 1)] for steps in _STEPS_BACK):
         if commit not in seen:
             yield Base(commit, False)
@@ -66,7 +66,7 @@ def bases(repo: Path, given: str | None) -> Iterator[Base]:
 def tagged_version(repo: Path) -> str:
     """Return the version in the nearest tag, or nothing."""
     with suppress(GitError):
-        tag = git(repo, "describe", "--tags", "--abbrev=0", "--match=*[0-9]*").decode(errors="replace")
+        tag = git_text(repo, "describe", "--tags", "--abbrev=0", "--match=*[0-9]*")
         if found := re.search(r"\d+(\.\d+)+", tag):
             return found[0]
     return ""
@@ -77,15 +77,15 @@ def changed_since(repo: Path, commit: str) -> list[str]:
 
     No filter is run, since one such as git-lfs may be missing. So a filtered file that was only touched is listed too.
     """
-    settings = os.fsdecode(git(repo, "config", "--list", "--name-only", "-z")).split("\0")
+    settings = git_list(repo, "config", "--list", "--name-only", "-z")
     filters = [word for name in settings if name.startswith("filter.") for word in ("-c", f"{name}=")]
     options = ("--name-only", "--no-renames", "--relative", "-z")
-    tracked = git(repo, *filters, "--no-optional-locks", "diff", *options, commit, "--")
-    return sorted({*os.fsdecode(tracked).split("\0")[:-1], *untracked(repo)})
+    tracked = git_list(repo, *filters, "--no-optional-locks", "diff", *options, commit, "--")
+    return sorted({*tracked, *untracked(repo)})
 
 
 def untracked(repo: Path) -> list[str]:
-    return os.fsdecode(git(repo, "ls-files", "--others", "--exclude-standard", "-z")).split("\0")[:-1]
+    return git_list(repo, "ls-files", "--others", "--exclude-standard", "-z")
 
 
 def contents_at(repo: Path, commit: str, paths: list[str]) -> dict[str, bytes]:
@@ -128,5 +128,5 @@ def author_of(repo: Path, base: str, path: str, content: bytes, lines: range) ->
 
 def _resolve(repo: Path, revision: str) -> str:
     with suppress(GitError):
-        return git(repo, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
+        return git_text(repo, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     return ""

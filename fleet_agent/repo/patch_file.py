@@ -10,7 +10,7 @@ from fleet_agent.core.baseline import Changes
 from fleet_agent.core.files import File
 from fleet_agent.errors import InputError
 from fleet_agent.repo import git_log
-from fleet_agent.repo.git import GitError, git, scratch_repository, toplevel
+from fleet_agent.repo.git import GitError, git, git_list, git_text, scratch_repository
 from fleet_agent.repo.workspace import Workspace
 
 
@@ -41,7 +41,7 @@ def patched_paths(workspace: Workspace, patch: bytes, *direction: str) -> list[s
 
 
 def _applied(workspace: Workspace, patch: bytes, name: str, scratch: Path, options: list[str]) -> Changes:
-    prefix = workspace.repo.relative_to(toplevel(workspace.repo) or workspace.repo)
+    prefix = workspace.repo.relative_to(workspace.root)
     env = scratch_repository(scratch)
     # A file that moves is listed by its new name, and in reverse by its old one.
     listed = b"".join(
@@ -94,11 +94,11 @@ def earlier_files(workspace: Workspace, revision: str) -> Changes:
     repo = workspace.repo
     if not git_log.head_of(repo):
         raise InputError(f"{repo} has no commit to compare with. Name the patch with --patch.")
-    revision = git(repo, "merge-base", revision, "HEAD").decode().strip()
+    revision = git_text(repo, "merge-base", revision, "HEAD")
     paths = [p for p in git_log.changed_since(repo, revision) if p in workspace.files or not os.path.lexists(repo / p)]
     before: dict[str, File | None] = dict.fromkeys(path for path in paths if path not in workspace.included)
-    has_modes = git(repo, "config", "--type=bool", "--default=true", "core.fileMode").strip() == b"true"
-    for row in os.fsdecode(git(repo, "ls-tree", "-r", "-z", revision)).split("\0")[:-1]:
+    has_modes = git_text(repo, "config", "--type=bool", "--default=true", "core.fileMode") == "true"
+    for row in git_list(repo, "ls-tree", "-r", "-z", revision):
         details, _, path = row.partition("\t")
         if path in before and " blob " in details:
             mode = int(details.split()[0], 8) if has_modes else workspace.mode(path)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from fleet_agent.core.files import File, Store
 from fleet_agent.errors import EnvironmentFault, InputError
-from fleet_agent.repo.git import git, toplevel
+from fleet_agent.repo.git import git, git_list, toplevel
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_TOTAL_BYTES = 1024 * 2**20
@@ -82,7 +82,7 @@ def matching(repo: Path, pattern: str) -> list[str]:
 
 def built_files(repo: Path) -> list[str]:
     """Return the files that git does not track, and that the project needs in order to be imported."""
-    tracked = set(os.fsdecode(git(repo, "ls-files", "-z")).split("\0"))
+    tracked = set(git_list(repo, "ls-files", "-z"))
     return [path for path in listed(repo) if _BUILT.search(path) and path not in tracked]
 
 
@@ -90,8 +90,8 @@ def ignored_paths(repo: Path) -> list[str]:
     """Return the ignored files, and the folders that are ignored as a whole, less caches and environments."""
     if toplevel(repo) is None:
         return []
-    listed = os.fsdecode(git(repo, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"))
-    return [path.rstrip("/") for path in listed.split("\0")[:-1] if not is_clutter(path)]
+    ignored = git_list(repo, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    return [path.rstrip("/") for path in ignored if not is_clutter(path)]
 
 
 def is_clutter(path: str) -> bool:
@@ -118,7 +118,7 @@ def listed(repo: Path) -> Iterator[str]:
             place = ["--git-dir", scratch, "--work-tree", str(repo)]
 
         def ls_files(*options: str) -> list[str]:
-            return os.fsdecode(git(repo, *place, "ls-files", "-z", *options)).split("\0")[:-1]
+            return git_list(repo, *place, "ls-files", "-z", *options)
 
         environments = [f"/{path.parent.name}/" for path in repo.glob("*/pyvenv.cfg")]
         excluded = [f"--exclude={pattern}" for pattern in (*_CLUTTER, *environments)]

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from fleet_agent.core.files import File, Store
 from fleet_agent.errors import InputError
-from fleet_agent.repo.git import GitError, git, toplevel
+from fleet_agent.repo.git import NO_USER_SETTINGS, GitError, git, git_text, toplevel
+from fleet_agent.repo.git_log import is_shallow
 from fleet_agent.repo.snapshot import empty_folders, listed, snapshot
 
 _FOLDER = File(stat.S_IFDIR | 0o755, b"")
@@ -22,19 +23,13 @@ _SETTINGS = {
 }
 _MAX_COMMITS, _MAX_TREES = 20_000, 30
 _MAX_BLOB_BYTES = 32 * 2**20
-_ALONE = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-
-
-def place_of(repo: Path) -> str:
-    """Return the repository's place below the top of the copy."""
-    return repo.relative_to(toplevel(repo) or _rootdir(repo, None)).as_posix()
 
 
 def surroundings(repo: Path, size: int, store: Store) -> dict[str, File]:
     """Copy the further files into the store, and return them by their paths from the repository."""
     work_tree = toplevel(repo)
     found = dict.fromkeys(empty_folders(repo), _FOLDER)
-    found |= _parents_files(repo, _rootdir(repo, work_tree), store, whole=work_tree is not None)
+    found |= _parents_files(repo, pytest_rootdir(repo, work_tree), store, whole=work_tree is not None)
     if work_tree:
         place = os.path.relpath(work_tree / ".git", repo)
         with suppress(GitError), tempfile.TemporaryDirectory() as scratch:  # the tests that need it will say so
@@ -47,7 +42,7 @@ def surroundings(repo: Path, size: int, store: Store) -> dict[str, File]:
     return found
 
 
-def _rootdir(repo: Path, work_tree: Path | None) -> Path:
+def pytest_rootdir(repo: Path, work_tree: Path | None) -> Path:
     """Return the folder whose settings pytest would take, looking no higher than the work tree."""
     folders = [folder for folder in (repo, *repo.parents) if work_tree is None or folder.is_relative_to(work_tree)]
     for folder in folders:
@@ -74,34 +69,43 @@ def _parents_files(repo: Path, rootdir: Path, store: Store, whole: bool) -> dict
 
 def _make_git_folder(work_tree: Path, folder: Path, with_blobs: bool) -> None:
     """Make a .git with the commits, tags, branch and index, and no remote, setting, hook or earlier content."""
-    hashing = git(work_tree, "rev-parse", "--show-object-format").decode().strip()
-    git(folder, "init", "--quiet", "--bare", "--template=", f"--object-format={hashing}", str(folder), env=_ALONE)
-    own = _ALONE | {"GIT_DIR": str(folder), "GIT_INDEX_FILE": f"{folder}/index"}
+    hashing = git_text(work_tree, "rev-parse", "--show-object-format")
+    git(
+        folder,
+        "init",
+        "--quiet",
+        "--bare",
+        "--template=",
+        f"--object-format={hashing}",
+        str(folder),
+        env=NO_USER_SETTINGS,
+    )
+    own = NO_USER_SETTINGS | {"GIT_DIR": str(folder)}
     git(folder, "config", "core.bare", "false", env=own)
     git(folder, "config", "diff.renames", "false", env=own)  # finding them reads earlier content
     git(folder, "update-index", "-z", "--index-info", env=own, given=git(work_tree, "ls-files", "--stage", "-z"))
-    head = git(work_tree, "rev-parse", "--git-path", "HEAD").decode().rstrip("\n")
+    head = git_text(work_tree, "rev-parse", "--git-path", "HEAD")
     (folder / "HEAD").write_bytes((work_tree / head).read_bytes())
     with suppress(GitError):  # there is no commit yet
         _copy_history(work_tree, folder, with_blobs)
 
 
 def _copy_history(work_tree: Path, folder: Path, with_blobs: bool) -> None:
-    history = git(work_tree, "rev-list", "--parents", f"--max-count={_MAX_COMMITS}", "HEAD").decode()
+    history = git_text(work_tree, "rev-list", "--parents", f"--max-count={_MAX_COMMITS}", "HEAD")
     parents = {commit: rest for commit, *rest in map(str.split, history.splitlines())}
     edge = [commit for commit, rest in parents.items() if not rest or not parents.keys() >= set(rest)]
-    if git(work_tree, "rev-parse", "--is-shallow-repository").strip() == b"true" or len(parents) == _MAX_COMMITS:
+    if is_shallow(work_tree) or len(parents) == _MAX_COMMITS:
         (folder / "shallow").write_text("".join(f"{commit}\n" for commit in edge))
     refs = dict(_refs(work_tree, set(parents)))
     (folder / "packed-refs").write_text("".join(f"{name} {ref}\n" for ref, name in sorted(refs.items())), "latin-1")
     options = () if with_blobs else ("--filter=blob:none",)
-    present = git(work_tree, "rev-list", "--objects", "--no-object-names", *options, "HEAD^{tree}").decode().split()
+    present = git_text(work_tree, "rev-list", "--objects", "--no-object-names", *options, "HEAD^{tree}").split()
     # Even `git show --no-patch` compares a commit's tree with its parent's.
     recent = ("--filter=blob:none", "--missing=allow-any", f"--max-count={_MAX_TREES}", "HEAD")
-    present += git(work_tree, "rev-list", "--objects", "--no-object-names", *recent).decode().split()
+    present += git_text(work_tree, "rev-list", "--objects", "--no-object-names", *recent).split()
     objects = "".join(f"{name}\n" for name in dict.fromkeys((*parents, *refs.values(), *present))).encode()
     pack = git(work_tree, "pack-objects", "--quiet", "--stdout", "--window=0", given=objects)
-    git(folder, "index-pack", "--stdin", env=_ALONE | {"GIT_DIR": str(folder)}, given=pack)
+    git(folder, "index-pack", "--stdin", env=NO_USER_SETTINGS | {"GIT_DIR": str(folder)}, given=pack)
 
 
 def _refs(work_tree: Path, commits: set[str]) -> Iterator[tuple[str, str]]:

@@ -15,12 +15,12 @@ from fleet_agent.core.file_kinds import is_aside
 from fleet_agent.core.files import Contents, File, Store, WithMode, git_mode
 from fleet_agent.core.source import Source, forerunner
 from fleet_agent.languages.registry import is_test_or_settings
-from fleet_agent.repo.git import refusal
+from fleet_agent.repo.git import refusal, toplevel
 from fleet_agent.repo.git_log import branch_of, head_of
 from fleet_agent.repo.secret_patterns import is_secret_file
 from fleet_agent.repo.secrets import Secrets, secret_values
 from fleet_agent.repo.snapshot import listed, matching, snapshot
-from fleet_agent.repo.surroundings import place_of, surroundings
+from fleet_agent.repo.surroundings import pytest_rootdir, surroundings
 
 
 def is_product_code(path: str) -> bool:
@@ -31,12 +31,14 @@ def is_product_code(path: str) -> bool:
 class Workspace:
     def __init__(self, repo: Path, include: Sequence[str] = (), deadline: float = math.inf) -> None:
         """`include` has globs for ignored files to copy too. Those are never edited."""
+        work_tree = toplevel(repo)
         self.repo = repo
+        self.root = work_tree or repo  # where a patch's paths start
         self.head = head_of(repo)  # read before the files, so that it is never newer than they are
         self.branch = branch_of(repo)
         included = {pattern: matching(repo, pattern) for pattern in include}
         self.included = frozenset(path for paths in included.values() for path in paths)
-        self.store = Store(place_of(repo))
+        self.store = Store(repo.relative_to(work_tree or pytest_rootdir(repo, None)).as_posix())
         self.files, self.notes = snapshot(repo, [*listed(repo), *self.included], self.store, deadline)
         self.size = sum(file.size for file in self.files.values())
         self.surroundings = cache(partial(surroundings, repo, self.size, self.store))  # `with_files` shares them
@@ -91,6 +93,10 @@ class Workspace:
     def original(self, path: str) -> bytes | None:
         return self.files[path].content if path in self.files else None
 
+    def from_root(self, path: str) -> str:
+        """Return the path as git and patches spell it."""
+        return (self.repo / path).relative_to(self.root).as_posix()
+
     def mode(self, path: str) -> int:
         """Return the file's mode and type, or those that a new file gets."""
         return self.files[path].mode if path in self.files else stat.S_IFREG | 0o644
@@ -117,7 +123,7 @@ class Workspace:
         self._guarded.update(paths)
 
     def is_protected(self, path: str) -> bool:
-        """Tests, conftest, configuration and CI files. A patch never changes these, and nor may the code it runs."""
+        """Return whether it is a test, a setting or a CI file. Neither a patch nor its code may change those."""
         return path in self._guarded or is_test_or_settings(path)
 
     def is_editable(self, path: str) -> bool:
@@ -125,21 +131,17 @@ class Workspace:
         return is_file and not self.is_protected(path) and not is_secret_file(path)
 
     def inside(self, path: str) -> str | None:
-        """`path` relative to the repository with links followed, or None if it leads outside."""
+        """Return the path from the repository with links followed, or None if it leads outside."""
         full = Path(os.path.realpath(self.repo / os.path.expanduser(path)))
         return full.relative_to(self.repo).as_posix() if full.is_relative_to(self.repo) else None
 
     def import_roots(self, known: Iterable[str]) -> list[str]:
-        """Folders to import the project from: its root, `src`, and any other that holds a top-level package."""
+        """Return the folders to import the project from: its root, `src`, and others that hold a top-level package."""
         roots = {".", *known, *(["src"] if any(path.startswith("src/") for path in self.files) else [])}
-        for path in (PurePosixPath(path) for path in self.files if path.endswith("/__init__.py")):
-            if len(path.parts) > 2 and path.parts[-3] in ("src", "lib", "python"):
-                above = path.parent.parent
-                if (
-                    f"{above}/__init__.py" not in self.files
-                    and not is_aside(str(path))
-                    and not self.is_protected(str(path))
-                ):
+        for path in self.files:
+            if path.endswith("/__init__.py") and not is_aside(path) and not self.is_protected(path):
+                above = PurePosixPath(path).parent.parent
+                if above.name in ("src", "lib", "python") and f"{above}/__init__.py" not in self.files:
                     roots.add(str(above))
         if "src/__init__.py" in self.files:
             roots.discard("src")
@@ -156,7 +158,7 @@ class Workspace:
         return bool(tops & sys.stdlib_module_names) or any(map(as_package.search, naming))
 
     def modules(self, roots: Iterable[str], extra: Sequence[str], aliases: Mapping[str, str]) -> dict[str, str]:
-        """Dotted module name -> path, for the Python files under `roots`. One under an alias has that name alone."""
+        """Return the path of each module under `roots`, by dotted name. One under an alias has that name alone."""
         found: dict[str, str] = {}
         paths = [path for path in (*self.files, *extra) if path.endswith(".py")]
         for name, place in aliases.items():

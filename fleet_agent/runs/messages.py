@@ -14,12 +14,18 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
+def first_few(names: Sequence[str], most: int = 5) -> str:
+    """Return the first names and a count of the rest, as in `a, b and 3 more`."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
+
+
 def diagnosis(causes: Sequence[Cause]) -> str:
     """Return a paragraph for each cause."""
     paragraphs = []
     for cause in causes[:_CAUSES]:
-        more = f" and {len(cause.tests) - 1} more" if cause.tests[1:] else ""
-        lines = [cause.error, f"in: {cause.tests[0] or 'conftest.py'}{more}"]
+        tests = [name or "conftest.py" for name in cause.tests]
+        lines = [cause.error, f"in: {first_few(tests, 1)}"]
         if cause.suspects:
             lines.append("suspects: " + "\n          ".join(cause.suspects[:_SUSPECTS]))
         if cause.commit:

@@ -171,6 +171,9 @@ class Result(BaseModel, frozen=True):
     left_out: list[LeftOutEdit] = []  # edits that the model made and the patch lacks
     requests: int = 0  # that the model answered
 
+    def with_warning(self, warning: str) -> "Result":
+        return self.model_copy(update={"warnings": [*self.warnings, warning]})
+
 
 def failure(error: FleetError | OSError, result: Result | None = None) -> Result:
     """The result of a run that `error` ended, keeping whatever `result` already says."""

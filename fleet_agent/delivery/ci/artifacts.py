@@ -38,7 +38,7 @@ def tell_github(result: Result, env: Mapping[str, str]) -> None:
 
 
 def annotations(result: Result) -> Iterator[str]:
-    """GitHub's workflow commands: a notice where the patch goes, and a warning for each test still failing."""
+    """Yield GitHub's workflow commands: a notice where the patch goes, and a warning for each test still failing."""
     if result.error:
         yield _command("error", result.error)
     if result.patch and result.verified:
@@ -59,7 +59,7 @@ def _command(kind: str, message: str, **properties: str) -> str:
 
 
 def _junit(result: Result) -> bytes:
-    """The tests that failed at first, as they stand with the patch."""
+    """Return JUnit XML of the tests that failed at first, as they stand with the patch."""
     cases = [(name, "", "") for name in result.fixed]
     cases += [(name, "failure", "still failing") for name in result.failing]
     cases += [(name, "skipped", "flaky") for name in result.flaky]

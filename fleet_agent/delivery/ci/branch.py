@@ -11,7 +11,7 @@ from fleet_agent.delivery import commits
 from fleet_agent.delivery.ci.pipeline import CiJob
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.languages.registry import language_of
-from fleet_agent.repo.git import GitError, git, toplevel
+from fleet_agent.repo.git import GitError, git, git_succeeds, git_text
 from fleet_agent.repo.git_log import is_shallow, untracked
 from fleet_agent.repo.workspace import Workspace
 
@@ -25,31 +25,25 @@ class Withheld(Exception):
     """The patch is good, and may not be proposed from here. The message says why."""
 
 
-def current_branch(repo: Path) -> str:
-    with suppress(GitError):
-        return os.fsdecode(git(repo, "symbolic-ref", "--quiet", "--short", "HEAD")).strip()
-    return ""
-
-
 def last_good(job: CiJob, repo: Path) -> str | None:
     """Return the commit that the job's event started from, fetching what a shallow clone lacks. None if it cannot."""
     if not job.forge:
         return None
     with suppress(GitError, EnvironmentFault, Withheld):
         if is_shallow(repo):
-            head = git(repo, "rev-parse", "HEAD").decode().strip()
+            head = git_text(repo, "rev-parse", "HEAD")
             _remote(job, repo, "fetch", "--no-tags", f"--deepen={_DEEPEN}", "origin", head)
         if job.before:
             _fetch(job, repo, job.before)
             with suppress(GitError):  # the base may have moved on since the branch left it
-                return git(repo, "merge-base", "HEAD", job.before).decode().strip()
+                return git_text(repo, "merge-base", "HEAD", job.before)
             return job.before
     return None
 
 
 def tested_tip(job: CiJob, workspace: Workspace, changes: Changes) -> str:
     """Return the branch's commit that the changes go on. Raises Withheld if its files are not the tested ones."""
-    repo = toplevel(workspace.repo) or workspace.repo
+    repo = workspace.root
     tip, parents = workspace.head, commits.ancestry(repo, workspace.head)[1]
     if job.has_trial_merge and len(parents) == 2 and job.event_commit in ("", tip):
         # The checkout may be the branch's own tip, and that a merge too.
@@ -58,9 +52,8 @@ def tested_tip(job: CiJob, workspace: Workspace, changes: Changes) -> str:
             _fetch(job, repo, tip := parents[1])
     commits.check_paths(workspace.repo, changes)
     for path in changes:
-        name = (workspace.repo / path).relative_to(repo).as_posix()
         try:
-            committed = git(repo, "cat-file", "--filters", f"{tip}:{name}")
+            committed = git(repo, "cat-file", "--filters", f"{tip}:{workspace.from_root(path)}")
         except GitError:
             committed = None
         if committed != workspace.original(path):
@@ -76,7 +69,7 @@ def tested_tip(job: CiJob, workspace: Workspace, changes: Changes) -> str:
 
 def push(job: CiJob, workspace: Workspace, changes: Changes, message: str) -> None:
     """Put one commit on the fix branch, in place of an earlier one of ours and of nothing else."""
-    repo, ref = toplevel(workspace.repo) or workspace.repo, f"refs/heads/{job.branch}"
+    repo, ref = workspace.root, f"refs/heads/{job.branch}"
     new = commits.commit(workspace, changes, message, tested_tip(job, workspace, changes))
     old = _remote_commit(job, repo, ref)
     for tries_left in reversed(range(_TRIES)):
@@ -102,9 +95,7 @@ def _remote_commit(job: CiJob, repo: Path, ref: str) -> str:
 
 
 def _fetch(job: CiJob, repo: Path, commit: str, ref: str = "") -> None:
-    try:
-        git(repo, "cat-file", "-e", commit)
-    except GitError:
+    if not git_succeeds(repo, "cat-file", "-e", commit):
         _remote(job, repo, "fetch", "--no-tags", *(["--depth=1"] if is_shallow(repo) else []), "origin", ref or commit)
 
 

@@ -32,5 +32,10 @@ def _fenced(text: str, room: int, language: str = "text") -> str:
     text = data[:room].decode(errors="ignore").rstrip("\n")
     if len(data) > room:
         text += "\n[cut: the artifacts hold the rest]"
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text}\n{fence}"
+    return code_block(f"{text}\n", language)
+
+
+def code_block(lines: str, language: str) -> str:
+    """Return whole lines inside a fence that is longer than any among them."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", lines))])
+    return f"{fence}{language}\n{lines}{fence}"

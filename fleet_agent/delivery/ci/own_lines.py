@@ -10,7 +10,7 @@ from urllib.parse import quote
 from fleet_agent.delivery.ci import rest
 from fleet_agent.delivery.ci.branch import Withheld
 from fleet_agent.delivery.ci.pipeline import CiJob
-from fleet_agent.repo.git import git
+from fleet_agent.repo.git import git, git_text
 
 _DIFFS_PER_PAGE = 30  # some self-managed releases of GitLab answer 500 to more
 
@@ -55,7 +55,7 @@ def _diff(old: bytes, new: bytes) -> str:
         (folder / "old").write_bytes(old)
         (folder / "new").write_bytes(new)
         git(folder, "init", "--quiet")
-        blobs = git(folder, "hash-object", "-w", "--no-filters", "old", "new").decode().split()
+        blobs = git_text(folder, "hash-object", "-w", "--no-filters", "old", "new").split()
         plain = ("--no-color", "--no-ext-diff", "--no-textconv", "--diff-algorithm=myers", "--unified=0")
         return git(folder, "diff", *plain, *blobs).decode(errors="replace")
 

@@ -39,7 +39,7 @@ class CiJob:
         return base64.b64encode(f"{user}:{self.token}".encode()).decode()
 
     def scrub(self, text: str) -> str:
-        """Text from git or the forge, without the token or a URL's password."""
+        """Return text from git or the forge without the token or a URL's password."""
         for secret in (self.token, self.basic_credentials) if self.token else ():
             text = text.replace(secret, "***")
         return re.sub(r"://[^/@\s]+@", "://***@", text)
@@ -69,6 +69,8 @@ def detect(env: Mapping[str, str]) -> CiJob:
         ref, project = first("GITHUB_REF"), first("GITHUB_REPOSITORY")
         pushed = ref.removeprefix("refs/heads/") if ref.startswith("refs/heads/") else ""
         event, merge = first("GITHUB_EVENT_PATH"), re.fullmatch(r"refs/pull/(\d+)/merge", ref)
+        head = ("pull_request", "head")
+        source = _from_event(event, *head, "repo", "full_name")  # empty for a fork that has been deleted
         return CiJob(
             "github",
             base=first("GITHUB_HEAD_REF") or pushed or ("" if ref else first("GITHUB_REF_NAME")),
@@ -76,11 +78,11 @@ def detect(env: Mapping[str, str]) -> CiJob:
             server=first("GITHUB_SERVER_URL") or "https://github.com",
             api=first("GITHUB_API_URL") or "https://api.github.com",
             token=first("FLEET_AGENT_TOKEN", "GITHUB_TOKEN", "GH_TOKEN"),
-            from_fork=_head_repository(event) not in (None, project),
+            from_fork=bool(_from_event(event, *head, "repo")) and source != project,
             request=merge[1] if merge else "",
             has_trial_merge=bool(merge),
             event_commit=_commit(first("GITHUB_SHA")),
-            tip=_commit(_from_event(event, "pull_request", "head", "sha")),
+            tip=_commit(_from_event(event, *head, "sha")),
             before=_commit(_from_event(event, "pull_request", "base", "sha") or _from_event(event, "before")),
         )
     return CiJob()
@@ -92,14 +94,7 @@ def _commit(name: str) -> str:
 
 
 def _from_event(event: str, *keys: str) -> str:
+    """Return a value of the event file as text, or nothing if there is none. A null is "None"."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         return str(reduce(getitem, keys, json.loads(Path(event).read_bytes())))
     return ""
-
-
-def _head_repository(event: str) -> str | None:
-    """Where a pull request's code comes from. Empty for a fork that has been deleted."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        repository = json.loads(Path(event).read_bytes())["pull_request"]["head"]["repo"]
-        return str(repository["full_name"]) if repository else ""
-    return None

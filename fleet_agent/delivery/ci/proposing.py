@@ -11,7 +11,7 @@ from fleet_agent.delivery.ci.pipeline import CiJob
 from fleet_agent.delivery.commit_message import commit_message
 from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.errors import FleetError, InputError
-from fleet_agent.repo.git import GitError, git
+from fleet_agent.repo.git import git_succeeds
 from fleet_agent.repo.workspace import Workspace
 from fleet_agent.runs.records import Result, failure
 
@@ -44,13 +44,9 @@ class PullRequestDelivery(Delivery):
         commits.check_repository(repo, "--push")
         if not job.base:
             raise InputError("Cannot tell which branch this checkout belongs to. Name it with --base.")
-        try:
-            git(repo, "check-ref-format", f"refs/heads/{job.branch}")
-            git(repo, "remote", "get-url", "origin")
-        except GitError as error:
-            raise InputError(
-                f"--push needs a git remote named origin, and a valid --base (got {job.base!r})."
-            ) from error
+        has_origin = git_succeeds(repo, "remote", "get-url", "origin")
+        if not has_origin or not git_succeeds(repo, "check-ref-format", f"refs/heads/{job.branch}"):
+            raise InputError(f"--push needs a git remote named origin, and a valid --base (got {job.base!r}).")
         if self.pull_request and not (job.project and job.token):
             raise InputError(f"--pull-request needs a GitHub Actions or GitLab CI job, and {_A_TOKEN}")
 
@@ -64,10 +60,7 @@ class PullRequestDelivery(Delivery):
 
     def _suggest(self, workspace: Workspace, conclusion: Conclusion, result: Result) -> Result:
         files = {
-            (workspace.repo / path).relative_to(result.root or workspace.repo).as_posix(): (
-                workspace.baseline.source(path).exact_text,
-                source_of(path, content).exact_text,
-            )
+            workspace.from_root(path): (workspace.baseline.source(path).exact_text, source_of(path, content).exact_text)
             for path, content in conclusion.changes.items()
         }
         outcome = "the tests pass" if result.status == "solved" else "some of the failing tests pass"
@@ -79,7 +72,7 @@ class PullRequestDelivery(Delivery):
                 raise branch.Withheld("the patch adds or deletes a file, which a suggestion cannot do")
             suggesting.suggest(self.job, branch.tested_tip(self.job, workspace, conclusion.changes), files, verdict)
         except (branch.Withheld, FleetError) as reason:
-            return result.model_copy(update={"warnings": [*result.warnings, f"Nothing was suggested: {reason}"]})
+            return result.with_warning(f"Nothing was suggested: {reason}")
         return result
 
     def _propose(self, workspace: Workspace, conclusion: Conclusion, result: Result) -> Result:
@@ -94,9 +87,7 @@ class PullRequestDelivery(Delivery):
                 url = forge.propose(job, message.partition("\n")[0], body, draft=result.confidence == "low")
                 result = result.model_copy(update={"pull_request": url})
         except branch.Withheld as reason:
-            return result.model_copy(
-                update={"warnings": [*result.warnings, f"The patch is left as an artifact: {reason}"]}
-            )
+            return result.with_warning(f"The patch is left as an artifact: {reason}")
         except FleetError as error:
             return failure(error, result)
         return result

@@ -73,7 +73,7 @@ def call(job: CiJob, method: str, url: str, **options: Any) -> httpx2.Response:
 
 
 def _rate_limit(answer: httpx2.Response) -> float | None:
-    """Seconds to wait, if this is a rate limit."""
+    """Return the seconds to wait, if this is a rate limit."""
     headers = answer.headers
     if answer.status_code not in (403, 429):
         return None

@@ -1,13 +1,12 @@
 """Offering a patch to a pull request's own lines as review suggestions, which one click accepts."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 
-from fleet_agent.core.source import split_lines
+from fleet_agent.core.source import differences, split_lines
 from fleet_agent.delivery.ci import own_lines, rest
 from fleet_agent.delivery.ci.branch import Withheld
+from fleet_agent.delivery.ci.markdown import code_block
 from fleet_agent.delivery.ci.pipeline import CiJob
 
 _MAX = 8
@@ -23,10 +22,9 @@ class Suggestion:
     text: str
 
     def block(self, forge: str) -> str:
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", self.text))])
         extent = f":-{self.last - self.first}+0" if forge == "gitlab" else ""
         lines = "".join(line.rstrip("\r\n") + "\n" for line in split_lines(self.text))
-        return f"{fence}suggestion{extent}\n{lines}{fence}"
+        return code_block(lines, f"suggestion{extent}")
 
 
 def suggest(job: CiJob, tip: str, files: Mapping[str, tuple[str, str]], verdict: str) -> None:
@@ -49,10 +47,10 @@ def _on_github(job: CiJob, url: str, tip: str, files: Mapping[str, tuple[str, st
     comments = []
     for suggestion, body in _bodies(job, _suggestions(files, added), verdict):
         if (suggestion.path, suggestion.last, body) not in posted:
-            start = (
-                {"start_line": suggestion.first, "start_side": "RIGHT"} if suggestion.first < suggestion.last else {}
-            )
-            comments.append({"path": suggestion.path, "line": suggestion.last, "side": "RIGHT", "body": body, **start})
+            comment = {"path": suggestion.path, "line": suggestion.last, "side": "RIGHT", "body": body}
+            if suggestion.first < suggestion.last:
+                comment |= {"start_line": suggestion.first, "start_side": "RIGHT"}
+            comments.append(comment)
     if comments:
         review = {"commit_id": tip, "event": "COMMENT", "body": verdict, "comments": comments}
         rest.call(job, "POST", f"{url}/reviews", json=review)
@@ -88,13 +86,11 @@ def _suggestions(files: Mapping[str, tuple[str, str]], added: Mapping[str, set[i
     found = []
     for path, texts in files.items():
         own, (old, new) = added.get(path, set()), map(split_lines, texts)
-        for kind, start, end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-            if kind == "equal":
-                continue
+        for start, end, new_start, new_end in differences(old, new):
             first, last, text = start + 1, end, "".join(new[new_start:new_end])
-            if kind == "insert" and start in own:  # a suggestion replaces lines, so it takes a neighbour along
+            if start == end and start in own:  # a suggestion replaces lines, so it takes a neighbour along
                 first, text = start, old[start - 1] + text
-            elif kind == "insert":
+            elif start == end:
                 last, text = first, text + "".join(old[start:first])
             if not own.issuperset(range(first, last + 1)):
                 raise Withheld(f"the patch changes {path}:{first}, which is not one of the pull request's own lines")
