@@ -2,9 +2,11 @@
 
 import ipaddress
 import json
+import math
 import os
 import re
 import socket
+import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -57,6 +59,7 @@ class Connection:
         # What follows the root in the paths of OpenAI's API. A proxy may have them at a path of its own.
         self.base = "" if urlsplit(url).path.strip("/") and self.root == url.rstrip("/") else "/v1"
         self._streams: dict[socket.socket, Callable[[], None]] = {}  # each with the check of whoever reads it
+        self._last_heard = -math.inf  # when any stream last brought a line
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"{KEY_VARIABLE} holds a character that no key has. Set it again.")
@@ -101,6 +104,7 @@ class Connection:
         ):
             self.check(response)
             for line in _lines(response):
+                self._last_heard = time.monotonic()
                 data = line.removeprefix(b"data:").strip()
                 if data == b"[DONE]":
                     yield DONE
@@ -182,11 +186,17 @@ class Connection:
 
     @contextmanager
     def translating(self) -> Iterator[None]:
+        """Turn the HTTP library's errors into ours."""
+        began = time.monotonic()
         try:
             yield
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             raise RetryableError(f"cannot be reached ({self.scrub(str(error))})", tries=4) from None
         except httpx2.TimeoutException:
+            if time.monotonic() - max(began, self._last_heard) >= _SILENT_SECONDS:
+                silence = f"has sent nothing for {_SILENT_SECONDS / 60:.0f} minutes"
+                raise self.fault(silence, "Check its log, and restart it if it hangs.") from None
+            # The wait was short, or the request stood in a queue behind others of ours.
             raise RetryableError("is too slow: it sent nothing before the time-out", tries=2, is_crowded=True) from None
         except httpx2.HTTPError as error:
             raise RetryableError(f"cut off its reply ({self.scrub(str(error))})") from None
