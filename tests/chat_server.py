@@ -45,6 +45,7 @@ class Script:
     has_logprobs: bool = False
     has_tools: bool = True  # if not, it says so and refuses them, as its kind does
     parses_thoughts: bool = True  # if not, they stay in the text, in tags, and it keeps no budget
+    is_gpt_oss: bool = False  # it cannot be kept from thinking, and vLLM cannot continue its reply
     seconds_a_token: float = 0
     base: str = "/v1"
     routes: dict = field(default_factory=dict)  # further paths, or other answers for the usual ones
@@ -106,7 +107,9 @@ def pieces_of(said, script, request):
     """Yield each token of the reply as (field, its text or call, its log-probabilities or None)."""
     template = request.get("chat_template_kwargs", {})
     is_off = request.get("think") is False or template.get("enable_thinking") is False
-    thinking = "" if is_off or request["messages"][-1]["role"] == "assistant" else said.thinking
+    thinking = (said.thinking or "Let me see. " * 20) if script.is_gpt_oss else "" if is_off else said.thinking
+    if request["messages"][-1]["role"] == "assistant":
+        thinking = ""
     text = said.text
     if thinking and not script.parses_thoughts:
         thinking, text = "", f"<think>\n{thinking}\n</think>\n{text}"
@@ -175,6 +178,8 @@ def refusal(script, request):
         return 400, "logprobs is not supported with tools + stream"
     if script.kind == "vllm" and "thinking_token_budget" in request and not script.parses_thoughts:
         return 400, "thinking_token_budget is set but reasoning_config is not configured"
+    if script.kind == "vllm" and script.is_gpt_oss and request.get("continue_final_message"):
+        return 400, "continue_final_message is not supported for this model"
     called = [call["id"] for message in request["messages"] for call in message.get("tool_calls", ())]
     if sorted(called) != sorted(m["tool_call_id"] for m in request["messages"] if m["role"] == "tool"):
         return 400, "Each call needs one message that answers it"
@@ -198,7 +203,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         script, request = self.server.script, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.path == "/api/show":
-            facts = {"general.architecture": "x", "x.context_length": 8192}
+            family = "gptoss" if script.is_gpt_oss else "x"
+            facts = {"general.architecture": family, f"{family}.context_length": 8192}
             capabilities = ["tools"] * script.has_tools + ["thinking"] * script.parses_thoughts
             shown = {"model_info": facts, "capabilities": capabilities} | script.routes.get(self.path, {})
             return self.send(200, json.dumps(shown))
@@ -229,7 +235,11 @@ class Handler(BaseHTTPRequestHandler):
         elif not isinstance(reply, Said):
             reply = Said(reply) if isinstance(reply, str) else Said(reply[0], reason=reply[1])
         events = ollama_events if script.kind == "ollama" else openai_events
-        self.stream(events(pieces_of(reply, script, request), reply.reason, script))
+        pieces, reason = list(pieces_of(reply, script, request)), reply.reason
+        limit = request.get("max_tokens") or request.get("options", {}).get("num_predict")
+        if script.is_gpt_oss and len(pieces) > limit:
+            pieces, reason = pieces[:limit], "length"
+        self.stream(events(pieces, reason, script))
 
     def stream(self, events):
         script = self.server.script

@@ -1,16 +1,19 @@
 """Where to go on once a conversation has ended: FLEET's fork of an earlier one, or a restart."""
 
 from collections import Counter
+from statistics import fmean
 
 from fleet_agent.agent.forks import Forks
 from fleet_agent.agent.state import Turn
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.generator import Trajectory
 from fleet_agent.models.asker import Asker
+from fleet_agent.models.chat import Reply
 from fleet_agent.search import puct
 from fleet_agent.search.memory import Likeness
 
 _NO_GAIN, _SAME_FAILURE = 0.4, 0.5  # the reward of an edit that changes nothing; the share left to a repeated failure
+_LEAST_PRIOR = 0.01  # of a turn, and so that of every turn where the model gives no probabilities
 
 
 def likeness_for(strategy: str) -> Likeness:
@@ -26,6 +29,7 @@ class Branching:
         self._forks, self._asker, self.strategy = forks, asker, strategy
         self._tokens: Counter[str] = Counter()  # spent on each move
         self._later_turns: dict[Turn, None] = {}  # that led to an attempt, and do not open a conversation
+        self._priors: dict[Turn, float] = {}  # the less sure the model was of a reply, the higher
         self._failures: set[str] = set()
         forks.forget_replies()
 
@@ -38,12 +42,15 @@ class Branching:
         if not self._later_turns:
             return restart
         visits = sum(turn.tally.visits for turn in self._later_turns)
-        best = max(self._later_turns, key=lambda turn: puct.score(turn.tally, 1.0, visits))
+        best = max(self._later_turns, key=lambda turn: puct.score(turn.tally, self._priors[turn], visits))
         best.tally.add(0.0)  # so that a fork which comes to nothing counts against its place
         return best.forked()
 
-    def charge(self, turn: Turn, tokens: int) -> None:
-        self._tokens[turn.move] += max(1, tokens)
+    def observe(self, turn: Turn, reply: Reply) -> None:
+        """Charge the reply's tokens to its move, and note how unsure the model was."""
+        self._tokens[turn.move] += max(1, reply.reply_tokens)
+        uncertainties = [token.uncertainty for token in (*reply.tokens, *reply.call_tokens) if token.top]
+        self._priors[turn] = _LEAST_PRIOR + fmean(uncertainties or [0.0])
 
     def learn(self, turn: Turn, evaluation: Evaluation | None) -> Trajectory:
         """Credit an attempt's reward to every turn that led to it. With no evaluation, it is a repeat and earns 0."""

@@ -3,8 +3,9 @@
 import json
 import re
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import accumulate
 
 from fleet_agent.agent.dialects.reply import actions_in
@@ -13,19 +14,27 @@ from fleet_agent.core.candidate import Fork
 from fleet_agent.core.generator import Trajectory
 from fleet_agent.models.chat import UNSURE, Reply, Token
 from fleet_agent.search.arrays import as_array
+from fleet_agent.search.calibration import Calibration
 from fleet_agent.search.frontier import PRIOR_TEMPERATURE, BranchingPoint, Frontier
 from fleet_agent.search.memory import Likeness, Memory
 from fleet_agent.search.step import Step
 
-_SIMILARITY = 0.9  # the least cosine of two steps that are one state
+_SIMILARITY = 0.9  # the least cosine of two steps that are one state, where there is no calibration
 
 
 class Forks:
     """Lasts for the run. A choice that failed in one reply counts against the same choice in any other."""
 
-    def __init__(self, likeness: Likeness) -> None:
-        self._memory = Memory(_SIMILARITY, likeness)
-        self._frontier: Frontier[Turn] = Frontier(self._memory)
+    def __init__(self, likeness: Likeness, calibration: Callable[[], Calibration | None] = lambda: None) -> None:
+        """`calibration` may load the model, so it is not called until there is a reply. A server has none."""
+        self._likeness, self._calibration = likeness, calibration
+
+    @cached_property
+    def _frontier(self) -> Frontier[Turn]:
+        calibration = self._calibration()
+        if calibration and self._likeness == "hidden":
+            return Frontier(Memory(calibration.similarity, "hidden"))
+        return Frontier(Memory(_SIMILARITY, self._likeness))
 
     def learn(self, turn: Turn, new_lines: Collection[str]) -> Trajectory:
         """Credit the turn's reward to its branching points, and return them as (position, state)."""
@@ -34,7 +43,8 @@ class Forks:
 
     def forget_replies(self) -> None:
         """Keep what has been learned, for replies to a new baseline."""
-        self._frontier.forget_replies()
+        if "_frontier" in vars(self):
+            self._frontier.forget_replies()
 
     @property
     def has_fork(self) -> bool:
@@ -54,10 +64,11 @@ class Forks:
         token = turn.tokens[index]
         choices = {_number(text): logprob for text, logprob in token.top}
         step = Step(choices, max(choices.values()), as_array(token.state))
-        priors = step.priors(PRIOR_TEMPERATURE)
+        calibration = self._calibration()
+        priors = step.priors(calibration.temperature if calibration else PRIOR_TEMPERATURE)
         allowed = [_number(text) for text, _ in token.top if turn.has_failed and _may_fork_to(text)]
         prefix = hash((turn.state.messages, "".join(earlier.text for earlier in turn.tokens[:index])))
-        state = self._memory.state_of(prefix, step)
+        state = self._frontier.memory.state_of(prefix, step)
         return BranchingPoint(turn, index, prefix, state, _number(token.text), {n: priors[n] for n in allowed}, line)
 
 

@@ -126,7 +126,7 @@ class AgentLoop:
                 self._wasted += 1
             return None
         self._pending.popleft()
-        self._branching.charge(turn, reply.reply_tokens)
+        self._branching.observe(turn, reply)
         start = pending.request.start
         turn.answer = start + reply.text + "".join(f"\n{call.name}({call.arguments})" for call in reply.calls)
         turn.thinking = turn.thinking or reply.thinking

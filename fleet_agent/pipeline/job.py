@@ -46,7 +46,9 @@ class Job:
         self.meter, self.observer = host.meter, host.observer
         self.workspace = context.workspace  # which patches are made against, whatever is laid over the context
         self.model = RunModel(host, context.task, run)
-        self._forks = Forks(likeness_for(context.task.strategy))
+        self._forks = Forks(
+            likeness_for(self.task.strategy), lambda: None if self.task.server else self.model.local.calibration
+        )
         self._pool: Pool | None = None
         # The rest is recorded as the run goes, so that one which is cut short still has a result.
         self._inspection: Inspection | None = None

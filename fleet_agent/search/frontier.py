@@ -30,14 +30,14 @@ class Frontier(Generic[Reply]):
     """Call `learn` with each reply's branching points and reward, and `take` for the next fork."""
 
     def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+        self.memory = memory
         self._points: list[tuple[BranchingPoint[Reply], float]] = []  # each with its reply's reward
         self._taken: set[tuple[Hashable, int]] = set()  # (prefix, token)
         self._forks_by_line: Counter[Hashable] = Counter()
 
     def learn(self, points: Sequence[BranchingPoint[Reply]], reward: float) -> list[tuple[int, int]]:
         """Back the reward up to the points, and offer them for forking. Return them as (position, state)."""
-        self._memory.back_up([(point.state, point.token) for point in points], reward)
+        self.memory.back_up([(point.state, point.token) for point in points], reward)
         self._taken.update((point.prefix, point.token) for point in points)
         self._points += [(point, reward) for point in points]
         return [(point.position, point.state) for point in points]
@@ -59,7 +59,7 @@ class Frontier(Generic[Reply]):
 
     def _scored_forks(self) -> Iterator[tuple[float, BranchingPoint[Reply], int]]:
         for point, reward in self._points:
-            state = self._memory.states[point.state]
+            state = self.memory.states[point.state]
             weight = reward * _SAME_LINE ** self._forks_by_line[point.line]
             for token, prior in point.priors.items():
                 if (point.prefix, token) not in self._taken:

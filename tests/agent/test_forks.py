@@ -10,9 +10,13 @@ from fleet_agent.agent.branching import Branching
 from fleet_agent.agent.forks import Forks, forkable_tokens
 from fleet_agent.agent.state import State, Turn
 from fleet_agent.core.evaluation import Evaluation
-from fleet_agent.models.chat import Message, Reply, Token, ToolCall
+from fleet_agent.models.chat import Message, Reply, Request, Token, ToolCall
+from fleet_agent.models.generation import Generation
+from fleet_agent.models.in_process import InProcessChat
+from fleet_agent.runs.store import Run
+from fleet_agent.search import Calibration
 from tests.agent.test_conversation import FIXED_LINES, NAMES, RIGHT
-from tests.chat_server import Said, continuing, fenced, swap
+from tests.chat_server import Said, calling, continuing, fenced, swap
 from tests.support import changed_lines
 
 UNSURE = RIGHT.replace("word[0]", "word[{-1|0}]")
@@ -46,6 +50,36 @@ def test_a_fork_goes_on_to_the_blocks_after_its_own(repo, serve):
     files = NAMES | {"limits.py": "LIMIT = 1\n", "test_names.py": NAMES["test_names.py"] + tests}
     result = fleet_agent.fix(repo(files), parallel=1, generators="conversation")
     assert result.status == "solved" and "+LIMIT = 3" in changed_lines(result)
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_gpt_oss"),
+    [("ollama", False), ("llama-server", False), ("vllm", False), ("ollama", True), ("llama-server", True)],
+)
+def test_each_server_forks_at_a_token_and_keeps_the_thoughts(repo, serve, kind, is_gpt_oss):
+    write = forking(Said(fenced(UNSURE), "Each word."), REST + "```")
+    server = serve(write, kind=kind, has_logprobs=True, is_gpt_oss=is_gpt_oss)
+    result = fleet_agent.fix(repo(NAMES), parallel=1)
+    assert (result.status, result.steering, changed_lines(result)) == ("solved", "logprobs", FIXED_LINES)
+    [begun] = [m for request in server.requests for m in request["messages"][-1:] if m["content"].endswith("word[0")]
+    assert "Each word." in begun.values()
+
+
+@pytest.mark.parametrize(("kind", "is_gpt_oss"), [("llama-server", False), ("vllm", True)])
+def test_a_call_that_cannot_be_continued_is_forked_between_turns(repo, serve, kind, is_gpt_oss):
+    def write(request):
+        turns = sum(message["role"] == "assistant" for message in request["messages"])
+        if turns == 0:
+            return calling("read", path="test_names.py")
+        if turns > 1:
+            return "I see no more."
+        line = (RIGHT if request["seed"] else UNSURE).partition("\n")[2].strip()
+        return calling("edit", path="names.py", old="return name[0]", new=line)
+
+    serve(continuing(write), kind=kind, has_logprobs=True, is_gpt_oss=is_gpt_oss)
+    result = fleet_agent.fix(repo(NAMES), parallel=1)
+    last = Run(result.run_dir).attempts[-1]
+    assert (result.status, last.how, last.fork) == ("solved", "reply 2 of a forked conversation", None)
 
 
 def test_a_fork_in_a_tool_call_keeps_the_thoughts(repo, serve):
@@ -139,20 +173,59 @@ def test_a_token_that_failed_at_the_same_state_under_another_prompt_is_put_off(l
 
 def test_forks_and_restarts_share_the_tokens_and_not_the_turns():
     branching, costs = Branching(Forks("hidden"), None, "fleet"), {"restart": 200, "fork": 20}
-    branching.learn(Turn(State(()), parent=Turn(State(()))), Evaluation(reward=0))
+    branching.observe(later := Turn(State(()), parent=Turn(State(()))), Reply(text=""))
+    branching.learn(later, Evaluation(reward=0))
     spent = dict.fromkeys(costs, 0)
     for _ in range(220):
         turn = branching.next_turn(Turn(State(())))
-        branching.charge(turn, costs[turn.move])
+        branching.observe(turn, Reply(text="", reply_tokens=costs[turn.move]))
         spent[turn.move] += costs[turn.move]
     assert spent == {"restart": 4000, "fork": 4000}
 
 
-def test_a_reward_reaches_every_turn_and_a_fork_between_turns_starts_where_it_was_highest():
+@pytest.mark.parametrize(
+    ("gains", "logprobs", "chosen"),
+    [((-0.5, 0.5), (0, 0), 1), ((0.5, -0.5), (0, 0), 0), ((0, 0), (-0.1, -0.9), 1), ((0, 0), (-0.9, -0.1), 0)],
+)
+def test_a_fork_between_turns_starts_where_the_reward_was_high_or_the_model_unsure(gains, logprobs, chosen):
     branching, first = Branching(Forks("hidden"), None, "fleet"), Turn(State(()))
-    branching.charge(first, 100)
-    poor, good = (Turn(State((), replies=n), parent=first) for n in (1, 2))
-    branching.learn(poor, Evaluation(reward=0, gain=-0.5))
-    branching.learn(good, Evaluation(reward=0, gain=0.5))
+    turns = [Turn(State((), replies=n), parent=first) for n in (1, 2)]
+    for turn, gain, logprob in zip(turns, gains, logprobs, strict=True):
+        branching.observe(turn, Reply(text="x", tokens=[Token(text="x", top=[("x", logprob)])]))
+        branching.learn(turn, Evaluation(reward=0, gain=gain))
     fork = branching.next_turn(Turn(State(())))
-    assert (first.tally.visits, fork.move, fork.state, fork.parent) == (2, "fork", good.state, first)
+    assert (fork.move, fork.state, fork.parent) == ("fork", turns[chosen].state, first)
+    assert first.tally.visits == 2  # both rewards have reached the turn before
+
+
+@pytest.mark.parametrize(("similarity", "first"), [(0.9, "x = 2"), (0.99, "x = 3")])
+def test_the_calibration_says_how_alike_two_states_must_be(similarity, first):
+    calibration = Calibration(layer=1, thresholds=(0.1, 0.1), temperature=1.5, similarity=similarity)
+    forks = Forks("hidden", lambda: calibration)
+    teach(forks, "a", "3", 0.0, state=(99, 0), may_fork=False)
+    teach(forks, "b", "1", 0.5, state=(99, 30))
+    assert all_forks(forks)[0] == first
+
+
+def test_a_conversation_forks_on_real_hidden_states(small):
+    chat, forks = InProcessChat(small, 1024, Generation()), Forks("hidden", lambda: small.calibration)
+
+    def answer(turn):
+        """Get the turn's reply, which fails. Return its text and its branching points as (position, state)."""
+        start = "".join(token.text for token in turn.start)
+        request = Request(messages=turn.state.messages, most_tokens=16, temperature=0, start=start, until="\n")
+        reply = chat.reply(request, lambda _: None)
+        turn.tokens, turn.reward, turn.has_failed = (*turn.start, *reply.tokens), 0.4, True
+        return start + reply.text, forks.learn(turn, {(start + reply.text).splitlines()[2].strip()})
+
+    def asking(question):
+        begun = Token(text="```python\ndef score(items):\n    return", top=())
+        return Turn(State((Message(role="user", content=question),)), start=(begun,))
+
+    text, points = answer(first := asking("Write a Python function that scores a list."))
+    assert points and all(first.tokens[position].state for position, _ in points)
+    fork = forks.take()
+    forked_text, _ = answer(fork)
+    assert fork.start[:-1] == first.tokens[: fork.fork.position] and forked_text != text
+    _, other_points = answer(asking("Write a Python function which scores a list."))
+    assert other_points[0] == points[0]  # another prompt reaches the same state

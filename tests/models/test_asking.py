@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ import pytest
 from fleet_agent.agent.actions import Malformed
 from fleet_agent.agent.dialects.reply import actions_in
 from fleet_agent.core.meter import Meter
+from fleet_agent.errors import EnvironmentFault
 from fleet_agent.models.asker import Asker, continues
 from fleet_agent.models.chat import Message, Request, Tool, ToolCall
 from fleet_agent.models.generation import Generation
@@ -207,6 +209,47 @@ def test_steering_and_doctor_say_whether_a_fork_is_possible(serve, has_logprobs,
     asker = asker_of(chat := chat_with(serve(write, has_logprobs=has_logprobs)))
     asker.ask(Request(messages=[QUESTION], most_tokens=9))
     assert (asker.can_continue, asker.steering) == (can_continue, steering) and why in probes.forks(chat)[1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_gpt_oss", "ending"),
+    [
+        ("ollama", False, "continues a reply"),
+        ("ollama", True, "continues a reply"),
+        ("llama-server", True, "edits in calls fork between turns"),
+        ("vllm", False, "edits in calls fork between turns"),
+        ("vllm", True, "conversations fork only between turns"),
+    ],
+)
+def test_doctor_says_where_a_server_forks(serve, kind, is_gpt_oss, ending):
+    write = continuing(lambda _: calling("read", path="notes.txt"))
+    assert probes.forks(chat_with(serve(write, kind=kind, has_logprobs=True, is_gpt_oss=is_gpt_oss)))[1].endswith(
+        ending
+    )
+
+
+def test_a_silent_server_is_not_waited_for_twice(serve, monkeypatch):
+    monkeypatch.setattr("fleet_agent.models.servers.connection._SILENT_SECONDS", 0.2)
+    server = serve(lambda _: SILENCE)
+    with pytest.raises(EnvironmentFault, match="has sent nothing"):
+        ask(chat_with(server))
+    assert len(server.requests) <= 1
+
+
+def test_a_request_that_times_out_while_the_server_answers_others_is_sent_again(serve, monkeypatch):
+    monkeypatch.setattr("fleet_agent.models.servers.connection._SILENT_SECONDS", 1.0)
+    tries = []
+
+    def write(request):
+        if request["seed"] == 0:
+            tries.append(request)
+            while len(tries) == 1:
+                ask(chat, seed=1)
+                time.sleep(0.05)
+        return "Hi"
+
+    chat = chat_with(serve(write))
+    assert ask(chat).text == "Hi" and len(tries) == 2
 
 
 @pytest.mark.parametrize(("kind", "closer"), [("ollama", "we close"), ("vllm", "the server closes")])

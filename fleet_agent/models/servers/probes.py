@@ -7,16 +7,13 @@ from fleet_agent.models.servers.server import Server, persist
 _PATH = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
 _READ = Tool(name="read", description="Read a file.", parameters=_PATH)
 _TOKENS, _THINKING_TOKENS = 128, 48
-_BY_SEED = "so attempts differ only by their seed"
+_BETWEEN_TURNS = "so conversations fork only between turns"
 
 
 def tools(server: Server) -> tuple[bool, str]:
-    request = Request(
-        messages=_asking("Read the file notes.txt."), most_tokens=_TOKENS, tools=(_READ,), may_think=False
-    )
     if not server.supports_tools:
         return False, "the model's template has no place for them, so edits and look-ups are plain text"
-    reply = server.reply(request, lambda _: None)
+    reply = _ask_for_a_call(server)
     if "tool" in server.refusals:
         return False, f"they are described in the prompt, since the server {server.refusals['tool']}"
     if reply.calls:
@@ -50,10 +47,21 @@ def forks(server: Server) -> tuple[bool, str]:
 
     can_continue = continues(ask)
     if not any(reply.tokens for reply in replies):
-        return False, f"the server gives no log-probabilities, {_BY_SEED}"
+        return False, f"the server gives no log-probabilities, {_BETWEEN_TURNS}"
     if not can_continue:
-        return False, f"the server does not continue a reply from a given start, {_BY_SEED}"
-    return True, "the server gives log-probabilities and continues a reply"
+        return False, f"the server does not continue a reply from a given start, {_BETWEEN_TURNS}"
+    works = "the server gives log-probabilities and continues a reply"
+    called = _ask_for_a_call(server) if server.supports_tools else None
+    if called and called.calls and called.calls[0].name not in "".join(token.text for token in called.call_tokens):
+        return True, f"{works}. It hides the tokens of a tool call, so edits in calls fork between turns"
+    return True, works
+
+
+def _ask_for_a_call(server: Server) -> Reply:
+    messages = _asking("Read the file notes.txt.")
+    return server.reply(
+        Request(messages=messages, most_tokens=_TOKENS, tools=(_READ,), may_think=False), lambda _: None
+    )
 
 
 def _asking(question: str) -> tuple[Message, ...]:
