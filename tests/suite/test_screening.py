@@ -13,6 +13,7 @@ from fleet_agent.pipeline.intake import repo_context
 from fleet_agent.repairs.screener import Screener
 from fleet_agent.runs.store import Run
 from fleet_agent.sandbox.pool import Pool
+from fleet_agent.sandbox.protocol import Job, Region, Screening
 from fleet_agent.suite import screen
 from tests.support import CALC
 
@@ -122,3 +123,35 @@ def test_what_one_edit_leaves_behind_does_not_reject_the_next(repo, keeper):
         screener = Screener(found.suite)
         screened = screener.screen(candidates)
     assert [seen.clears for seen in screened] == [number == 4 for number in range(8)]
+
+
+HOME = """
+import os, pytest, shutil, sqlite3, tempfile
+HOME = tempfile.mkdtemp()
+DATABASE = sqlite3.connect(tempfile.mkdtemp() + "/db")
+DATABASE.execute("create table first (n)")
+
+@pytest.fixture(scope="session", autouse=True)
+def home():
+    DATABASE.execute("create table second (n)")
+    os.mkdir(HOME + "/storage")
+    yield
+    shutil.rmtree(HOME)
+"""
+
+
+def test_each_fork_finds_the_temporary_files_as_collection_left_them(repo):
+    context = repo_context(repo({"conftest.py": HOME, "test_it.py": "def test_it(): pass"}), [], {})
+    job = Job(screening=Screening([[]] * 3, ("test_it.py::test_it",)))
+    with closing(context.sandboxes(print)()) as sandbox:
+        assert [result.passed for result in sandbox.run(job).screened] == [1, 1, 1]
+
+
+def test_a_probe_runs_no_other_program(repo):
+    code = "import subprocess\ndef f(n):\n    return n and subprocess.call(['true'])\n"
+    context = repo_context(repo({"m.py": code, "test_m.py": "from m import f\ndef test_f(): f(1)"}), [], {})
+    patch = [Region("m.py", 2, 3, "def f(n):\n    return 7\n", "utf-8")]
+    job = Job(screening=Screening([patch], ("test_m.py::test_f",), probe=True))
+    with closing(context.sandboxes(print)()) as sandbox:
+        old, _, new = sandbox.run(job).probed.results
+    assert (set(old), set(new)) == ({"0", "!a run of another program"}, {"7"})

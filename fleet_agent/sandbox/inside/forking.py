@@ -20,7 +20,8 @@ _GRACE = 0.5
 _FIRST_LIMIT = 2.0
 _WRITING = os.O_WRONLY | os.O_RDWR
 _CHANGES_FILES = {"os.remove", "os.rename", "os.mkdir", "os.rmdir", "os.chmod", "os.truncate", "os.symlink", "os.link"}
-_ACTS_UNSEEN = {"subprocess.Popen", "os.system", "os.fork", "os.posix_spawn", "os.exec", "sqlite3.connect"}
+STARTS_PROCESS = {"subprocess.Popen", "os.system", "os.fork", "os.posix_spawn", "os.exec"}  # audit events
+_ACTS_UNSEEN = {*STARTS_PROCESS, "sqlite3.connect"}
 
 
 def has_threads() -> bool:
@@ -83,12 +84,40 @@ class _Sender:
         self._held = []
 
 
+class _Snapshot:
+    """A folder as collection left it. A conftest.py often makes a folder that fixtures fill, and then remove."""
+
+    def __init__(self, folder: str) -> None:
+        self._names: dict[str, set[str]] = {}  # by folder, outermost first
+        self._contents: dict[str, bytes] = {}
+        for parent, folders, files in os.walk(folder):
+            self._names[parent] = {*folders, *files}
+            for path in (os.path.join(parent, name) for name in files):
+                if os.path.isfile(path) and not os.path.islink(path):
+                    with open(path, "rb") as file:
+                        self._contents[path] = file.read()
+
+    def restore(self) -> None:
+        """Files are rewritten in place, since this process may hold them open."""
+        for folder, names in self._names.items():
+            with suppress(OSError):
+                os.makedirs(folder, exist_ok=True)
+                for name in set(os.listdir(folder)) - names:
+                    remove(os.path.join(folder, name))
+        for path, content in self._contents.items():
+            with suppress(OSError), open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), "r+b") as file:
+                if file.read(len(content) + 1) != content:
+                    file.seek(0)
+                    file.write(content)
+                    file.truncate()
+
+
 class Cleaner:
     """Puts the copy and the scratch space back after a fork, walking the copy only if the fork may have changed it."""
 
     def __init__(self, tree: Tree, edits: Mapping[str, bytes | None], scratch: str) -> None:
         self._tree, self._edits, self._scratch = tree, edits, scratch
-        self._before = set(os.listdir(scratch))
+        self._before = _Snapshot(scratch)
         self.dirty = False
 
     def watch(self) -> None:
@@ -109,9 +138,7 @@ class Cleaner:
             self._tree.edit(path, content)
 
     def clean(self, dirty: bool) -> None:
-        for name in set(os.listdir(self._scratch)) - self._before:
-            with suppress(OSError):
-                remove(os.path.join(self._scratch, name))
+        self._before.restore()
         if dirty:
             self._tree.restore()
             self.write(self._edits)

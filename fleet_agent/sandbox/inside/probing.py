@@ -14,7 +14,7 @@ from itertools import islice
 from types import FrameType, FunctionType
 from typing import Any, NamedTuple
 
-from .forking import Send, in_fork
+from .forking import STARTS_PROCESS, Send, in_fork
 from .limits import TimeLimit
 from .swapping import CannotSwap, Swap, Swapper
 
@@ -23,6 +23,10 @@ _MAX_INPUTS, _ITEMS, _EVENTS, _SHOWN = 400, 40, 50_000, 300
 _SECONDS, _PATIENCE = 0.05, 16  # CPU time for one call, and the calls that may use it up
 _FIELDS = 6
 _SLOW = "!slow"
+
+
+class StartsProcess(BaseException):
+    """Ends a call that runs another program, whose time no limit here would count."""
 
 
 class Call(NamedTuple):
@@ -154,7 +158,12 @@ def _run_all(swap: Swap, calls: list[Call], send: Send) -> None:
     def expire(number: int, frame: Any) -> None:
         raise TimeLimit
 
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in STARTS_PROCESS:
+            raise StartsProcess
+
     swap.apply()
+    sys.addaudithook(audit)
     signal.signal(signal.SIGPROF, expire)
     slow = 0
     for call in calls:
@@ -182,6 +191,8 @@ def _result(call: Call) -> str:
             value = list(islice(value, _ITEMS))
         after = _text(arguments)
         return _text(value) if after == before else f"{_text(value)}, leaving {after}"
+    except StartsProcess:
+        return "!a run of another program"
     except (Exception, SystemExit) as error:
         return f"!{type(error).__name__}"
 
