@@ -28,6 +28,13 @@ class OutOfTime(Exception):
 
 
 @dataclass
+class Period:
+    activity: Activity
+    start: float
+    stop: float = math.inf
+
+
+@dataclass
 class Meter:
     deadline: float = math.inf  # on the monotonic clock
     is_cancelled: bool = False
@@ -40,7 +47,7 @@ class Meter:
     unusable: int = 0  # proposals skipped because they could not be a program
     began: float = field(default_factory=time.monotonic)
     end: float = field(init=False)  # the hard time limit
-    _periods: list[tuple[Activity, list[float]]] = field(default_factory=list, repr=False)  # each [start, stop]
+    _periods: list[Period] = field(default_factory=list, repr=False)
 
     def __post_init__(self) -> None:
         self.end = self.deadline
@@ -56,32 +63,32 @@ class Meter:
             self.deadline = self.end
 
     @contextmanager
-    def active(self, activity: Activity) -> Iterator[None]:
+    def active(self, activity: Activity) -> Iterator[Period]:
         """Count the time inside for this activity. Any number of threads may do so at once."""
-        period = [time.monotonic(), math.inf]
-        self._periods.append((activity, period))
+        period = Period(activity, time.monotonic())
+        self._periods.append(period)
         try:
-            yield
+            yield period
         finally:
-            period[1] = time.monotonic()
+            period.stop = time.monotonic()
 
     def record(self, activity: Activity, seconds: float) -> None:
         """Count the seconds that have just passed for this activity."""
         now = time.monotonic()
-        self._periods.append((activity, [now - seconds, now]))
+        self._periods.append(Period(activity, now - seconds, now))
 
     def timings(self) -> Timings:
         periods, now = list(self._periods), time.monotonic()
-        model = self._covered((period for activity, period in periods if activity == "model"), now)
-        tests = self._covered((period for activity, period in periods if activity == "tests"), now)
-        either = self._covered((period for _, period in periods), now)
-        return Timings(model=round(model, 2), tests=round(tests, 2), own=round(now - self.began - either, 2))
+        model = self._covered((period for period in periods if period.activity == "model"), now)
+        tests = self._covered((period for period in periods if period.activity == "tests"), now)
+        own = now - self.began - self._covered(periods, now)
+        return Timings(model=round(model, 2), tests=round(tests, 2), own=round(own, 2))
 
-    def _covered(self, periods: Iterable[list[float]], now: float) -> float:
+    def _covered(self, periods: Iterable[Period], now: float) -> float:
         """Return the seconds from `began` until now that lie in at least one period."""
         total, reached = 0.0, self.began
-        for start, stop in sorted(periods):
-            start, stop = max(start, reached), min(stop, now)
+        for period in sorted(periods, key=lambda period: period.start):
+            start, stop = max(period.start, reached), min(period.stop, now)
             if stop > start:
                 total += stop - start
                 reached = stop

@@ -46,8 +46,9 @@ class _Member:
         job, compiled = replace(job, total=min(job.total, self._pool.seconds_left)), self._compiled
         if self._is_new:
             job = replace(job, bytecode=dict(compiled.bytecode), cache=compiled.cache)
-        report = self._sandbox.run(job)
-        self._pool.meter.record("tests", report.seconds)
+        with self._pool.meter.active("tests") as period:
+            report = self._sandbox.run(job)
+            period.start = time.monotonic() - report.seconds  # starting the sandbox is our own work
         self._is_new = False
         compiled.bytecode.update(report.bytecode)
         compiled.cache = report.cache or compiled.cache
