@@ -94,6 +94,9 @@ class SuiteResult:
     missed: tuple[Miss, ...] = ()  # while the tests were being collected
     import_calls: frozenset[Place] = frozenset()  # the first lines of the functions that ran then
     has_threads: bool = False  # importing the tests starts a thread, so they cannot run in a fork
+    start_seconds: float = 0.0  # that a new process took outside its tests, as for imports
+    fixture_seconds: float = 0.0  # of the slowest set-up. Any test that runs first may have to pay for it
+    unused_variables: frozenset[str] = frozenset()  # withheld ones that were seen to change no failure
 
     @property
     def findings(self) -> tuple[str, ...]:

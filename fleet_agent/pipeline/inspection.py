@@ -70,8 +70,8 @@ def inspect(context: RepairContext, pool: Pool, sandbox: str, say: Callable[[str
         )
     check_extensions(workspace, task.command or "", context.patch)
     say(f"running the tests: {task.command}" if task.command else "running the tests")
-    suite = _first_runs(context, pool, say)
     blockers = Blockers(workspace, withheld(task.sandbox.env), sandbox, bool(task.sandbox.timeout), context.patch)
+    suite = _first_runs(context, pool, blockers.likely_placeholders(), say)
     results = _without_blocked(suite, blockers, pool)
     _check_something_ran(suite.first, results)
     check_ignored_inputs(suite, results, blockers.is_named)
@@ -97,26 +97,28 @@ def inspect(context: RepairContext, pool: Pool, sandbox: str, say: Callable[[str
     return Inspection(suite, baseline, change, causes)
 
 
-def _first_runs(context: RepairContext, pool: Pool, say: Callable[[str], None]) -> Suite:
+def _first_runs(
+    context: RepairContext, pool: Pool, placeholders: Mapping[str, str], say: Callable[[str], None]
+) -> Suite:
     """Run the suite and, if it is green, run it again to see that it stays so."""
-    began, suite = time.monotonic(), _run(context, pool)
+    began, suite = time.monotonic(), _run(context, pool, placeholders)
     if suite.first.failing:
         return suite
     is_quick = time.monotonic() - began < _QUICK_SECONDS
     if red := red_run(suite.first, context.workspace, suite.jobs, pool, whole=is_quick):
         say("running the tests again under another hash seed, since one of them failed there")
         pool.start_over(red.seed)
-        suite = _run(context, pool)
+        suite = _run(context, pool, placeholders)
         if red.failed and not suite.first.failing:
             raise only_flaky(red.failed)
     return suite
 
 
-def _run(context: RepairContext, pool: Pool) -> Suite:
+def _run(context: RepairContext, pool: Pool, placeholders: Mapping[str, str]) -> Suite:
     task, workspace = context.task, context.workspace
     is_whole = not (task.tests or task.command or task.holdout)
     try:
-        suite = Suite(task, workspace, context.modules, pool)
+        suite = Suite(task, workspace, context.modules, pool, placeholders)
     except InputError:  # pytest found no tests
         check_runner(workspace, SuiteResult(), is_whole)
         raise

@@ -110,8 +110,9 @@ class Jobs:
     def _with(self, suite: SuiteResult, changes: Changes, limits: dict[str, float]) -> Job:
         seen = (*suite.passing.values(), *suite.failing.values(), *suite.skipped.values())
         ran = [outcome for outcome in seen if outcome.outcome != "timeout"]
-        # Run in another order, any test may have to set up all the shared fixtures, which a skipped one may have done.
-        fixtures = 3 * sum(outcome.fixture_seconds for outcome in ran if outcome.fixture_seconds > 0.1)
+        # Run in another order, any test may have to set up all the shared fixtures.
+        all_fixtures = sum(outcome.fixture_seconds for outcome in ran if outcome.fixture_seconds > 0.1)
+        fixtures = 3 * max(all_fixtures, suite.fixture_seconds)
         known = tuple(name for name in suite.order if "[" in name)
         return replace(
             self.plain, edits=changes, limits=limits, fixtures=fixtures, known=known, findings=suite.findings

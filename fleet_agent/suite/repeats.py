@@ -62,10 +62,11 @@ def _runs(
 
 
 def _seconds(jobs: Jobs, suite: SuiteResult, names: list[str]) -> float:
-    """Return how long one run of these tests took, with those that must run before them."""
+    """Return how long one run of these tests takes, with the shared fixtures and the tests that must run first."""
     run = [COMMAND_ID] if jobs.plain.command else jobs.some(suite, {}, names).only or names
     outcomes = [suite.passing.get(name) or suite.failing.get(name) for name in run]
-    return sum(outcome.seconds + outcome.fixture_seconds for outcome in outcomes if outcome)
+    fixtures = sum(outcome.fixture_seconds for outcome in outcomes if outcome)
+    return sum(outcome.seconds for outcome in outcomes if outcome) + max(fixtures, suite.fixture_seconds)
 
 
 def flaky_among(sandbox: Sandbox, jobs: Jobs, suite: SuiteResult, changes: Changes, names: Sequence[str]) -> set[str]:

@@ -21,14 +21,21 @@ from fleet_agent.suite.triage import TRACE, check_usable, deepened, suite_of, tr
 class Suite:
     """Making one runs the tests on the code as it is. `first` has the results."""
 
-    def __init__(self, task: Task, workspace: Workspace, modules: Mapping[str, str], pool: Pool) -> None:
+    def __init__(
+        self,
+        task: Task,
+        workspace: Workspace,
+        modules: Mapping[str, str],
+        pool: Pool,
+        placeholders: Mapping[str, str] | None = None,
+    ) -> None:
         self.workspace, self.modules, self.pool = workspace, modules, pool
         held = self._run_holdout(Jobs(task)) if task.holdout else Report({})
         self.jobs = Jobs(task, tuple(filter(None, held.outcomes)), workspace.baseline.originals)
         self.holdout = [name for name, outcome in held.outcomes.items() if outcome.outcome != "skipped"]
         self.others = OtherTests(self.jobs, workspace, pool)
         self._sentinels: dict[str, None] = {}
-        self.first = triage(pool, self.jobs)
+        self.first = triage(pool, self.jobs, placeholders or {})
         outcomes = [*held.outcomes.values(), *self.first.failing.values(), *self.first.passing.values()]
         # Whatever pytest collects is a test, unless it is source with a doctest or a linter's check.
         workspace.protect(o.file for o in outcomes if o.file and not o.in_source and o.outcome != "broken")
@@ -108,4 +115,5 @@ def results_after(before: SuiteResult, report: Report) -> SuiteResult:
         touched=before.touched,
         earlier=tuple(name for name in before.earlier if name in seen.passing or name in failing),
         collects_all=before.collects_all,
+        fixture_seconds=max(before.fixture_seconds, seen.fixture_seconds),
     )

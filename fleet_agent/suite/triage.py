@@ -20,10 +20,14 @@ _FIRST_RUN_TRACE, _WATCHED_TRACE = 6 * TRACE, 4 * TRACE  # that the tests of a r
 _FIRST_FAILURES, _TRACED = 4, 16  # a watched run traces these, and then one for each way of failing up to this many
 _NO_TESTS = 5  # pytest's exit code
 _RERUNS = 50  # failing tests that are run again; of more, it is safe to say that they are not flukes
+_NONE: Mapping[str, str] = {}
 
 
-def triage(pool: Pool, jobs: Jobs) -> SuiteResult:
-    """Run the suite, and then its failures twice more in parallel: once watched closely, and once not at all."""
+def triage(pool: Pool, jobs: Jobs, placeholders: Mapping[str, str] = _NONE) -> SuiteResult:
+    """Run the suite, and then its failures twice more in parallel: once watched closely, and once not at all.
+
+    The run that is not watched also tries the `placeholders` for withheld variables, which seldom change anything.
+    """
     if jobs.task.command:
         return _triage_command(pool, jobs)
     first = replace(jobs.plain, trace=TRACE, trace_total=_FIRST_RUN_TRACE, keep_bytecode=True)
@@ -32,21 +36,24 @@ def triage(pool: Pool, jobs: Jobs) -> SuiteResult:
     if not report.outcomes and report.code == _NO_TESTS and not jobs.task.tests:
         raise _no_tests(jobs)
     check_usable(report, jobs.plain)
-    watched, alone = _watch_and_rerun(pool, jobs, suite)
+    watched, alone = _watch_and_rerun(pool, jobs, suite, placeholders)
+    if not _moved(suite, alone):
+        suite = replace(suite, unused_variables=frozenset(placeholders))
+    elif placeholders:
+        alone = _rerun(pool, jobs, suite)
     if any(test.outcome == "broken" and name not in watched.outcomes for name, test in suite.failing.items()):
         suite = replace(suite, collects_all=True)  # a file that can be collected alone is broken by another's import
         watched, alone = _watch_and_rerun(pool, jobs, suite)
-    doubtful = _doubtful(suite)
     # A test that twice ends the same way alone, and otherwise in the suite, depends on the rest of the suite.
-    moved = [name for name in doubtful if _way(alone.get(name)) != _way(suite.failing[name])]
-    if steady := [name for name in moved if _way(alone.get(name)) == _way(watched.outcomes.get(name))]:
+    if steady := [name for name in _moved(suite, alone) if _way(alone.get(name)) == _way(watched.outcomes.get(name))]:
         for earlier, collects_all in _companies(suite, steady):
             trial = replace(suite, earlier=earlier, collects_all=collects_all or suite.collects_all)
             again = _rerun(pool, jobs, trial)
             if all(_way(again.get(name)) == _way(suite.failing[name]) for name in steady):
                 suite, alone, watched = trial, again, pool.run(partial(watch, jobs=jobs, suite=trial, changes={}))
                 break
-    flaky = {name for name in doubtful for seen in (alone, watched.outcomes) if name in seen and seen[name].passed}
+    passed = {name for seen in (alone, watched.outcomes) for name, test in seen.items() if test.passed}
+    flaky = passed.intersection(_doubtful(suite))
     return without_flaky(deepened(suite, watched), flaky)
 
 
@@ -67,6 +74,7 @@ def _triage_command(pool: Pool, jobs: Jobs) -> SuiteResult:
 
 def suite_of(report: Report) -> SuiteResult:
     outcomes = report.outcomes.items()
+    in_tests = sum(outcome.seconds + outcome.fixture_seconds for name, outcome in outcomes if name != COMMAND_ID)
     return SuiteResult(
         failing={name: outcome for name, outcome in outcomes if outcome.failing},
         passing={name: outcome for name, outcome in outcomes if outcome.passed},
@@ -74,6 +82,8 @@ def suite_of(report: Report) -> SuiteResult:
         order=report.collected,
         touched=frozenset(report.touched),
         has_threads=report.has_threads,
+        start_seconds=max(0.0, report.seconds - in_tests),
+        fixture_seconds=max((outcome.fixture_seconds for _, outcome in outcomes), default=0.0),
     )
 
 
@@ -134,15 +144,23 @@ def _doubtful(suite: SuiteResult) -> list[str]:
     return [name for name, outcome in suite.failing.items() if outcome.outcome == "failed"][:_RERUNS]
 
 
-def _watch_and_rerun(pool: Pool, jobs: Jobs, suite: SuiteResult) -> tuple[Report, Mapping[str, Outcome]]:
+def _moved(suite: SuiteResult, again: Mapping[str, Outcome]) -> list[str]:
+    """Return the failing tests that came out in another way when they ran again."""
+    return [name for name in _doubtful(suite) if _way(again.get(name)) != _way(suite.failing[name])]
+
+
+def _watch_and_rerun(
+    pool: Pool, jobs: Jobs, suite: SuiteResult, variables: Mapping[str, str] = _NONE
+) -> tuple[Report, Mapping[str, Outcome]]:
     watching = pool.submit(lambda worker: watch(worker.for_files, jobs, suite, {}))
-    alone = _rerun(pool, jobs, suite)
+    alone = _rerun(pool, jobs, suite, variables)
     return watching.result(), alone
 
 
-def _rerun(pool: Pool, jobs: Jobs, suite: SuiteResult) -> Mapping[str, Outcome]:
+def _rerun(pool: Pool, jobs: Jobs, suite: SuiteResult, variables: Mapping[str, str] = _NONE) -> Mapping[str, Outcome]:
     names = _doubtful(suite)
-    return pool.run(lambda sandbox: run_whole(sandbox, jobs.some(suite, {}, names))).outcomes if names else {}
+    job = replace(jobs.some(suite, {}, names), variables=variables)
+    return pool.run(lambda sandbox: run_whole(sandbox, job)).outcomes if names else {}
 
 
 def _way(outcome: Outcome | None) -> object:

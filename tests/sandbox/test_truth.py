@@ -214,6 +214,15 @@ def test_a_variable_that_a_failing_test_does_not_use_is_no_excuse(repo, monkeypa
     assert fleet_agent.fix(repo(CALC | {"calc.py": calc})).status == "solved"
 
 
+def test_a_variable_that_a_library_reads_in_passing_is_no_excuse_and_costs_no_run(repo, monkeypatch):
+    monkeypatch.setenv("BROWSER", "lynx")
+    ran, run = [], local.LocalSandbox.run
+    monkeypatch.setattr(local.LocalSandbox, "run", lambda self, job: ran.append(job) or run(self, job))
+    test = one_test("webbrowser.register_standard_browsers()\nassert 1 == 2", "import webbrowser  # see BROWSER")
+    assert fleet_agent.diagnose(repo(test)).failing == ["test_it.py::test_it"]
+    assert len(ran) == 3 and any("BROWSER" in job.variables for job in ran)
+
+
 def test_a_green_run_names_what_could_make_the_users_red(repo, monkeypatch):
     monkeypatch.setenv("SHOP_DSN", DSN)
     body = "assert not os.getenv('SHOP_DSN') and not os.path.exists('local.json')"

@@ -57,13 +57,19 @@ class Blockers:
     def placeholders(self, suite: SuiteResult) -> dict[str, str]:
         """Return a harmless value for each withheld variable that the project spells out, and no test looked up."""
         asked = {miss.name for test in suite.failing.values() for miss in (*test.missed, *suite.missed)}
-        names = [name for name in sorted(self._withheld) if name not in asked and self._is_spelled(name)]
+        return self._placeholders_but(asked | suite.unused_variables)
+
+    def likely_placeholders(self) -> dict[str, str]:
+        """Return those that are worth trying before it is known what the tests look up."""
+        return self._placeholders_but(self._looked_up)
+
+    def _placeholders_but(self, left_out: Collection[str]) -> dict[str, str]:
+        names = [name for name in sorted(self._withheld) if name not in left_out and self._is_spelled(name)]
         return {name: os.environ[name] if self.is_named(os.environ[name]) else "1" for name in names}
 
     def unseen(self, suite: SuiteResult) -> list[str]:
         """Return a flag for each variable and file that the user's own run has, and that the passing tests may read."""
-        read = set(map(os.fsdecode, _LOOK_UP.findall(self._code)))
-        variables = sorted(read.intersection(self._withheld))
+        variables = sorted(self._looked_up.intersection(self._withheld))
         paths = {path for test in suite.passing.values() for path in uncopied(self._workspace, test)} - suite.touched
         files = [path for path in sorted(paths) if self._file(path)]
         return [*(f"--env {name}" for name in variables), *(f"--include {path}" for path in files)]
@@ -190,6 +196,10 @@ class Blockers:
             word = re.escape(os.fsencode(name))  # a pattern that starts with a literal is many times quicker to find
             self._named[name] = bool(re.search(rb"%b(?<=\b%b)\b" % (word, word), self._code))
         return self._named[name]
+
+    @cached_property
+    def _looked_up(self) -> set[str]:
+        return set(map(os.fsdecode, _LOOK_UP.findall(self._code)))
 
     @cached_property
     def _fields(self) -> set[bytes]:

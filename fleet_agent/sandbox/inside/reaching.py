@@ -157,7 +157,10 @@ class Reaches:
             self._note("file" if "/" in program else kind, program)
 
     def _note(self, kind: str, name: Any) -> None:
-        """Record a miss at the innermost line of the project, unless it is pytest's or the import system's own."""
+        """Record a miss at the innermost line of the project, unless it is pytest's or the import system's own.
+
+        A variable that a library spells out, such as SSL_CERT_FILE, is read in passing and is no miss either.
+        """
         if self._busy or len(self._found) >= _MAX or not isinstance(name, (str, bytes, os.PathLike)):
             return
         self._busy = True
@@ -171,6 +174,8 @@ class Reaches:
                 if source.startswith("<skipif"):  # a condition given as a string
                     break
                 if "/_pytest/" in source or source.startswith("<frozen importlib") or source.endswith("/linecache.py"):
+                    return
+                if kind == "variable" and name in frame.f_code.co_consts:
                     return
                 frame = frame.f_back
             if frame:
