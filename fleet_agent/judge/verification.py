@@ -40,6 +40,7 @@ class Verification:
     unfinished: Sequence[str] = ()  # other tests that name the changed code, and that there was no time for
     still_red: Set[str] = frozenset()  # flaky tests that the patch is not blamed for, and that keep the suite red
     new_tests: Sequence[str] = ()  # that the patch adds
+    left_out: int = 0  # other tests that there was no time for
 
 
 class FinalCheck:
@@ -140,7 +141,8 @@ class FinalCheck:
         tests_run += others.ran
         if others.broken:
             return Verification(before, f"it breaks {others.broken[0]}", others.failure, tests_run, others.notes)
-        return Verification(after, "", None, tests_run, others.notes, others.unfinished, still_red, list(added))
+        check = Verification(after, "", None, tests_run, others.notes, others.unfinished, still_red, list(added))
+        return replace(check, left_out=others.left_out)
 
     def _added_tests(self, report: Report) -> dict[str, Outcome]:
         """Return the outcomes of the tests that the patch adds, also where the task's arguments leave them out."""

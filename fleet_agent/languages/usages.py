@@ -42,13 +42,17 @@ def files_declaring(baseline: Baseline, names: Set[str], paths: Iterable[str]) -
 
 def definitions_using(source: Source, name: str) -> list[Definition]:
     """Return the functions and variables whose text has the name. That includes its own definition."""
-    lines = [source.line_at(found.start()) for found in re.finditer(_whole_word(name), source.text)]
+    lines = lines_with(source, name)
     return [
         definition
         for definition in (outline(source) if lines else ())
         if definition.kind in ("function", "variable")
         and bisect_left(lines, definition.lines.start) < bisect_left(lines, definition.lines.stop)
     ]
+
+
+def lines_with(source: Source, word: str) -> list[int]:
+    return [source.line_at(found.start()) for found in re.finditer(_whole_word(word), source.text)]
 
 
 def _whole_word(word: str) -> str:

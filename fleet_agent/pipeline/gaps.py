@@ -12,6 +12,8 @@ from fleet_agent.languages.registry import is_test_file
 from fleet_agent.pipeline.inspection import Inspection
 from fleet_agent.runners.new_tests import TEST_DEFINITION
 
+_TESTS_LEFT_OUT = "A test that there was no time for may reach the change. --min-confidence high runs them all."
+
 
 def with_gaps(conclusion: Conclusion, found: Inspection, verdict: Verdict | None, task: Task) -> Conclusion:
     """Add each gap as a warning or, if it may concern the patch, as a doubt. Then apply the task's `min_confidence`."""
@@ -34,7 +36,8 @@ def with_gaps(conclusion: Conclusion, found: Inspection, verdict: Verdict | None
             if not check.new_tests and (unseen := _new_test_files(conclusion, found, verdict)):
                 warnings.append(f"The patch adds {_some(unseen)}, whose tests were not seen to run.")
             untested = None if verdict.untested_lines is None else tuple(verdict.untested_lines)
-            conclusion = replace(conclusion, unchecked=tuple(verdict.unchecked), untested_lines=untested)
+            unchecked = (*verdict.unchecked, _TESTS_LEFT_OUT) if check.left_out else tuple(verdict.unchecked)
+            conclusion = replace(conclusion, unchecked=unchecked, untested_lines=untested)
     conclusion = replace(conclusion, doubts=tuple(doubts), warnings=tuple(warnings))
     if conclusion.verified and not is_trusted(doubts, verdict, task):
         return replace(conclusion, status="unsolved", withheld=True)
@@ -43,7 +46,9 @@ def with_gaps(conclusion: Conclusion, found: Inspection, verdict: Verdict | None
 
 def is_trusted(doubts: Sequence[str], verdict: Verdict | None, task: Task) -> bool:
     """Return whether a patch reaches the task's `min_confidence`. One that loses the user's work reaches none."""
-    if verdict and (verdict.loses_work or (verdict.unchecked and task.min_confidence == "high")):
+    if verdict and verdict.loses_work:
+        return False
+    if verdict and (verdict.unchecked or verdict.check.left_out) and task.min_confidence == "high":
         return False
     return not doubts or task.min_confidence == "low"
 

@@ -1,8 +1,8 @@
-"""Find the test files that a patch is likely to affect, by the names that they mention. No code is run."""
+"""Find the tests that a patch is likely to affect, by the names and strings that they mention. No code is run."""
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -10,20 +10,29 @@ from fleet_agent.core.baseline import Baseline, Changes, source_of
 from fleet_agent.core.source import Source, differences
 from fleet_agent.languages.language import Definition
 from fleet_agent.languages.registry import CODE_SUFFIXES, is_test_or_settings, outline
-from fleet_agent.languages.usages import definitions_using, files_with
+from fleet_agent.languages.usages import definitions_using, files_with, lines_with
+from fleet_agent.suite.similarity import most_similar_first, words_in
 
 _SEVERAL_WORDS = re.compile(r"[a-z0-9][A-Z_]")
 _PACKAGE_FILES = ("__init__", "index", "mod")
+_STRING = re.compile(r"""(["'`])(.{1,200}?)\1""")
+_RUNS_UNASKED = re.compile(r"autouse|pytestmark|def (set_?up|tear_?down|pytest_)", re.I)
+_TEST_DEFINITION = re.compile(rb"^[ \t]*(?:(?:async )?def test|(?:it|test)[(.])", re.M)
+_MAX_REQUIRED = 300  # tests, beyond which those that only name a caller are optional
+_FEW_TESTS = 20  # a file with no more runs whole
+_MAX_DEPTH, _MAX_CALLERS = 5, 40  # calls from the change, and definitions at one depth whose callers are followed
+_DECAY = 0.4  # of a word's weight, at each depth
+_NEAR_USE, _BEFORE_FAILURE = 2, 10  # lines whose strings count
 
 
 @dataclass(frozen=True)
 class Affected:
-    """Test files, from the most to the least likely to break. Each is in one group."""
+    """Test files, from the most to the least likely to break."""
 
-    direct: list[str]  # name a changed definition or file
-    callers: list[str]  # name a definition that uses one
-    importers: list[str]  # name the module of either
-    unrelated: list[str]
+    required: list[str]  # name a changed definition or file, or a definition that uses one
+    optional: list[str]  # the others, and those that have `bystanders`
+    bystanders: Mapping[str, list[str]]  # by required file: the ids of its tests that name no such thing
+    has_more_callers: bool = False  # so many tests name a caller that some of them are optional
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,9 @@ class _Symbol:
     def is_meant_in(self, source: Source) -> bool:
         """Return whether a file that has its name means it. A single word like `get` needs its class or module too."""
         is_fixture = is_test_or_settings(self.path)
-        if self.is_file or is_fixture or source.path == self.path or _SEVERAL_WORDS.search(self.name):
+        is_local = self.name.startswith("_") and not self.owner  # many modules may have one of that name
+        is_distinct = _SEVERAL_WORDS.search(self.name) and not is_local
+        if self.is_file or is_fixture or source.path == self.path or is_distinct:
             return True
         return any(re.search(os.fsencode(sign), source.content) for sign in self._signs())
 
@@ -48,7 +59,8 @@ class _Symbol:
         if self.owner:
             return [rf"\b{re.escape(self.owner)}\b", rf"\b{re.escape(self.owner.lower())}\.{name}\b"]
         module = re.escape(_module_name(self.path))
-        signs = [rf"\b{module} as \w", rf"\b{module} import \*", rf"/{module}(\.\w+)?['\"]"]
+        suffix = r"\.py" if self.path.endswith(".py") else r"(\.\w+)?"
+        signs = [rf"\b{module} as \w", rf"\b{module} import \*", rf"/{module}{suffix}['\"]"]
         package = re.escape(PurePosixPath(self.path).parent.name)  # which may export it
         for holder in filter(None, (module, package)):
             signs += [rf"\b{holder}(\.|::){name}\b", rf"\b{holder} import (\([^)]*|.*)\b{name}\b"]
@@ -56,30 +68,101 @@ class _Symbol:
 
 
 def affected_tests(baseline: Baseline, changes: Changes, test_files: Sequence[str]) -> Affected:
-    """Group the test files by how closely they use the changed code."""
+    """Order the test files by how closely they use the changed code."""
     other_files = sorted(baseline.files.keys() - set(test_files))
     changed = {symbol for path, content in changes.items() for symbol in _changed(baseline, path, content)}
     data_files = {symbol for symbol in changed if symbol.is_file}
     changed |= _callers(baseline, other_files, data_files)
     callers = _callers(baseline, other_files, changed - data_files)
-    paths = {*changes, *(symbol.path for symbol in changed | callers)}
-    modules = {_module_name(path) for path in paths if path.endswith(CODE_SUFFIXES)}
 
-    naming_changed = {path for _, path in _uses(baseline, test_files, changed)}
-    naming_callers = {path for _, path in _uses(baseline, test_files, callers)}
-    naming_modules = {path for found in files_with(baseline, modules, test_files).values() for path in found}
-    affected = Affected([], [], [], [])
-    named_after_module_first = sorted(test_files, key=lambda path: not any(module in path for module in modules))
-    for path in named_after_module_first:
-        if path in naming_changed:
-            affected.direct.append(path)
-        elif path in naming_callers:
-            affected.callers.append(path)
-        elif path in naming_modules:
-            affected.importers.append(path)
-        else:
-            affected.unrelated.append(path)
-    return affected
+    contents = {path: baseline.files.get(path, b"") for path in test_files}
+    ranked = most_similar_first(contents, _query(baseline, other_files, changed, callers))
+    named: dict[str, set[_Symbol]] = {path: set() for path in ranked}
+    for symbol, path in _uses(baseline, test_files, changed | callers):
+        named[path].add(symbol)
+    direct = [path for path in ranked if named[path] & changed]
+    indirect = [path for path in ranked if named[path] and not named[path] & changed]
+
+    required, bystanders, count = [], {}, 0
+    for path in [*direct, *indirect]:
+        is_full = count >= _MAX_REQUIRED
+        if is_full and path in indirect:
+            break
+        symbols = named[path] & changed if is_full else named[path]
+        if ids := _bystanders(baseline.source(path), {symbol.name for symbol in symbols}):
+            bystanders[path] = ids
+        required.append(path)
+        count += count_tests(contents[path]) - len(ids)
+    left = [path for path in indirect if path not in required]
+    rest = [path for path in ranked if not named[path] or path in bystanders]
+    return Affected(required, [*left, *rest], bystanders, bool(left))
+
+
+def count_tests(content: bytes) -> int:
+    return len(_TEST_DEFINITION.findall(content))
+
+
+def _query(
+    baseline: Baseline, paths: Sequence[str], changed: set[_Symbol], callers: set[_Symbol]
+) -> dict[bytes, float]:
+    """Return the words that a test which reaches the change is likely to have, each with a weight.
+
+    They are the names of its callers and of theirs, and the strings beside each use, which is where a URL or a
+    command's name is registered. The failing tests are known to reach it, so their strings count too.
+    """
+    failures = [test for test in baseline.suite.failing.values() if test.own_line]
+    strings = [_strings(baseline.source(t.file), t.own_line - _BEFORE_FAILURE, t.own_line) for t in failures]
+    query = dict.fromkeys(words_in(os.fsencode(" ".join(strings))), 0.5)
+    seen: set[_Symbol] = set()
+    symbols = changed
+    for depth in range(_MAX_DEPTH):
+        for word in words_in(os.fsencode(" ".join(_names_and_strings(baseline, paths, symbols)))):
+            query[word] = max(query.get(word, 0.0), _DECAY**depth)
+        seen |= symbols
+        symbols = (_callers(baseline, paths, symbols) if depth else callers) - seen
+        if len(symbols) > _MAX_CALLERS:
+            break
+    return query
+
+
+def _names_and_strings(baseline: Baseline, paths: Sequence[str], symbols: set[_Symbol]) -> Iterator[str]:
+    for symbol in symbols:
+        yield f"{symbol.name} {symbol.owner} {_module_name(symbol.path)}"
+    for symbol, path in _uses(baseline, [path for path in paths if path.endswith(CODE_SUFFIXES)], symbols):
+        source = baseline.source(path)
+        yield from (_strings(source, line - _NEAR_USE, line + _NEAR_USE) for line in lines_with(source, symbol.name))
+
+
+def _strings(source: Source, first: int, last: int) -> str:
+    return " ".join(text for _, text in _STRING.findall("".join(source.lines[max(0, first - 1) : last])))
+
+
+def _bystanders(source: Source, names: set[str]) -> list[str]:
+    """Return the tests of a long Python file that use none of the names, even through its fixtures or helpers."""
+    if not source.is_python or count_tests(source.content) <= _FEW_TESTS:
+        return []
+    tests = [found for found in outline(source) if found.kind == "function" and found.short_name.startswith("test")]
+    innermost = {line: found for found in outline(source) for line in found.lines}
+    users: set[str] = set()
+    waiting = list(names)
+    while waiting:
+        for line in lines_with(source, waiting.pop()):
+            user = innermost.get(line)
+            if user is None:
+                return []
+            text = source.between(user.lines.start, user.lines[-1])
+            if user in tests:
+                users.add(user.name)
+            elif user.kind == "import":
+                waiting += [alias for alias in re.findall(r" as (\w+)", source.lines[line - 1]) if alias not in users]
+                users.update(waiting)
+            elif not user.owner and user.kind != "class" and _RUNS_UNASKED.search(text):
+                return []
+            elif (top := user.name.partition(".")[0]) not in users:  # any member of a class may serve all its tests
+                users.add(top)
+                waiting.append(top)
+    bystanders = (test.name for test in tests if users.isdisjoint([test.name, test.name.partition(".")[0]]))
+    return [f"{source.path}::{name.replace('.', '::')}" for name in bystanders]
 
 
 def _changed(baseline: Baseline, path: str, content: bytes | None) -> set[_Symbol]:

@@ -7,7 +7,7 @@ import threading
 import time
 from argparse import ArgumentParser
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -21,15 +21,15 @@ from fleet_agent.runners.pytest import TEST_FILE
 from fleet_agent.runners.registry import detected_command
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.sandbox.protocol import Job, Sandbox, SandboxFault
-from fleet_agent.suite.affected import affected_tests
+from fleet_agent.suite.affected import Affected, affected_tests, count_tests
 from fleet_agent.suite.breakage import Batch, BatchResult, Breakage, run_until_cut
 from fleet_agent.suite.jobs import Jobs, run_whole, under
 
-_OPTIONAL_SECONDS = 5.0  # for all the tests that name neither the changed code nor its callers
+_OPTIONAL_SECONDS, _CALLERS_SECONDS = 5.0, 20.0  # for all the optional tests; the latter if some name a caller
 _OPTIONAL_FILES = 8  # in one batch, so that collecting them does not use up those seconds
 _SHARE_OF_TIME = 0.7  # of what the run has left. The rest is for the runs without the patch, and for later checks
 _MAX_SECONDS, _TEST_SECONDS = 60.0, 10.0  # for a run of `outcomes`, and for one test in it
-_TEST_DEFINITION = re.compile(rb"^[ \t]*(?:(?:async )?def test|(?:it|test)[(.])", re.M)
+_COMMANDS_AT_ONCE = 2  # since some runners use every core by themselves
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Checked:
     notes: Sequence[str] = ()  # what was left out
     failure: Outcome | None = None  # of the first that broke
     left_out: int = 0  # tests that there was no time for. In a file that was never collected, test functions
-    unfinished: Sequence[str] = ()  # those among them, or their files, that name the changed code or its callers
+    unfinished: Sequence[str] = ()  # those among them, or their files, that are required
 
 
 class OtherTests:
@@ -56,6 +56,7 @@ class OtherTests:
         self._jobs = Jobs(plain, jobs.holdout, jobs.files)
         has_tests = bool(command) or any(map(TEST_FILE.search, workspace.files))
         self._exist = bool(task.tests) or (bool(task.command) and has_tests and self._jobs.plan != jobs.plan)
+        self._workers = min(pool.size, _COMMANDS_AT_ONCE) if command else pool.size
         self._breakage = Breakage()
         self._checked: dict[tuple[object, ...], Checked] = {}
 
@@ -70,9 +71,11 @@ class OtherTests:
         key = (frozenset(changes.items()), frozenset(skip))
         if key not in self._checked:
             cancelled = cancelled or threading.Event()
-            batches = self._batches(skip, changes)
+            baseline = replace(self._workspace.baseline, suite=known)
+            affected = affected_tests(baseline, changes, self._test_files(changes))
+            schedule = _Schedule(self._pool, self._breakage, self._optional_seconds(known, affected), cancelled)
             try:
-                results = _Schedule(self._pool, self._breakage, batches, cancelled).run()
+                results = schedule.run(self._batches(affected, skip, changes), self._workers)
             except SandboxFault:
                 raise
             except EnvironmentFault as error:
@@ -107,24 +110,32 @@ class OtherTests:
         job = replace(job, skip=late, known=tuple(name for name in first.collected if "[" in name))
         return [first.outcomes, *(run_whole(sandbox, replace(job, edits=edits)).outcomes for edits in versions[1:])]
 
-    def _batches(self, skip: tuple[str, ...], changes: Changes) -> Iterator[Batch]:
+    def _optional_seconds(self, known: SuiteResult, affected: Affected) -> float:
+        """Return the time for the tests that are not required. High confidence needs them all."""
+        if self._jobs.task.min_confidence == "high":
+            return math.inf
+        seconds = _CALLERS_SECONDS if affected.has_more_callers else _OPTIONAL_SECONDS
+        return known.start_seconds + known.fixture_seconds + seconds
+
+    def _batches(self, affected: Affected, skip: tuple[str, ...], changes: Changes) -> Iterator[Batch]:
         """Yield the batches in the order in which they should start."""
-        jobs = self._jobs
+        jobs, workers = self._jobs, self._workers
         job = replace(jobs.plain, edits=changes, skip=skip, known=tuple(name for name in skip if "[" in name))
         if not jobs.plan.runner.test_file:
             yield Batch(jobs, job, (), required=True)
             return
-        files = self._test_files(changes)
-        affected = affected_tests(self._workspace.baseline, changes, files)
-        workers = 1 if job.command else self._pool.size  # a command's runner uses every core by itself
-        for group in (affected.direct, affected.callers):
-            for worker in range(min(workers, len(group))):
-                yield self._batch_of(job, group[worker::workers], required=True)
-        optional = [*affected.importers, *affected.unrelated]
-        for start in range(0, len(optional), _OPTIONAL_FILES):
-            yield self._batch_of(job, optional[start : start + _OPTIONAL_FILES], required=False)
+        bystanders = {} if job.command else affected.bystanders  # a command runs whole files
+        for files in _dealt(affected.required, workers):
+            later = [name for path in files for name in bystanders.get(path, ())]
+            yield self._batch_of(replace(job, skip=(*skip, *later)), files, required=True)
+        optional = [path for path in affected.optional if path in bystanders or path not in affected.required]
+        for start in range(0, len(optional), workers * _OPTIONAL_FILES):
+            for files in _dealt(optional[start : start + workers * _OPTIONAL_FILES], workers):
+                only = tuple(name for path in files for name in bystanders.get(path, [path]))
+                is_partial = not bystanders.keys().isdisjoint(files)
+                yield self._batch_of(replace(job, only=only if is_partial else None), files, required=False)
         # The runner may know of more, such as doctests, or files that are named in another way.
-        yield Batch(jobs, replace(job, skip=(*skip, *files)), (), required=False)
+        yield Batch(jobs, replace(job, skip=(*skip, *affected.required, *optional)), (), required=False)
 
     def _batch_of(self, job: Job, files: Sequence[str], required: bool) -> Batch:
         jobs = self._jobs
@@ -143,7 +154,7 @@ class OtherTests:
         """Return the test files, less the examples and those that the task runs whole."""
         has_options = any(argument.startswith("-") for argument in self._arguments)
         chosen = [] if has_options else [posixpath.normpath(argument) for argument in self._arguments]
-        pattern = re.compile(self._jobs.plan.runner.test_file)
+        pattern = re.compile(self._jobs.plan.runner.test_file or "$^")
         files = (path for path in self._workspace.files if pattern.search(path) and changes.get(path, b"") is not None)
         return sorted(path for path in files if not _is_example(path) and not any(under(path, top) for top in chosen))
 
@@ -186,25 +197,26 @@ class OtherTests:
         if result.collected:
             names = [name for name in result.collected if name not in result.outcomes]
             return names, len(names)
-        files = list(result.batch.files)
-        count = sum(len(_TEST_DEFINITION.findall(self._workspace.original(path) or b"")) for path in files)
-        return files or [self._jobs.task.command or "pytest"], count
+        names = list(result.batch.job.only or result.batch.files)
+        count = sum(1 if "::" in name else count_tests(self._workspace.original(name) or b"") for name in names)
+        return names or [self._jobs.task.command or "pytest"], count
 
 
 class _Schedule:
     """Runs batches in order on all the cores, until they are done, their time is up, or one shows a break."""
 
-    def __init__(self, pool: Pool, breakage: Breakage, batches: Iterator[Batch], cancelled: threading.Event) -> None:
+    def __init__(self, pool: Pool, breakage: Breakage, optional_seconds: float, cancelled: threading.Event) -> None:
         self._pool, self._breakage, self._cancelled = pool, breakage, cancelled
-        self._waiting = deque(batches)
+        self._waiting: deque[Batch] = deque()
         self._results: list[BatchResult] = []
         self._lock = threading.Lock()
         self._end = time.monotonic() + _SHARE_OF_TIME * pool.seconds_left
-        self._optional_end = math.inf
+        self._optional_seconds, self._optional_end = optional_seconds, math.inf
 
-    def run(self) -> list[BatchResult]:
+    def run(self, batches: Iterable[Batch], workers: int) -> list[BatchResult]:
         """Use threads of our own, since the caller may be holding one of the pool's."""
-        workers = 1 if self._waiting[0].job.command else min(self._pool.size, len(self._waiting))
+        self._waiting.extend(batches)
+        workers = min(workers, len(self._waiting))
         # The sandboxes close first, which ends the jobs that the threads are waiting for.
         with ThreadPoolExecutor(workers) as threads, ExitStack() as stack:
             sandboxes = [stack.enter_context(closing(self._pool.open())) for _ in range(workers)]
@@ -239,8 +251,13 @@ class _Schedule:
             batch, now = self._waiting.popleft(), time.monotonic()
             if batch.required:
                 return batch, self._end - now
-            self._optional_end = min(self._optional_end, self._end, now + _OPTIONAL_SECONDS)
+            self._optional_end = min(self._optional_end, self._end, now + self._optional_seconds)
             return batch, self._optional_end - now
+
+
+def _dealt(files: Sequence[str], workers: int) -> list[Sequence[str]]:
+    """Share the files out in turn, so that each worker starts with one of the first."""
+    return [files[worker::workers] for worker in range(min(workers, len(files)))]
 
 
 def _is_example(path: str) -> bool:

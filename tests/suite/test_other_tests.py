@@ -6,13 +6,15 @@ from dataclasses import replace
 
 import pytest
 
+import fleet_agent
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.meter import Meter
+from fleet_agent.core.outcome import Outcome, SuiteResult
 from fleet_agent.pipeline.inspection import inspect
 from fleet_agent.pipeline.intake import repo_context
 from fleet_agent.sandbox.pool import Pool
-from fleet_agent.suite import breakage, other_tests
-from fleet_agent.suite.affected import Affected, affected_tests
+from fleet_agent.suite import affected, breakage, other_tests
+from fleet_agent.suite.affected import affected_tests
 from tests.support import verify
 
 AGE = {
@@ -182,25 +184,101 @@ SHOP = {
 }
 
 
+def affected_in(files, path, old, failing=()):
+    suite = SuiteResult({test.id: test for test in failing})
+    baseline = Baseline({name: text.encode() for name, text in files.items()}, suite=suite)
+    tests = sorted(name for name in files if name.startswith("test_"))
+    return affected_tests(baseline, {path: files[path].replace(old, "2").encode()}, tests)
+
+
 @pytest.mark.parametrize(
-    ("path", "old", "direct", "callers", "importers"),
+    ("path", "old", "required"),
     [
-        ("shop/tax.py", "1", ["test_rate.py"], ["test_bill.py"], ["test_tax.py"]),
-        ("shop/cart.py", "1", ["test_cart.py"], [], []),
-        ("shop/cart.py", "0", ["test_cart.py"], [], []),
-        ("shop/row.html", "1", ["test_home.py"], [], []),
+        ("shop/tax.py", "1", ["test_rate.py", "test_bill.py"]),
+        ("shop/cart.py", "1", ["test_cart.py"]),
+        ("shop/cart.py", "0", ["test_cart.py"]),
+        ("shop/row.html", "1", ["test_home.py"]),
     ],
     ids=["through a private caller", "a method with a common name", "a constructor", "an included template"],
 )
-def test_files_are_grouped_by_what_they_name(path, old, direct, callers, importers):
-    tests = [name for name in SHOP if name.startswith("test_")]
-    affected = affected_tests(
-        Baseline({name: text.encode() for name, text in SHOP.items()}),
-        {path: SHOP[path].replace(old, "2").encode()},
-        tests,
-    )
-    unrelated = [name for name in tests if name not in direct + callers + importers]
-    assert affected == Affected(direct, callers, importers, unrelated)
+def test_files_that_name_the_change_or_a_caller_are_required(path, old, required):
+    found = affected_in(SHOP, path, old)
+    assert found.required == required
+    assert sorted(found.optional) == [name for name in SHOP if name.startswith("test_") and name not in required]
+
+
+def test_beyond_a_number_of_tests_those_of_callers_are_optional_and_come_first(monkeypatch):
+    monkeypatch.setattr(affected, "_MAX_REQUIRED", 1)
+    found = affected_in(SHOP | {"test_rate.py": "def test_it(): tax_rate()"}, "shop/tax.py", "1")
+    assert (found.required, found.optional[0], found.has_more_callers) == (["test_rate.py"], "test_bill.py", True)
+
+
+@pytest.mark.parametrize(
+    ("entry", "use"),
+    [
+        ("@app.route('/orders/checkout')\ndef finish_it():\n    return bill()\n", "client.get('/orders/checkout')"),
+        (
+            "def finish_it():\n    return bill()\n" + "\n" * 5 + "app.add(\n    'checkout',\n    finish_it,\n)\n",
+            "run(['till', 'checkout'])",
+        ),
+        ("def page_one():\n    return render('receipt.html', bill())\n", "assert 'receipt' in page"),
+    ],
+    ids=["a URL", "a command", "a template"],
+)
+def test_a_file_that_reaches_the_change_through_a_string_is_the_first_optional_one(entry, use):
+    others = {f"test_{letter}.py": f"client.get('/orders/{letter}'); run(['till'])" for letter in "abc"}
+    files = {"shop/tax.py": SHOP["shop/tax.py"], "shop/web.py": "from shop.tax import bill\n" + entry}
+    found = affected_in(files | others | {"test_z.py": use}, "shop/tax.py", "1")
+    assert (found.required, found.optional[0]) == ([], "test_z.py")
+
+
+def test_a_file_with_the_strings_of_a_failing_test_is_the_first_optional_one():
+    files = {"shop/tax.py": SHOP["shop/tax.py"], "own.py": "get('/checkout')\nassert 0\n"}
+    failure = Outcome(id="own.py::test", outcome="failed", file="own.py", frames=(("own.py", 2),))
+    files |= {"test_a.py": "get('/login')", "test_z.py": "get('/checkout')"}
+    assert affected_in(files, "shop/tax.py", "1", [failure]).optional == ["test_z.py", "test_a.py"]
+
+
+@pytest.mark.parametrize(
+    ("code", "is_whole"),
+    [
+        ("def test_it():\n    tax_rate()\n", False),
+        ("from shop.tax import tax_rate as rate\ndef test_it():\n    rate()\n", False),
+        ("def one():\n    tax_rate()\ndef two(one): pass\ndef test_it(two): pass\n", False),
+        ("class Base:\n    def setUp(self): tax_rate()\nclass TestIt(Base):\n    def test_it(self): pass\n", False),
+        ("@fixture(autouse=True)\ndef one():\n    tax_rate()\n", True),
+        ("tax_rate()\n", True),
+    ],
+    ids=["itself", "an alias", "two fixtures", "a base class", "autouse", "at import"],
+)
+def test_in_a_long_file_only_the_tests_that_use_the_name_are_required(code, is_whole):
+    ids = [f"test_long.py::test_{number}" for number in range(21)]
+    text = code + "".join(f"def {name.partition('::')[2]}(): pass\n" for name in ids)
+    found = affected_in({"shop/tax.py": SHOP["shop/tax.py"], "test_long.py": text}, "shop/tax.py", "1")
+    assert found.bystanders == ({} if is_whole else {"test_long.py": ids})
+
+
+def test_each_test_of_a_long_file_runs_once_and_a_bystander_can_break(repo):
+    text = "import age, pytest\ndef test_it():\n    assert age.adult(30)\n"
+    text += "".join(f"def test_{number}(): pass\n" for number in range(20))
+    text += "@pytest.mark.parametrize('n', [9])\ndef test_hidden(n):\n    assert not vars(age)['adu' + 'lt'](n)\n"
+    with checker(repo(AGE | {"tests/api/test_signup.py": text})) as (check, ran):
+        assert check(RIGHT).ran == 22
+        assert "tests/api/test_signup.py::test_hidden" in set(ran[0].skip) & set(ran[1].only)
+        assert check(WRONG).broken == ["tests/api/test_signup.py::test_hidden[9]"]
+
+
+@pytest.mark.usefixtures("no_model")
+@pytest.mark.parametrize(("least", "confidence"), [("medium", "medium"), ("high", "high")])
+def test_high_confidence_needs_every_other_test(repo, monkeypatch, least, confidence):
+    monkeypatch.setattr(other_tests, "_OPTIONAL_SECONDS", -1000)
+    files = {
+        "half.py": "def half(n):\n    return math.floor(n / 2)\n",
+        "test_half.py": "from half import half\ndef test_half():\n    assert half(5) == 2\n",
+        "test_other.py": "def test_other():\n    pass\n",
+    }
+    result = fleet_agent.fix(repo(files), ["test_half.py"], min_confidence=least)
+    assert (result.status, result.confidence) == ("solved", confidence)
 
 
 @pytest.mark.parametrize(("failing_runs", "refusal"), [({0}, ""), ({0, 1}, f"it breaks {CHILD}")])

@@ -30,7 +30,7 @@ def _by_test(ids: Sequence[str], wanted: Callable[[str], bool]) -> dict[str, lis
 
 
 def under(name: str, names: Collection[str]) -> bool:
-    """Return whether the id is one of `names`, or lies in a class, file or folder that is."""
+    """Return whether the id is one of `names`, or lies in a function, class, file or folder that is."""
     if not names or name in names:
         return bool(names)
-    return "" in names or any(name[:cut] in names for cut, mark in enumerate(name) if mark in ":/")
+    return "" in names or any(name[:cut] in names for cut, mark in enumerate(name) if mark in ":/[")
