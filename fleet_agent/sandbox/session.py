@@ -2,6 +2,8 @@
 
 import base64
 import dataclasses
+import importlib.util
+import marshal
 import os
 import queue
 import re
@@ -22,15 +24,19 @@ from fleet_agent.sandbox.reports import read_reply
 
 # Reads our modules from stdin and makes them importable, so that no image has to contain them.
 BOOTSTRAP = """
-import importlib.util, json, sys
-sources = json.loads(sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(8), "big")))
+import binascii, importlib.util, json, marshal, sys
+magic, sources = json.loads(sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(8), "big")))
 class Finder:
     def find_spec(self, name, path=None, target=None):
         if name in sources:
             return importlib.util.spec_from_loader(name, self, is_package="." not in name)
     def create_module(self, spec): pass
     def exec_module(self, module):
-        exec(compile(sources[module.__name__], module.__name__, "exec"), module.__dict__)
+        source, compiled = sources[module.__name__]
+        if magic == importlib.util.MAGIC_NUMBER.hex():
+            exec(marshal.loads(binascii.a2b_base64(compiled)), module.__dict__)
+        else:
+            exec(compile(source, module.__name__, "exec"), module.__dict__)
 sys.meta_path.append(Finder())
 importlib.import_module("fleet_inside.runner").serve()
 """
@@ -125,7 +131,7 @@ class Session(ABC):
             "memory": project.memory,
             "idle": _IDLE_SECONDS,
         }
-        self._ask(link, wire.pack(_sources()) + wire.pack(setup), max(0.0, deadline - time.monotonic()))
+        self._ask(link, _modules() + wire.pack(setup), max(0.0, deadline - time.monotonic()))
         return link
 
     def run(self, job: Job) -> Report:
@@ -196,8 +202,10 @@ def _text(content: bytes | None) -> str | None:
 
 
 @cache
-def _sources() -> dict[str, str]:
-    return {
-        f"fleet_inside.{path.stem}".removesuffix(".__init__"): path.read_text(encoding="utf-8")
-        for path in Path(__file__).with_name("inside").glob("*.py")
-    }
+def _modules() -> bytes:
+    """Return the message with our modules: their source, and their bytecode for a Python of our own version."""
+    modules = {}
+    for path in Path(__file__).with_name("inside").glob("*.py"):
+        name, source = f"fleet_inside.{path.stem}".removesuffix(".__init__"), path.read_text(encoding="utf-8")
+        modules[name] = source, _text(marshal.dumps(compile(source, name, "exec")))
+    return wire.pack([importlib.util.MAGIC_NUMBER.hex(), modules])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import json
 import os
@@ -12,7 +13,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from . import aliases, landlock, linux, wire
@@ -22,8 +23,10 @@ _BUILD_CORES = 4
 _GIT_SETTINGS = "[user]\nname = sandbox\nemail = sandbox@localhost\n"  # so that a test can commit
 
 
+@cache
 def preload() -> None:
     """Import pytest once, so that each job starts with it loaded. The project's plugins load per job."""
+    gc.disable()  # imports leave almost no garbage, and looking for it takes a fifth of their time
     with suppress(ImportError):
         from _pytest.config import default_plugins
 
@@ -31,6 +34,8 @@ def preload() -> None:
 
         for name in (*(f"_pytest.{name}" for name in default_plugins), "unittest", "pdb", "faulthandler"):
             importlib.import_module(name)
+    gc.freeze()
+    gc.enable()
 
 
 def run(job: dict[str, Any], setup: dict[str, Any], tree: Tree, events: int, requests: int) -> int:

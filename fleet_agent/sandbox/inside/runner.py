@@ -31,7 +31,6 @@ def serve() -> None:
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # process 1 ignores a signal that it does not handle
     sys.path[:] = filter(None, sys.path)
-    jobs.preload()
     setup = wire.read(sys.stdin.buffer)
     try:
         runner = _Jobs(setup, _unpack(setup))
@@ -45,6 +44,7 @@ def serve() -> None:
     finally:
         if setup["temporary"]:
             remove(setup["temporary"])
+    os._exit(0)  # the host is waiting, and Python's own shutdown is slow
 
 
 def _reply(message: Any) -> None:
@@ -107,6 +107,8 @@ class _Jobs:
             tree.modes = job["modes"]
             for path, content in job["edits"].items():
                 tree.edit(path, content)
+            if not job["command"]:
+                jobs.preload()
             kept = _MAX_REPORT if job["command"] else _PYTEST_OUTPUT
             if job["screening"] and setup["readable"] is not None:  # it restores the copy by itself
                 setup = {**setup, "readable": [*setup["readable"], setup["originals"]]}
