@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack
 from importlib.util import find_spec
@@ -20,7 +21,7 @@ _QUICK = {
     f"test_{name}.py"
     for names in (
         "architecture parsers recipes tasks edits patches editing intent servers languages merging",
-        "suspicions invariants evasions reports memory export",
+        "suspicions invariants evasions reports memory export summary",
     )
     for name in names.split()
 }
@@ -36,6 +37,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("engine"))
         elif item.path.name in _QUICK and not _SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.quick)
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from walking through torch and the other imported libraries again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

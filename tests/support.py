@@ -74,12 +74,12 @@ def commit(folder, subject, files):
 
 
 def environment(folder, *paths):
-    """A project's .venv. It borrows our pytest, so that nothing is downloaded."""
+    """A project's .venv. It borrows our pytest, so that nothing is downloaded or compiled."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / ".venv"], check=True)
     packages = next((folder / ".venv").glob("lib/*/site-packages"))
     ours = Path(pytest.__file__).parent.parent
     borrowed = ("pytest", "pytest-*", "_pytest", "pluggy*", "iniconfig", "packaging", "pygments", "py.py")
-    subprocess.run(["cp", "-r", *(path for name in borrowed for path in ours.glob(name)), packages], check=True)
+    subprocess.run(["cp", "-a", *(path for name in borrowed for path in ours.glob(name)), packages], check=True)
     (packages / "project.pth").write_text("".join(f"{path}\n" for path in paths))
     return packages
 

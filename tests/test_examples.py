@@ -60,7 +60,7 @@ def test_a_closed_stdout_changes_no_exit_code(repo):
     assert process.returncode == 0
 
 
-def test_doctor_says_what_works_and_how_to_mend_the_rest(tiny):
+def test_doctor_says_what_works_and_how_to_fix_the_rest(tiny):
     checks = {
         check["name"]: check for check in json.loads(invoke("doctor", "--json", "--model", tiny).stdout)["checks"]
     }

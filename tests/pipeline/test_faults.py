@@ -41,6 +41,7 @@ class Relay(socketserver.ThreadingUnixStreamServer):
     def __init__(self, path, engine):
         super().__init__(str(path), socketserver.BaseRequestHandler)
         self.engine, self.open, self.up = engine, [], True
+        self.at_next_test = None  # called once, when a test's result is on its way. That result is lost
 
     def finish_request(self, near, address):
         with socket.socket(socket.AF_UNIX) as far, suppress(OSError):
@@ -50,6 +51,9 @@ class Relay(socketserver.ThreadingUnixStreamServer):
                 source = select.select([near, far], [], [])[0][0]
                 if not (chunk := source.recv(65536)):
                     return
+                if source is far and b"test_add" in chunk and (trouble := self.at_next_test):
+                    self.at_next_test = None
+                    return trouble()
                 (far if source is near else near).sendall(chunk)
 
     def drop(self, for_good):
@@ -64,18 +68,21 @@ def test_an_engine_that_goes_in_the_middle_of_a_test_gives_no_wrong_reward(
     repo, script, engine, monkeypatch, tmp_path_factory, for_good
 ):
     real = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
-    path, slow_fix = tmp_path_factory.mktemp("e") / "s", "import time\ntime.sleep(0.7 * bool(b))\nreturn a + b"
+    path, dropped = tmp_path_factory.mktemp("e") / "s", []
+
+    def drop_during_the_next_test():
+        relay.at_next_test = lambda: dropped.append(relay.drop(for_good))
+
     with serving(Relay(path, real)) as relay:
         monkeypatch.setenv("DOCKER_HOST", f"unix://{path}")
-        soon = threading.Timer(0.3, relay.drop, [for_good])
-        script({"add": ["return 1", soon.start, slow_fix]})
+        script({"add": ["return 1", drop_during_the_next_test, "return a + b"]})
         result = fleet_agent.fix(repo(CALC), sandbox="docker")
         if for_good:
             assert (result.exit_code, result.attempts) == (3, 1) and "doctor" in result.error
             relay.up = True
-            script({"add": ["return 1", slow_fix]})
+            script({"add": ["return 1", "return a + b"]})
             result = fleet_agent.resume(result.run_dir)
-    assert soon.finished.is_set() and result.status == "solved"
+    assert dropped and result.status == "solved"
     assert [attempt.verdict.clears for attempt in Run(result.run_dir).attempts] == [False, True]
 
 

@@ -95,7 +95,7 @@ def test_a_run_killed_ten_times_resumes_to_the_same_patch(tmp_path, repo, genera
     dice = random.Random(0)
     for delay in sorted(dice.uniform(0, 0.7 * searching) for _ in range(8)):
         with forked(begun, "resume", folder) as process:
-            time.sleep(delay)
+            process.join(delay)
             process.kill()
     resumed = fleet_agent.resume(folder)
     assert resumed.patch.read_bytes() == unbroken.patch.read_bytes()
