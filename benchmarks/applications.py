@@ -2,10 +2,11 @@
 
     python benchmarks/applications.py prepare --clones CLONES --work WORK [IDS]
     python benchmarks/applications.py check --work WORK [IDS]
-    python benchmarks/applications.py run --work WORK --program PATH --results FILE.jsonl [--verb VERB] [IDS]
+    python benchmarks/applications.py run --work WORK --program PATH --results FILE.jsonl [IDS]
 
 `prepare` needs uv, each case's Python and npx on PATH, and a clone at CLONES/OWNER/NAME. `check` shows that each case
 is red before its fix and green after. Cases of one repository share an environment, so WORK serves one run at a time.
+`run` times `fix` on the command line. --verb chooses another command, and --through the `Agent` class or MCP.
 
 A record of applications.json is a `Fix` of `fleet-agent bench`, with these further fields:
 
@@ -213,12 +214,18 @@ def check(case: Case, timeout: float) -> bool:
     return is_sound
 
 
-def measure(case: Case, program: str, verb: str, timeout: float) -> dict[str, Any]:
+def launcher(program: str, through: str) -> list[str]:
+    if through == "command":
+        return [program]
+    return [str(Path(program).with_name("python")), str(Path(__file__).resolve().with_name("interfaces.py")), through]
+
+
+def measure(case: Case, program: str, through: str, verb: str, timeout: float) -> dict[str, Any]:
     restore(case)  # an earlier run may have been killed
     oracle = oracle_for({path: (old, new) for path, (old, new) in case.changes().items() if not PROSE.search(path)})
     with serving(oracle), fixed(case) if verb == "verify" else nullcontext():
         plain = timed(case, case.tests, "plain", timeout)
-        command = [program, verb, "--json", "--sandbox", "local"]
+        command = [*launcher(program, through), verb, "--json", "--sandbox", "local"]
         command += [] if verb == "diagnose" else ["--server", oracle.url, "--out", str(case.folder / "runs")]
         command += [f"--include={Path(case.pythonpath, path)}" for path in case.generated]
         command += ["--command", case.command] if case.command else ["--", *case.pytest_args]
@@ -229,6 +236,7 @@ def measure(case: Case, program: str, verb: str, timeout: float) -> dict[str, An
     return {
         "id": case.id,
         "verb": verb,
+        "through": through,
         **{key: report.get(key) for key in REPORTED},
         "exit_code": outcome.exit_code,
         "plain_seconds": plain.seconds,
@@ -246,12 +254,12 @@ def measure(case: Case, program: str, verb: str, timeout: float) -> dict[str, An
     }
 
 
-def run(cases: list[Case], program: str, verb: str, results: Path, timeout: float) -> None:
+def run(cases: list[Case], program: str, through: str, verb: str, results: Path, timeout: float) -> None:
     earlier = map(json.loads, results.read_text().splitlines()) if results.exists() else ()
-    done = {record["id"]: record for record in earlier if record["verb"] == verb}
+    done = {record["id"]: record for record in earlier if (record["verb"], record.get("through")) == (verb, through)}
     for case in cases:
         if case.id not in done:
-            done[case.id] = record = measure(case, program, verb, timeout)
+            done[case.id] = record = measure(case, program, through, verb, timeout)
             with results.open("a") as file:
                 print(json.dumps(record), file=file)
             print(f"{case.id}: {record['status']} in {record['seconds']} s", file=sys.stderr)
@@ -274,6 +282,7 @@ def main() -> None:
     running.add_argument("--program", type=os.path.abspath, required=True)
     running.add_argument("--results", type=Path, required=True)
     running.add_argument("--verb", choices=("fix", "diagnose", "verify"), default="fix")
+    running.add_argument("--through", choices=("command", "agent", "mcp"), default="command")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a command under way is ended too
     records = {record["id"]: record for record in json.loads(Path(__file__).with_suffix(".json").read_text())}
@@ -292,7 +301,7 @@ def main() -> None:
     elif options.action == "check":
         sys.exit(sum(not check(case, options.timeout) for case in cases) > 0)
     else:
-        run(cases, options.program, options.verb, options.results, options.timeout)
+        run(cases, options.program, options.through, options.verb, options.results, options.timeout)
 
 
 if __name__ == "__main__":

@@ -146,7 +146,10 @@ def _bystanders(source: Source, names: set[str]) -> list[str]:
     users: set[str] = set()
     waiting = list(names)
     while waiting:
-        for line in lines_with(source, waiting.pop()):
+        name = waiting.pop()
+        for line in lines_with(source, name):
+            if name not in source.lines[line - 1].partition("# ")[0]:
+                continue
             user = innermost.get(line)
             if user is None:
                 return []
