@@ -9,6 +9,7 @@ from fleet_agent.core.outcome import COMMAND_ID
 from fleet_agent.core.step import Step
 from fleet_agent.judge.judge import Patch, Verdict
 from fleet_agent.repairs.stale_tests import UPDATES_TESTS
+from fleet_agent.sandbox.protocol import Report
 from fleet_agent.suite.jobs import under
 from fleet_agent.suite.suite import Suite
 from fleet_agent.suite.triage import without_flaky
@@ -20,6 +21,7 @@ class Progress:
     baseline: Baseline  # with all the steps
     steps: tuple[Step, ...] = ()
     verdict: Verdict | None = None  # on all the steps together
+    report: Report | None = None  # of a run that can serve as the final check's
 
     def with_step(self, step: Step, suite: Suite) -> "Progress":
         """Add the step. If tests still fail, run them all, since the search goes on from their results."""
@@ -29,7 +31,7 @@ class Progress:
             baseline = replace(self.baseline, changes=changes, suite=replace(before, failing={}, passing=passing))
         else:
             baseline = suite.advance(self.baseline, changes)
-        return Progress(self.first, baseline, (*self.steps, step))
+        return Progress(self.first, baseline, (*self.steps, step), report=suite.report_of(changes))
 
     def with_verdict(self, verdict: Verdict) -> "Progress":
         """Take the final check's results in place of those that a complete step promised."""
@@ -95,4 +97,5 @@ class Progress:
         else:
             candidate = Candidate.of_changes(first, self.baseline.changes, origin)
         trace = self.steps[-1].candidate.trace
-        return Patch(candidate, fixed, self.doubts, author=trace.exchange or None if trace else None)
+        author = trace.exchange or None if trace else None
+        return Patch(candidate, fixed, self.doubts, author=author, report=self.report)

@@ -1,7 +1,7 @@
 """Scoring a candidate in full: from files, against the failing tests and the passing ones that run its lines."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
 
 from fleet_agent.core.baseline import Baseline, source_of
@@ -11,10 +11,11 @@ from fleet_agent.core.outcome import BUILD_ID, COMMAND_ID, Outcome, SuiteResult
 from fleet_agent.diagnosis import failures
 from fleet_agent.languages.python import syntax
 from fleet_agent.repo.workspace import Workspace
-from fleet_agent.sandbox.protocol import Report, Sandbox
+from fleet_agent.sandbox.protocol import Job, Report
 from fleet_agent.suite.evasions import meddling, silenced
 from fleet_agent.suite.jobs import Jobs, appeared, passes, under
 
+Run = Callable[[Job], Report]
 _FEW = 24  # with at most this many tests in play, all of them run every time
 _HOPEFUL = 8  # otherwise an attempt ends once this many of the failing tests have failed again
 FURTHER, _CRASH = 0.4, 0.15  # gain for a test that fails at a later line; loss for a crash
@@ -24,7 +25,7 @@ _NAMES_ITS_CAUSE = re.compile(r"^(Name|Import|ModuleNotFound)Error|unexpected ke
 _DEFINITION = re.compile(r"^(?:[ \t]*(?:async +)?(?:def|class) +(\w+)|(\w+) *[:=])", re.M)
 
 
-def score(candidate: Candidate, suite: SuiteResult, jobs: Jobs, workspace: Workspace, sandbox: Sandbox) -> Evaluation:
+def score(candidate: Candidate, suite: SuiteResult, jobs: Jobs, workspace: Workspace, run: Run) -> Evaluation:
     if why := meddling(candidate.baseline, candidate.changes) or silenced(candidate.baseline, candidate.changes, jobs):
         return Evaluation(
             reward=0, gain=-1, total=len(suite.failing) + len(suite.passing), failure=why, failed_test=COMMAND_ID
@@ -36,7 +37,7 @@ def score(candidate: Candidate, suite: SuiteResult, jobs: Jobs, workspace: Works
     guards = [name for name in suite.passing if whole or name in suite.sentinels or name in reaching]
     few = whole or len(targets) + len(guards) <= _FEW
     names = [*targets, *guards]
-    report = sandbox.run(jobs.some(suite, candidate.changes, names, names if few else targets[:_HOPEFUL]))
+    report = run(jobs.some(suite, candidate.changes, names, names if few else targets[:_HOPEFUL]))
     if tampered := tampering(report, suite, workspace):
         return Evaluation(reward=0, gain=-1, total=len(names), failure=f"it changed {tampered}")
     deletes = _deletes_a_definition(candidate)
@@ -45,7 +46,7 @@ def score(candidate: Candidate, suite: SuiteResult, jobs: Jobs, workspace: Works
     judged = guards if few or fixed else []
     broken = tuple(name for name in judged if not passes(name, report))
     if broken and fixed:
-        broken = _really_broken(broken, candidate.baseline, suite, jobs, names, sandbox)
+        broken = _really_broken(broken, candidate.baseline, suite, jobs, names, run)
     # Once the code compiles, what a tool goes on to find may well have been there before.
     new = appeared(report, suite)
     worse = [o for o in new if o.id == BUILD_ID or (o.is_finding and BUILD_ID not in suite.failing)]
@@ -156,12 +157,12 @@ def _deletes_a_definition(candidate: Candidate) -> bool:
 
 
 def _really_broken(
-    broken: tuple[str, ...], baseline: Baseline, suite: SuiteResult, jobs: Jobs, names: Sequence[str], sandbox: Sandbox
+    broken: tuple[str, ...], baseline: Baseline, suite: SuiteResult, jobs: Jobs, names: Sequence[str], run: Run
 ) -> tuple[str, ...]:
     """Leave out tests that also fail in this subset without the candidate. The final check runs the full suite."""
     if jobs.plain.command or set(broken) & set(suite.sentinels):
         return broken
-    control = sandbox.run(jobs.some(suite, baseline.changes, [name for name in names if name in suite.passing]))
+    control = run(jobs.some(suite, baseline.changes, [name for name in names if name in suite.passing]))
     return tuple(name for name in broken if passes(name, control))
 
 

@@ -1,6 +1,7 @@
 """A task's tests, with the pool of sandboxes that runs them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from fleet_agent.config.task import Task
@@ -11,7 +12,7 @@ from fleet_agent.core.outcome import Outcome, SuiteResult
 from fleet_agent.languages.registry import is_test_file
 from fleet_agent.repo.workspace import Workspace
 from fleet_agent.sandbox.pool import Pool
-from fleet_agent.sandbox.protocol import Report
+from fleet_agent.sandbox.protocol import Job, Report
 from fleet_agent.suite.jobs import Jobs, appeared, of_new_files, passes, passing_among, run_whole, under
 from fleet_agent.suite.other_tests import OtherTests
 from fleet_agent.suite.score import score
@@ -35,6 +36,7 @@ class Suite:
         self.holdout = [name for name, outcome in held.outcomes.items() if outcome.outcome != "skipped"]
         self.others = OtherTests(self.jobs, workspace, pool)
         self._sentinels: dict[str, None] = {}
+        self._latest: tuple[Changes, Report | None] = ({}, None)
         self.first = triage(pool, self.jobs, placeholders or {})
         outcomes = [*held.outcomes.values(), *self.first.failing.values(), *self.first.passing.values()]
         # Whatever pytest collects is a test, unless it is source with a doctest or a linter's check.
@@ -45,7 +47,9 @@ class Suite:
         if candidate.origin.generator == "conversation" and not self.jobs.task.update_tests:
             candidate = replace(candidate, edits=tuple(e for e in candidate.edits if not is_test_file(e.path)))
         results = self.with_sentinels(candidate.baseline.suite)
-        evaluation = self.pool.run(lambda sandbox: score(candidate, results, self.jobs, self.workspace, sandbox))
+        # A command runs every test, and a model's patch is likely to go on to the final check.
+        run = self._run_all if self.jobs.plain.command and candidate.origin.reasoned else self._run_warm
+        evaluation = score(candidate, results, self.jobs, self.workspace, run)
         if evaluation.fixed:
             self.add_sentinels(evaluation.broken[:1])
         return evaluation
@@ -60,13 +64,18 @@ class Suite:
     def advance(self, baseline: Baseline, changes: Changes) -> Baseline:
         """Return the baseline with these changes, and with all that a search needs to know of its tests."""
         job = replace(self.jobs.whole(baseline.suite, changes), trace=TRACE)
-        results = results_after(baseline.suite, self.pool.run(lambda sandbox: run_whole(sandbox, job)))
+        results = results_after(baseline.suite, self.report_of(changes) or self._run_all(job))
         if results.failing and not job.command:
             results = deepened(results, self.pool.run(lambda sandbox: watch(sandbox, self.jobs, results, changes)))
         return Baseline(baseline.originals, changes, results)
 
     def run(self, suite: SuiteResult, changes: Changes, names: Sequence[str]) -> Report:
-        return self.pool.run(lambda sandbox: sandbox.run(self.jobs.some(suite, changes, names)))
+        return self._run_warm(self.jobs.some(suite, changes, names))
+
+    def report_of(self, changes: Changes) -> Report | None:
+        """Return the latest run of all the tests in a fresh sandbox, if it had these changes."""
+        edits, report = self._latest
+        return report if edits == changes else None
 
     def run_new_tests(self, changes: Changes, files: Mapping[str, str]) -> dict[str, Outcome]:
         """Run only these test files, which are given by their text."""
@@ -80,7 +89,7 @@ class Suite:
     def own_fixes(self, baseline: Baseline) -> Changes:
         """Return the files as the command's tools rewrite them, when they are asked for their safe fixes."""
         job = replace(self.jobs.plain, command=self.jobs.plan.fix_script, edits=baseline.changes, rewrites=True)
-        written = self.pool.run(lambda sandbox: sandbox.run(job)).rewritten if job.command else {}
+        written = self._run_warm(job).rewritten if job.command else {}
         return {path: content for path, content in written.items() if path in baseline.files}
 
     def sufficiency(self, results: SuiteResult, wanted: Sequence[str]) -> Callable[[Changes], bool]:
@@ -90,10 +99,21 @@ class Suite:
             guards = [name for name, outcome in results.passing.items() if outcome.covered.keys() & changes.keys()]
             guards = list(results.passing) if self.jobs.plain.command else guards
             names = list(dict.fromkeys([*wanted, *guards]))
-            report = self.pool.run(lambda sandbox: sandbox.run(self.jobs.some(results, changes, names, wanted[:1])))
+            report = self._run_warm(self.jobs.some(results, changes, names, wanted[:1]))
             return len(passing_among(names, report)) == len(names) and not appeared(report, results)
 
         return suffices
+
+    def _run_warm(self, job: Job) -> Report:
+        return self.pool.run(lambda sandbox: sandbox.run(job))
+
+    def _run_all(self, job: Job) -> Report:
+        """Run a job of all the tests as the final check would, so that it need not run them again."""
+        with closing(self.pool.open()) as sandbox:
+            report = run_whole(sandbox, job)
+        if not report.stopped:
+            self._latest = job.edits, report
+        return report
 
     def _run_holdout(self, jobs: Jobs) -> Report:
         report = self.pool.run(lambda sandbox: run_whole(sandbox, jobs.held_out({})))

@@ -12,9 +12,11 @@ from fleet_agent.core.meter import Meter
 from fleet_agent.core.outcome import Outcome, SuiteResult
 from fleet_agent.pipeline.inspection import inspect
 from fleet_agent.pipeline.intake import repo_context
+from fleet_agent.sandbox.local import LocalSandbox
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.suite import affected, breakage, other_tests
 from fleet_agent.suite.affected import affected_tests
+from tests.chat_server import fenced, in_turn
 from tests.support import verify
 
 AGE = {
@@ -293,3 +295,14 @@ def test_a_test_that_fails_once_with_the_patch_and_never_again_does_not_refuse_i
 
     monkeypatch.setattr(breakage, "run_whole", on_a_busy_machine)
     assert verdicts(repo(AGE), ["tests/unit"], [RIGHT])[0] == [refusal]
+
+
+def test_a_models_attempt_at_a_command_is_not_run_again_by_the_final_check(repo, serve, monkeypatch):
+    ran, run = [], LocalSandbox.run
+    monkeypatch.setattr(LocalSandbox, "run", lambda self, job: ran.append((self, job)) or run(self, job))
+    serve(in_turn(fenced(RIGHT["age.py"].decode()), "VERDICT: accept"))
+    command = "python -c 'from age import adult; assert adult(18)'"
+    assert fleet_agent.fix(repo({"age.py": AGE["age.py"]}), command=command).status == "solved"
+    sandboxes = [sandbox for sandbox, job in ran if job.command == command and job.edits]
+    assert [sandbox.environment["PYTHONHASHSEED"] for sandbox in sandboxes] == ["0", "1", "1"]
+    assert sum(sandbox is sandboxes[0] for sandbox, _ in ran) == 1
