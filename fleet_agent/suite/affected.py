@@ -141,31 +141,35 @@ def _bystanders(source: Source, names: set[str]) -> list[str]:
     """Return the tests of a long Python file that use none of the names, even through its fixtures or helpers."""
     if not source.is_python or count_tests(source.content) <= _FEW_TESTS:
         return []
-    tests = [found for found in outline(source) if found.kind == "function" and found.short_name.startswith("test")]
-    innermost = {line: found for found in outline(source) for line in found.lines}
+    functions = (each for each in outline(source) if each.kind == "function")
+    tests = [function.name for function in functions if function.short_name.startswith("test")]
+    innermost = {line: each for each in outline(source) for line in each.lines}
     users: set[str] = set()
-    waiting = list(names)
-    while waiting:
-        name = waiting.pop()
-        for line in lines_with(source, name):
-            if name not in source.lines[line - 1].partition("# ")[0]:
-                continue
+    while names:
+        found = set()
+        for line in {line for name in names for line in lines_with(source, name) if name in _code_at(source, line)}:
             user = innermost.get(line)
-            if user is None:
+            if user is None or _runs_for_every_test(source, user):
                 return []
-            text = source.between(user.lines.start, user.lines[-1])
-            if user in tests:
+            if user.name in tests:
                 users.add(user.name)
             elif user.kind == "import":
-                waiting += [alias for alias in re.findall(r" as (\w+)", source.lines[line - 1]) if alias not in users]
-                users.update(waiting)
-            elif not user.owner and user.kind != "class" and _RUNS_UNASKED.search(text):
-                return []
-            elif (top := user.name.partition(".")[0]) not in users:  # any member of a class may serve all its tests
-                users.add(top)
-                waiting.append(top)
-    bystanders = (test.name for test in tests if users.isdisjoint([test.name, test.name.partition(".")[0]]))
+                found.update(re.findall(r" as (\w+)", _code_at(source, line)))
+            else:
+                found.add(user.name.partition(".")[0])  # any member of a class may serve all its tests
+        names = found - users
+        users |= found
+    bystanders = (name for name in tests if users.isdisjoint([name, name.partition(".")[0]]))
     return [f"{source.path}::{name.replace('.', '::')}" for name in bystanders]
+
+
+def _code_at(source: Source, line: int) -> str:
+    return source.lines[line - 1].partition("# ")[0]
+
+
+def _runs_for_every_test(source: Source, definition: Definition) -> bool:
+    header = source.between(definition.header.start, definition.header.stop - 1)
+    return not definition.owner and bool(_RUNS_UNASKED.search(header))
 
 
 def _changed(baseline: Baseline, path: str, content: bytes | None) -> set[_Symbol]:

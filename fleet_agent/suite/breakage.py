@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from fleet_agent.core.outcome import Outcome, SuiteResult
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.sandbox.protocol import Job, Report, Sandbox
-from fleet_agent.suite.jobs import Jobs, passes, run_whole
+from fleet_agent.suite.jobs import Jobs, parametrized, passes, run_whole
 from fleet_agent.suite.repeats import flaky_among, pass_rates
 from fleet_agent.suite.triage import suite_of
 
@@ -56,7 +56,7 @@ class Breakage:
         result = BatchResult(batch, outcomes, report.collected, is_cut)
 
         suspects = [test for test in outcomes.values() if test.failing or (batch.required and not test.passed)]
-        old_job = replace(job, edits={}, known=(*job.known, *(name for name in report.collected if "[" in name)))
+        old_job = replace(job, edits={}, known=(*job.known, *parametrized(report.collected)))
         if not job.command:
             suspects = self._not_explained(sandbox, old_job, suspects)
             old_job = replace(old_job, only=_up_to_last(report.collected, [test.id for test in suspects]))

@@ -113,7 +113,7 @@ class Jobs:
         # Run in another order, any test may have to set up all the shared fixtures.
         all_fixtures = sum(outcome.fixture_seconds for outcome in ran if outcome.fixture_seconds > 0.1)
         fixtures = 3 * max(all_fixtures, suite.fixture_seconds)
-        known = tuple(name for name in suite.order if "[" in name)
+        known = parametrized(suite.order)
         return replace(
             self.plain, edits=changes, limits=limits, fixtures=fixtures, known=known, findings=suite.findings
         )
@@ -123,7 +123,7 @@ def run_whole(sandbox: Sandbox, job: Job) -> Report:
     """Run every test of the job. After one that takes the process down with it, carry on with the rest."""
     end = time.monotonic() + job.total
     report = last = sandbox.run(job)
-    known = job.known or tuple(name for name in report.collected if "[" in name)
+    known = job.known or parametrized(report.collected)
     for _ in range(_MAX_RESTARTS):
         remaining = tuple(name for name in report.collected if name not in report.outcomes)
         if not remaining or not last.outcomes or time.monotonic() >= end:
@@ -132,6 +132,10 @@ def run_whole(sandbox: Sandbox, job: Job) -> Report:
         outcomes, touched = {**report.outcomes, **last.outcomes}, report.touched + last.touched
         report = replace(report, outcomes=outcomes, touched=touched, stopped=last.stopped or report.stopped)
     return report
+
+
+def parametrized(ids: Iterable[str]) -> tuple[str, ...]:
+    return tuple(name for name in ids if "[" in name)
 
 
 def passes(name: str, report: Report) -> bool:

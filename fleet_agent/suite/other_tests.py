@@ -23,10 +23,10 @@ from fleet_agent.sandbox.pool import Pool
 from fleet_agent.sandbox.protocol import Job, Sandbox, SandboxFault
 from fleet_agent.suite.affected import Affected, affected_tests, count_tests
 from fleet_agent.suite.breakage import Batch, BatchResult, Breakage, run_until_cut
-from fleet_agent.suite.jobs import Jobs, run_whole, under
+from fleet_agent.suite.jobs import Jobs, parametrized, run_whole, under
 
 _OPTIONAL_SECONDS, _CALLERS_SECONDS = 5.0, 20.0  # for all the optional tests; the latter if some name a caller
-_OPTIONAL_FILES = 8  # in one batch, so that collecting them does not use up those seconds
+_FIRST_FILES = 3  # in each of the first optional batches, so that the likeliest finish. Each round has twice as many
 _SHARE_OF_TIME = 0.7  # of what the run has left. The rest is for the runs without the patch, and for later checks
 _MAX_SECONDS, _TEST_SECONDS = 60.0, 10.0  # for a run of `outcomes`, and for one test in it
 _COMMANDS_AT_ONCE = 2  # since some runners use every core by themselves
@@ -73,7 +73,8 @@ class OtherTests:
             cancelled = cancelled or threading.Event()
             baseline = replace(self._workspace.baseline, suite=known)
             affected = affected_tests(baseline, changes, self._test_files(changes))
-            schedule = _Schedule(self._pool, self._breakage, self._optional_seconds(known, affected), cancelled)
+            start_up = known.start_seconds + known.fixture_seconds
+            schedule = _Schedule(self._pool, self._breakage, self._optional_seconds(affected), start_up, cancelled)
             try:
                 results = schedule.run(self._batches(affected, skip, changes), self._workers)
             except SandboxFault:
@@ -107,20 +108,19 @@ class OtherTests:
         if not first.outcomes or (job.command and first.stopped):
             return []
         late = tuple(name for name in first.collected if name not in first.outcomes)
-        job = replace(job, skip=late, known=tuple(name for name in first.collected if "[" in name))
+        job = replace(job, skip=late, known=parametrized(first.collected))
         return [first.outcomes, *(run_whole(sandbox, replace(job, edits=edits)).outcomes for edits in versions[1:])]
 
-    def _optional_seconds(self, known: SuiteResult, affected: Affected) -> float:
+    def _optional_seconds(self, affected: Affected) -> float:
         """Return the time for the tests that are not required. High confidence needs them all."""
         if self._jobs.task.min_confidence == "high":
             return math.inf
-        seconds = _CALLERS_SECONDS if affected.has_more_callers else _OPTIONAL_SECONDS
-        return known.start_seconds + known.fixture_seconds + seconds
+        return _CALLERS_SECONDS if affected.has_more_callers else _OPTIONAL_SECONDS
 
     def _batches(self, affected: Affected, skip: tuple[str, ...], changes: Changes) -> Iterator[Batch]:
         """Yield the batches in the order in which they should start."""
         jobs, workers = self._jobs, self._workers
-        job = replace(jobs.plain, edits=changes, skip=skip, known=tuple(name for name in skip if "[" in name))
+        job = replace(jobs.plain, edits=changes, skip=skip, known=parametrized(skip))
         if not jobs.plan.runner.test_file:
             yield Batch(jobs, job, (), required=True)
             return
@@ -129,11 +129,13 @@ class OtherTests:
             later = [name for path in files for name in bystanders.get(path, ())]
             yield self._batch_of(replace(job, skip=(*skip, *later)), files, required=True)
         optional = [path for path in affected.optional if path in bystanders or path not in affected.required]
-        for start in range(0, len(optional), workers * _OPTIONAL_FILES):
-            for files in _dealt(optional[start : start + workers * _OPTIONAL_FILES], workers):
+        waiting, size = optional, workers * _FIRST_FILES
+        while waiting:
+            for files in _dealt(waiting[:size], workers):
                 only = tuple(name for path in files for name in bystanders.get(path, [path]))
                 is_partial = not bystanders.keys().isdisjoint(files)
                 yield self._batch_of(replace(job, only=only if is_partial else None), files, required=False)
+            waiting, size = waiting[size:], 2 * size
         # The runner may know of more, such as doctests, or files that are named in another way.
         yield Batch(jobs, replace(job, skip=(*skip, *affected.required, *optional)), (), required=False)
 
@@ -205,13 +207,17 @@ class OtherTests:
 class _Schedule:
     """Runs batches in order on all the cores, until they are done, their time is up, or one shows a break."""
 
-    def __init__(self, pool: Pool, breakage: Breakage, optional_seconds: float, cancelled: threading.Event) -> None:
+    def __init__(
+        self, pool: Pool, breakage: Breakage, optional_seconds: float, start_up: float, cancelled: threading.Event
+    ) -> None:
+        """Optional batches start for `optional_seconds`, and then have the time of one `start_up` in which to end."""
         self._pool, self._breakage, self._cancelled = pool, breakage, cancelled
         self._waiting: deque[Batch] = deque()
         self._results: list[BatchResult] = []
         self._lock = threading.Lock()
         self._end = time.monotonic() + _SHARE_OF_TIME * pool.seconds_left
         self._optional_seconds, self._optional_end = optional_seconds, math.inf
+        self._start_up = start_up
 
     def run(self, batches: Iterable[Batch], workers: int) -> list[BatchResult]:
         """Use threads of our own, since the caller may be holding one of the pool's."""
@@ -251,8 +257,10 @@ class _Schedule:
             batch, now = self._waiting.popleft(), time.monotonic()
             if batch.required:
                 return batch, self._end - now
-            self._optional_end = min(self._optional_end, self._end, now + self._optional_seconds)
-            return batch, self._optional_end - now
+            self._optional_end = min(self._optional_end, now + self._optional_seconds)
+            if now >= self._optional_end:
+                return batch, 0.0
+            return batch, min(self._end, self._optional_end + self._start_up) - now
 
 
 def _dealt(files: Sequence[str], workers: int) -> list[Sequence[str]]:
