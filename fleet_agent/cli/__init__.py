@@ -28,12 +28,17 @@ def _interrupt(number: int, frame: object) -> None:
 
 @click.group(
     cls=Commands,
-    commands=[solve, fix, diagnose, verify, ci, resume, report, export, runs, init, calibrate, bench, doctor, mcp],
+    commands=[fix, diagnose, verify, resume, report, runs, doctor, init, solve, ci, mcp, export, calibrate, bench],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="fleet-agent")
 def main() -> None:
-    """Search for a patch with a local model until the tests pass."""
+    """Fix failing tests with a model that runs on your own machine.
+
+    \b
+    Check your setup:  fleet-agent doctor --server URL
+    Then fix a bug:    fleet-agent fix --server URL
+    """
     share_cores()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):  # what is ignored stays so

@@ -49,7 +49,7 @@ def _part(ctx: click.Context, parameter: click.Parameter, text: str) -> slice:
     return slice(int(found[1]) - 1, None, int(found[2]))
 
 
-@click.command(cls=_SeveralStrategies)
+@click.command(short_help="Measure a model on your own history, or run benchmarks.", cls=_SeveralStrategies)
 @click.argument("data", required=False, type=click.Path(path_type=Path))
 @click.option(
     "--history",

@@ -1,4 +1,4 @@
-"""calibrate."""
+"""The `calibrate` command."""
 
 import json
 import sys
@@ -30,16 +30,14 @@ from fleet_agent.pipeline.context import RepairContext
 @click.option("--plot", type=click.Path(path_type=Path), help="Draw the diagnostics to this .png or .svg.")
 @options.as_json
 def calibrate(tasks: Sequence[Path], plot: Path | None, as_json: bool, **settings: Any) -> None:
-    """Derive a model's search settings, from built-in code or from your tasks' own."""
+    """Compute a built-in model's search settings. With tasks, use their code as the sample."""
     if plot:
         drawing.check_drawable(plot)
-    situations = [intake.task_context(path, settings) for path in tasks]
-    task = situations[0].task if situations else settle(Task(), Origin(), settings)
-    texts = [text for context in situations for text in _functions(context)]
+    contexts = [intake.task_context(path, settings) for path in tasks]
+    task = contexts[0].task if contexts else settle(Task(), Origin(), settings)
+    texts = [text for context in contexts for text in _functions(context)]
     if tasks and not texts:
-        raise InputError(
-            "These tasks hold no written Python function to calibrate on. Leave them out to use built-in code."
-        )
+        raise InputError("These tasks contain no Python function to calibrate on. Leave them out to use built-in code.")
 
     check_installed()
     from fleet_agent.models.local import loading, profiles

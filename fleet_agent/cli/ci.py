@@ -1,4 +1,4 @@
-"""ci."""
+"""The `ci` command."""
 
 import os
 import sys
@@ -29,9 +29,9 @@ from fleet_agent.runs.records import Result, failure
 @click.option("--apply", is_flag=True, help="Write the patch into the checkout, if it is solved.")
 @click.option("--push", is_flag=True, help="Push a verified patch to the branch fleet-agent/BASE.")
 @click.option("--pull-request", is_flag=True, help="Push, and open or update one pull or merge request.")
-@click.option("--suggest", is_flag=True, help="Offer a patch to a pull request's own lines as review suggestions.")
+@click.option("--suggest", is_flag=True, help="Post the patch as review suggestions on the pull request.")
 @click.option("--only-solved", is_flag=True, help="Do not push or suggest a patch that fixes only some tests.")
-@click.option("--base", metavar="BRANCH", help="The branch whose tests fail, where the CI system does not say.")
+@click.option("--base", metavar="BRANCH", help="The branch whose tests fail. Default: from the CI system.")
 def ci(
     repo: Path,
     pytest_args: list[str],
@@ -46,7 +46,7 @@ def ci(
     base: str | None,
     **settings: Any,
 ) -> None:
-    """`fix` for a CI job: artifacts, a summary, a fix branch."""
+    """Run `fix` in a CI job, and optionally open a pull request."""
     from fleet_agent.delivery.ci.proposing import PullRequestDelivery
 
     progress, job = Progress(verbose=verbose), detect(os.environ)

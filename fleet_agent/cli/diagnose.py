@@ -1,4 +1,4 @@
-"""diagnose."""
+"""The `diagnose` command."""
 
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,14 @@ from fleet_agent.cli.searching import run_with_progress
 
 @click.command(cls=options.WithPytestArguments)
 @click.argument("repo", default=".", type=click.Path(path_type=Path))
-@click.option("--command", metavar="TEXT", help="A command that tests or lints. Default: found from the project.")
+@click.option("--command", metavar="TEXT", help="The test or lint command. Default: detected.")
 @options.base
 @options.sandbox
 @options.sandbox_access
-@click.option("--time-limit", metavar="SECONDS", help="Stop then.")
+@click.option("--time-limit", metavar="SECONDS", help="Stop after this long.")
 @options.as_json
 def diagnose(repo: Path, pytest_args: list[str], as_json: bool, **settings: Any) -> None:
-    """Say why a repository's tests fail, without a model. Exits 1 if any does."""
+    """Explain why the tests fail, without a model. Exits 1 if a test fails."""
     progress = Progress()
     progress.stage("running the tests")
     result = run_with_progress(progress, lambda: Agent(progress).diagnose(repo, pytest_args, **settings), str(repo))

@@ -1,4 +1,4 @@
-"""doctor."""
+"""The `doctor` command."""
 
 import json
 import sys
@@ -26,7 +26,7 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 @options.out
 @options.as_json
 def doctor(out: Path | None, as_json: bool, **settings: Any) -> None:
-    """Check this machine, and say how to fix any problem."""
+    """Check the sandbox and the model, and say how to fix problems."""
     findings = []
     for finding in examine(settle(Task(), Origin(), settings), out, lambda text: write(text, "dim", sys.stderr)):
         findings.append(finding)

@@ -1,6 +1,7 @@
-"""init."""
+"""The `init` command."""
 
 import json
+import shlex
 from pathlib import Path
 
 import click
@@ -17,17 +18,17 @@ _STARTER = """\
 prompt: Make the failing tests pass.
 
 # pytest's arguments: files, folders, test ids, options. An empty list runs the whole suite.
-# With neither `tests` nor `command`, a reward model judges, and the result is `unverified`.
+# With neither `tests` nor `command`, a model ranks the patches, and the result is `unverified`.
 tests: []
 
-# What may change: a file, which may be new, or file::function. Left out, it is found from the tests.
+# What may change: a file, which may be new, or file::function. Default: found from the tests.
 # files: [src/text.py::slugify]
 
-# command: npm test            # any other runner, or a linter, in place of `tests`
-# holdout: [tests/test_edge.py]  # never shown or used as reward, only to accept
+# command: npm test            # any other runner, or a linter, instead of `tests`
+# holdout: [tests/test_edge.py]  # hidden from the model, and must also pass
 # context: [docs/spec.md]      # shown to the model, and never changed
-# repo: .                      # from this file's folder
-# model: auto                  # or a hub name, or a folder
+# repo: .                      # relative to this file
+# model: auto                  # or a Hugging Face name, or a folder
 # attempts: 32
 # time_limit: 3600             # seconds
 # sandbox:
@@ -35,7 +36,7 @@ tests: []
 #   timeout: 30                # seconds for a test
 #   memory: 2g
 #   env: [DATABASE_URL]        # variables for the tests
-#   include: [data/*.csv]      # ignored files that they need
+#   include: [data/*.csv]      # git-ignored files that they need
 """
 
 
@@ -43,7 +44,7 @@ tests: []
 @click.argument("path", default="task.yaml", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--schema", "as_schema", is_flag=True, help="Print the task file's JSON Schema instead.")
 def init(path: Path, as_schema: bool) -> None:
-    """Write a commented starter task."""
+    """Write a task file to start from."""
     if as_schema:
         write(json.dumps(schema(), indent=2))
         return
@@ -54,4 +55,4 @@ def init(path: Path, as_schema: bool) -> None:
         raise InputError(f"Cannot write {path}: {error.strerror}. Name another file.") from error
     write(f"Wrote {path}. Edit it, check your model server, and run the task:")
     write("  fleet-agent doctor --server http://localhost:11434")
-    write(f"  fleet-agent solve {path} --server http://localhost:11434")
+    write(f"  fleet-agent solve {shlex.quote(str(path))} --server http://localhost:11434")

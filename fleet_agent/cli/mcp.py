@@ -1,4 +1,4 @@
-"""mcp."""
+"""The `mcp` command."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,7 +22,7 @@ from fleet_agent.errors import EnvironmentFault
 @options.generators
 @options.out
 def mcp(repo: Path, out: Path | None, **settings: Any) -> None:
-    """Serve diagnose, fix and verify to an editor's agent, for one repository."""
+    """Start an MCP server with the tools diagnose, fix and verify."""
     if not find_spec("mcp"):
         raise EnvironmentFault("`mcp` needs the mcp extra: pip install '.[mcp]' in the clone.")
     from fleet_agent.mcp_server import serve

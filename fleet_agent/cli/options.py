@@ -1,4 +1,4 @@
-"""What the commands share: their flags, and how an expected failure ends them."""
+"""The flags and the error handling that the commands share."""
 
 import sys
 from collections.abc import Callable
@@ -32,7 +32,7 @@ class Commands(click.Group):
 
 
 class WithPytestArguments(GroupedOptions):
-    """Everything after `--` is pytest's, even where no repository is named before it."""
+    """A command that passes everything after `--` to the test runner, even if no repository comes before it."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
@@ -45,7 +45,7 @@ class WithPytestArguments(GroupedOptions):
 
 
 def take_executor(settings: dict[str, Any]) -> Executor:
-    """Takes the `cluster` flags out of the settings."""
+    """Remove the Ray flags from the settings, and return the executor that they describe."""
     return Executor(settings.pop("ray"), settings.pop("workers"), settings.pop("sandbox_workers"))
 
 
@@ -66,22 +66,28 @@ hardware = together(
 )
 model = together(
     click.option(
-        "--model", metavar="NAME", help="The server's model, a hub name, a folder or a GGUF file. Default: auto."
+        "--model",
+        metavar="NAME",
+        help="A model on the server, a Hugging Face name, a folder or a GGUF file. Default: auto.",
     ),
     hardware,
 )
 conversation = together(
-    click.option("--server", metavar="URL", help="Ollama, llama-server, vLLM or the like. Default: a built-in model."),
-    click.option("--context-tokens", metavar="N", help="The most tokens of a conversation. Default: up to 32768."),
-    click.option("--parallel", metavar="N", help="The most requests at once. Default: up to 4."),
     click.option(
-        "--thinking-tokens", metavar="N", help="The most tokens of thought in a reply; 0 is off. Default: 2048."
+        "--server",
+        metavar="URL",
+        help="Ollama, llama-server, vLLM or any OpenAI-compatible API. Default: a built-in model.",
     ),
-    click.option("--temperature", metavar="T", help="Overrides the model's own setting."),
+    click.option("--context-tokens", metavar="N", help="Maximum length of a conversation. Default: up to 32768."),
+    click.option("--parallel", metavar="N", help="Maximum concurrent requests. Default: up to 4."),
+    click.option("--thinking-tokens", metavar="N", help="Maximum thinking per reply. 0 turns it off. Default: 2048."),
+    click.option("--temperature", metavar="T", help="Sampling temperature. Default: the model's own."),
 )
 budget = together(
-    click.option("--attempts", metavar="N", help="The most patches to test. Default: 400, or 32 for solve."),
-    click.option("--time-limit", metavar="SECONDS", help="Stop then, keeping what has been found. Default: 3600."),
+    click.option("--attempts", metavar="N", help="Maximum number of patches to test. Default: 400, or 32 for solve."),
+    click.option(
+        "--time-limit", metavar="SECONDS", help="Stop after this long, and keep the best patch. Default: 3600."
+    ),
 )
 sandbox = click.option(
     "--sandbox", type=click.Choice(get_args(SandboxKind)), help="Default: Docker if it is running, otherwise local."
@@ -98,32 +104,42 @@ def _repeatable(*names: str, metavar: str, help: str) -> Decorator:
 
 
 sandbox_access = together(
-    _repeatable("--env", metavar="NAME[=VALUE]", help="A variable for the tests. Its value is never stored or shown."),
-    _repeatable("--include", metavar="GLOB", help="Ignored files that the tests need. They are never edited."),
-    _repeatable("--port", "ports", metavar="N", help="Let the tests reach this loopback port. Uses the local sandbox."),
+    _repeatable(
+        "--env",
+        metavar="NAME[=VALUE]",
+        help="An environment variable for the tests. Its value is never stored or shown.",
+    ),
+    _repeatable("--include", metavar="GLOB", help="Git-ignored files that the tests need. They are never edited."),
+    _repeatable(
+        "--port", "ports", metavar="N", help="Let the tests reach this port on localhost. Uses the local sandbox."
+    ),
     click.option("--network", metavar="NAME", help="Let the tests reach this Docker network."),
 )
-base = click.option("--base", metavar="REV", help="The last code known to be good. Default: found from git.")
+base = click.option("--base", metavar="REV", help="The last good commit. Default: detected.")
 out = click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
     envvar="FLEET_AGENT_OUT",
-    help="The folder that holds runs. Default: your state folder.",
+    help="Where runs are stored. Default on Linux: ~/.local/state/fleet-agent/runs.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print each result as one line of JSON.")
 verbose = click.option("--verbose", is_flag=True, help="Show each request and tool call as it happens.")
 delivery = together(
     click.option("--apply", is_flag=True, help="Write the patch into the repository, if it is solved or unverified."),
-    click.option("--branch", metavar="NAME", help="Commit it to a new branch, leaving the checkout alone."),
+    click.option("--branch", metavar="NAME", help="Commit the patch to a new branch. Your files do not change."),
 )
-priors = click.option("--priors", metavar="FILE", help="Learn from the finished runs in this file, and add to it.")
+priors = click.option(
+    "--priors", metavar="FILE", help="A file in which the built-in model remembers what worked in earlier runs."
+)
 generators = click.option(
-    "--generators", metavar="NAMES", help="Some of names,history,templates,conversation,model. Default: all."
+    "--generators",
+    metavar="NAMES",
+    help="Sources of patches: any of names,history,templates,conversation,model. Default: all.",
 )
 min_confidence = click.option(
     "--min-confidence",
     type=click.Choice(["low", "medium", "high"]),
-    help="The least that counts as solved. Default: medium.",
+    help="The lowest confidence that counts as solved. Default: medium.",
 )
 search = together(
     model,
@@ -137,7 +153,7 @@ search = together(
     generators,
     min_confidence,
     click.option(
-        "--update-tests", is_flag=True, default=None, help="Update a stale test in place of changing the source."
+        "--update-tests", is_flag=True, default=None, help="Update out-of-date tests instead of changing the code."
     ),
     priors,
     out,
@@ -145,15 +161,19 @@ search = together(
 )
 cluster = together(
     click.option("--ray", metavar="local|ADDRESS", help="Run models and sandboxes on Ray. Needs the ray extra."),
-    click.option("--workers", type=click.IntRange(1, 4096), metavar="N", help="Default: one for each GPU, or node."),
-    click.option("--sandbox-workers", type=click.IntRange(1), metavar="N", help="Default: one for each node or task."),
+    click.option(
+        "--workers", type=click.IntRange(1, 4096), metavar="N", help="Model workers. Default: one per GPU or node."
+    ),
+    click.option("--sandbox-workers", type=click.IntRange(1), metavar="N", help="Default: one per node or task."),
 )
 repository = together(
     click.argument("repo", default=".", type=click.Path(path_type=Path)),
-    click.option("--command", metavar="TEXT", help="A command that tests or lints. Default: found from the project."),
+    click.option("--command", metavar="TEXT", help="The test or lint command. Default: detected."),
     _repeatable(
         "--file", "files", metavar="PATH[::NAME]", help="A file or function that may change. Default: any source file."
     ),
-    click.option("--prompt", metavar="TEXT", callback=_text_or_stdin, help="A report or a hint. With -, read stdin."),
-    click.option("--holdout", metavar="TESTS", help="Tests that are never shown or used as reward, only to accept."),
+    click.option("--prompt", metavar="TEXT", callback=_text_or_stdin, help="A bug report or a hint. Use - for stdin."),
+    click.option(
+        "--holdout", metavar="TESTS", help="Tests that the model never sees, and that the patch must also pass."
+    ),
 )

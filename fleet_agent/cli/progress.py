@@ -17,7 +17,7 @@ _RATE_SECONDS = 5.0
 
 
 class StatusLine:
-    """The stage, the time so far, the model's speed and the latest activity. It is drawn anew at each refresh."""
+    """The stage, the time so far, the model's speed and the latest activity. It is redrawn at each refresh."""
 
     def __init__(self) -> None:
         self.stage, self.activity = "starting", ""

@@ -1,4 +1,4 @@
-"""solve, fix and resume."""
+"""The `solve`, `fix` and `resume` commands."""
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -35,7 +35,9 @@ fleet-agent fix --command "ruff check . && mypy ."
 @click.argument("tasks", metavar="TASK.yaml...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @options.search
 @options.base
-@click.option("--reward-model", metavar="NAME", help="The judge of a task without tests: a name, self or auto.")
+@click.option(
+    "--reward-model", metavar="NAME", help="The model that ranks patches when there are no tests: a name, self or auto."
+)
 @options.delivery
 @options.verbose
 @options.cluster
@@ -48,9 +50,9 @@ def solve(
     verbose: bool,
     **settings: Any,
 ) -> None:
-    """Search for a patch for each task."""
+    """Solve the tasks that are described in task files."""
     if branch and len(tasks) > 1:
-        raise click.UsageError("--branch takes one task.")
+        raise click.UsageError("--branch can be used with only one task.")
     executor = options.take_executor(settings)
     _search_each(
         tasks,
@@ -67,7 +69,7 @@ def solve(
 @options.base
 @options.delivery
 @options.verbose
-@click.option("--watch", is_flag=True, help="Search again whenever a file changes, keeping the model loaded.")
+@click.option("--watch", is_flag=True, help="Run again whenever a file changes.")
 @options.cluster
 def fix(
     repo: Path,
@@ -80,10 +82,10 @@ def fix(
     watch: bool,
     **settings: Any,
 ) -> None:
-    """Find a repository's failing tests, and search for a patch."""
+    """Find a patch that makes the failing tests pass."""
     executor = options.take_executor(settings)
     if watch and (branch or executor.address):
-        raise click.UsageError("--watch takes neither --branch nor --ray.")
+        raise click.UsageError("--watch cannot be used with --branch or --ray.")
     if watch:
         _watch(repo, pytest_args, settings, out, apply, as_json, verbose)
     _search_each(
@@ -97,9 +99,9 @@ def fix(
 
 @click.command(cls=GroupedOptions, epilog='fleet-agent resume --reject "It drops the accents."')
 @click.argument("run", required=False)
-@click.option("--reject", metavar="WHY", help="Rule out the last patch and its like, and tell the model why.")
+@click.option("--reject", metavar="WHY", help="Reject the last patch, and tell the model why.")
 @click.option("--also", metavar="TEXT", help="Ask for a further change on top of the last patch, applied or not.")
-@click.option("--no-apply", is_flag=True, help="Do not apply the patch, though the run was started with --apply.")
+@click.option("--no-apply", is_flag=True, help="Do not apply the patch, even if the run started with --apply.")
 @options.budget
 @click.option("--model", metavar="NAME", help="The name of the model on --server.")
 @options.conversation
@@ -119,7 +121,10 @@ def resume(
     verbose: bool,
     **settings: Any,
 ) -> None:
-    """Continue a run: by its folder or id, or else the latest."""
+    """Continue a run, or ask for changes to its patch.
+
+    RUN is a folder or an id. Default: the latest run.
+    """
     progress = Progress(verbose=verbose)
 
     def work() -> Result:
@@ -140,7 +145,7 @@ def _watch(
     as_json: bool,
     verbose: bool,
 ) -> None:
-    """Bad input ends it only at the start: later, the next change may fix it."""
+    """Run `fix` after every change. Bad input ends this only at the start, since a later change may correct it."""
     progress, task = Progress(verbose=verbose), intake.repo_context(repo, pytest_args, settings).task
     agent = Agent(progress, **settings)
 
@@ -184,7 +189,7 @@ def _search_each(
                 codes.append(result.exit_code)
                 if result.status == "interrupted" and len(displays) == 1:  # in parallel, the others still report
                     break
-    except FleetError as error:  # the cluster's: a task's own is in its result
+    except FleetError as error:  # of the cluster. A task's own error is in its result
         for path in paths[len(codes) :]:
             show(failure(error).model_copy(update={"task": str(path)}), as_json)
         codes.append(error.exit_code)
@@ -192,7 +197,7 @@ def _search_each(
 
 
 def run_with_progress(progress: Progress, work: Callable[[], Result], name: str) -> Result:
-    """Do the work under a progress display, and have a result however it ends."""
+    """Do the work under a progress display, and return a result however it ends."""
     try:
         with progress:
             result = work()

@@ -1,4 +1,4 @@
-"""report, export and runs."""
+"""The `report`, `export` and `runs` commands."""
 
 import json
 import sys
@@ -23,18 +23,18 @@ from fleet_agent.runs.store import Run, find_run, stored_runs
     "--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Default: report.html in the run."
 )
 def report(run: str | None, out: Path | None, output: Path | None) -> None:
-    """Write one HTML page that shows a run's search. With no RUN, the latest."""
+    """Write a run as an HTML page. Default: the latest run."""
     write(str(write_report(find_run(run, out), output)))
 
 
 @click.command()
 @click.argument("names", metavar="[RUN]...", nargs=-1)
 @click.option("--kind", type=click.Choice(list(KINDS)), default="supervised", show_default=True)
-@click.option("--all", "everything", is_flag=True, help="Take every stored run.")
+@click.option("--all", "everything", is_flag=True, help="Export every stored run.")
 @options.out
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Default: stdout.")
 def export(names: tuple[str, ...], kind: str, everything: bool, out: Path | None, output: Path | None) -> None:
-    """Turn runs into training data, as JSON lines. With no RUN, the latest."""
+    """Export runs as training data, in JSON lines. Default: the latest run."""
     chosen = [find_run(name, out) for name in names or ([] if everything else [None])]
     chosen += map(Run, stored_runs(out) if everything else ())
     lines = [json.dumps(row) for run in {run.folder: run for run in chosen}.values() for row in KINDS[kind](run)]
@@ -73,11 +73,11 @@ def runs(context: click.Context, out: Path | None, as_json: bool) -> None:
 
 @runs.command()
 @click.option("--keep", type=click.IntRange(0), metavar="N", help="Keep the latest N.")
-@click.option("--older-than", type=click.FloatRange(0), metavar="DAYS", help="Keep those that are newer.")
+@click.option("--older-than", type=click.FloatRange(0), metavar="DAYS", help="Delete only runs older than this.")
 @options.out
 @click.pass_context
 def prune(context: click.Context, keep: int | None, older_than: float | None, out: Path | None) -> None:
-    """Delete stored runs, with their patches. One that is still going on stays."""
+    """Delete stored runs and their patches, except any that are still running."""
     if keep is None and older_than is None:
         raise click.UsageError("Say what to keep, with --keep or --older-than.")
     folders = stored_runs(out or (context.parent and context.parent.params["out"]) or None)

@@ -1,4 +1,4 @@
-"""Writing to the terminal. Foreign text stays text: no escape, markup or CI command in it takes effect."""
+"""Writing to the terminal. Escape codes, markup and CI commands in untrusted text have no effect."""
 
 import os
 import re
@@ -19,7 +19,7 @@ def printable(text: str) -> str:
 
 
 def write(text: str, style: str = "", stream: TextIO | None = None) -> None:
-    """One line or more, to stdout by default."""
+    """Write one or more lines, to stdout by default."""
     stream = stream or sys.stdout
     if stream is not None and stream.isatty():
         Console(file=stream, soft_wrap=True).print(Text(printable(text), style))
@@ -28,7 +28,7 @@ def write(text: str, style: str = "", stream: TextIO | None = None) -> None:
 
 
 def write_raw(text: str, stream: TextIO | None) -> None:
-    """A reader that has gone away is no reason to lose a run, or to change its exit code."""
+    """Write the text as it is. A closed pipe is ignored, so that it cannot end a run or change the exit code."""
     if stream is None:
         return
     try:

@@ -1,4 +1,4 @@
-"""verify."""
+"""The `verify` command."""
 
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,16 +16,16 @@ from fleet_agent.cli.searching import finish, run_with_progress
 @click.option(
     "--patch", type=click.File("rb"), metavar="FILE", help="A diff, or - for stdin. Default: your uncommitted change."
 )
-@click.option("--base", metavar="REV", help="Judge all that has changed since your branch left this commit.")
+@click.option("--base", metavar="REV", help="Check all changes since your branch left this commit.")
 @click.option("--prompt", metavar="TEXT", help="What the patch is meant to do. Default: its commit messages.")
-@click.option("--command", metavar="TEXT", help="A test command to use in place of the project's own.")
+@click.option("--command", metavar="TEXT", help="The test command. Default: detected.")
 @click.option("--holdout", metavar="TESTS", help="Further tests that must pass, and that no model is shown.")
 @options.sandbox
 @options.sandbox_access
 @options.conversation
 @click.option("--model", metavar="NAME", help="A model to review the patch. Default: the server's, or none.")
 @options.hardware
-@click.option("--time-limit", metavar="SECONDS", help="Stop then.")
+@click.option("--time-limit", metavar="SECONDS", help="Stop after this long.")
 @options.min_confidence
 @options.out
 @options.as_json
@@ -39,7 +39,7 @@ def verify(
     verbose: bool,
     **settings: Any,
 ) -> None:
-    """Judge a patch from anywhere, as `fix` judges its own. Changes nothing."""
+    """Check your own change, or anyone's patch. No file is changed."""
     progress, diff = Progress(verbose=verbose), patch.read() if patch else None
     agent = Agent(progress, **settings)
     finish(

@@ -1,4 +1,4 @@
-"""fix --watch."""
+"""Watching files, for `fix --watch`."""
 
 import time
 from collections.abc import Callable
@@ -24,7 +24,7 @@ def watch(repo: Path, include: list[str], out: Path | None, progress: Progress, 
         if (result := search()).status == "interrupted":
             return result
         with progress:
-            progress.say("watching for changes: Ctrl-C ends it")
+            progress.say("watching for changes. Press Ctrl-C to stop")
         while (now := look()) == seen:
             time.sleep(_PAUSE)
         while now != seen:  # an editor, or git, may still be writing

@@ -68,14 +68,14 @@ def _arguments_of(call: ToolCall) -> dict[str, str]:
 
 
 def _opening(attempt: Attempt) -> str:
-    """The end of what we wrote for the model: from the function's signature, or else a few lines."""
+    """Return the end of the text that we wrote for the model: from the function's signature, or else a few lines."""
     lines = attempt.head.split("\n")[1:][-_OPENING:]
     start = max((n for n, line in enumerate(lines) if re.match(r"\s*(async )?def ", line)), default=-4)
     return "\n".join(lines[start:])
 
 
 def _shaded(attempt: Attempt) -> Iterator[tuple[str, str]]:
-    """(style classes, text), with neighbours of one style joined so that a long run stays light."""
+    """Yield (CSS classes, text). Neighbouring tokens with one style are joined, to keep the page small."""
     fork = attempt.fork
 
     def style(position: int) -> str:
