@@ -165,10 +165,6 @@ class Scripted:
     def learn(self, proposal, verdict):
         return ()
 
-    def reframe(self, frame):
-        self.frame = frame
-        self.seen.append(frame)
-
 
 def byte_tokenizer(chat=True):
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers

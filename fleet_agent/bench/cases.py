@@ -33,10 +33,6 @@ class _Case(BaseModel, frozen=True):
     pythonpath: str = "."
     requirements: list[Annotated[str, Field(pattern=r"^\w")]] = []
 
-    @property
-    def own_environment(self) -> Path | None:
-        return None
-
 
 class Fix(_Case, frozen=True):
     """The commit before a maintainer's fix, with the tests of that fix."""
@@ -59,10 +55,6 @@ class OwnFix(Fix, frozen=True):
 
     prefix: Path
     checkout: Path
-
-    @property
-    def own_environment(self) -> Path:
-        return self.prefix
 
 
 class Slip(_Case, frozen=True):
@@ -121,7 +113,8 @@ def rebuild(case: Fix | Slip, clone: Path, folder: Path) -> None:
     git(folder, "reset", "--quiet", "--hard", parent)
     if isinstance(case, Fix):
         files = {path: file_if_any(clone, case.fix_commit, path) for path in case.test_files}
-        files |= {path: (clone / path).read_bytes() for path in (built_files(clone) if case.own_environment else ())}
+        if isinstance(case, OwnFix):
+            files |= {path: (clone / path).read_bytes() for path in built_files(clone)}
     else:
         files = commit_files(case.commit, clone)
         for path, start, end, new in sorted(case.spoil, key=lambda spoil: -spoil[1]):
@@ -160,8 +153,8 @@ def file_if_any(clone: Path, commit: str, path: str) -> bytes | None:
 
 def environment(case: _Case) -> Path:
     """Return a cached virtual environment with pytest and the case's requirements."""
-    if case.own_environment:
-        return case.own_environment
+    if isinstance(case, OwnFix):
+        return case.prefix
     wanted = ["pytest", *sorted(case.requirements)]
     folder = cache_folder() / "environments" / hashlib.sha256(repr((sys.version, wanted)).encode()).hexdigest()[:12]
     with _locked(folder):

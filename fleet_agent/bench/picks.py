@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
@@ -14,8 +13,9 @@ from fleet_agent.runs.records import Result
 from fleet_agent.sandbox.protocol import Job, SandboxMaker
 
 if TYPE_CHECKING:
-    from fleet_agent.repairs.small_model.proposal import Proposal, Proposer, Strategy
-    from fleet_agent.repairs.small_model.site_prompt import SitePrompt
+    from fleet_agent.repairs.small_model.proposal import Proposal, Proposer
+
+Attempts = list[tuple[SpanEdit, Evaluation]]
 
 
 class Picks(BaseModel, frozen=True):
@@ -28,23 +28,17 @@ class Picks(BaseModel, frozen=True):
     best_in_pool: float = 0.0
 
 
-@dataclass
-class Pool:
-    attempts: list[tuple[SpanEdit, Evaluation]] = field(default_factory=list)
+class Watched:
+    """A strategy whose attempts are added to a list."""
 
-    def watching(self, strategy: "Strategy") -> "Strategy":
-        return lambda frame: _Watched(strategy(frame), self)
-
-
-class _Watched:
-    def __init__(self, proposer: "Proposer", pool: Pool) -> None:
-        self._proposer, self._pool = proposer, pool
+    def __init__(self, proposer: "Proposer", attempts: Attempts) -> None:
+        self._proposer, self._attempts = proposer, attempts
 
     def propose(self) -> "Proposal | None":
         return self._proposer.propose()
 
     def learn(self, proposal: "Proposal", verdict: Evaluation) -> Sequence[tuple[int, int]]:
-        self._pool.attempts.append((proposal.edit, verdict))
+        self._attempts.append((proposal.edit, verdict))
         return self._proposer.learn(proposal, verdict)
 
     def spares(self, count: int) -> list["Proposal"]:
@@ -53,17 +47,14 @@ class _Watched:
 
         return self._proposer.spares(0) if isinstance(self._proposer, HasSpares) else []
 
-    def reframe(self, frame: "SitePrompt") -> None:
-        self._proposer.reframe(frame)
 
-
-def judge_picks(task: Task, fresh: SandboxMaker, pool: Pool, result: Result) -> tuple[int | None, Picks]:
-    """The number of the first attempt that passes the hidden tests, and how each way of picking did."""
+def judge_picks(task: Task, fresh: SandboxMaker, attempts: Attempts, result: Result) -> tuple[int | None, Picks]:
+    """Return the number of the first attempt that passes the hidden tests, and how each way of picking did."""
     if not result.candidates:
         return None, Picks()
     passes = []
     with closing(fresh()) as sandbox:
-        for edit, _ in pool.attempts:
+        for edit, _ in attempts:
             edits = {edit.span.source.path: edit.content}
             # No test has the hopeful id, so the run ends early only at a timeout.
             report = sandbox.run(
@@ -71,7 +62,7 @@ def judge_picks(task: Task, fresh: SandboxMaker, pool: Pool, result: Result) -> 
             )
             passed = [name for name, outcome in report.outcomes.items() if outcome.passed]
             passes.append(0 < len(passed) == len(report.collected))
-    scores = [verdict.score or 0.0 for _, verdict in pool.attempts]
+    scores = [verdict.score or 0.0 for _, verdict in attempts]
     return passes.index(True) + 1 if any(passes) else None, Picks(
         first_attempt=passes[0],
         random_pick=sum(passes) / len(passes),

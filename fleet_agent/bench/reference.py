@@ -75,6 +75,3 @@ class Reference:
             trigger.relax(target_share(self._attempts + 1))
             worker.threshold = tuple(trigger.thresholds)
         return ()
-
-    def reframe(self, frame: SitePrompt) -> None:
-        self._frame = frame

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from fleet_agent.bench.picks import Picks
 from fleet_agent.bench.trials import Trial
 
+COUNTS = ("tokens_emitted", "tokens_computed", "passes", "repeats", "unusable")  # that are added up over trials
 _Z = 1.96
 _SECONDS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600)
 
@@ -52,13 +53,12 @@ def summarise(trials: Sequence[Trial], strategies: Sequence[str], budget: int, t
     groups = {name: [trial for trial in trials if trial.strategy == name] for name in strategies}
     first = groups[strategies[0]]
     standings = {name: _standing(group, first, budget) for name, group in groups.items() if group}
-    for name, standing in standings.items() if tokens else ():
-        marks = {
-            str(n): partial(_solved_within, tokens=n) for n in ((tokens or 0) >> shift for shift in range(4, -1, -1))
-        }
-        standing.solved_by_tokens = {n: sum(map(is_solved, groups[name])) for n, is_solved in marks.items()}
-        if groups[name] is not first:
-            standing.behind_first_by_tokens = {n: _paired(first, groups[name], f) for n, f in marks.items()}
+    if tokens:
+        marks = {str(n): partial(_solved_within, tokens=n) for n in (tokens // part for part in (16, 8, 4, 2, 1))}
+        for name, standing in standings.items():
+            standing.solved_by_tokens = {n: sum(map(is_solved, groups[name])) for n, is_solved in marks.items()}
+            if groups[name] is not first:
+                standing.behind_first_by_tokens = {n: _paired(first, groups[name], f) for n, f in marks.items()}
     return Summary(strategies=standings)
 
 
@@ -69,10 +69,7 @@ def landmarks(budget: int) -> list[int]:
 
 def _standing(trials: Sequence[Trial], first: Sequence[Trial], budget: int) -> StrategySummary:
     solved = {str(n): sum(_solved(trial, n) for trial in trials) for n in range(1, budget + 1)}
-    totals: dict[str, Any] = {
-        key: sum(getattr(t, key) for t in trials)
-        for key in ("attempts", "tokens_emitted", "tokens_computed", "passes", "repeats", "unusable")
-    }
+    totals: dict[str, Any] = {key: sum(getattr(t, key) for t in trials) for key in ("attempts", *COUNTS)}
     seconds = sum(trial.seconds for trial in trials)
     time: Counter[str] = Counter()
     for trial in trials:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, get_args
 from pydantic import BaseModel
 
 from fleet_agent.bench.memory import peak_memory, reset_peak_memory
-from fleet_agent.bench.picks import Picks, Pool, judge_picks
+from fleet_agent.bench.picks import Attempts, Picks, Watched, judge_picks
 from fleet_agent.bench.problems import Problem
 from fleet_agent.bench.replay import ReplayedChat
 from fleet_agent.config.task import StrategyName, Task
@@ -89,11 +89,8 @@ class BenchSolver(Solver):
         self, observer: Observer, settings: Mapping[str, Any], rules: Rules, machine: Machine | None = None
     ) -> None:
         super().__init__(machine=machine)
-        self._settings, self._rules, self._progress = (
-            {"generators": "model", "min_confidence": "low", **settings},
-            rules,
-            observer,
-        )
+        self._settings = {"generators": "model", "min_confidence": "low", **settings}
+        self._rules, self._progress = rules, observer
         self._name, self._problem = "", ""
         self.may_converse = rules.tokens is not None
         if self.may_converse:
@@ -105,11 +102,11 @@ class BenchSolver(Solver):
         self._keep_work = False
         self._plain: Any = None
         self._warm: Model | None = None
-        self._pool = Pool()
+        self._attempts: Attempts = []
 
     def trial(self, name: str, problem: Problem, strategy: str) -> Trial:
         self._keep_work = self._rules.share_work and self._problem == name
-        self._name, self._problem, self._pool = strategy, name, Pool()
+        self._name, self._problem, self._attempts = strategy, name, []
         with tempfile.TemporaryDirectory(prefix="fleet-agent-bench-") as folder:
             settings = self._settings | ({"strategy": strategy.removesuffix("-seeds")} if self.may_converse else {})
             tested = intake.task_context(self._lay_out(problem, Path(folder, "tested")), settings)
@@ -131,22 +128,24 @@ class BenchSolver(Solver):
             solved_at = max(result.kept, default=result.attempts) if result.exit_code == 0 else None
             if self._rules.orm:
                 solved_at, picks = judge_picks(
-                    tested.task, self.machine.sandboxes(tested, lambda _: None), self._pool, result
+                    tested.task, self.machine.sandboxes(tested, lambda _: None), self._attempts, result
                 )
             elif self._rules.keep_going:
-                solved_at = next((n for n, (_, v) in enumerate(self._pool.attempts, 1) if v.reward == 1), None)
-        counts = {
-            key: getattr(self.meter, key) for key in Trial.model_fields.keys() & vars(self.meter).keys() - {"seconds"}
-        }
-        facts = {
-            "attempts": result.attempts,
-            "seconds": result.seconds,
-            "peak_memory": peak,
-            "time": self.meter.seconds,
-            "tokens_emitted": result.tokens.reply,
-        }
-        return Trial.model_validate(
-            {"problem": name, "strategy": strategy, "solved_at": solved_at, "picks": picks} | counts | facts
+                solved_at = next((n for n, (_, v) in enumerate(self._attempts, 1) if v.reward == 1), None)
+        return Trial(
+            problem=name,
+            strategy=strategy,
+            solved_at=solved_at,
+            attempts=result.attempts,
+            seconds=result.seconds,
+            passes=self.meter.passes,
+            tokens_emitted=result.tokens.reply,
+            tokens_computed=self.meter.tokens_computed,
+            repeats=self.meter.repeats,
+            unusable=self.meter.unusable,
+            peak_memory=peak,
+            time=self.meter.seconds,
+            picks=picks,
         )
 
     def chat(self, chat: Chat) -> Chat:
@@ -168,7 +167,10 @@ class BenchSolver(Solver):
             "fleet-no-reward": partial(Fleet, rewards=False),
             "sampling": partial(Sampling, temperature=float(self._name.partition(":")[2] or TEMPERATURE)),
         }
-        return self._pool.watching(known[self._name.partition(":")[0]])
+        return self.watched(known[self._name.partition(":")[0]])
+
+    def watched(self, strategy: "Strategy") -> "Strategy":
+        return lambda frame: Watched(strategy(frame), self._attempts)
 
     def _warm_up(self, task: Task) -> None:
         """Loading is no part of a trial's time."""

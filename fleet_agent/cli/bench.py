@@ -16,7 +16,7 @@ from fleet_agent.bench.case_trials import CaseTrial
 from fleet_agent.bench.cases import read_cases
 from fleet_agent.bench.journal import Journal
 from fleet_agent.bench.problems import Mode, read_problems
-from fleet_agent.bench.summary import Summary, landmarks, summarise
+from fleet_agent.bench.summary import COUNTS, Summary, landmarks, summarise
 from fleet_agent.bench.trials import CONVERSING, NAMES, BenchSolver, Rules, Trial, check_strategy
 from fleet_agent.cli import options
 from fleet_agent.cli.bench_cases import run_cases
@@ -28,7 +28,7 @@ from fleet_agent.config.settings import from_environment
 from fleet_agent.config.task import StrategyName
 from fleet_agent.pipeline.machine import Machine
 
-_ATTEMPTS, _FIXES = 16, 10
+_ATTEMPTS, _ATTEMPTS_WITH_TOKENS, _FIXES = 16, 128, 10
 
 
 class _SeveralStrategies(options.WithPytestArguments):
@@ -127,34 +127,27 @@ def bench(
     for key in ("server", "context_tokens", "parallel", "temperature", "thinking_tokens"):
         if settings[key] is None:
             del settings[key]
+    folder = out or runs_folder().with_name("benches")
     if history and not data:
-        run_history(history, pytest_args, limit or _FIXES, settings, out or runs_folder().with_name("benches"), as_json)
+        run_history(history, pytest_args, limit or _FIXES, settings, folder, as_json)
         return
     if not data or history or pytest_args:
         raise click.UsageError("Give a data set, or else --history REPO, which alone takes arguments for pytest.")
     if cases := read_cases(data):
-        if (
-            executor.address
-            or plot
-            or keep_going
-            or share_work
-            or reward == "orm"
-            or not set(names) <= set(get_args(StrategyName))
-        ):
+        needs_data_set = executor.address or plot or keep_going or share_work or reward == "orm"
+        if needs_data_set or not set(names) <= set(get_args(StrategyName)):
             raise click.UsageError(
                 "Real and injected bugs run through `fix`, and take only its own strategies and flags."
             )
         terms = (version("fleet-agent"), cases, sorted(settings.items()), _from_variables(), program)
-        kept = Journal(out or runs_folder().with_name("benches"), terms, CaseTrial)
+        kept = Journal(folder, terms, CaseTrial)
         run_cases(cases[:limit][part], names or ["fleet"], settings, kept, clones, program, as_json)
         if not out:
             kept.path.unlink(missing_ok=True)
         return
-    names, settings["attempts"] = (
-        names or ["fleet", "sampling"],
-        settings["attempts"] or _ATTEMPTS * (8 if tokens else 1),
-    )
-    if bool(tokens) < bool(settings.get("server")) or (tokens and not set(names) <= set(CONVERSING)):
+    names = names or ["fleet", "sampling"]
+    settings["attempts"] = settings["attempts"] or (_ATTEMPTS_WITH_TOKENS if tokens else _ATTEMPTS)
+    if (settings.get("server") and not tokens) or (tokens and not set(names) <= set(CONVERSING)):
         raise click.UsageError("A server needs --tokens, and that takes only fleet-seeds and the strategies of `fix`.")
     if "fleet-seeds" in names and not tokens:
         raise click.UsageError("fleet-seeds is a strategy for conversations: it needs --tokens.")
@@ -180,9 +173,7 @@ def bench(
         sorted(settings.items()),
         _from_variables(),
     )
-    journal = Journal(
-        out or runs_folder().with_name("benches"), conditions if out else (conditions, names, chosen), Trial
-    )
+    journal = Journal(folder, conditions if out else (conditions, names, chosen), Trial)
     done = journal.read()
     priors_seen: dict[Path, bytes] = {}
 
@@ -239,16 +230,7 @@ def _table(summary: Summary, budget: int) -> Table:
             )
         cells |= {f"solved in {n} s": str(s.solved_by_seconds[n]) for n in ("10", "60")}
         cells |= {key.replace("_", " "): f"{value:g}" for key, value in s.picks or ()}
-        for key in (
-            "attempts",
-            "seconds",
-            "attempts_per_second",
-            "tokens_emitted",
-            "tokens_computed",
-            "passes",
-            "repeats",
-            "unusable",
-        ):
+        for key in ("attempts", "seconds", "attempts_per_second", *COUNTS):
             cells[key.replace("_", " ")] = f"{getattr(s, key):,}"
         cells["peak memory"] = f"{s.peak_memory / 1e9:.2f} GB"
         cells |= {f"time: {where}": f"{spent:.1f} s" for where, spent in s.time.items()}

@@ -22,7 +22,6 @@ class PromptContext:
     prompt: str = ""
     evidence: tuple[Evidence, ...] = ()
     context: tuple[Source, ...] = ()
-    latest_failure: str = ""  # of an attempt: shown in place of the first one once the search stalls
     recent_change: str = ""  # the user's own hunks in the span, as a diff
 
 

@@ -41,7 +41,7 @@ BODIES = {
 @pytest.fixture
 def bench(tmp_path, tiny, monkeypatch):
     def strategy(self, task):
-        return self._pool.watching(lambda frame: Scripted(frame, BODIES, frames))
+        return self.watched(lambda frame: Scripted(frame, BODIES, frames))
 
     def go(records, *more):
         (tmp_path / "data").write_text("\n".join(map(json.dumps, records)))

@@ -63,19 +63,10 @@ def stub_frame(model, examples):
     return SitePrompt(model, Site(span, PromptContext(evidence=EVIDENCE)), set())
 
 
-def test_the_prompt_shows_the_tests_unless_there_are_examples_and_no_failure(small):
+def test_the_prompt_shows_the_tests_unless_there_are_examples(small):
     assert EVIDENCE[0].code in stub_frame(small, "").request
     frame = stub_frame(small, "\n    last([2]) == 2")
     assert EVIDENCE[0].code not in frame.request
-    assert EVIDENCE[0].code in frame.refreshed("IndexError").request
-
-
-def test_a_reply_that_was_under_way_when_the_prompt_changed_can_still_be_told(small):
-    frame = stub_frame(small, "")
-    proposer = Fleet(frame)
-    proposal = proposer.propose()
-    proposer.reframe(frame.refreshed("IndexError"))
-    assert proposer.learn(proposal, NOTHING) == [] and proposer.propose().frame is not frame
 
 
 def test_a_rewrite_forks_an_earlier_reply_at_one_of_its_branching_points(small):

@@ -21,7 +21,7 @@ _LOGIT_SIMILARITY = 0.995  # the calibration is for hidden states
 class Fleet:
     def __init__(self, frame: SitePrompt, likeness: Likeness = "hidden", rewards: bool = True) -> None:
         """`likeness` and `rewards` are there to measure what VectorDSU and the feedback add."""
-        self._rewards = rewards
+        self._frame, self._rewards = frame, rewards
         similarity = _LOGIT_SIMILARITY if likeness == "logits" else frame.model.calibration.similarity
         self._memory = Memory(similarity, likeness)
         breadth = frame.model.engine.breadth
@@ -35,7 +35,8 @@ class Fleet:
         self._best_gain = 0.0
         self._leader: tuple[Sequence[int], float] | None = None  # the best attempt, until the splicer has it
         self._seen: set[tuple[int, str]] = set()  # how earlier rewrites failed
-        self._start(frame)
+        if frame.old:  # the failing code is attempt zero
+            self._splicer.add(self._seed(frame.old, 0.0))
 
     def propose(self) -> Proposal | None:
         visits = 1 + sum(tally.visits for _, tally in self._arms.values())
@@ -63,28 +64,17 @@ class Fleet:
         self._spares.discard(proposal)
         if splice:
             trajectory = self._splicer.learn(splice, verdict if self._rewards else None)
-        if splice and is_spare and (verdict.screened or proposal.frame is not self._frame):
+        if splice and is_spare and verdict.screened:
             return trajectory
         lead = verdict.gain - self._best_gain
         self._best_gain = max(self._best_gain, verdict.gain)
         self._arms[self._splice if splice else self._rewriter.take][1].add(max(lead, 0.0))
-        if not splice:  # a rewrite may have been in progress when the prompt changed, and the rewriter forgot it
-            trajectory = self._learn_from_rewrite(proposal, verdict) if proposal.frame is self._frame else []
+        if not splice:
+            trajectory = self._learn_from_rewrite(proposal, verdict)
         first_draft = proposal.how == "greedy" and not self._frame.old
         if (lead > 0 or first_draft) and self._frame.body(proposal.tokens) is not None:
             self._leader = (proposal.tokens, verdict.gain)
         return trajectory
-
-    def reframe(self, frame: SitePrompt) -> None:
-        self._splicer.forget()
-        self._rewriter.restart(frame)
-        self._start(frame)
-
-    def _start(self, frame: SitePrompt) -> None:
-        self._frame = frame
-        self._leader = None
-        if frame.old:  # the failing code is attempt zero
-            self._splicer.add(self._seed(frame.old, 0.0))
 
     def _seed(self, tokens: Sequence[int], gain: float) -> Seed:
         frame = self._frame

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
     from fleet_agent.repairs.small_model.proposal import Proposal, Proposer, Strategy
     from fleet_agent.search.priors import Lesson, Priors
 
-_STALL = 24  # attempts at a site without a better reward, after which its prompt gets a fresh failure
 _FIRST_COST, _COST_OF_WAITING = 5.0, 1.2  # nats for a site's first reply, and for each e-fold of later ones
 
 
@@ -62,9 +60,7 @@ class ModelGenerator:
         self._writer, self._site, self._tested, self._is_only = writer, site, tested, is_only
         self._proposer: Proposer | None = None  # made on the first visit, since that costs a pass over the prompt
         self._flying: dict[Candidate, Proposal] = {}
-        self._made = self._stalled = 0
-        self._best = 0.0
-        self._nearest: Evaluation | None = None  # the best since the prompt last changed
+        self._made = 0
 
     def ask(self, baseline: Baseline, count: int) -> list[Candidate]:
         self._proposer = self._proposer or self._start()
@@ -79,24 +75,11 @@ class ModelGenerator:
         return [self._candidate(baseline, proposal) for proposal in self._proposer.spares(count)]
 
     def tell(self, candidate: Candidate, evaluation: Evaluation) -> Trajectory:
-        from fleet_agent.repairs.small_model.site_prompt import TooLong
-
         assert self._proposer is not None
         proposal = self._flying.pop(candidate)
         trajectory = self._proposer.learn(proposal, evaluation)
-        if evaluation.screened:
-            return trajectory
-        self._writer.remember(candidate, proposal)
-        self._stalled = 0 if evaluation.gain > self._best else self._stalled + 1
-        self._best = max(self._best, evaluation.gain)
-        context = proposal.frame.site.context
-        shown = ["", context.latest_failure, *(item.failure for item in context.evidence[:1])]
-        if evaluation.failure not in shown and (not self._nearest or evaluation.gain > self._nearest.gain):
-            self._nearest = evaluation
-        if self._stalled >= _STALL and self._nearest:
-            with suppress(TooLong):
-                self._proposer.reframe(proposal.frame.refreshed(self._nearest.failure))
-            self._stalled, self._nearest = 0, None
+        if not evaluation.screened:
+            self._writer.remember(candidate, proposal)
         return trajectory
 
     def _candidate(self, baseline: Baseline, proposal: "Proposal") -> Candidate:
@@ -148,6 +131,6 @@ def _trace(proposal: "Proposal") -> Trace:
             old=vocabulary.text(point.old),
             new=vocabulary.text(point.new),
         )
-    uncertainty = [round(1 - math.exp(step.choices[step.greedy]), 3) for step in proposal.steps]
+    uncertainty = [round(step.doubt, 3) for step in proposal.steps]
     head = frame.head + frame.text([])
     return Trace(frame.request, head, proposal.edit.body, vocabulary.pieces(tokens), uncertainty, fork)

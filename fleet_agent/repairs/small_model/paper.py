@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fleet_agent.core.evaluation import Evaluation
-from fleet_agent.repairs.small_model.proposal import MAX_USELESS_REPLIES, Proposal, first_fork
+from fleet_agent.repairs.small_model.proposal import MAX_USELESS_REPLIES, Proposal, proposal_of
 from fleet_agent.repairs.small_model.site_prompt import SitePrompt
 from fleet_agent.search.steering import Steering
 from fleet_agent.search.step import Step
@@ -24,11 +24,8 @@ class Paper:
         for useless in range(MAX_USELESS_REPLIES):
             reply = frame.reply(choose=self._choose)
             self._engine.generate([reply])
-            if edit := frame.admit(frame.edit(reply.tokens)):
-                fork_point = first_fork(reply.tokens, reply.steps)
-                return Proposal(
-                    frame, edit, "steered" if fork_point else "greedy", reply.tokens, reply.steps, fork_point
-                )
+            if proposal := proposal_of(frame, reply, "steered"):
+                return proposal
             # pUCT would repeat a half-right reply for ever, so a repeat earns 0. If they go on, more steps branch.
             if useless >= _STUCK:
                 self._steering.trigger.relax(useless / MAX_USELESS_REPLIES)
@@ -37,9 +34,6 @@ class Paper:
 
     def learn(self, proposal: Proposal, verdict: Evaluation) -> Sequence[tuple[int, int]]:
         return self._learn(proposal.steps, proposal.tokens, verdict.reward)
-
-    def reframe(self, frame: SitePrompt) -> None:
-        self._frame = frame
 
     def _choose(self, step: Step) -> int:
         """Steering needs a known state, and the look-up is far cheaper than the lens, so it comes first."""

@@ -18,7 +18,7 @@ _CONTEXT = 6000
 _LANGUAGES = {".py": "python", ".js": "javascript", ".mjs": "javascript", ".ts": "typescript", ".rs": "rust"}
 
 
-def compose(span: Span, context: PromptContext, scale: float = 1.0, tests: bool = True) -> tuple[str, str]:
+def compose(span: Span, context: PromptContext, scale: float = 1.0) -> tuple[str, str]:
     """The request, and the start of the reply. `scale` shrinks every optional part.
 
     What is the same for all spans comes first, so that they share its computation.
@@ -35,12 +35,11 @@ def compose(span: Span, context: PromptContext, scale: float = 1.0, tests: bool 
     head = f"```{language}\n{around}{span.head}".removesuffix("\n")
     if is_described(span):
         parts.append(f"Complete the following Python function:\n{head}\n```")
-    shown = _evidence(context.evidence if tests else (), int(scale * _TESTS))
+    shown = _evidence(() if _has_examples(span) else context.evidence, int(scale * _TESTS))
     if code := "\n".join(dict.fromkeys(item.code for item in shown if item.code)):
         parts.append(f"These tests must pass:\n```{language}\n{code}\n```")
-    first = shown[0].failure if shown and not span.blank else ""
-    if failure := clip(context.latest_failure, int(scale * _TESTS / 3)) or first:
-        parts.append(f"The last version failed with: {failure}")
+    if shown and shown[0].failure and not span.blank:
+        parts.append(f"The last version failed with: {shown[0].failure}")
     if change := clip(context.recent_change, int(scale * _CHANGE)):
         parts.append(f"It passed before this change:\n```diff\n{change}\n```")
     if not is_described(span):
@@ -55,7 +54,7 @@ def is_described(span: Span) -> bool:
     return span.blank and isinstance(span.node, syntax.Function) and bool(ast.get_docstring(span.node))
 
 
-def has_examples(span: Span) -> bool:
+def _has_examples(span: Span) -> bool:
     """Then the tests add little, and a small model writes better without them."""
     return is_described(span) and bool(re.search(r"(?i)>>>|example|\b(\w+)\(.*\n(?s:.*)\b\1\(", span.head))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from fleet_agent.core.evaluation import Evaluation
+from fleet_agent.models.backend import Reply
 from fleet_agent.repairs.small_model.editor import SpanEdit
 from fleet_agent.repairs.small_model.site_prompt import SitePrompt
 from fleet_agent.search.step import Step
@@ -46,9 +47,6 @@ class Proposer(Protocol):
     def learn(self, proposal: Proposal, verdict: Evaluation) -> Sequence[tuple[int, int]]:
         """Take in the verdict. Returns the attempt's trajectory, as (position, state)."""
 
-    def reframe(self, frame: SitePrompt) -> None:
-        """Go on under a new prompt, keeping what has been learned."""
-
 
 @runtime_checkable
 class HasSpares(Protocol):
@@ -59,6 +57,15 @@ class HasSpares(Protocol):
 
 
 Strategy = Callable[[SitePrompt], Proposer]
+
+
+def proposal_of(frame: SitePrompt, reply: Reply, how: str, fork: ForkPoint | None = None) -> Proposal | None:
+    """Return a whole reply as a proposal, if it is a new program. `how` names it unless it is the greedy one."""
+    edit = frame.admit(frame.edit(reply.tokens))
+    if edit is None:
+        return None
+    fork = fork or first_fork(reply.tokens, reply.steps)
+    return Proposal(frame, edit, how if fork else "greedy", reply.tokens, reply.steps, fork)
 
 
 def first_fork(tokens: Sequence[int], steps: Sequence[Step]) -> ForkPoint | None:

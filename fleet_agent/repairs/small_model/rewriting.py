@@ -7,7 +7,7 @@ from statistics import fmean
 
 from fleet_agent.models.backend import Reply
 from fleet_agent.models.chat import UNSURE
-from fleet_agent.repairs.small_model.proposal import MAX_USELESS_REPLIES, ForkPoint, Proposal, first_fork
+from fleet_agent.repairs.small_model.proposal import MAX_USELESS_REPLIES, ForkPoint, Proposal, proposal_of
 from fleet_agent.repairs.small_model.sampling import samples
 from fleet_agent.repairs.small_model.seed import Seed
 from fleet_agent.repairs.small_model.site_prompt import SitePrompt
@@ -23,14 +23,9 @@ _Rewrite = tuple[Reply, ForkPoint | None]  # with the fork that it starts from
 class Rewriter:
     def __init__(self, frame: SitePrompt, memory: Memory, batch: int) -> None:
         """`batch` forks are decoded together."""
-        self._memory, self._batch = memory, batch
+        self._frame, self._memory, self._batch = frame, memory, batch
         self._frontier: Frontier[Seed] = Frontier(memory)
         self._random_seeds = count()
-        self.restart(frame)
-
-    def restart(self, frame: SitePrompt) -> None:
-        self._frame = frame
-        self._frontier.forget_replies()
         self._ready: deque[_Rewrite] = deque()
         self._is_greedy_due = True
         self._are_samples_due = not frame.old and not frame.site.span.is_prose
@@ -43,9 +38,8 @@ class Rewriter:
             if not self._ready:
                 return None
             reply, fork = self._ready.popleft()
-            if edit := frame.admit(frame.edit(reply.tokens)):
-                fork = fork or first_fork(reply.tokens, reply.steps)
-                return Proposal(frame, edit, "rewrite" if fork else "greedy", reply.tokens, reply.steps, fork)
+            if proposal := proposal_of(frame, reply, "rewrite", fork):
+                return proposal
             self.learn(reply.tokens, reply.steps, _USELESS_REWARD)
         return None
 

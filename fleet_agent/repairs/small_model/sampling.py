@@ -6,7 +6,7 @@ from itertools import count
 
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.models.backend import Reply, sampler
-from fleet_agent.repairs.small_model.proposal import MAX_USELESS_REPLIES, Proposal, first_fork
+from fleet_agent.repairs.small_model.proposal import MAX_USELESS_REPLIES, Proposal, proposal_of
 from fleet_agent.repairs.small_model.site_prompt import SitePrompt
 
 TEMPERATURE = 0.6
@@ -36,9 +36,6 @@ class Sampling:
     def learn(self, proposal: Proposal, verdict: Evaluation) -> Sequence[tuple[int, int]]:
         return ()
 
-    def reframe(self, frame: SitePrompt) -> None:
-        self._frame, self._ready, self._greedy_is_next = frame, deque(), True
-
     def _draw(self) -> Proposal | None:
         frame = self._frame
         for _ in range(MAX_USELESS_REPLIES):
@@ -48,12 +45,8 @@ class Sampling:
             elif not self._ready:
                 self._ready.extend(samples(frame, self._seeds, self._temperature))
                 frame.model.engine.generate(self._ready)
-            reply = self._ready.popleft()
-            if edit := frame.admit(frame.edit(reply.tokens)):
-                fork_point = first_fork(reply.tokens, reply.steps)
-                return Proposal(
-                    frame, edit, "sample" if fork_point else "greedy", reply.tokens, reply.steps, fork_point
-                )
+            if proposal := proposal_of(frame, self._ready.popleft(), "sample"):
+                return proposal
         return None
 
 

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from fleet_agent.diagnosis.site import Site
 from fleet_agent.models.backend import Reply, greedy
 from fleet_agent.models.local.loading import Model
 from fleet_agent.repairs.small_model.editor import FENCE, Editor, SpanEdit
-from fleet_agent.repairs.small_model.prompts import compose, has_examples
+from fleet_agent.repairs.small_model.prompts import compose
 from fleet_agent.search.priors import Priors
 from fleet_agent.search.step import Step
 
@@ -30,10 +29,9 @@ class SitePrompt:
         self.editor = Editor(site.span)
         span, vocabulary = site.span, model.vocabulary
         old = "" if span.blank else span.old
-        shows_tests = bool(site.context.latest_failure) or not has_examples(span)
         for scale in (1.0, 0.5, 0.2, 0.0):
             # The line break that ends the old code is part of it: a fix may go on where it stopped.
-            self.request, self.head = compose(span, site.context, scale, shows_tests)
+            self.request, self.head = compose(span, site.context, scale)
             self.prompt, self.old, self._lead = vocabulary.frame(self.request, self.head, old and old + FENCE)
             self.room = max(_ROOM_FOR_FILE if span.kind == "file" else _MIN_ROOM, len(self.old) * 3 // 2)
             if len(self.prompt) <= min(_MAX_PROMPT, model.context - self.room):
@@ -78,11 +76,6 @@ class SitePrompt:
         """The reply as an edit. One that was cut short keeps its whole lines, which may be a program."""
         body = self.body(tokens)
         return self.editor.edit(self.editor.trim(self.text(tokens).rpartition("\n")[0]) if body is None else body)
-
-    def refreshed(self, failure: str) -> "SitePrompt":
-        """The same site, with a newer failure in the prompt."""
-        site = replace(self.site, context=replace(self.site.context, latest_failure=failure))
-        return SitePrompt(self.model, site, self._tested, self.priors)
 
     def is_new(self, edit: SpanEdit) -> bool:
         return edit.key != self.editor.old_key and edit.key not in self._tested

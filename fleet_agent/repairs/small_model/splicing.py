@@ -38,9 +38,6 @@ class Splicer:
     def add(self, seed: Seed) -> None:
         self._unopened.append(seed)
 
-    def forget(self) -> None:
-        self._branches, self._splices, self._unopened = [], [], []
-
     def take(self) -> Splice | None:
         """The best splice that makes a new program."""
         opened, self._unopened = self._unopened, []
