@@ -35,7 +35,7 @@ from fleet_agent.models.chat import (
 )
 
 # In tokens. The first message is longer where no failure points to the code, or where the user has named files.
-_OPENING, _LONG_OPENING, _OPENING_SHARE = 2800, 6000, 0.4
+_OPENING, _LONG_OPENING, _OPENING_SHARE = 2800, 5500, 0.4
 _RESULT, _MIN_RESULT, _WIDENING = 6000, 300, 4000
 _REPLY, _SMALL_REPLY, _MIN_REPLY, _MIN_CONTEXT = 8192, 1536, 384, 700
 _CUT_OFF = {
@@ -110,9 +110,9 @@ class Conversation:
     @cached_property
     def opening(self) -> Opening:
         brief = self._brief
+        most = min(_OPENING if self.is_small else _LONG_OPENING, int(_OPENING_SHARE * self._context))
         is_guided = brief.failing and not brief.context and not brief.scope.entries
-        tokens = _OPENING if is_guided or self.is_small else _LONG_OPENING
-        return opening(brief, min(tokens, int(_OPENING_SHARE * self._context)), self._render)
+        return opening(brief, min(_OPENING, most) if is_guided else most, most, self._render)
 
     def first_state(self) -> State:
         message = Message(role="user", content=self._brief.visible.mask(self.opening.text))

@@ -30,10 +30,13 @@ def find_upgrades(workspace: Workspace, baseline: Baseline, given: str | None) -
     manifests = [path for path in baseline.files if _MANIFEST.search(path) and path not in workspace.included]
     imported = cache(partial(_imported, baseline))  # usually no version has changed, and no file need be outlined
     latest: dict[str, str] = {}  # by the dependency's name
+    test_files = {test.file for test in baseline.suite.failing.values()}
     with suppress(GitError):
         for base in git_log.bases(workspace.repo, given) if manifests else ():
             for name, sentence in _upgrades(workspace, baseline, manifests, base.commit, imported):
                 latest.setdefault(name, sentence)
+            if test_files.intersection(git_log.changed_since(workspace.repo, base.commit)):
+                break  # the tests were written for any version that came before them
     return tuple(latest.values())[:_MAX]
 
 

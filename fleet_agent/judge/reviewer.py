@@ -19,6 +19,7 @@ from fleet_agent.runners.new_tests import TEST_DEFINITION, command_for, new_test
 from fleet_agent.suite.suite import Suite
 
 _CONTEXT, _TEST_LINES = 8, 20
+_AUTHORS_CONTEXT = 1  # lines around a change, for the conversation that has already seen them
 _VERDICT = re.compile(r"^(.*?)\bverdict\b(?: is)?\W*((?:accept|reject).*)", re.I | re.M)
 _ACCEPTS = re.compile(r"accept(ed)?\W*$|accept(ed)?[^\w?]+(?!.*\b(reject|if|unless|once|provided|but)\b)", re.I)
 _TITLE = re.compile(rf"\b(?:it|test|describe)\((?:{STRING})|^\s*(?:import|from) .*|\bdef .*", re.M)  # no input
@@ -55,7 +56,7 @@ class Reviewer:
         """Ask all the questions in one request, and run the tests in the answer."""
         self._say("the model is reviewing the patch")
         path = self._path_for_tests(candidate)
-        diff = diff_of(candidate, _CONTEXT)
+        diff = diff_of(candidate, _AUTHORS_CONTEXT if author else _CONTEXT)
         question = render("review", diff=diff, questions=questions, facts=facts, purpose=purpose, path=path)
         try:
             answer = self._chat.ask(candidate.changes, author, question)

@@ -87,7 +87,7 @@ def test_every_file_with_failures_is_named_and_each_test_once(brief_for):
     names = [*(f"test_mail.py::test_plan[{n}]" for n in range(30)), "test_a.py::Cart::test_sum", "test_b.py::test_b"]
     failing = {name: FAILED.model_copy(update={"id": name, "file": name.partition("::")[0]}) for name in names}
     brief.visible.baseline = replace(brief.visible.baseline, suite=SuiteResult(failing))
-    text = opening(brief, 2800, partial(render, "fix", is_small=False, has_tools=True)).text
+    text = first_message(brief)
     assert "- test_mail.py: test_plan\n" in text and "test_sum" in text and "test_b" in text
 
 
@@ -101,3 +101,52 @@ def test_every_file_with_failures_is_named_and_each_test_once(brief_for):
 )
 def test_a_definition_counts_as_named_only_if_it_is_written_as_code(brief_for, text, paths):
     assert [path for path, _ in definitions_named(text, brief_for(FAILED).visible)] == paths
+
+
+def first_message(brief, tokens=2800, most=5500):
+    return opening(brief, tokens, most, partial(render, "fix", is_small=False, has_tools=True)).text
+
+
+def function(name, lines):
+    return f"def {name}(order):\n" + "".join(f"    step_{n} = order.part_{n}\n" for n in range(lines))
+
+
+def failure(name, **fields):
+    return Outcome(id=f"test_app.py::{name}", outcome="failed", file="test_app.py", line=1, **fields)
+
+
+SHOP = {
+    "shop/one.py": function("first", 1) + function("refund", 1),
+    "shop/two.py": function("second", 1) + 'def third(order):\n    return order["voucher"]\n',
+    "test_app.py": "def test_it(client):\n    assert client.go()\n",
+}
+ALL_RAN = {"shop/one.py": [2, 4], "shop/two.py": [2, 4]}
+
+
+@pytest.mark.parametrize(
+    ("test", "files", "best"),
+    [
+        (failure("test_refund_is_paid"), {}, "refund"),
+        (failure("test_it"), {"test_app.py": "def test_it(client):\n    assert client.go(voucher=1)\n"}, "third"),
+        (failure("test_it", printed='File "/copy/shop/two.py", line 2, in second\nKeyError: 3'), {}, "second"),
+    ],
+    ids=["the test's name", "the test's code", "a logged traceback"],
+)
+def test_among_functions_that_all_ran_the_first_is_the_one_pointed_to_by(brief_for, test, files, best):
+    brief = brief_for(test.model_copy(update={"covered": ALL_RAN}), SHOP | files)
+    assert brief.ranked[0].definition.name == best
+    assert brief.ranked[0].chance > 2 * brief.ranked[1].chance
+
+
+def test_the_message_grows_for_the_likely_code_and_not_for_what_is_only_related(brief_for):
+    files = SHOP | {"shop/one.py": function("refund", 140) + "    return helper(order)\n" + function("helper", 20)}
+    brief = brief_for(failure("test_refund", covered={"shop/one.py": list(range(2, 143))}), files)
+    text = first_message(brief, tokens=800)
+    assert "step_139 =" in text and "def helper" not in text
+    assert "def helper" in first_message(brief, tokens=4000)
+    assert "step_139 =" not in first_message(brief, tokens=800, most=1000)
+
+
+def test_the_files_that_name_the_likeliest_function_are_listed(brief_for):
+    files = FILES | {"docs/mail.md": "Call `render`.\n", "docs/other.md": "Nothing.\n"}
+    assert "`render` is also named in: docs/mail.md\n" in first_message(brief_for(FAILED, files))

@@ -62,3 +62,11 @@ def test_the_model_is_shown_the_upgrades_commit(repo, serve):
     assert fleet_agent.fix(folder, generators="conversation").status == "solved"
     first = server.requests[0]["messages"][0]["content"]
     assert "pydantic went from <2 to >=2 in requirements.txt" in first and "Move to pydantic 2" in first
+
+
+def test_an_upgrade_from_before_the_failing_test_was_written_is_not_named(repo):
+    folder = committed(repo({"requirements.txt": "my-lib==1\n", PYTHON[0]: PYTHON[1]}))
+    commit(folder, "Upgrade", {"requirements.txt": "my-lib==2\n"})
+    lay_out(folder, {"test_a.py": "import a\n"})
+    workspace, test = Workspace(folder), Outcome(id="t", outcome="failed", file="test_a.py", frames=(("a.py", 1),))
+    assert find_upgrades(workspace, replace(workspace.baseline, suite=SuiteResult({"t": test})), None) == ()

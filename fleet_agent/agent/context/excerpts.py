@@ -26,10 +26,16 @@ class Excerpt:
     others: str  # the names of the definitions that are left out
 
 
-def choose(pieces: Iterable[Piece], source_at: Callable[[str], Source], tokens: int, shown: Shown) -> Shown:
+def choose(
+    pieces: Iterable[Piece],
+    source_at: Callable[[str], Source],
+    tokens: int,
+    shown: Shown,
+    with_imports: Collection[str] = (),
+) -> Shown:
     """Return the lines of as many pieces as fit, in order, less those that have been `shown`.
 
-    A method comes with its class's first lines, and any piece with the imports that it needs.
+    A method comes with its class's first lines, and a piece of a file in `with_imports` with the imports that it needs.
     """
     chosen: dict[str, set[int]] = {}
     for path, lines in pieces:
@@ -44,7 +50,8 @@ def choose(pieces: Iterable[Piece], source_at: Callable[[str], Source], tokens: 
         definitions = outline(source)
         new.update(n for d in definitions if d.kind == "class" and lines.start in d.lines for n in d.header)
         cost = _TOKENS_FOR_A_GAP
-        new.update(set(_import_lines(source, lines)) - before)
+        if path in with_imports:
+            new.update(set(_import_lines(source, lines)) - before)
         if not have and not before:
             cost += _TOKENS_FOR_A_FILE
         new -= have

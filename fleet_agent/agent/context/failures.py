@@ -16,7 +16,7 @@ _NAMES, _PRINTED = 40, 800
 _VALUES, _OUTER_VALUES = 8, 3  # of the innermost frame, and of each other one
 _FRAMES, _LONG_TEST, _LEAD_UP, _TESTS_OF_A_FILE = 8, 60, 40, 4
 _VARIES = re.compile(r" at 0x[0-9a-f]+| id='\d+'|/\S*fleet-agent-\w+|\n\s*Use -v to get more diff")
-_TIME_STAMP = re.compile(r"^\[?\d{4}-\d\d-\d\d[ T][\d:.,]+Z?\]? ?", re.M)
+_LOG_NOISE = re.compile(r"^\[?\d{4}-\d\d-\d\d[ T][\d:.,]+Z?\]? ?|^ +[~^]+\n", re.M)  # time stamps, and carets
 
 
 @dataclass(frozen=True)
@@ -46,16 +46,18 @@ def describe(test: Outcome, source_at: Callable[[str], Source]) -> Failure:
         most = _VALUES if (path, line) == test.frames[-1] else _OUTER_VALUES
         frames.append(Frame(f"{path}:{line}", code, _most_telling(values, code)[:most]))
     message, most = _VARIES.sub("", test.message).strip(), _COMMAND_MESSAGE if test.id == COMMAND_ID else _MESSAGE
-    cause, printed = _VARIES.sub("", test.cause)[:300], _TIME_STAMP.sub("", _VARIES.sub("", test.printed)).strip()
-    name = test.id or "conftest.py"
-    return Failure(name, _trimmed(message, most), cause, frames, _trimmed(printed, _PRINTED), test.names[:_NAMES])
+    cause, printed = _VARIES.sub("", test.cause)[:300], _LOG_NOISE.sub("", _VARIES.sub("", test.printed)).strip()
+    if len(printed) > _PRINTED:
+        printed = f"[cut]{printed[-_PRINTED:]}"
+    return Failure(test.id or "conftest.py", _trimmed(message, most), cause, frames, printed, test.names[:_NAMES])
 
 
 def _most_telling(values: Sequence[str], code: str) -> list[str]:
-    """Put the variables of the failing line first, and leave out objects that show only their class."""
+    """Put the variables of the failing line first. Leave out objects that show only their class, or hold such ones."""
     words = words_in([code])
-    telling = (text for text in values if not re.fullmatch(r"\w+ = <[\w.]+( object| testMethod=\w+)>", text))
-    return sorted(telling, key=lambda text: text.partition(" ")[0] not in words)
+    telling = [text for text in values if not re.fullmatch(r"\w+ = <[\w.]+( object| testMethod=\w+)>", text)]
+    on_line = [text for text in telling if text.partition(" ")[0] in words]
+    return [*on_line, *(text for text in telling if text not in on_line and " object>" not in text)]
 
 
 def _trimmed(text: str, most: int) -> str:

@@ -4,23 +4,30 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from fleet_agent.agent.context import failures
 from fleet_agent.agent.context.excerpts import Excerpt, Shown, choose, excerpts, joined
-from fleet_agent.agent.context.relevance import Brief, ranked_pieces
+from fleet_agent.agent.context.relevance import Brief, Chooser, Piece
 from fleet_agent.agent.context.visible import Visible
 from fleet_agent.agent.render import listed
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.file_kinds import is_generated
 from fleet_agent.core.outcome import Outcome
+from fleet_agent.languages.usages import files_with
 from fleet_agent.models.chat import estimate_tokens
 from fleet_agent.repo.change import hunks_between
 
 _TESTS, _FINDINGS = 2, 4  # the most failures that are shown in full
 _SUSPECTS, _FILES, _FOLDERS = 6, 12, 10  # in the map
 _FAILING_FILES, _NAMED_FAILURES = 6, 12  # in the list of the other failures
-_OUTLINED = 2  # files that come with the names of their other definitions
+_MAIN_FILES = 2  # these come with their imports and the names of their other definitions
+_OTHER_TESTS = 8  # failing tests whose code may be shown without their failures
 _CONVENTIONS = ("AGENTS.md", "CLAUDE.md")
+_PAGES = (".md", ".rst", ".html")
+_ON_WORKFLOW = re.compile(
+    r"##.*\b(set(ting)? ?up|install\w*|build\w*|running|commands|releas\w+|commits?|pull)\b", re.I
+)
 _ON_STYLE = re.compile(r"#.*(style|convention|guideline|standard|rule|coding)", re.I)
 
 
@@ -32,16 +39,15 @@ class Opening:
     only_file: Excerpt | None  # all the code there is, if that is one file and it is shown whole
 
 
-def opening(brief: Brief, tokens: int, render: Callable[..., str]) -> Opening:
-    """Return a message of about this many tokens. At least half of them are for the code."""
+def opening(brief: Brief, tokens: int, most_tokens: int, render: Callable[..., str]) -> Opening:
+    """Return a message of about `tokens`. It grows to `most_tokens` only for code that is likely to need the change.
+
+    Each look-up that this saves is a whole reply of the model's, which takes far longer than a longer prompt.
+    """
     visible = brief.visible
     tests = _shown_failures(brief, tokens // 5)
-    pieces = ranked_pieces(brief, tests)
-    is_test = {path: not visible.is_source(path) and path not in brief.context for path, _ in pieces}
-    own = [(test.file, lines) for test in tests for lines in failures.lines_of_test(test, visible)]
-    test_code = choose(own, visible.source, tokens // 3, {})
-    helpers = [piece for piece in pieces if is_test[piece[0]]]
-    test_code = joined(test_code, choose(helpers, visible.source, tokens // 10, test_code))
+    chooser = Chooser(brief, tests)
+    test_code = _test_code(brief, tests, chooser.helpers, tokens // 3)
     values = {
         "prompt": brief.prompt.strip(),
         "failures": [failures.describe(test, visible.source) for test in tests],
@@ -56,14 +62,18 @@ def opening(brief: Brief, tokens: int, render: Callable[..., str]) -> Opening:
         "rejections": brief.rejections,
         "conventions": _conventions(visible, tokens // 3),
         "update_tests": brief.scope.update_tests,
+        "uses": {},
         "may_change": [f"{path}::{name}" if name else path for path, name in brief.scope.entries],
     }
-    left = max(tokens // 2, tokens - estimate_tokens(render(has_more=True, **values)))
-    code = choose([piece for piece in pieces if not is_test[piece[0]]], visible.source, left, test_code)
-    shown = excerpts(code, visible.source, outlined=list(code)[:_OUTLINED])
+    used = min(tokens // 2, estimate_tokens(render(has_more=True, **values)))
+    main_files = list(dict.fromkeys(path for path, _ in chooser.main))[:_MAIN_FILES]
+    code = choose(chooser.main, visible.source, most_tokens - used, test_code, with_imports=main_files)
+    left = tokens - used - _size(code, visible)
+    code = joined(code, choose(chooser.related, visible.source, left, joined(test_code, code), main_files))
+    shown = excerpts(code, visible.source, outlined=main_files)
     others = [path for path in visible.code if path not in code]
     has_more = bool(others) or not all(excerpt.is_whole for excerpt in shown)
-    values |= {"code": shown, **_map(brief, tests, code, others)}
+    values |= {"code": shown, "uses": _uses(brief, code) if has_more else {}, **_map(brief, tests, code, others)}
     places = {*code, *(site.span.source.path for site in brief.sites), *(path for path, _ in brief.scope.entries)}
     only_file = shown[0] if shown and brief.sites and not has_more and len(places) == 1 else None
     return Opening(render(has_more=has_more, **values), joined(test_code, code), tests, only_file)
@@ -78,6 +88,25 @@ def _shown_failures(brief: Brief, tokens: int) -> list[Outcome]:
         if tokens >= 0 or not tests:
             tests.append(test)
     return tests
+
+
+def _test_code(brief: Brief, tests: Sequence[Outcome], helpers: Sequence[Piece], tokens: int) -> Shown:
+    """Return the tests' code and their helpers, and other failing tests with the room that is left."""
+    visible = brief.visible
+
+    def code_of(some: Sequence[Outcome]) -> list[Piece]:
+        return [(test.file, lines) for test in some for lines in failures.lines_of_test(test, visible)]
+
+    files = {test.file for test in tests}
+    own = choose(code_of(tests), visible.source, tokens, {}, with_imports=files)
+    own = joined(own, choose(helpers, visible.source, tokens * 2 // 3, own))
+    left = tokens - _size(own, visible)
+    others = code_of(failures.most_different(brief.failing, _OTHER_TESTS))
+    return joined(own, choose(others, visible.source, left, own))
+
+
+def _size(shown: Shown, visible: Visible) -> int:
+    return sum(estimate_tokens(excerpt.block) for excerpt in excerpts(shown, visible.source))
 
 
 def _by_file(tests: Sequence[Outcome]) -> list[str]:
@@ -112,22 +141,41 @@ def _our_edits(now: Baseline) -> str:
 
 
 def _conventions(visible: Visible, characters: int) -> str:
-    """Return the project's instructions for coding agents. Of long ones, the sections on style come first."""
+    """Return the project's instructions for coding agents. Of long ones, the sections on style come first,
+    and those on what the model does not do here are left out.
+    """
     for path in filter(visible.can_show, _CONVENTIONS):
         text = "".join(line for line in visible.source(path).lines if line.strip())
         if len(text) > characters:
             sections = sorted(re.split(r"(?m)^(?=##? )", text), key=lambda section: not _ON_STYLE.match(section))
-            text = "".join(sections)[:characters].rpartition("\n")[0] + f"\n[The rest is in {path}]"
+            text = "".join(section for section in sections if not _ON_WORKFLOW.match(section))
+        if len(text) > characters:
+            text = text[:characters].rpartition("\n")[0] + f"\n[The rest is in {path}]"
         return text.strip()
     return ""
+
+
+def _uses(brief: Brief, code: Shown) -> dict[str, str]:
+    """Return the other files that name each of the likeliest functions, which spares the model a search."""
+    visible = brief.visible
+    shown = [each for each in brief.ranked[:_MAIN_FILES] if each.definition.lines.start in code.get(each.path, ())]
+    homes = {each.definition.short_name: each.path for each in shown if each.definition.kind == "function"}
+    names = [name for name in homes if not name.startswith("__")]
+    paths = [*visible.code, *(path for path in visible.paths if path.endswith(_PAGES))]
+    found = files_with(visible.baseline, names, paths)
+    return {
+        name: listed([path for path in found[name] if path != homes[name]], _SUSPECTS)
+        for name in names
+        if len(found[name]) <= _FILES  # a common word
+    }
 
 
 def _map(brief: Brief, tests: Sequence[Outcome], code: Shown, others: Sequence[str]) -> dict[str, str]:
     """Name the other files of a small project. Of a large one, name further suspects, files and folders."""
     if len(others) <= 2 * _FILES:
         return {"other_files": listed(others, 2 * _FILES)}
-    spans = [site.span for site in brief.sites if code.get(site.span.source.path, set()).isdisjoint(site.span.lines)]
-    suspects = list(dict.fromkeys(span.label.partition(" (")[0] for span in spans))[:_SUSPECTS]
+    unseen = (each for each in brief.ranked if each.focus[0].start not in code.get(each.path, ()))
+    suspects = [f"{each.path}::{each.definition.name}" for each in islice(unseen, _SUSPECTS)]
     used = [path for test in tests for path in (*test.opened, *sorted(test.covered))]
     unnamed = set(others) - {label.partition(":")[0] for label in suspects}
     near = [*suspects, *(path for path in dict.fromkeys(used) if path in unnamed and not path.endswith("__init__.py"))]

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 
 from fleet_agent.agent.context.failures import lines_of_test
+from fleet_agent.agent.context.ranking import Ranked, rank
 from fleet_agent.agent.context.visible import Visible, words_in
-from fleet_agent.agent.context.wording import definitions_named, likely_places, most_alike, places_named
+from fleet_agent.agent.context.wording import definitions_named, most_alike, places_named
 from fleet_agent.core.conclusion import Rejection
 from fleet_agent.core.file_kinds import is_generated
 from fleet_agent.core.outcome import Outcome, Place
@@ -21,7 +23,8 @@ from fleet_agent.repo.change import Change
 Piece = tuple[str, range]  # a path and lines
 
 _FEW, _MANY = 4, 20  # pieces of each kind, in the usual view and in a wide one
-_AROUND, _SHORT, _LONG = 20, 60, 150  # lines
+_MAIN_ODDS = 8  # the main code has suspects that are up to this many times less likely than the first
+_AROUND, _SHORT, _LONG = 15, 60, 150  # lines
 _SMALL_PROJECT = 8000  # bytes of code, all of which is shown
 _CONSTRUCTORS = ("__init__", "__new__", "__post_init__", "constructor", "new", "setUp", "setup_method")
 
@@ -42,48 +45,81 @@ class Brief:
     def failing(self) -> list[Outcome]:
         return list(self.visible.baseline.suite.failing.values())
 
+    @cached_property
+    def ranked(self) -> list[Ranked]:
+        return rank(self.visible, self.sites, self.prompt)
+
 
 def ranked_pieces(brief: Brief, tests: Sequence[Outcome], is_wide: bool = False) -> list[Piece]:
     """Return the code to show, likeliest first. `tests` are the failing ones that are shown."""
-    likeliest = _Chooser(brief, tests, _FEW).pieces()
+    likeliest = Chooser(brief, tests).pieces()
     if not is_wide:
         return likeliest
-    more = _Chooser(brief, tests, _MANY).pieces()
+    more = Chooser(brief, tests, _MANY).pieces()
     files = list(dict.fromkeys(path for path, _ in more if brief.visible.is_source(path)))[:_MANY]
     return [*likeliest, *more, *(piece for path in files for piece in _whole_file(brief.visible, path))]
 
 
-class _Chooser:
-    def __init__(self, brief: Brief, tests: Sequence[Outcome], count: int) -> None:
+class Chooser:
+    def __init__(self, brief: Brief, tests: Sequence[Outcome], count: int = _FEW) -> None:
         """`count` is the most pieces that are taken for any one reason."""
         self._brief, self._visible, self._tests, self._count = brief, brief.visible, tests, count
         self._test_code = [(test.file, lines) for test in tests for lines in lines_of_test(test, brief.visible)]
         self._ran = sorted({path for test in tests for path in test.covered})
+        self.helpers = self._showable(self._test_helpers())
 
     def pieces(self) -> list[Piece]:
+        return self._showable([*self.main, *self.related, *self.helpers])
+
+    @cached_property
+    def main(self) -> list[Piece]:
+        """The code that is likely to need the change, and the files that the user asked to show."""
         brief = self._brief
-        helpers = list(self._test_helpers())
-        # A wider view also takes suspects that are further behind the likeliest.
-        min_prior = max((site.prior for site in brief.sites), default=0.0) / self._count**2
-        spans = (site.span for site in brief.sites if site.prior >= min_prior)
-        suspects = self._first(self._holding(span.source.path, span.lines) for span in spans)
-        described = self._first(self._holding(*place) for place in likely_places(brief.prompt, self._visible))
+        likeliest = self._code_of(self._suspects(_MAIN_ODDS))
         named = self._first(self._holding(*place) for place in definitions_named(brief.prompt, self._visible))
-        main = [*self._named_functions(), *suspects[:1], *self._in_tracebacks(), *named, *suspects, *described]
-        main += self._recently_changed()
-        leading = [piece for piece in dict.fromkeys(main) if self._visible.is_source(piece[0])][: self._count // 2]
-        found = [
-            *(piece for path in brief.context for piece in _whole_file(self._visible, path)),
-            *main,
-            *self._data_files([*self._test_code, *helpers, *main]),
-            *self._used_by([*self._test_code, *helpers]),
-            *(piece for path, _ in brief.scope.entries[: self._count] for piece in _whole_file(self._visible, path)),
-            *self._used_by(leading),
-            *self._users(leading[: self._count // 4]),
-            *self._short_files(leading),
-            *helpers,
-        ]
-        return [(path, lines) for path, lines in dict.fromkeys(found) if lines and self._visible.can_show(path)]
+        in_prompt = self._at(reversed(places_named(brief.prompt, self._visible)))
+        innermost = self._at(place for test in self._tests for place in self._traceback(test)[:1])
+        first = [*self._named_functions(), *likeliest[:1], *in_prompt, *innermost, *named]
+        return self._showable(
+            [
+                *(piece for path in brief.context for piece in _whole_file(self._visible, path)),
+                *first,
+                *self._data_files([*self._test_code, *self.helpers, *first])[:1],
+                *likeliest,
+                *self._recently_changed(),
+                *self._surroundings(first[:1]),
+            ]
+        )
+
+    @cached_property
+    def related(self) -> list[Piece]:
+        """Less likely places, and what the main code and the tests use or are used by."""
+        count, entries = self._count, self._brief.scope.entries
+        leading = [piece for piece in self.main if self._visible.is_source(piece[0])][: count // 2]
+        return self._showable(
+            [
+                *self._code_of(self._suspects(count**2)),
+                *self._at(place for test in self._tests for place in self._traceback(test)),
+                *self._data_files([*self._test_code, *self.helpers, *self.main]),
+                *(piece for path, _ in entries[:count] for piece in _whole_file(self._visible, path)),
+                *self._users(leading[: count // 4]),
+                *self._used_by(leading),
+                *self._used_by([*self._test_code, *self.helpers]),
+                *self._surroundings(leading),
+                *self._small_project(),
+            ]
+        )
+
+    def _showable(self, pieces: Iterable[Piece]) -> list[Piece]:
+        return [(path, lines) for path, lines in dict.fromkeys(pieces) if lines and self._visible.can_show(path)]
+
+    def _suspects(self, odds: int) -> list[Ranked]:
+        """Return the likeliest definition, and a few more that are at most `odds` times less likely."""
+        ranked = self._brief.ranked[: 2 * self._count]
+        return [each for each in ranked if each.chance * odds >= ranked[0].chance]
+
+    def _code_of(self, suspects: Iterable[Ranked]) -> list[Piece]:
+        return [piece for each in suspects for lines in each.focus for piece in self._holding(each.path, lines)]
 
     def _named_functions(self) -> Iterator[Piece]:
         for path, wanted in self._brief.scope.entries:
@@ -91,13 +127,10 @@ class _Chooser:
                 if matches(found.name, wanted):
                     yield path, found.lines
 
-    def _in_tracebacks(self) -> list[Piece]:
-        """Return the innermost frames, and the places that the prompt or a failure's message names."""
-        pieces = self._at(reversed(places_named(self._brief.prompt, self._visible)))
-        for test in self._tests:
-            places = [*test.frames[::-1], *test.cause_frames[::-1], *places_named(test.message, self._visible)]
-            pieces += self._at(place for place in places if self._visible.is_source(place[0]))
-        return pieces
+    def _traceback(self, test: Outcome) -> list[Place]:
+        """Return the frames in the source, innermost first, and then the places that the failure's message names."""
+        places = [*test.frames[::-1], *test.cause_frames[::-1], *places_named(test.message, self._visible)]
+        return [place for place in places if self._visible.is_source(place[0])]
 
     def _recently_changed(self) -> list[Piece]:
         change = self._brief.change
@@ -147,13 +180,21 @@ class _Chooser:
                 found += [(path, user.lines) for path, user in users if len(user.lines) <= _SHORT][: self._count]
         return found
 
-    def _short_files(self, pieces: Sequence[Piece]) -> list[Piece]:
-        """Return the short ones among the pieces' files or, if the whole project is small, all of its files."""
+    def _surroundings(self, pieces: Sequence[Piece]) -> list[Piece]:
+        """Return the files and the classes that hold the pieces, if they are short. A change often spreads there."""
+        found = []
+        for path, lines in pieces:
+            classes = (d.lines for d in outline(self._visible.source(path)) if d.kind == "class")
+            holders = [self._all_lines(path), *(holder for holder in classes if lines.start in holder)]
+            found += [(path, holder) for holder in holders if len(holder) <= _LONG]
+        return found
+
+    def _small_project(self) -> list[Piece]:
+        """Return all of the project's code, if there is little."""
         visible = self._visible
-        is_small = sum(map(visible.baseline.size, visible.code)) <= _SMALL_PROJECT
-        paths = [*(path for path, _ in pieces), *(filter(self._is_own, visible.code) if is_small else ())]
-        whole = [_whole_file(visible, path)[0] for path in paths]
-        return [(path, lines) for path, lines in whole if is_small or len(lines) <= _SHORT]
+        if sum(map(visible.baseline.size, visible.code)) > _SMALL_PROJECT:
+            return []
+        return [(path, self._all_lines(path)) for path in visible.code if self._is_own(path)]
 
     def _test_helpers(self) -> Iterator[Piece]:
         """Yield the fixtures, helpers and tables that the tests name, and their classes' set-up."""
@@ -166,7 +207,7 @@ class _Chooser:
                     is_member = path == test_file and found.owner in owners
                     is_named = found.short_name in words and (is_member or not found.owner)
                     is_set_up = is_member and found.short_name in _CONSTRUCTORS
-                    if (is_named or is_set_up) and len(found.lines) <= _SHORT:
+                    if (is_named or is_set_up) and found.kind != "import" and len(found.lines) <= _SHORT:
                         yield path, found.lines
 
     def _blamed_names(self, test: Outcome) -> list[str]:
@@ -188,7 +229,8 @@ class _Chooser:
         holders = self._definitions(path, lines)
         pieces = [(path, found.lines) for found in holders if len(found.lines) <= _LONG]
         if not holders or any(len(found.lines) > _SHORT for found in holders):
-            around = self._all_lines(path)[max(0, lines.start - 1 - _AROUND) : lines.stop - 1 + _AROUND][:_LONG]
+            within = range(holders[0].lines.start, holders[-1].lines.stop) if holders else self._all_lines(path)
+            around = range(max(within.start, lines.start - _AROUND), min(within.stop, lines.stop + _AROUND))[:_LONG]
             pieces += [*((path, found.header) for found in holders), (path, around)]
         return pieces
 

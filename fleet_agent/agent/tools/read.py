@@ -23,13 +23,14 @@ READ = declare(
     start_line="integer",
     end_line="integer",
 )
+_LINES = re.compile(r"[:, ](?:lines? |L)?(\d+)(?: ?[-:] ?L?(\d+))?$")
 _MAX_HOMES, _MAX_PARSED, _PAGE = 6, 20, 40
 
 
 def read(action: Read, session: Session) -> str:
     subject, files = action.subject, session.files
     if pieces := _pieces(subject, files):
-        text, chosen = session.show(pieces, without={})
+        text, chosen = session.show(pieces, without={}, is_first_look=not _LINES.search(subject))
         if any(not chosen.get(path, frozenset()).issuperset(lines) for path, lines in pieces):
             text += "\nThere is no room for the rest. Ask for a part of it, by name or by lines."
         return text
@@ -66,7 +67,7 @@ def _pieces(subject: str, files: Files) -> list[Piece]:
     pieces = []
     for path in paths[:2]:
         size = len(source_at(path).lines)
-        if numbers := re.fullmatch(r"(?:lines? |L)?(\d+)(?: ?[-:] ?L?(\d+))?", rest):
+        if numbers := _LINES.fullmatch(f":{rest}"):
             first = int(numbers[1])
             first, last = (first, int(numbers[2])) if numbers[2] else (first - _PAGE, first + _PAGE)
         elif named := _definitions(rest, [path], source_at):

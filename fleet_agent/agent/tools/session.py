@@ -1,6 +1,6 @@
 """What the tools work on, and how one is declared."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from fleet_agent.agent.context.excerpts import Shown, choose, excerpts, joined
@@ -31,13 +31,16 @@ class Session:
     def files(self) -> Files:
         return Files(self.brief.visible, self.texts)
 
-    def show(self, pieces: Iterable[Piece], without: Shown) -> tuple[str, Shown]:
-        """Return as many of the pieces as fit, as text and as lines."""
+    def show(self, pieces: Sequence[Piece], without: Shown, is_first_look: bool = True) -> tuple[str, Shown]:
+        """Return as many of the pieces as fit, as text and as lines.
+
+        With `is_first_look`, a file that is new to the model comes with its imports and the names of its definitions.
+        """
         source = self.files.source
-        chosen = choose(pieces, source, self.tokens, without)
-        outlined = [path for path in chosen if path not in self.shown]
+        new_files = {path for path, _ in pieces if path not in self.shown} if is_first_look else set()
+        chosen = choose(pieces, source, self.tokens, without, with_imports=new_files)
         self.shown = joined(self.shown, chosen)
-        return render("code", code=excerpts(chosen, source, outlined)), chosen
+        return render("code", code=excerpts(chosen, source, outlined=new_files)), chosen
 
 
 def declare(name: str, description: str, optional: Sequence[str] = (), **parameters: str) -> Tool:
