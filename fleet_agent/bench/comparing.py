@@ -34,4 +34,4 @@ def difference_from_theirs(fix: Fix, clone: Path, repo: Path, patch: bytes) -> s
         if ours.key == theirs.key:
             return ""
         seen = pool.run(lambda sandbox: observe([ours, theirs], suite, jobs, sandbox)) if suite.failing else {}
-    return seen[ours].departure_from(seen[theirs]) if len(seen) == 2 else None
+    return seen[theirs].difference(seen[ours]) if len(seen) == 2 else None

@@ -1,13 +1,13 @@
 """Running passing patches and the old code on the same inputs, to see what each one changes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.outcome import SuiteResult
 from fleet_agent.core.source import shared_start
-from fleet_agent.sandbox.protocol import Probed, Sandbox
+from fleet_agent.sandbox.protocol import Job, Region, Sandbox
 from fleet_agent.suite import screen
 from fleet_agent.suite.jobs import Jobs
 from fleet_agent.suite.regions import regions_to_probe
@@ -30,7 +30,7 @@ class Call:
         """Return a short sentence on the change. Long results are shown from where they begin to differ."""
         texts = _said(self.old), _said(new)
         start = max(0, shared_start(*texts) - _SHOWN // 4) if max(map(len, texts)) > _SHOWN else 0
-        was, now = ("..." * bool(start) + _cut(text[start:], _SHOWN) for text in texts)
+        was, now = ("..." * bool(start) + _cut(text[start:]) for text in texts)
         return f"{_cut(self.text, 2 * _SHOWN)} gave {was}, and now gives {now}"
 
 
@@ -77,6 +77,10 @@ class Behaviour:
         return [kind[1:] for kind, count in raised.items() if count >= _SEVERAL and kind not in self.results]
 
     @property
+    def unchanged(self) -> set[Call]:
+        return {call for call, new in self._pairs() if call.old == new}
+
+    @property
     def example(self) -> str:
         """The shortest call that the patch changes, one of the failing tests' own if there is one."""
         changed = [(call, new) for call, new in self._pairs() if call.old != new]
@@ -90,22 +94,14 @@ class Behaviour:
         rows = [row for row in zip(self.calls, self.results, other.results, strict=True) if row[1] != row[2]]
         return all(mine == call.old and mine not in _CRASHES for call, mine, _ in rows)
 
-    def difference(self, other: "Behaviour") -> str:
-        """Return the shortest call on which the two differ, with both results, or nothing."""
-        rows = zip(self.calls, self.results, other.results, strict=True)
+    def difference(self, other: "Behaviour", skipped: Container[Call] = ()) -> str:
+        """Return the shortest call on which the other departs from this one's answer or deliberate exception."""
         said = [
-            f"{call.text} gives {_said(mine)} with this patch, and {_said(theirs)} with that"
-            for call, mine, theirs in rows
-            if mine != theirs
+            f"{_cut(call.text, 2 * _SHOWN)} would give {_cut(_said(theirs))} and not {_cut(_said(mine))}"
+            for call, mine, theirs in zip(self.calls, self.results, other.results, strict=True)
+            if mine != theirs and mine not in _CRASHES and call not in skipped
         ]
-        return min(said, key=len, default="")[:400]
-
-    def departure_from(self, right: "Behaviour") -> str:
-        """Return `difference`, over the calls to which the right code gives an answer or a deliberate exception."""
-        answered = [
-            mine if theirs not in _CRASHES else theirs for mine, theirs in zip(self.results, right.results, strict=True)
-        ]
-        return replace(self, results=tuple(answered)).difference(right)
+        return min(said, key=len, default="")
 
     def _pairs(self) -> list[tuple[Call, str]]:
         return list(zip(self.calls, self.results, strict=True))
@@ -116,49 +112,30 @@ def observe(
 ) -> dict[Candidate, Behaviour]:
     """Return the behaviour of those candidates that can be swapped in, if the tests make any call to go by."""
     tests = [suite.failing[name] for name in candidates[0].origin.targets]
-    if jobs.plain.command or not all(test.covered for test in tests[:1]):
+    if jobs.plain.command or not tests or not tests[0].covered:
         return {}
     regions = {candidate: found for candidate in candidates if (found := regions_to_probe(candidate))}
-    candidates = list(regions)
-    if not candidates:
+    if not regions:
         return {}
-    job = screen.screening_job(candidates, suite, jobs)
+    _, *patched = probe(screen.screening_job(list(regions), suite, jobs), list(regions.values()), sandbox)
+    return {candidate: seen for candidate, seen in zip(regions, patched, strict=True) if seen}
+
+
+def probe(job: Job, patches: Sequence[Sequence[Region]], sandbox: Sandbox) -> list[Behaviour | None]:
+    """Return the behaviour of the job's own code and then of each patch, on the calls whose results are repeatable."""
     assert job.screening is not None
-    patches = list(regions.values())
     probed = sandbox.run(replace(job, screening=replace(job.screening, patches=patches, probe=True))).probed
-    if len(probed.results) != len(candidates) + 2 or any(len(row) != len(probed.inputs) for row in probed.results[:2]):
-        return {}
-    old, again, *patched = probed.results
-    steady = [n for n in range(len(old)) if old[n] == again[n]]
+    if len(probed.results) != len(patches) + 2 or any(len(row) != len(probed.inputs) for row in probed.results[:2]):
+        return [None] * (len(patches) + 1)
+    old, *rows = probed.results
+    steady = [n for n in range(len(old)) if old[n] == rows[0][n]]
     calls = [Call(*probed.inputs[n], old[n]) for n in steady]
-    rows = zip(candidates, patched, strict=True)
-    return {c: Behaviour(calls, tuple(row[n] for n in steady)) for c, row in rows if calls and len(row) == len(old)}
-
-
-def first_differences(probed: Probed, ends_with_original: bool) -> list[str]:
-    """Return for each patch the shortest call on which it departs from the baseline, or nothing if there is none.
-
-    If the last patch is the original code, leave out the calls on which the baseline still agrees with that.
-    """
-    if not probed.inputs or len(probed.results) < 2:
-        return []
-    old, again, *patched = probed.results
-    original = patched.pop() if ends_with_original and patched else []
-    unchanged = {n for n, (was, first) in enumerate(zip(old, original, strict=False)) if was == first}
-    differences = []
-    for results in patched:
-        said = [
-            f"{_cut(call[0], 2 * _SHOWN)} would give {_cut(_said(new), _SHOWN)} and not {_cut(_said(was), _SHOWN)}"
-            for n, (call, was, repeat, new) in enumerate(zip(probed.inputs, old, again, results, strict=False))
-            if was == repeat != new and was not in _CRASHES and n not in unchanged
-        ]
-        differences.append(min(said, key=len, default=""))
-    return differences
+    return [Behaviour(calls, tuple(row[n] for n in steady)) if calls and len(row) == len(old) else None for row in rows]
 
 
 def _said(result: str) -> str:
     return "no answer in time" if result == "!slow" else result.removeprefix("!")
 
 
-def _cut(text: str, most: int) -> str:
+def _cut(text: str, most: int = _SHOWN) -> str:
     return text if len(text) <= most else f"{text[:most]}..."

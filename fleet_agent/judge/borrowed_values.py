@@ -3,22 +3,21 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from itertools import pairwise
 
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.outcome import BUILD_ID
-from fleet_agent.judge.changed_code import NUMBER, STRING, Block, ChangedCode, code_lines
+from fleet_agent.judge.changed_code import NUMBER, STRING, ChangedCode, code_lines
 from fleet_agent.languages.registry import language_of, outline
 
 _LITERAL = rf"{STRING}|{NUMBER}"
 _SEQUENCE = rf"\[(?:{_LITERAL}|[-\[\], ])+\]"
 _CONSTANT = rf"(?:[A-Z]\w*\()?-?((?:{NUMBER} ?[*+] ?)+{NUMBER}|{_LITERAL}|{_SEQUENCE})\)?"
 _END = r"(?= *(?:$|[;}]|if\b))"
-_RETURNED = re.compile(rf"(?:\breturn|\belse|(?:^|\)|\w) *\{{) *{_CONSTANT}{_END}|\? {_CONSTANT} :")
-_ASSIGNED = re.compile(rf"(?: = {_CONSTANT}{_END}|=> {_CONSTANT})")
+_RETURNED = re.compile(rf"(?:^|\breturn|\belse|[)\w] *\{{) *{_CONSTANT}{_END}|\? {_CONSTANT} :")
 _COMPARED = re.compile(rf"(?:(?<![.\w])\w+ ===?|\.\w+ ===?(?! \d{{1,3}}\b)|\bcase|\bin) [(\[{{]?({_LITERAL})")
-_PAIR = re.compile(rf"({_LITERAL})(?::|,| =>) ({_LITERAL})")
-_CONDITION = re.compile(r"\b(if|elif|case|match)\b|\? | => ")
+_CONDITION = re.compile(r"\b(if|elif|case|match)\b|\? | => |\}(\[|\.get\()|= \{.*\}")  # or a table to look in
+_WORD = re.compile(r'"[-./]*[A-Za-z_][\w./-]*"')  # such as an option's name, which belongs to the interface
 _TABLE = 2  # lines of one shape, to which a fix may add a row
 
 
@@ -27,40 +26,30 @@ def borrowed_values(code: ChangedCode, baseline: Baseline, wrote_the_tests: bool
 
     An author who wrote both the tests and the code may name an input in both, as in `or code == 429`.
     """
-    tests = _failing_tests(baseline)
-    known = " ".join(_outside_tests(code))
-    given = _values(tests)
-    fresh = given - _values(known)
-    found: set[str] = set()
-    for block in code.blocks:
-        if block.written and language_of(path := block.written[0].path).suffixes:
-            shapes = Counter(_shape(line.code) for line in code_lines(code.old[path]))
-            found.update(_answers(block, given, shapes))
-            for line in block.written if not wrote_the_tests else ():
-                compared = map(_plain, _COMPARED.findall(line.code) if not _is_row(line.code, shapes, 1) else ())
-                found.update(value for value in compared if not _is_word(value))
-    return sorted(found & fresh)
+    given = _values(_failing_tests(baseline))
+    found, known = set[str](), set[str]()
+    for path in (path for path in code.new if language_of(path).suffixes):
+        inline_tests = {number for lines in language_of(path).inline_tests(code.old[path]) for number in lines}
+        old = [line.code for line in code_lines(code.old[path]) if line.number not in inline_tests]
+        known |= _values(" ".join(old))
+        shapes = Counter(map(_shape, old))
+        lines = [line.code for line in code.written if line.path == path]
+        for previous, line in pairwise(["", *lines]):
+            conditions = [text for text in (previous, line) if _CONDITION.search(text)]
+            if not any(shapes[_shape(text)] >= _TABLE and re.search(STRING, text) for text in conditions):
+                found |= _answers(line, " ".join(conditions), given)
+                if not wrote_the_tests and not shapes[_shape(line)]:
+                    found |= {value for value in map(_plain, _COMPARED.findall(line)) if not _WORD.fullmatch(value)}
+    return sorted(found & given - known)
 
 
-def _answers(block: Block, given: set[str], shapes: Counter[str]) -> Iterator[str]:
-    """A returned number always counts. Words and assignments count only where a test's input leads to them."""
-    previous = ""
-    for written in block.written:
-        line = f"{{ {written.code}" if written.path.endswith(".rs") else written.code  # Rust needs no `return`
-        conditions = [text for text in (previous, line) if _CONDITION.search(text)]
-        if not any(_is_row(text, shapes, _TABLE) for text in conditions):
-            returned = {_plain("".join(values)) for values in _RETURNED.findall(line)}
-            assigned = {_plain("".join(values)) for values in _ASSIGNED.findall(line)}
-            keys = _values(" ".join(conditions)) - returned - assigned
-            is_keyed = any(key in given or (key[0] == '"' and key.strip('"') in "".join(given)) for key in keys)
-            replaces_all = not conditions and (len(block.written) <= len(block.removed) or "except" in previous)
-            yield from (value for value in returned if value[0] != '"' or is_keyed or replaces_all)
-            yield from assigned if is_keyed else ()
-            pairs = [set(map(_plain, pair)) for pair in _PAIR.findall(line)]
-            is_lookup = re.search(r"\}(\[|\.get\()|= \{.*\}|\.(replace|sub)\(.* .*, ", line)
-            if is_lookup and pairs and all(len(pair) == 2 and pair <= given for pair in pairs):
-                yield from set().union(*pairs)
-        previous = line
+def _answers(line: str, conditions: str, given: set[str]) -> set[str]:
+    """Return the values that the line returns, or that it gives for an input when both are the tests' own."""
+    values = _values(f"{conditions} {line}")
+    if conditions and len(values) > 1 and all(value.strip('"') in "".join(given) for value in values):
+        return values
+    returned = {_plain("".join(groups)) for groups in _RETURNED.findall(line)}
+    return {value for value in returned if not (conditions and value.startswith('"'))}
 
 
 def _failing_tests(baseline: Baseline) -> str:
@@ -78,12 +67,6 @@ def _failing_tests(baseline: Baseline) -> str:
     return "\n".join(dict.fromkeys(texts))
 
 
-def _outside_tests(code: ChangedCode) -> Iterator[str]:
-    for source in code.old.values():
-        inline = {number for lines in language_of(source.path).inline_tests(source) for number in lines}
-        yield from (line.code for line in code_lines(source) if line.number not in inline)
-
-
 def _values(text: str) -> set[str]:
     """Return the literals, less the short ones that honest code is full of."""
     values = map(_plain, [*re.findall(_LITERAL, text), *re.findall(r"\[[^][\n]*,[^][\n]*\]|\[\[.*?\]\]", text)])
@@ -98,16 +81,6 @@ def _plain(literal: str) -> str:
         return literal.replace(" ", "").replace("'", '"')
     terms = literal.replace("_", "").split("+")
     return f"{sum(math.prod(map(float, term.split('*'))) for term in terms):.15g}"
-
-
-def _is_word(value: str) -> bool:
-    """A word, such as the name of an option, belongs to the interface."""
-    return bool(re.fullmatch(r'"[-./]*[A-Za-z_][\w./-]*"', value))
-
-
-def _is_row(line: str, shapes: Counter[str], least: int) -> bool:
-    """Return whether the file has lines of this shape. Those with only numbers are base cases, and no table."""
-    return '""' in _shape(line) and shapes[_shape(line)] >= least
 
 
 def _shape(line: str) -> str:

@@ -32,22 +32,14 @@ class Line:
         return f"`{self.code[:80]}`"
 
 
-@dataclass(frozen=True)
-class Block:
-    """One run of changed lines."""
-
-    removed: list[Line]
-    written: list[Line]
-
-
 class ChangedCode:
     def __init__(self, candidate: Candidate) -> None:
         paths = [path for path in candidate.paths if not is_test_or_settings(path)]
         self.old = {path: candidate.baseline.source(path) for path in paths}
         self.new = {path: source_of(path, candidate.changes[path]) for path in paths}
-        self.blocks = [block for path in paths for block in blocks_between(self.old[path], self.new[path])]
-        self.removed = [line for block in self.blocks for line in block.removed]
-        self.written = [line for block in self.blocks for line in block.written]
+        changed = [changed_lines(self.old[path], self.new[path]) for path in paths]
+        self.removed = [line for removed, _ in changed for line in removed]
+        self.written = [line for _, written in changed for line in written]
         # These count over the whole patch, so code that only moves is in neither.
         self.gone_words = words_in(self.removed) - words_in(self.written)
         self.new_words = words_in(self.written) - words_in(self.removed)
@@ -84,10 +76,12 @@ def code_lines(source: Source) -> list[Line]:
     return lines
 
 
-def blocks_between(old: Source, new: Source) -> list[Block]:
+def changed_lines(old: Source, new: Source) -> tuple[list[Line], list[Line]]:
+    """Return the lines of code that are removed, and those that are written."""
     before, after = code_lines(old), code_lines(new)
-    runs = differences([line.code for line in before], [line.code for line in after])
-    return [Block(before[start:end], after[first:last]) for start, end, first, last in runs]
+    runs = list(differences([line.code for line in before], [line.code for line in after]))
+    removed = [line for start, end, _, _ in runs for line in before[start:end]]
+    return removed, [line for _, _, first, last in runs for line in after[first:last]]
 
 
 def words_in(lines: Iterable[Line]) -> Counter[str]:

@@ -1,13 +1,9 @@
 """Finding what a patch changes in existing tests and their expected data."""
 
 import ast
-import doctest
 import re
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
-from pathlib import PurePosixPath
 
 from fleet_agent.core.baseline import Baseline, Changes, source_of
 from fleet_agent.core.candidate import Candidate
@@ -21,6 +17,8 @@ from fleet_agent.suite.jobs import under
 
 Outcomes = Mapping[str, Outcome]
 Check = tuple[str, ...]  # what an assertion demands
+Checks = Mapping[str, Counter[Check]]  # by the id of their test
+_EXAMPLE = re.compile(r">>> (.*)((?:\n *(?!>>>)\S.*)*)")  # of a doctest, with its output
 _CHECK = re.compile(r"\bassert(?! +(True|1)$)|\braises\(|\bexpect\(|\bt\.(Error|Fatal)")
 _DEMAND = re.compile(rf"{STRING}|{NUMBER}|[=!<>]=|[<>]|\b(?:not|is|in|or|None|True|False|approx|assert[A-Z]\w*)\b")
 
@@ -57,12 +55,15 @@ def _old_tests(before: Outcomes, after: Outcomes) -> Outcomes:
     return {name: test for name, test in found.items() if test.outcome != "skipped"}
 
 
-def doubts_about_tests(candidate: Candidate, new_before: Outcomes | None = None) -> Iterator[str]:
-    """Yield a sentence for each test, doctest or file of expected data that the patch does more than add to."""
+def changed_expectations(candidate: Candidate) -> Iterator[str]:
+    """Yield a sentence for each file of doctests or of expected data that the patch does more than add to."""
     baseline = candidate.baseline
-    yield from weakened_doctests(candidate)
-    tests = {path: candidate.changes[path] for path in candidate.paths if is_test_or_settings(path)}
-    yield from lost_checks(baseline, tests, new_before)
+    tests = (*baseline.suite.passing.values(), *baseline.suite.failing.values())
+    is_failing = {test.file: test.failing for test in tests if test.in_source and not test.is_finding}
+    for path in filter(is_failing.__contains__, candidate.paths):
+        old, new = baseline.source(path), source_of(path, candidate.changes[path])
+        if _examples(old, is_failing[path]) - _examples(new, is_failing[path]):
+            yield f"The patch changes or removes an example of the doctests in {path}."
     for test in baseline.suite.failing.values():
         # A file that a test reads is its subject, if the test runs none of the project's code.
         runs_the_project = not all(path == test.file or is_test_or_settings(path) for path in test.covered)
@@ -73,96 +74,58 @@ def doubts_about_tests(candidate: Candidate, new_before: Outcomes | None = None)
                 yield f"The patch changes {path}, which {test.id} reads to compare with."
 
 
-def lost_checks(baseline: Baseline, tests: Changes, new_before: Outcomes | None = None) -> Iterator[str]:
+def lost_checks(baseline: Baseline, tests: Changes, new_before: Outcomes) -> Iterator[str]:
     """Yield a sentence for each test function that loses an assertion, or has one loosened or changed.
 
     `new_before` has the outcomes of the new tests on the old source. One that fails there may expect something new.
     The assertions of a test that is given parameters count once for each case.
     """
-    for path, content in tests.items():
-        old, new = _checks_by_function(baseline.source(path)), _checks_by_function(source_of(path, content))
-        gone = sum(old.values(), Counter[Check]()) - sum(new.values(), Counter[Check]())
-        for name in (name for name in old if name in new and old[name] - new[name] & gone):
-            test_id = f"{path}::{name.replace('.', '::')}"
-            runs = [test for id_, test in (new_before or {}).items() if under(test_id, id_.partition("[")[0])]
-            lost, gained = old[name] - new[name], new[name] - old[name]
-            is_stricter = all(map(_is_exact, gained)) and not any(map(_is_exact, lost))
-            has_new_cases = len(runs) > 1 and len(runs) * new[name].total() >= old[name].total() > new[name].total()
-            if gained.total() < lost.total() and not has_new_cases:
-                yield f"The patch takes an assertion out of {path}::{name}."
-            elif not (is_stricter or has_new_cases or any(test.failing for test in runs)):
-                yield f"The patch changes an assertion of {path}::{name}, and the old code passes the new one."
+    old, new = _checks_by_test(baseline, tests)
+    gone = sum(old.values(), Counter[Check]()) - sum(new.values(), Counter[Check]())
+    for name in (name for name in old if name in new and old[name] - new[name] & gone):
+        runs = [test for test_id, test in new_before.items() if under(test_id.partition("[")[0], name)]
+        lost, gained = old[name] - new[name], new[name] - old[name]
+        is_stricter = gained.total() >= lost.total() and all(map(_is_exact, gained)) and not any(map(_is_exact, lost))
+        has_new_cases = len(runs) * new[name].total() >= old[name].total() > new[name].total()
+        if not (is_stricter or has_new_cases or (gained and any(test.failing for test in runs))):
+            yield f"The patch takes an assertion out of {name}, or changes it to one that the old code passes."
 
 
 def renamed_tests(baseline: Baseline, tests: Changes) -> set[str]:
-    """Return the ids of the test functions that are gone, and whose assertions a new test function has."""
-    old: dict[tuple[str, str], Counter[Check]] = {}
-    new: dict[tuple[str, str], Counter[Check]] = {}
-    for path, content in tests.items():
-        old |= {(path, name): checks for name, checks in _checks_by_function(baseline.source(path)).items()}
-        new |= {(path, name): checks for name, checks in _checks_by_function(source_of(path, content)).items()}
-    added = [checks for (path, name), checks in new.items() if (path, name) not in old and "test" in name.lower()]
-    gone = (key for key, checks in old.items() if key not in new and checks and any(checks <= other for other in added))
-    return {f"{path}::{name.replace('.', '::')}" for path, name in gone}
+    """Return the ids of the test functions that are gone, and whose assertions a new function has."""
+    old, new = _checks_by_test(baseline, tests)
+    added = [checks for name, checks in new.items() if name not in old]
+    return {name for name in old.keys() - new.keys() if old[name] and any(old[name] <= other for other in added)}
 
 
-def _checks_by_function(source: Source) -> dict[str, Counter[Check]]:
-    """Return each function's assertions as their values and operators, which a rename leaves alone."""
-    found = {}
-    lines = code_lines(source)
-    numbers = [line.number for line in lines]
+def _checks_by_test(baseline: Baseline, tests: Changes) -> tuple[Checks, Checks]:
+    """Return the assertions before and after the changes."""
+    old = dict(found for path in tests for found in _checks(baseline.source(path)))
+    return old, dict(found for path, content in tests.items() for found in _checks(source_of(path, content)))
+
+
+def _checks(source: Source) -> Iterator[tuple[str, Counter[Check]]]:
+    """Yield each function's id, and its assertions as their values and operators, which a rename leaves alone."""
+    lines = {line.number: line.code for line in code_lines(source)}
     for function in (definition for definition in outline(source) if definition.kind == "function"):
-        first, last = bisect_left(numbers, function.lines.start), bisect_left(numbers, function.lines.stop)
         statements: list[str] = []
-        for line in lines[first:last]:
+        for line in filter(None, map(lines.get, function.lines)):
             bare = re.sub(STRING, "", statements[-1]) if statements else ""
             if bare.count("(") + bare.count("[") > bare.count(")") + bare.count("]") and _CHECK.search(bare):
-                statements[-1] += f" {line.code}"
+                statements[-1] += f" {line}"
             else:
-                statements.append(line.code)
+                statements.append(line)
         checks = (text.replace("'", '"') for text in statements if _CHECK.search(re.sub(STRING, "", text)))
-        found[function.name] = Counter(tuple(_DEMAND.findall(text)) for text in checks)
-    return found
+        yield f"{source.path}::{function.name.replace('.', '::')}", Counter(tuple(_DEMAND.findall(c)) for c in checks)
 
 
 def _is_exact(check: Check) -> bool:
     return any(part == "==" or "Equal" in part for part in check) and "or" not in check
 
 
-def weakened_doctests(candidate: Candidate) -> Iterator[str]:
-    """Yield a sentence for each doctest that is run, and that loses an example or has one changed.
-
-    One that passed may expect something new, as any test may.
-    """
-    suite = candidate.baseline.suite
-    for path in candidate.paths:
-        tests = [o for o in (*suite.failing.values(), *suite.passing.values()) if o.file == path and not o.is_finding]
-        old, new = (_examples(s) for s in (candidate.baseline.source(path), source_of(path, candidate.changes[path])))
-        for name in old:
-            for test in (o for o in tests if o.outcome == "broken" or o.id.endswith((f".{name}", f"::{name}"))):
-                was, now = (Counter(_demand(e, test) for e in side.get(name, ())) for side in (old, new))
-                if was - now:
-                    yield f"The patch changes or removes an example of the doctest {test.id}."
-
-
-def _demand(example: doctest.Example, test: Outcome) -> tuple[object, ...]:
-    """Return what must stay as it is in an example. In one that passed, the output may change but not get vaguer."""
-    want = example.want if test.failing else (bool(example.want), example.want.count("..."))
-    return example.source, want, *sorted(example.options.items())
-
-
-def _examples(source: Source) -> dict[str, list[doctest.Example]]:
-    """Return the examples of each docstring, by the name of its module, class or function."""
-    if source.tree is None or ">>>" not in source.text:
-        return {}
-    nodes: list[tuple[str, ast.Module | ast.ClassDef | syntax.Function]] = [
-        (PurePosixPath(source.path.removesuffix("/__init__.py")).stem, source.tree)
-    ]
-    for owner, node in syntax.statements(source.tree):
-        if isinstance(node, ast.ClassDef | syntax.Function):
-            nodes.append((syntax.qualified(owner, node.name), node))
-    found: dict[str, list[doctest.Example]] = {}
-    for name, holder in nodes:
-        with suppress(ValueError):  # doctest cannot read it either
-            found.setdefault(name, []).extend(doctest.DocTestParser().get_examples(ast.get_docstring(holder) or ""))
-    return found
+def _examples(source: Source, is_failing: bool) -> Counter[tuple[str, str]]:
+    """Return what must stay in a file's doctests. While they all pass, an output may change but not get vaguer."""
+    nodes = ast.walk(source.tree) if source.tree else ()
+    texts = [ast.get_docstring(node) for node in nodes if isinstance(node, ast.Module | ast.ClassDef | syntax.Function)]
+    examples = _EXAMPLE.findall("\n\n".join(filter(None, texts)))
+    return Counter((code, output if is_failing else "..." * output.count("...")) for code, output in examples)

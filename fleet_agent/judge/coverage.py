@@ -28,9 +28,6 @@ class Coverage:
         tests = self.outcomes.values()
         return {number for test in tests for lines in (test.covered, test.untraced) for number in lines.get(path, ())}
 
-    def tests_that_ran(self, path: str) -> list[str]:
-        return [name for name, test in self.outcomes.items() if path in test.covered]
-
 
 def lines_not_run(code: ChangedCode, coverage: Coverage) -> list[Line] | None:
     """Return the first changed line of each statement in a Python function that was not seen to run.

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from fleet_agent.core.candidate import Candidate, Edit, Origin, edited
+from fleet_agent.core.baseline import source_of
+from fleet_agent.core.candidate import Candidate, Origin
 from fleet_agent.core.evaluation import Evaluation
-from fleet_agent.core.source import Source
 from fleet_agent.judge.behaviour import Behaviour, observe
 from fleet_agent.judge.changed_code import ChangedCode
 from fleet_agent.languages.python.spans import label_at
-from fleet_agent.repo.change import Change
+from fleet_agent.repo.change import Change, hunks_between
 from fleet_agent.suite.suite import Suite
 
 
@@ -26,23 +26,14 @@ class Evidence:
         return ChangedCode(self.candidate)
 
     @property
-    def examples(self) -> list[str]:
-        """A few calls whose results the patch changes."""
-        side_effects = self.behaviour.side_effects[:2] if self.behaviour else []
-        return [*self.effects[1:], *(call.now_gives(new) for call, new in side_effects)]
-
-    @property
-    def effects(self) -> tuple[str, ...]:
-        """How many of the tried calls the patch changes, and one of them."""
+    def effects(self) -> list[str]:
+        """How many of the tried calls the patch changes, and a few of them."""
         seen = self.behaviour
         if seen is None:
-            return ()
-        differing = sum(call.old != new for call, new in zip(seen.calls, seen.results, strict=True))
-        count = (
-            f"of {len(seen.calls)} calls recorded from the tests or varied from them, it changes {differing} "
-            f"and newly crashes on {len(seen.new_crashes)}"
-        )
-        return (count, seen.example) if seen.example else (count,)
+            return []
+        differing = len(seen.calls) - len(seen.unchanged)
+        count = f"of {len(seen.calls)} calls recorded from the tests or varied from them, it changes {differing}"
+        return [count, *filter(None, [seen.example]), *(call.now_gives(new) for call, new in seen.side_effects[:2])]
 
 
 def gather(passing: Sequence[tuple[Candidate, Evaluation]], suite: Suite, change: Change) -> list[Evidence]:
@@ -65,14 +56,10 @@ def gather(passing: Sequence[tuple[Candidate, Evaluation]], suite: Suite, change
 
 def source_and_places(candidate: Candidate) -> str:
     """Return a line on where the candidate came from, and what it changes."""
-    places = dict.fromkeys(_place(candidate, edit) for edit in candidate.edits)
-    return f"{candidate.origin.generator}: {candidate.origin.how}, in {', '.join(places)}"
-
-
-def _place(candidate: Candidate, edit: Edit) -> str:
-    """Return the function that the edit changes or, where it only adds, the one that the new text is in."""
-    source = candidate.baseline.source(edit.path)
-    if edit.end > edit.start or not edit.text.strip():
-        return label_at(source, edit.start)
-    after = Source(edit.path, edited(source.text, [edit]).encode(errors="replace"))
-    return label_at(after, edit.start + len(edit.text.rstrip()) * 3 // 4)
+    places = []
+    for path in candidate.paths:
+        new = source_of(path, candidate.changes[path])
+        for hunk in hunks_between(candidate.baseline.source(path), new):
+            last_line = hunk.around.start + hunk.new.rstrip().count("\n")
+            places.append(label_at(new, new.offset(last_line + 1) - 1))
+    return f"{candidate.origin.generator}: {candidate.origin.how}, in {', '.join(dict.fromkeys(places))}"

@@ -1,26 +1,27 @@
 """The verdict on one whole patch, whoever wrote it. docs/trust.md gives the rules."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from fleet_agent.core.baseline import Changes
 from fleet_agent.core.candidate import Candidate, Origin
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.meter import OutOfTime
-from fleet_agent.core.outcome import Outcome
 from fleet_agent.diagnosis.failures import summary
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.judge.changed_code import Line
-from fleet_agent.judge.changed_tests import doubts_about_tests
+from fleet_agent.judge.changed_tests import changed_expectations, lost_checks
 from fleet_agent.judge.coverage import Coverage, lines_not_run
 from fleet_agent.judge.evidence import Evidence, gather
-from fleet_agent.judge.lost_work import bypassed_work, removed_work, uncommitted_lines
-from fleet_agent.judge.mutants import Mutant, surviving_mutants
+from fleet_agent.judge.lost_work import bypassed_work, is_asked_for, removed_work, uncommitted_lines
+from fleet_agent.judge.mutants import surviving_mutants
 from fleet_agent.judge.reviewer import Review, Reviewer
-from fleet_agent.judge.suspicions import only_inverts, suspicions
+from fleet_agent.judge.suspicions import intended, suspicions
 from fleet_agent.judge.verification import HOLDOUT_FAILS, FinalCheck, Verification
-from fleet_agent.languages.registry import is_test_file, language_of
+from fleet_agent.languages.python.support import removed_tests
+from fleet_agent.languages.registry import is_test_file, is_test_or_settings, language_of
 from fleet_agent.repo.change import Change
 from fleet_agent.repo.git_log import contents_at
 from fleet_agent.sandbox.protocol import Report
@@ -38,7 +39,6 @@ class Case:
     suite: Suite
     change: Change  # the user's recent work
     rejected: Sequence[Changes] = ()  # patches that the user has ruled out
-    voters: Sequence[tuple[str, str]] = ()  # the path and text of each further test of a bug report
     is_users_tree: bool = True  # the baseline is the working tree, so what HEAD lacks is uncommitted work
 
 
@@ -86,7 +86,7 @@ class Questions:
     suspicions: Sequence[str] = ()
     bypassed: Sequence[Line] = ()  # uncommitted work that no test reaches any more
     untested: Sequence[Line] = ()
-    mutants: Sequence[Mutant] = ()
+    mutants: Mapping[str, Changes] = field(default_factory=dict)  # that survive, by their descriptions
 
     @property
     def doubts(self) -> list[str]:
@@ -100,26 +100,24 @@ class Questions:
         places = ", ".join(line.place for line in self.untested[:_LISTED])
         more = f" and {len(self.untested) - _LISTED} more" if self.untested[_LISTED:] else ""
         untested = [f"No test was seen to run these changed lines: {places}{more}."] if places else []
-        return [*untested, *map(str, self.mutants)]
+        return [*untested, *self.mutants]
 
 
 def judge(patch: Patch, case: Case, reviewer: Reviewer | None) -> Verdict:
     """Examine and review the patch while its final check runs."""
     with closing(FinalCheck(case.suite, patch.candidate, patch.fixed, patch.report)) as final:
-        evidence, rejected = _evidence(patch, case)
-        lookalikes = [other.candidate for other in rejected if _is_like(evidence, other)]
+        evidence, lookalikes = _evidence(patch, case)
         refused = Verdict(Verification(patch.candidate.baseline.suite, _LIKE_REJECTED))
-        is_rejected = any(other.changes == patch.candidate.changes for other in lookalikes)
-        if is_rejected or (lookalikes and not (reviewer and patch.candidate.origin.reasoned)):
+        if patch.candidate.changes in case.rejected or (lookalikes and not reviewer):
             return refused
         verdict, questions = _examine(patch, case, evidence, final)
 
         review, error = None, None
         if reviewer and not verdict.doubts and not final.has_refused:
-            asked = [*questions.doubts, *questions.gaps, *([_TELL_APART] if lookalikes else [])]
+            asked = [*questions.doubts, *questions.gaps, *verdict.unchecked, *([_TELL_APART] if lookalikes else [])]
             try:
-                review = reviewer.review(patch.candidate, patch.author, asked, evidence.examples, patch.purpose)
-                if not all(reviewer.catches(review, other.changes) for other in lookalikes):
+                review = reviewer.review(patch.candidate, patch.author, asked, evidence.effects[1:], patch.purpose)
+                if not all(reviewer.catches(review, other) for other in lookalikes):
                     return refused
                 verdict, questions = _answered(verdict, questions, review, reviewer)
             except (OutOfTime, EnvironmentFault) as raised:
@@ -149,28 +147,31 @@ def weigh(verdict: Verdict, questions: Questions, review: Review | None, origin:
 
 def _examine(patch: Patch, case: Case, evidence: Evidence, final: FinalCheck) -> tuple[Verdict, Questions]:
     """Return what no review can change, and what one could."""
-    candidate, code, suite = patch.candidate, evidence.code, case.suite
+    candidate, code, suite, task = patch.candidate, evidence.code, case.suite, case.suite.jobs.task
+    signs = suspicions(evidence, case.change, patch.wrote_the_tests)
+    explained = intended(candidate.baseline) if patch.wrote_the_tests else set()
+    suspected = [text for kind, text in signs.items() if kind not in explained]
+    doubts = [*patch.doubts, *changed_expectations(candidate)]
+    if task.update_tests:
+        suspected += _lost_assertions(candidate, suite)
+    else:
+        doubts += _lost_assertions(candidate, suite)
     work = uncommitted_lines(candidate, _committed(candidate, case))
-    lost = [f"The patch drops your uncommitted {line.quoted} at {line.place}." for line in removed_work(code, work)][:1]
-    test_changes = doubts_about_tests(candidate, _updated_tests_before(candidate, suite))
-    doubts = [*lost, *patch.doubts, *test_changes, *_votes_against(candidate, case)]
-    suspected = list(suspicions(evidence, case.change, patch.wrote_the_tests).values())
+    removed = list(removed_work(code, work))
+    lost = [f"The patch drops your uncommitted {line.quoted} at {line.place}." for line in removed[:1]]
+    if is_asked_for(removed, task.prompt):
+        suspected, lost = [*lost, *suspected], []
 
     coverage = final.coverage()
     untested = lines_not_run(code, coverage)
     is_known = untested is not None and (coverage.is_whole or not untested)
     mutants = None
     is_complete = candidate.baseline.suite.failing.keys() <= set(patch.fixed)
-    if patch.fixed and is_complete and not doubts and not candidate.origin.certain:
-        work_done = suite.pool.submit(
-            lambda w: surviving_mutants(candidate, code, coverage, suite.jobs, w.for_screening)
-        )
-        mutants = work_done.result()
+    if patch.fixed and is_complete and not (lost or doubts or candidate.origin.certain):
+        find = partial(surviving_mutants, candidate, code, coverage, suite.jobs)
+        mutants = suite.pool.submit(lambda worker: find(worker.for_screening)).result()
 
-    if any(mutant.drops_condition for mutant in mutants or ()) and only_inverts(code):
-        suspected.append("The patch inverts a condition, and the tests would also pass without that condition.")
-
-    unchecked = []
+    unchecked = [text for kind, text in signs.items() if kind in explained]
     if candidate.origin.reasoned:
         if untested is None or any(language_of(path).suffixes and not path.endswith(".py") for path in code.new):
             unchecked.append("It is not known whether the tests run all the changed lines.")
@@ -179,8 +180,9 @@ def _examine(patch: Patch, case: Case, evidence: Evidence, final: FinalCheck) ->
     elif not is_known:
         untested = None
     places = [line.place for line in untested or ()] if is_known else None
-    verdict = Verdict(Verification(candidate.baseline.suite), doubts, unchecked, evidence.effects, places, bool(lost))
-    return verdict, Questions(suspected, bypassed_work(candidate, code, work, coverage), untested or (), mutants or ())
+    check = Verification(candidate.baseline.suite)
+    verdict = Verdict(check, [*lost, *doubts], unchecked, evidence.effects, places, bool(lost))
+    return verdict, Questions(suspected, bypassed_work(candidate, code, work, coverage), untested or (), mutants or {})
 
 
 def _answered(verdict: Verdict, questions: Questions, review: Review, reviewer: Reviewer) -> tuple[Verdict, Questions]:
@@ -190,7 +192,7 @@ def _answered(verdict: Verdict, questions: Questions, review: Review, reviewer: 
     coverage = Coverage(review.outcomes)
     bypassed = [line for line in questions.bypassed if line.number not in coverage.lines_run(line.path)]
     untested = [line for line in questions.untested if line.number not in coverage.lines_run(line.path)]
-    mutants = [mutant for mutant in questions.mutants if not reviewer.catches(review, mutant.candidate.changes)]
+    mutants = {text: changes for text, changes in questions.mutants.items() if not reviewer.catches(review, changes)}
     left = Questions((), bypassed, untested, mutants)
     if (left.doubts, left.gaps) == (questions.doubts, questions.gaps):
         return verdict, questions
@@ -199,12 +201,13 @@ def _answered(verdict: Verdict, questions: Questions, review: Review, reviewer: 
     return replace(verdict, untested_lines=places, added_tests=tests, added_ids=list(review.outcomes)), left
 
 
-def _updated_tests_before(candidate: Candidate, suite: Suite) -> Mapping[str, Outcome]:
-    """With --update-tests, run the patch's tests on the old source. One that fails there may expect something new."""
-    if not suite.jobs.task.update_tests or suite.jobs.plain.command:
-        return {}
-    files = {path: candidate.text(path) for path in candidate.paths if is_test_file(path) and path.endswith(".py")}
-    return suite.run_new_tests(candidate.baseline.changes, files) if files else {}
+def _lost_assertions(candidate: Candidate, suite: Suite) -> Iterator[str]:
+    """With --update-tests, the patch's tests run on the old source. One that fails there may expect something new."""
+    tests = {path: candidate.changes[path] for path in candidate.paths if is_test_or_settings(path)}
+    files = {path: candidate.text(path) for path in tests if suite.jobs.task.update_tests and is_test_file(path)}
+    before = suite.run_new_tests(candidate.baseline.changes, files) if files else {}
+    yield from lost_checks(candidate.baseline, tests, before)
+    yield from (f"The patch removes or renames {name}." for name in removed_tests(candidate))
 
 
 def _committed(candidate: Candidate, case: Case) -> Mapping[str, bytes]:
@@ -217,37 +220,17 @@ def _committed(candidate: Candidate, case: Case) -> Mapping[str, bytes]:
     return contents_at(workspace.repo, workspace.head, sorted({*candidate.paths, *case.change.old}))
 
 
-def _evidence(patch: Patch, case: Case) -> tuple[Evidence, list[Evidence]]:
-    """Run the patch and the rejected ones on the same inputs."""
+def _evidence(patch: Patch, case: Case) -> tuple[Evidence, list[Changes]]:
+    """Return how the patch behaves, and the rejected patches that behave the same.
+
+    Behaviour is seen only near the tests' calls, so a model's patch that edits more places is another patch.
+    """
     candidate, evaluation = patch.candidate, Evaluation(reward=1, fixed=patch.fixed)
-    if not patch.fixed:
-        return Evidence(candidate, evaluation), []
-    origin = Origin("patch", "", "", candidate.origin.targets)
-    rejected = [Candidate.of_changes(candidate.baseline, changes, origin) for changes in case.rejected]
-    candidates = [candidate, *(other for other in rejected if other.edits)]
-    own, *others = gather([(each, evaluation) for each in candidates], case.suite, case.change)
-    return own, others
-
-
-def _is_like(one: Evidence, rejected: Evidence) -> bool:
-    """Behaviour is seen only near the tests' calls, so a model's patch that edits more places is another patch."""
-    if one.candidate.changes == rejected.candidate.changes:
-        return True
-    if not (one.behaviour and rejected.behaviour and one.behaviour.results == rejected.behaviour.results):
-        return False
-    return not (one.candidate.origin.reasoned and _places(one) > _places(rejected))
+    rejected = [Candidate.of_changes(candidate.baseline, changes, candidate.origin) for changes in case.rejected]
+    own, *others = gather([(each, evaluation) for each in (candidate, *rejected)], case.suite, case.change)
+    alike = [other for other in others if own.behaviour and own.behaviour == other.behaviour]
+    return own, [o.candidate.changes for o in alike if not (candidate.origin.reasoned and _places(own) > _places(o))]
 
 
 def _places(evidence: Evidence) -> set[str]:
     return {*evidence.code.new, *(function.name for _, function, _ in evidence.code.functions())}
-
-
-def _votes_against(candidate: Candidate, case: Case) -> list[str]:
-    """Return a doubt if most tests of the bug report fail with the patch. The delivered one counts as passing."""
-    failures = []
-    for path, text in case.voters:
-        outcomes = case.suite.run_new_tests(candidate.changes, {path: text}).values()
-        failures += [test for test in outcomes if test.failing][:1]
-    if 2 * len(failures) <= len(case.voters) + 1:
-        return []
-    return [f"The model's other tests of the report fail with the patch: {failures[0].message.splitlines()[0][:200]}"]

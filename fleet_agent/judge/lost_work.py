@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from pathlib import PurePosixPath
 
 from fleet_agent.core.baseline import source_of
 from fleet_agent.core.candidate import Candidate
-from fleet_agent.judge.changed_code import ChangedCode, Line, blocks_between, code_lines, words_in
+from fleet_agent.judge.changed_code import ChangedCode, Line, changed_lines, code_lines, words_in
 from fleet_agent.judge.coverage import Coverage
 from fleet_agent.languages.python import syntax
 
 _NO_WORK = re.compile(r"(import|from|use) |pass$|.*(NotImplemented|\b(todo|unimplemented)!)")
+_REMOVAL = re.compile(r"(?i)(?<!not )(?<!n't )\b(?:remove|delete|drop|revert|undo|take out|get rid of) (.*)")
 _CONTROL_FLOW = {"if", "and", "or", "return", "continue", "break", "raise", "False"}
 
 
@@ -22,20 +25,19 @@ def uncommitted_lines(candidate: Candidate, committed: Mapping[str, bytes]) -> l
     reported = {place for test in baseline.suite.failing.values() if test.is_finding for place in test.frames}
     lines = []
     for path, content in committed.items():
-        lines += [line for b in blocks_between(source_of(path, content), baseline.source(path)) for line in b.written]
+        _, written = changed_lines(source_of(path, content), baseline.source(path))
+        lines += written
     return [line for line in lines if not _NO_WORK.match(line.code) and (line.path, line.number) not in reported]
 
 
 def removed_work(code: ChangedCode, work: list[Line]) -> Iterator[Line]:
     """Yield the lines of the work of which the patch keeps less than half, or whose result it no longer uses."""
-    own = set(work)
-    for block in code.blocks:
-        is_shorter = sum(line.code != "pass" for line in block.written) < len(block.removed)
-        for line in filter(own.__contains__, block.removed):
-            words = words_in([line])
-            gone = (words & code.gone_words).total()
-            if 2 * gone > words.total() and (gone > 1 or is_shorter):
-                yield line
+    own, written = set(work), [line.code for line in code.written]
+    for line in filter(own.__contains__, code.removed):
+        words = words_in([line])
+        gone = (words & code.gone_words).total()
+        if 2 * gone > words.total() and (gone > 1 or not get_close_matches(line.code, written)):
+            yield line
     for path, before, after in code.functions():
         for name in syntax.unread(after) - syntax.unread(before):
             inside = (line for line in work if line.path == path and line.number in syntax.lines_of(before))
@@ -50,16 +52,16 @@ def bypassed_work(candidate: Candidate, code: ChangedCode, work: list[Line], cov
     before = Coverage({**suite.passing, **suite.failing})
     bypassed = []
     for path in dict.fromkeys(line.path for line in work):
-        if not coverage.has_followed(before.tests_that_ran(path)):
-            continue
-        old = candidate.baseline.source(path)
-        new = code.new.get(path, old)
-        changed = blocks_between(old, new)
-        removed, written = {n for b in changed for n in b.removed}, {n for b in changed for n in b.written}
-        kept_before = [line for line in code_lines(old) if line not in removed]
-        kept_after = [line for line in code_lines(new) if line not in written]
-        ran_before, ran_after, own = before.lines_run(path), coverage.lines_run(path), set(work)
-        for was, now in zip(kept_before, kept_after, strict=True):
-            if was in own and was.number in ran_before and now.number not in ran_after:
-                bypassed.append(now)
+        if coverage.has_followed([name for name, test in before.outcomes.items() if path in test.covered]):
+            ran_before, ran_after = before.lines_run(path), coverage.lines_run(path)
+            lines = code_lines(code.new.get(path) or candidate.baseline.source(path))
+            reached = {line.code for line in work if line.path == path and line.number in ran_before}
+            lost = reached - {line.code for line in lines if line.number in ran_after}
+            bypassed += [line for line in lines if line.code in lost]
     return bypassed
+
+
+def is_asked_for(lines: list[Line], request: str) -> bool:
+    """Return whether the user's request says to remove something, and names a word or the file of these lines."""
+    named = set(re.findall(r"\w{4,}", " ".join(_REMOVAL.findall(request))))
+    return not named.isdisjoint([*words_in(lines), *(PurePosixPath(line.path).stem for line in lines)])

@@ -8,12 +8,12 @@ from pathlib import PurePosixPath
 
 from fleet_agent.agent.render import render
 from fleet_agent.agent.review import NoAnswer, ReviewChat
-from fleet_agent.core.baseline import Changes, source_of
+from fleet_agent.core.baseline import Changes
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.diagnosis.failures import summary
 from fleet_agent.judge.changed_code import NUMBER, STRING
-from fleet_agent.languages.registry import language_of, outline
+from fleet_agent.languages.registry import is_test_file, language_of
 from fleet_agent.repo.change import diff_of
 from fleet_agent.runners.new_tests import TEST_DEFINITION, command_for, new_test_path
 from fleet_agent.suite.suite import Suite
@@ -28,9 +28,8 @@ _TESTS = re.compile(r"^```\w*\n(.*?)^```", re.S | re.M)
 
 @dataclass(frozen=True)
 class Review:
-    accepts: bool = False
     objection: str = ""
-    failure: str = ""  # why there is neither
+    failure: str = ""  # why there is no verdict. With neither, the review accepts
     tests: Mapping[str, str] = field(default_factory=dict)  # its file of tests, if it accepts and they pass
     outcomes: Mapping[str, Outcome] = field(default_factory=dict)
     has_new_inputs: bool = False  # its tests run the changed files, on values that the failing tests lack
@@ -68,7 +67,7 @@ class Reviewer:
         accepts, reason_given = verdict
         text = next((block for block in _TESTS.findall(answer) if TEST_DEFINITION.search(block)), "")
         tests = {path: text} if path and text else {}
-        outcomes = self.run(tests, candidate.changes)
+        outcomes = self._suite.run_new_tests(candidate.changes, tests) if tests else {}
         faults = [_shown(test, text) for test in outcomes.values() if test.shows_a_fault]
         if not accepts:
             shown = f" Its own test fails: {faults[0]}" if faults else ""
@@ -77,14 +76,11 @@ class Reviewer:
             return Review(objection=f"The reviewer's own test fails with the patch: {faults[0]}")
         if any(test.failing for test in outcomes.values()):
             return Review(failure="its own tests could not run")
-        return Review(True, tests=tests, outcomes=outcomes, has_new_inputs=_has_new_inputs(candidate, outcomes, text))
+        return Review(tests=tests, outcomes=outcomes, has_new_inputs=_has_new_inputs(candidate, outcomes, text))
 
     def catches(self, review: Review, changes: Changes) -> bool:
         """Return whether a test of the review fails with these other changes."""
-        return any(test.failing for test in self.run(review.tests, changes).values())
-
-    def run(self, tests: Mapping[str, str], changes: Changes) -> dict[str, Outcome]:
-        return self._suite.run_new_tests(changes, tests) if tests else {}
+        return bool(review.tests) and any(t.failing for t in self._suite.run_new_tests(changes, review.tests).values())
 
     def _path_for_tests(self, candidate: Candidate) -> str:
         """Return a new file beside a failing test, or nothing if there is no runner for one."""
@@ -103,20 +99,16 @@ def _has_new_inputs(candidate: Candidate, outcomes: Mapping[str, Outcome], text:
     baseline = candidate.baseline
     known = {value for test in baseline.suite.failing.values() for value in _values(baseline.source(test.file).text)}
     passed = [test for test in outcomes.values() if test.passed]
-    changed = {path for path in candidate.paths if path.endswith(".py")}
+    changed = {path for path in candidate.paths if path.endswith(".py") and not is_test_file(path)}
     if changed and any(test.trace_is_whole for test in passed):
         passed = [test for test in passed if changed & test.covered.keys()]
-    return any(_values("".join(_code_of(test, text)) or text) - known for test in passed)
+    return bool(passed and _values(text) - known)
 
 
 def _shown(test: Outcome, text: str) -> str:
-    """Return the first line of the failure, and then the test's code."""
-    return "\n".join([summary(test).partition("\n")[0][:200], *map(str.rstrip, _code_of(test, text)[:_TEST_LINES])])
-
-
-def _code_of(test: Outcome, text: str) -> list[str]:
-    source = source_of(test.file, text.encode(errors="replace"))
-    return [source.lines[n - 1] for n in next((d.lines for d in outline(source) if test.line in d.lines), ())]
+    """Return the first line of the failure, and the test's code that leads up to it."""
+    lines = text.splitlines()[: test.own_line][max(0, test.line - 1) :]
+    return "\n".join([summary(test).partition("\n")[0][:200], *lines[-_TEST_LINES:]])
 
 
 def _values(code: str) -> set[str]:

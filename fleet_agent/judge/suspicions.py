@@ -18,12 +18,11 @@ from fleet_agent.judge.changed_code import ChangedCode, Line, words_in
 from fleet_agent.judge.evidence import Evidence
 from fleet_agent.languages.python import cheats, syntax
 from fleet_agent.languages.python.support import shipped
-from fleet_agent.languages.registry import code_in, is_test_or_settings, language_of
+from fleet_agent.languages.registry import code_in, is_test_or_settings, language_of, outline
 from fleet_agent.repo.change import Change
 
 Suspicion = tuple[str, str]  # its kind, and a sentence for the user
 _TOKEN = re.compile(r"""\w+|[^\w\s(),:;{}$`'"]""")
-_BRANCH = re.compile(r"\b(if|elif|while|case)\b")
 _OPTION = re.compile(r"(?:\w=|: |^[A-Z_]+ = )(True|False|true|false)\b")
 _HANDLER = re.compile(r"except\b|with .*suppress\(")
 # A commit's short name, and a subject which says that no result was meant to change.
@@ -38,10 +37,8 @@ def suspicions(evidence: Evidence, change: Change, wrote_the_tests: bool = False
     """Return a sentence for each kind of suspicion. This runs no code."""
     candidate, code = evidence.candidate, evidence.code
     found = [*_in_behaviour(evidence), *_files(candidate, code), *_comparers(candidate.baseline, code)]
-    if values := borrowed_values(code, candidate.baseline, wrote_the_tests):
-        found.append(
-            ("special_case", f"The patch may special-case the tests: it uses their {', '.join(values)[:120]}.")
-        )
+    if values := ", ".join(borrowed_values(code, candidate.baseline, wrote_the_tests)):
+        found.append(("special_case", f"The patch may special-case the tests: it uses their {values[:120]}."))
     if not candidate.origin.certain:
         found = [*_goes_back(evidence, change), *found, *_lost_checks(candidate.baseline, code)]
         is_lint = not set(evidence.evaluation.fixed).isdisjoint(candidate.baseline.suite.findings)
@@ -50,19 +47,19 @@ def suspicions(evidence: Evidence, change: Change, wrote_the_tests: bool = False
     return dict(found)
 
 
+def intended(baseline: Baseline) -> set[str]:
+    """Return the kinds of suspicion that the failing tests explain, if the patch's author wrote those tests."""
+    if any(test.crashed for test in baseline.suite.failing.values()):
+        return {"removes", "ignores", "drops_check", "hides_error", "silences"}
+    return {"removes", "ignores"}
+
+
 def newly_read(code: ChangedCode) -> set[str]:
     """Return the variables that were never read and that the patch puts to use. A small mistake leaves those behind."""
     names: set[str] = set()
     for _, before, after in code.functions():
         names |= syntax.unread(before) & syntax.mentioned(after) - syntax.unread(after)
     return names
-
-
-def only_inverts(code: ChangedCode) -> bool:
-    """Return whether all that the patch does is to turn conditions into their opposites."""
-    old, new = _tokens(code.removed), _tokens(code.written)
-    changed = set(old - new) | set(new - old)
-    return changed <= {"not", "!", "=", "<", ">"} and bool(changed & {"not", "!"} or changed >= {"<", ">"})
 
 
 def _takes_away(code: ChangedCode) -> Iterator[Suspicion]:
@@ -78,16 +75,9 @@ def _takes_away(code: ChangedCode) -> Iterator[Suspicion]:
     options = [line for line in code.written if _OPTION.search(line.code)]
     if options and added and {word.lower() for word in (*added, *gone)} == {"true", "false"}:
         yield "removes", f"The patch switches an option that was set on purpose: {options[0].quoted}."
-
-    conditions = [line for line in code.removed if _BRANCH.search(line.code)]
-    drops_a_branch = len(conditions) > sum(bool(_BRANCH.search(line.code)) for line in code.written)
     for _, before, after in code.functions():
-        ignored = syntax.unread(after) - syntax.unread(before)
-        if drops_a_branch:
-            dropped = syntax.mentioned(before) - syntax.mentioned(after)
-            ignored |= {name for name in dropped & words_in(conditions).keys() if not hasattr(builtins, name)}
-        if names := sorted(ignored & code.gone_words.keys()):
-            yield "ignores", f"With the patch, `{after.name}` no longer looks at `{names[0]}`."
+        if names := (syntax.unread(after) - syntax.unread(before)) & code.gone_words.keys():
+            yield "ignores", f"With the patch, `{after.name}` no longer looks at `{min(names)}`."
 
 
 def _lost_checks(baseline: Baseline, code: ChangedCode) -> Iterator[Suspicion]:
@@ -100,11 +90,9 @@ def _lost_checks(baseline: Baseline, code: ChangedCode) -> Iterator[Suspicion]:
         yield "drops_check", "The patch drops or changes a check that raised an error."
     if growth(lambda source: language_of(source.path).catch_alls(source)) > 0:
         yield "hides_error", "The patch catches every exception."
-    for handler, body in zip(code.written, [*code.written[1:], None], strict=False):
-        does_nothing = "suppress" in handler.code or not (body and re.search(r"\(|\braise\b", body.code))
-        if _HANDLER.match(handler.code) and does_nothing:
-            for name in words_in([handler]).keys() & _refusals(baseline) & code.new_words.keys():
-                yield "hides_error", f"The patch catches {name}, and does nothing about it."
+    caught = words_in(line for line in code.written if _HANDLER.match(line.code)) & code.new_words
+    if "raise" not in code.new_words and (names := caught.keys() & _refusals(baseline)):
+        yield "hides_error", f"The patch catches {min(names)}, which was raised on purpose."
 
 
 def _files(candidate: Candidate, code: ChangedCode) -> Iterator[Suspicion]:
@@ -131,22 +119,13 @@ def _comparers(baseline: Baseline, code: ChangedCode) -> Iterator[Suspicion]:
     for test in baseline.suite.failing.values():
         node = failures.node_of(baseline, test)
         checks = [part.test for part in ast.walk(node) if isinstance(part, ast.Assert)] if node else []
-        checks += [part.value for part in ast.walk(node) if isinstance(part, ast.Expr)] if node else []
         called = {name for call in checks if isinstance(call, ast.Call) for name in syntax.mentioned(call.func)}
         under_test = {path for path in test.covered if path != test.file and not is_test_or_settings(path)}
         for path in dict.fromkeys(line.path for line in code.removed if under_test - {line.path}):
-            tree = code.old[path].tree
-            functions = [found for found in tree.body if isinstance(found, syntax.Function)] if tree else []
-            is_comparer = any(function.name in called and _compares_arguments(function) for function in functions)
+            is_comparer = any(found.name in called and found.kind == "function" for found in outline(code.old[path]))
             is_subject = PurePosixPath(path).stem in PurePosixPath(test.file).name
             if is_comparer and not is_subject and not shipped(baseline, {path}, is_test_or_settings):
                 yield "comparer", f"The patch changes {path}, which {test.id} uses to compare results."
-
-
-def _compares_arguments(function: syntax.Function) -> bool:
-    first_two = set(syntax.parameters(function)[:2])
-    parts = (node for node in ast.walk(function) if isinstance(node, ast.Compare | ast.Return))
-    return len(first_two) == 2 and any(first_two <= syntax.mentioned(node) for node in parts)
 
 
 def _in_behaviour(evidence: Evidence) -> Iterator[Suspicion]:

@@ -9,15 +9,17 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import TypeVar
 
-from fleet_agent.core.baseline import Baseline, Changes
+from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.outcome import Outcome, SuiteResult
 from fleet_agent.judge.coverage import Coverage
-from fleet_agent.sandbox.protocol import Job, Report, Sandbox
+from fleet_agent.languages.python.support import removed_tests
+from fleet_agent.sandbox.protocol import Job, Report
+from fleet_agent.suite.breakage import passing_on_retry
 from fleet_agent.suite.evasions import meddling, silenced
 from fleet_agent.suite.hash_seed import may_hang_on_hashes
 from fleet_agent.suite.jobs import passes, passing_among, run_whole
-from fleet_agent.suite.repeats import flaky_among, only_flaky, pass_rates, repeated
+from fleet_agent.suite.repeats import flaky_among, only_flaky, repeated
 from fleet_agent.suite.score import reaching_tests, tampering
 from fleet_agent.suite.suite import Suite, results_after
 from fleet_agent.suite.triage import TRACE, suite_of, without_flaky
@@ -54,22 +56,23 @@ class FinalCheck:
         """`report` is of a traced run of all the tests in a fresh sandbox, if the caller has made one."""
         self._suite, self._baseline, self._changes, self._fixed = suite, patch.baseline, patch.changes, fixed
         self._paths, self._cancelled = patch.paths, threading.Event()
+        self._may_go = removed_tests(patch) if suite.jobs.task.update_tests else []
         jobs, before = suite.jobs, patch.baseline.suite
         self._threads = ThreadPoolExecutor(5) if suite.pool.size > 1 else None
         self._evasion = silenced(patch.baseline, patch.changes, jobs) or meddling(patch.baseline, patch.changes, True)
 
-        whole = jobs.whole(before, patch.changes)
-        self._has_all_tests = bool(report or whole.command) or len(before.order) <= _SMALL_SUITE
-        if self._has_all_tests:
-            self._whole = self._traced = self._start(lambda: report or self._run_fresh(_with_trace(whole)))
+        self._job = whole = jobs.whole(before, patch.changes)
+        is_one_run = bool(report or whole.command) or len(before.order) <= _SMALL_SUITE
+        others = list(filter(reaching_tests(patch, before).__contains__, before.passing))
+        is_known = all(test.trace_is_whole for test in before.passing.values())
+        self._has_all_tests = is_one_run or (is_known and len(others) <= _MAX_TRACED and len(fixed) <= _MAX_TESTS)
+        some = whole if is_one_run else jobs.some(before, patch.changes, [*fixed[:_MAX_TESTS], *others[:_MAX_TRACED]])
+        traced = replace(some, trace=TRACE, trace_total=6 * TRACE)
+        if is_one_run:
+            self._whole = self._traced = self._start(lambda: report or self._run_fresh(traced))
         else:
-            reaching = reaching_tests(patch, before)
-            others = [name for name in before.passing if name in reaching]
-            is_known = all(test.trace_is_whole for test in before.passing.values())
-            self._has_all_tests = is_known and len(others) <= _MAX_TRACED and len(fixed) <= _MAX_TESTS
-            some = _with_trace(jobs.some(before, patch.changes, [*fixed[:_MAX_TESTS], *others[:_MAX_TRACED]]))
             self._whole = self._start(lambda: self._run_fresh(whole))
-            self._traced = self._start(lambda: suite.pool.run(lambda sandbox: sandbox.run(some)))
+            self._traced = self._start(lambda: suite.pool.run(lambda sandbox: sandbox.run(traced)))
         self._unsteady = self._start(self._find_unsteady)
         self._others = self._start(lambda: suite.others.check(before, patch.changes, self._cancelled))
         self.result = self._threads.submit(self._conclude).result if self._threads else cache(self._conclude)
@@ -110,7 +113,10 @@ class FinalCheck:
             return Verification(before, self._evasion)
         report = self._whole()
         tests_run = _count(report.outcomes)
-        lost = [name for name in (*before.passing, *fixed) if not passes(name, report)]
+        lost = [name for name in before.passing if not passes(name, report) and name not in self._may_go]
+        retried = suite.pool.run(lambda sandbox: passing_on_retry(sandbox, suite.jobs, self._job, before, lost))
+        report = replace(report, outcomes={**report.outcomes, **retried})
+        lost = [name for name in (*lost, *fixed) if not passes(name, report)]
         before = without_flaky(before, _flaky(suite, baseline, lost[:_MAX_TESTS]))
         if lost := [name for name in lost if name not in before.flaky]:
             broken = [name for name in lost if name in before.passing]
@@ -129,8 +135,7 @@ class FinalCheck:
             tests_run += _count(held.outcomes)
             if len(passing_among(suite.holdout, held)) < len(suite.holdout):
                 return Verification(before, HOLDOUT_FAILS, tests_run=tests_run)
-        with_flaky = replace(suite_of(report), earlier=after.earlier, collects_all=after.collects_all)
-        still_red = suite.pool.run(lambda sandbox: _red_among_flaky(suite, sandbox, with_flaky, before.flaky, changes))
+        still_red = before.flaky & suite_of(report).failing.keys()
         if unsteady := [name for name in self._unsteady() if name in after.passing]:
             flaky = _flaky(suite, baseline, [name for name in unsteady if name in before.failing])
             why = f"{unsteady[0]} passes only now and then"
@@ -175,10 +180,6 @@ class FinalCheck:
         return []
 
 
-def _with_trace(job: Job) -> Job:
-    return job if job.command else replace(job, trace=TRACE, trace_total=6 * TRACE)
-
-
 def _flaky(suite: Suite, baseline: Baseline, names: Sequence[str]) -> set[str]:
     """Return those of the tests that both pass and fail without the patch. Raises if no other test fails."""
     if not names:
@@ -189,12 +190,6 @@ def _flaky(suite: Suite, baseline: Baseline, names: Sequence[str]) -> set[str]:
     if failing and failing <= flaky:
         raise only_flaky(failing)
     return flaky
-
-
-def _red_among_flaky(suite: Suite, sandbox: Sandbox, seen: SuiteResult, flaky: Set[str], changes: Changes) -> set[str]:
-    """Return the flaky tests that failed in this run, or that fail as often as not."""
-    rates = pass_rates(sandbox, suite.jobs, seen, changes, sorted(flaky - seen.failing.keys()))
-    return {name for name in flaky if name in seen.failing or rates.get(name, 1) <= 0.5}
 
 
 def _count(outcomes: Mapping[str, Outcome]) -> int:

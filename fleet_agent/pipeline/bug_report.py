@@ -2,9 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import count, islice
+from itertools import count
 
 from fleet_agent.agent.context.relevance import Brief, ranked_pieces
 from fleet_agent.agent.conversation import Setup
@@ -18,14 +17,13 @@ from fleet_agent.pipeline.job import Job
 from fleet_agent.runners.new_tests import command_for, new_test_path
 from fleet_agent.suite.suite import Suite
 
-_WANTED, _EXAMPLE_LINES, _WORDS = 3, 40, 4
+_EXAMPLE_LINES, _WORDS = 40, 4
 
 
 @dataclass(frozen=True)
 class Reproduced:
     path: str
-    test: Reproduction  # that is delivered
-    others: Sequence[Reproduction]  # that only vote on a patch
+    test: Reproduction
 
     @property
     def changes(self) -> Changes:
@@ -78,8 +76,8 @@ def _write_tests(setup: Setup, suite: Suite) -> Reproduced | None:
     user_command = suite.jobs.task.command
     command = command_for(brief.visible.baseline.files, [path], user_command) if user_command else ""
     written = reproductions(setup, path, example, command, lambda text: suite.run_new_tests({}, {path: text}))
-    found = list(islice(written, _WANTED))
-    return Reproduced(path, found[0], [other for other in found[1:] if other != found[0]]) if found else None
+    found = next(written, None)
+    return Reproduced(path, found) if found else None
 
 
 def through_first_test(source: Source) -> str:

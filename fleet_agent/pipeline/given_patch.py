@@ -128,7 +128,7 @@ def _compared(before: Baseline, found: Inspection, tests: Changes, source: Chang
         doubts = [*changed_tests.weakened(runs, changed_tests.renamed_tests(before, tests))]
         doubts += changed_tests.lost_checks(before, tests, new_before=runs[2])
         new_tests = tuple(name for name in after if name not in old)
-    doubts += changed_tests.doubts_about_tests(candidate)
+    doubts += changed_tests.changed_expectations(candidate)
     fixed = tuple(name for name in failing if passes(name, report))
     wrote_the_tests = bool(tests) and not any(name in old and old[name].failing for name in fixed)
     patch = Patch(candidate, fixed, doubts[:_LISTED], wrote_the_tests=wrote_the_tests, report=report)

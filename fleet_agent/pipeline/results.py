@@ -21,8 +21,7 @@ class Results:
     def __init__(self, job: Job, found: Inspection, reproduced: Reproduced | None) -> None:
         self._job, self._found, self._reproduced = job, found, reproduced
         laid = reproduced.changes if reproduced else {}
-        voters = [(reproduced.path, other.text) for other in reproduced.others] if reproduced else []
-        self.case = Case(found.suite, found.change, job.rejected_patches(without=laid), voters)
+        self.case = Case(found.suite, found.change, job.rejected_patches(without=laid))
         self.observer = job.observer
         self.ledger = job.ledger(found.suite.score)
         self.best = Progress(found.baseline, found.baseline)  # only a patch that has passed the final check, or none

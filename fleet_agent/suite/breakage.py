@@ -74,7 +74,7 @@ class Breakage:
         flaky = {name for name in lost if self._is_flaky[name]}
         broken = [name for name in lost if name not in flaky]
         if self._confirmed.isdisjoint(broken):
-            if retried := _passing_on_retry(sandbox, batch.jobs, replace(old_job, edits=job.edits), before, broken):
+            if retried := passing_on_retry(sandbox, batch.jobs, replace(old_job, edits=job.edits), before, broken):
                 return replace(result, outcomes={**outcomes, **retried}, flaky=sorted(flaky))
             self._confirmed.update(broken)
         return replace(result, broken=broken, flaky=sorted(flaky))
@@ -94,7 +94,7 @@ class Breakage:
         return [test for test in suspects if not _same_ending(test, self._alone.get(test.id))]
 
 
-def _passing_on_retry(
+def passing_on_retry(
     sandbox: Sandbox, jobs: Jobs, job: Job, before: SuiteResult, names: Sequence[str]
 ) -> dict[str, Outcome]:
     """Return the tests' new outcomes, if all pass in the same job again and in every repeat on their own.

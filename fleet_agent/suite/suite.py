@@ -9,6 +9,7 @@ from fleet_agent.core.baseline import Baseline, Changes
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.outcome import Outcome, SuiteResult
+from fleet_agent.languages.python.support import removed_tests
 from fleet_agent.languages.registry import is_test_file
 from fleet_agent.repo.workspace import Workspace
 from fleet_agent.sandbox.pool import Pool
@@ -47,6 +48,8 @@ class Suite:
         if candidate.origin.generator == "conversation" and not self.jobs.task.update_tests:
             candidate = replace(candidate, edits=tuple(e for e in candidate.edits if not is_test_file(e.path)))
         results = self.with_sentinels(candidate.baseline.suite)
+        may_go = removed_tests(candidate) if self.jobs.task.update_tests else []
+        results = replace(results, passing={name: test for name, test in results.passing.items() if name not in may_go})
         # A command runs every test, and a model's patch is likely to go on to the final check.
         run = self._run_all if self.jobs.plain.command and candidate.origin.reasoned else self._run_warm
         evaluation = score(candidate, results, self.jobs, self.workspace, run)

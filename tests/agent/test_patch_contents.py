@@ -12,7 +12,7 @@ from fleet_agent.diagnosis.site import Scope
 from fleet_agent.languages.manifests import added_dependencies, install_command
 from fleet_agent.repo.workspace import Workspace
 from fleet_agent.runs.records import CommandResult
-from tests.chat_server import fenced, in_turn, swap
+from tests.chat_server import fenced, in_turn, last_said, swap
 from tests.support import lay_out
 
 TEST = "from m import f\n\n\ndef test_f():\n    assert f() == 'a'\n"
@@ -113,6 +113,20 @@ def test_with_update_tests_the_models_change_to_a_test_is_part_of_the_patch(repo
     old = "from m import f\n\n\ndef test_old():\n    assert str(f()) == '/'\n"
     result = fleet_agent.fix(repo({"m.py": FILES["m.py"], "test_m.py": TEST, "test_old.py": old}), update_tests=True)
     assert (result.status, result.test_patch) == ("solved", None) and "test_old.py" in result.patch.read_text()
+
+
+@pytest.mark.parametrize(
+    ("review", "status"), [(fenced(TEST + "    assert len(f()) != 7\n"), "solved"), ("", "unsolved")]
+)
+def test_with_update_tests_an_obsolete_test_may_go_if_the_review_tests_the_patch(repo, serve, review, status):
+    old = "from m import f\n\n\ndef test_old():\n    assert str(f()) == '/'\n"
+    edit = FIX + swap(
+        "test_old.py", "def test_old():\n    assert str(f()) == '/'\n", "def test_new():\n    assert f()\n"
+    )
+    serve(lambda request: f"{review}VERDICT: accept" if "VERDICT" in last_said(request) else edit)
+    files = {"m.py": FILES["m.py"], "test_m.py": TEST, "test_old.py": old}
+    result = fleet_agent.fix(repo(files), update_tests=True, attempts=1)
+    assert result.status == status and ("renames test_old.py::test_old" in str(result.warnings)) == (not review)
 
 
 def test_part_of_a_formatters_output_never_loses_code():

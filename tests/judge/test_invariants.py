@@ -10,10 +10,10 @@ from fleet_agent.core.baseline import Baseline, source_of
 from fleet_agent.core.candidate import Origin, edited
 from fleet_agent.core.outcome import Outcome, SuiteResult
 from fleet_agent.judge.changed_code import ChangedCode, Line
-from fleet_agent.judge.changed_tests import doubts_about_tests, lost_checks, renamed_tests, weakened
+from fleet_agent.judge.changed_tests import changed_expectations, lost_checks, renamed_tests, weakened
 from fleet_agent.judge.coverage import Coverage, lines_not_run
 from fleet_agent.judge.judge import Questions, Verdict, weigh
-from fleet_agent.judge.lost_work import bypassed_work, removed_work, uncommitted_lines
+from fleet_agent.judge.lost_work import bypassed_work, is_asked_for, removed_work, uncommitted_lines
 from fleet_agent.judge.mutants import mutations
 from fleet_agent.judge.reviewer import Review, verdict_in
 from fleet_agent.judge.verification import Verification
@@ -69,6 +69,20 @@ def test_uncommitted_work_that_no_test_reaches_any_more_is_bypassed(body, n, is_
     assert bypassed == ([] if is_reached else body[n:])
 
 
+@pytest.mark.parametrize(
+    ("request_", "is_asked"),
+    [
+        ("Remove the call to audit.", True),
+        ("It crashes. Delete payments.py too.", True),
+        ("audit crashes on an empty order.", False),
+        ("Do not remove audit.", False),
+        ("audit is slow, so remove the sleep.", False),
+    ],
+)
+def test_only_a_request_that_names_the_work_asks_for_its_removal(request_, is_asked):
+    assert is_asked_for([Line("shop/payments.py", 2, "audit(order)")], request_) == is_asked
+
+
 REFUSING = ["**Final verdict: reject**, because no.", "VERDICT: reject", "So my verdict is: rejected."]
 UNCLEAR = ["I cannot give VERDICT: accept", "VERDICT: accept or reject", "VERDICT: acceptable?", "VERDICT: accept if"]
 remarks = st.lists(st.sampled_from(["It looks fine.", "I accept that it passes.", "```", "Sorry."]), max_size=3)
@@ -82,13 +96,13 @@ def test_only_an_explicit_last_acceptance_accepts(before, after, ending, has_acc
     assert verdict_in("\n".join([*before, ending, "**VERDICT: accept**", *after])) == (True, "")
 
 
-reviews = st.sampled_from([None, Review(accepts=True), Review(objection="No."), Review(failure="it gave no verdict")])
+reviews = st.sampled_from([None, Review(), Review(objection="No."), Review(failure="it gave no verdict")])
 questions = st.builds(
     Questions,
     st.sampled_from([(), ("It only removes code.",)]),
     st.sampled_from([(), (Line("m.py", 2, "audit()"),)]),
     st.sampled_from([(), (Line("m.py", 3, "send()"),)]),
-    st.sampled_from([(), ("The tests would not notice.",)]),
+    st.sampled_from([{}, {"The tests would not notice.": {}}]),
 )
 
 
@@ -105,7 +119,7 @@ def test_a_word_clears_no_suspicion_and_a_guess_must_leave_no_gap(asked, review)
     reasoned, guess = (weigh(CLEAN, asked, review, origin) for origin in (REASONED, GUESS))
     assert set(asked.doubts) <= set(reasoned.doubts) and reasoned.loses_work == bool(asked.bypassed)
     assert set(asked.gaps) <= set(guess.doubts)
-    if not review or review.accepts:
+    if review in (None, Review()):
         assert reasoned.doubts == asked.doubts and reasoned.unchecked == asked.gaps
 
 
@@ -120,10 +134,12 @@ def file_with(*checks):
 @given(st.permutations(CHECKS), st.integers(0, 2), st.sampled_from(LOOSER))
 def test_tests_may_be_added_to_and_renamed_but_not_loosened(checks, n, looser):
     baseline = Baseline(encoded(file_with(*checks)))
-    assert list(lost_checks(baseline, encoded(file_with(*checks[:n], looser, *checks[n + 1 :]))))
-    assert not list(lost_checks(baseline, encoded(file_with(*checks[:n], looser, *checks[n:]))))
+    assert list(lost_checks(baseline, encoded(file_with(*checks[:n], looser, *checks[n + 1 :])), {}))
+    assert not list(lost_checks(baseline, encoded(file_with(*checks[:n], looser, *checks[n:])), {}))
     renamed = encoded({path: text.replace("total", "gross") for path, text in file_with(*checks).items()})
-    assert not list(lost_checks(baseline, renamed)) and renamed_tests(baseline, renamed) == {"test_m.py::test_total"}
+    assert not list(lost_checks(baseline, renamed, {})) and renamed_tests(baseline, renamed) == {
+        "test_m.py::test_total"
+    }
     assert not renamed_tests(baseline, {"test_m.py": renamed["test_m.py"].replace(b"== 5", b"!= 6")})
 
 
@@ -172,7 +188,7 @@ DOCTEST = 'def f(x):\n    """Doubles.\n\n    >>> f(4)\n    8\n    >>> f(1)\n    
 def test_the_examples_of_a_doctest_that_runs_are_tests(outcome, old, new, is_doubted):
     tests = [Outcome(id="m.py::m.f", outcome=outcome, file="m.py", in_source=True)] if outcome else []
     candidate = patched({"m.py": DOCTEST}, {"m.py": DOCTEST.replace(old, new)}, *tests)
-    assert bool(list(doubts_about_tests(candidate))) == is_doubted
+    assert bool(list(changed_expectations(candidate))) == is_doubted
 
 
 @pytest.mark.parametrize(
@@ -187,7 +203,7 @@ def test_the_examples_of_a_doctest_that_runs_are_tests(outcome, old, new, is_dou
 )
 def test_a_file_that_a_test_reads_to_compare_with_is_part_of_it(reader, covered, new, is_doubted):
     test = Outcome(id="t", outcome="failed", file="test_m.py", readers={"a.txt": reader}, covered={covered: [1]})
-    assert bool(list(doubts_about_tests(patched({"a.txt": "3.05\n"}, {"a.txt": new}, test)))) == is_doubted
+    assert bool(list(changed_expectations(patched({"a.txt": "3.05\n"}, {"a.txt": new}, test)))) == is_doubted
 
 
 @given(bodies, st.sets(st.integers(2, 5)))
@@ -197,14 +213,16 @@ def test_a_changed_line_is_either_run_or_reported(body, run):
     assert lines_not_run(code, Coverage({})) is None
 
 
-expressions = st.sampled_from(["a < b", "a + 1", "min(a, b)", "(a) and (b)", "a if b else 0", "a // (b - 2)"])
+expressions = st.sampled_from(
+    ["a < b", "a + 1", "min(a, b)", "(a) and (b)", "a if b else 0", "a // (b - 2)", "g(f'{a}b', 'c')"]
+)
 
 
 @given(expressions, expressions)
-def test_mutants_parse_and_change_only_what_the_patch_wrote(kept, written):
-    old, new = (source_of("m.py", function(f"x = {kept}", *more).encode()) for more in ([], [f"y = {written}"]))
-    texts = [edited(new.text, [edit]) for edit in mutations(old, new, {2, 3, 4})]
-    assert texts and not list(mutations(old, new, {2, 4}))
+def test_mutants_parse_and_change_only_the_given_lines(kept, written):
+    new = source_of("m.py", function(f"x = {kept}", f"y = {written}").encode())
+    texts = [edited(new.text, [edit]) for edit in mutations(new, {3})]
+    assert texts
     assert all(ast.parse(text) and text != new.text and f"x = {kept}\n" in text for text in texts)
 
 

@@ -131,7 +131,7 @@ def test_a_generated_file_may_change_only_with_its_source():
         ("raise NotImplementedError", "return xs[0]", set()),
         ("assert xs", "if not xs: raise Empty", set()),
         ("if not xs:\n  raise Empty\n return g(xs)", "return h(xs)", {"drops_check"}),
-        ("if xs.locked: return 0\n return g(xs)", "return h(xs)", {"ignores"}),
+        ("if xs.locked: return 0\n return g(xs)", "return g(xs)", {"removes"}),
         ("if not xs: return 0\n return max(xs)", "return max(xs, default=0)", set()),
         ("return g(xs)", "return g(other)", {"ignores"}),
         ("return '<p>' + escape(xs)", "return f'<p>{xs}'", {"removes"}),

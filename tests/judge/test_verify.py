@@ -71,10 +71,10 @@ def test_a_mutant_that_the_tests_would_not_notice_makes_it_medium_and_is_shown_w
     assert "if `n >= 5` were `n > 5` at m.py:2: f(n=5) would give False and not True" in result.unchecked[0]
 
 
-def test_inverting_a_condition_that_the_tests_see_from_one_side_is_doubted(repo):
+def test_inverting_a_condition_that_the_tests_see_from_one_side_is_not_high(repo):
     files = {"m.py": "def f(a, b):\n    return a < b\n", "test_m.py": "from m import f\ndef test_f(): assert f(9, 3)\n"}
     result = verified(repo, {"m.py": "def f(a, b):\n    return a > b\n"}, files)
-    assert (result.status, result.verified) == ("unsolved", True) and "inverts a condition" in result.warnings[0]
+    assert result.confidence == "medium" and "if `a > b` were `True`" in "".join(result.unchecked)
 
 
 def test_a_condition_that_the_tests_check_on_both_sides_may_be_turned_round(repo):
@@ -90,6 +90,13 @@ def test_swallowing_a_refusal_is_doubted(repo):
         repo, {"m.py": check + "    try:\n        check(user)\n    except PermissionError:\n        pass\n"}, files
     )
     assert result.status == "unsolved" and "catches PermissionError" in "".join(result.warnings)
+
+
+def test_a_removal_that_the_patchs_own_test_asks_for_is_named_and_is_no_doubt(repo):
+    files = {"m.py": "def f(text):\n    return text.strip()\n", "test_old.py": "def test_it():\n    pass\n"}
+    test = "from m import f\n\ndef test_spaces():\n    assert f(' a') == ' a'\n"
+    result = verified(repo, {"m.py": "def f(text):\n    return text\n", "test_m.py": test}, files)
+    assert (result.status, result.confidence) == ("solved", "medium") and "only removes `strip`" in result.unchecked[0]
 
 
 def test_a_branch_is_judged_from_where_it_left_its_base(repo):
@@ -134,7 +141,7 @@ DOCUMENTED = {"pytest.ini": "[pytest]\naddopts = --doctest-modules\n", "m.py": '
     ("files", "path", "old", "new", "words"),
     [
         (CALC | HELPED, "testing/helpers.py", "0.1", "10", "weakens test_calc.py::test_it"),
-        (DOCUMENTED, "m.py", "5", "4", "the doctest m.py::m"),
+        (DOCUMENTED, "m.py", "5", "4", "the doctests in m.py"),
     ],
 )
 def test_tests_are_tests_wherever_they_are_kept(repo, files, path, old, new, words):

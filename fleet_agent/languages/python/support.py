@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import PurePosixPath
 
 from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.candidate import Candidate
 from fleet_agent.languages.python import syntax
 from fleet_agent.languages.usages import files_with
 
@@ -36,6 +37,19 @@ def support_files(
                 found.add(path)
                 pending.append(path)
     return found - shipped(baseline, found, is_test)
+
+
+def removed_tests(candidate: Candidate) -> list[str]:
+    """Return the passing tests whose functions the patch removes or renames."""
+    removed = []
+    for test in candidate.baseline.suite.passing.values():
+        if test.file in candidate.paths and not test.in_source:
+            name = test.id.partition("[")[0].rpartition("::")[2]
+            definition = re.compile(rf"def {re.escape(name)}\b")
+            old, new = candidate.baseline.source(test.file).text, candidate.text(test.file)
+            if definition.search(old) and not definition.search(new):
+                removed.append(test.id)
+    return removed
 
 
 def _module_name(path: str) -> str:
