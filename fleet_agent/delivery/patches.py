@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fleet_agent.core.baseline import Changes
+from fleet_agent.core.files import WithMode
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.repo.git import git, git_text, scratch_repository
 from fleet_agent.repo.git_log import branch_of, contents_at, head_of
@@ -86,6 +87,8 @@ def apply(workspace: Workspace, changes: Changes) -> None:
             _overwrite(workspace.repo / path, content, workspace.mode_after(path, changes))
         for path, content in written.items():
             os.truncate(workspace.repo / path, len(content))
+            if isinstance(content, WithMode) and path in workspace.files:
+                os.chmod(workspace.repo / path, stat.S_IMODE(workspace.mode_after(path, changes)))
         for path in changes.keys() - written.keys():
             begun.append(path)
             _delete(workspace, path)
