@@ -81,13 +81,11 @@ class Behaviour:
         return {call for call, new in self._pairs() if call.old == new}
 
     @property
-    def example(self) -> str:
-        """The shortest call that the patch changes, one of the failing tests' own if there is one."""
+    def examples(self) -> list[str]:
+        """A few short calls that the patch changes: one of the failing tests' own first, and then side effects."""
         changed = [(call, new) for call, new in self._pairs() if call.old != new]
-        if not changed:
-            return ""
-        call, new = min(changed, key=lambda pair: (pair[0].varied, not pair[0].failing, len(pair[0].text)))
-        return call.now_gives(new)
+        changed.sort(key=lambda pair: (pair[0].varied, not pair[0].failing, len(pair[0].text)))
+        return [call.now_gives(new) for call, new in (*changed[:1], *self.side_effects[:2])]
 
     def changes_less_than(self, other: "Behaviour") -> bool:
         """Return whether the other changes all that this one does, in the same way, and also calls that worked."""

@@ -33,7 +33,7 @@ class Evidence:
             return []
         differing = len(seen.calls) - len(seen.unchanged)
         count = f"of {len(seen.calls)} calls recorded from the tests or varied from them, it changes {differing}"
-        return [count, *filter(None, [seen.example]), *(call.now_gives(new) for call, new in seen.side_effects[:2])]
+        return [count, *seen.examples]
 
 
 def gather(passing: Sequence[tuple[Candidate, Evaluation]], suite: Suite, change: Change) -> list[Evidence]:

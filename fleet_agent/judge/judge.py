@@ -223,14 +223,10 @@ def _committed(candidate: Candidate, case: Case) -> Mapping[str, bytes]:
 def _evidence(patch: Patch, case: Case) -> tuple[Evidence, list[Changes]]:
     """Return how the patch behaves, and the rejected patches that behave the same.
 
-    Behaviour is seen only near the tests' calls, so a model's patch that edits more places is another patch.
+    Behaviour is seen only near the tests' calls, so a patch that edits further files is another patch.
     """
     candidate, evaluation = patch.candidate, Evaluation(reward=1, fixed=patch.fixed)
     rejected = [Candidate.of_changes(candidate.baseline, changes, candidate.origin) for changes in case.rejected]
     own, *others = gather([(each, evaluation) for each in (candidate, *rejected)], case.suite, case.change)
-    alike = [other for other in others if own.behaviour and own.behaviour == other.behaviour]
-    return own, [o.candidate.changes for o in alike if not (candidate.origin.reasoned and _places(own) > _places(o))]
-
-
-def _places(evidence: Evidence) -> set[str]:
-    return {*evidence.code.new, *(function.name for _, function, _ in evidence.code.functions())}
+    alike = [other.candidate for other in others if own.behaviour and own.behaviour == other.behaviour]
+    return own, [other.changes for other in alike if set(candidate.paths) <= set(other.paths)]

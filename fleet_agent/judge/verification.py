@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TypeVar
 
@@ -19,6 +19,7 @@ from fleet_agent.suite.breakage import passing_on_retry
 from fleet_agent.suite.evasions import meddling, silenced
 from fleet_agent.suite.hash_seed import may_hang_on_hashes
 from fleet_agent.suite.jobs import passes, passing_among, run_whole
+from fleet_agent.suite.other_tests import Checked
 from fleet_agent.suite.repeats import flaky_among, only_flaky, repeated
 from fleet_agent.suite.score import reaching_tests, tampering
 from fleet_agent.suite.suite import Suite, results_after
@@ -38,11 +39,9 @@ class Verification:
     refusal: str = ""
     failure: Outcome | None = None  # of the test that the refusal names
     tests_run: int = 0
-    notes: Sequence[str] = ()  # on the project's other tests that were left out
-    unfinished: Sequence[str] = ()  # other tests that name the changed code, and that there was no time for
+    others: Checked = field(default_factory=Checked)  # the project's other tests
     still_red: Set[str] = frozenset()  # flaky tests that the patch is not blamed for, and that keep the suite red
     new_tests: Sequence[str] = ()  # that the patch adds
-    left_out: int = 0  # other tests that there was no time for
 
 
 class FinalCheck:
@@ -145,9 +144,8 @@ class FinalCheck:
         others = self._others()
         tests_run += others.ran
         if others.broken:
-            return Verification(before, f"it breaks {others.broken[0]}", others.failure, tests_run, others.notes)
-        check = Verification(after, "", None, tests_run, others.notes, others.unfinished, still_red, list(added))
-        return replace(check, left_out=others.left_out)
+            return Verification(before, f"it breaks {others.broken[0]}", others.failure, tests_run, others)
+        return Verification(after, "", None, tests_run, others, still_red, list(added))
 
     def _added_tests(self, report: Report) -> dict[str, Outcome]:
         """Return the outcomes of the tests that the patch adds, also where the task's arguments leave them out."""

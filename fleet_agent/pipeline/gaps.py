@@ -24,19 +24,20 @@ def with_gaps(conclusion: Conclusion, found: Inspection, verdict: Verdict | None
         warnings += found.warnings
     if verdict:
         check = verdict.check
-        warnings += check.notes
+        warnings += check.others.notes
         gaps = doubts if conclusion.verified else warnings
         if check.still_red:
             gaps.append(f"Set aside: {_some(sorted(check.still_red))}: it is flaky, and still fails with the patch.")
-        if check.unfinished:
-            gaps.append(f"There was no time for {_some(list(check.unfinished))}, which may use the changed code.")
-        conclusion = replace(conclusion, tests_run=check.tests_run, not_run=tuple(check.notes))
+        if check.others.unfinished:
+            unfinished = _some(list(check.others.unfinished))
+            gaps.append(f"There was no time for {unfinished}, which may use the changed code.")
+        conclusion = replace(conclusion, tests_run=check.tests_run, not_run=tuple(check.others.notes))
         conclusion = replace(conclusion, reviewed=verdict.reviewed)
         if not check.refusal:
             if not check.new_tests and (unseen := _new_test_files(conclusion, found, verdict)):
                 warnings.append(f"The patch adds {_some(unseen)}, whose tests were not seen to run.")
             untested = None if verdict.untested_lines is None else tuple(verdict.untested_lines)
-            unchecked = (*verdict.unchecked, _TESTS_LEFT_OUT) if check.left_out else tuple(verdict.unchecked)
+            unchecked = (*verdict.unchecked, _TESTS_LEFT_OUT) if check.others.left_out else tuple(verdict.unchecked)
             conclusion = replace(conclusion, unchecked=unchecked, untested_lines=untested)
     conclusion = replace(conclusion, doubts=tuple(doubts), warnings=tuple(warnings))
     if conclusion.verified and not is_trusted(doubts, verdict, task):
@@ -48,7 +49,7 @@ def is_trusted(doubts: Sequence[str], verdict: Verdict | None, task: Task) -> bo
     """Return whether a patch reaches the task's `min_confidence`. One that loses the user's work reaches none."""
     if verdict and verdict.loses_work:
         return False
-    if verdict and (verdict.unchecked or verdict.check.left_out) and task.min_confidence == "high":
+    if verdict and (verdict.unchecked or verdict.check.others.left_out) and task.min_confidence == "high":
         return False
     return not doubts or task.min_confidence == "low"
 

@@ -28,7 +28,7 @@ def with_doubts(
     signs = {entry: [*found.values(), *objections.get(entry.candidate, ())] for entry, found in found_by_name.items()}
     # A guess that does just what a faulted patch does is the same patch in other words.
     for faulted, found in found_by_name.items():
-        is_seen = faulted.behaviour is not None and bool(faulted.behaviour.example)
+        is_seen = faulted.behaviour is not None and bool(faulted.behaviour.examples)
         reasons = [text for name, text in found.items() if name in _OF_EFFECT and is_seen]
         reasons += objections.get(faulted.candidate, ())
         for entry in ranked if reasons else ():

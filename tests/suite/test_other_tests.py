@@ -53,7 +53,7 @@ def test_only_a_test_that_passes_without_the_patch_can_refuse_it(repo, arguments
     folder = repo(AGE | {"tests/api/test_red.py": "def test_red():\n    assert False\n"})
     objections, last = verdicts(folder, arguments, [WRONG, RIGHT], **settings)
     assert (objections, last.tests_run) == ([f"it breaks {CHILD}", ""], ran)
-    (note,) = last.notes
+    (note,) = last.others.notes
     assert "does not pass without the patch: tests/api/test_red.py::test_red." in note
 
 
@@ -78,7 +78,7 @@ def test_a_test_file_that_the_patch_adds_must_pass_though_the_command_leaves_it_
 def test_holdout_tests_stay_hidden_and_deselected_ones_are_named(repo):
     held = {"test_held.py": "from age import adult\ndef test_held():\n    assert adult(19)\n"}
     objections, last = verdicts(repo(AGE | held), ["--deselect", CHILD], [WRONG], holdout="test_held.py")
-    assert (objections, last.notes) == ([""], [f"The final check left out what you deselected: {CHILD}."])
+    assert (objections, last.others.notes) == ([""], [f"The final check left out what you deselected: {CHILD}."])
 
 
 @contextmanager
