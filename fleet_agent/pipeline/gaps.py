@@ -12,7 +12,7 @@ from fleet_agent.languages.registry import is_test_file
 from fleet_agent.pipeline.inspection import Inspection
 from fleet_agent.runners.new_tests import TEST_DEFINITION
 
-_TESTS_LEFT_OUT = "A test that there was no time for may reach the change. --min-confidence high runs them all."
+_TESTS_LEFT_OUT = "One of the tests that did not run may reach the change."
 
 
 def with_gaps(conclusion: Conclusion, found: Inspection, verdict: Verdict | None, task: Task) -> Conclusion:
@@ -40,16 +40,15 @@ def with_gaps(conclusion: Conclusion, found: Inspection, verdict: Verdict | None
             unchecked = (*verdict.unchecked, _TESTS_LEFT_OUT) if check.others.left_out else tuple(verdict.unchecked)
             conclusion = replace(conclusion, unchecked=unchecked, untested_lines=untested)
     conclusion = replace(conclusion, doubts=tuple(doubts), warnings=tuple(warnings))
-    if conclusion.verified and not is_trusted(doubts, verdict, task):
+    is_below_high = bool(conclusion.unchecked) and task.min_confidence == "high"
+    if conclusion.verified and (is_below_high or not is_trusted(doubts, verdict, task)):
         return replace(conclusion, status="unsolved", withheld=True)
     return conclusion
 
 
 def is_trusted(doubts: Sequence[str], verdict: Verdict | None, task: Task) -> bool:
     """Return whether a patch reaches the task's `min_confidence`. One that loses the user's work reaches none."""
-    if verdict and verdict.loses_work:
-        return False
-    if verdict and (verdict.unchecked or verdict.check.others.left_out) and task.min_confidence == "high":
+    if verdict and (verdict.loses_work or (verdict.unchecked and task.min_confidence == "high")):
         return False
     return not doubts or task.min_confidence == "low"
 

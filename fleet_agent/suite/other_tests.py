@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 
 from fleet_agent.core.baseline import Changes
 from fleet_agent.core.file_kinds import is_aside
@@ -19,11 +20,11 @@ from fleet_agent.errors import EnvironmentFault
 from fleet_agent.repo.workspace import Workspace
 from fleet_agent.runners.pytest import TEST_FILE
 from fleet_agent.runners.registry import detected_command
-from fleet_agent.sandbox.pool import Pool
-from fleet_agent.sandbox.protocol import Job, Sandbox, SandboxFault
+from fleet_agent.sandbox.pool import Pool, Worker
+from fleet_agent.sandbox.protocol import Job, Report, Sandbox, SandboxFault
 from fleet_agent.suite.affected import Affected, affected_tests, count_tests
 from fleet_agent.suite.breakage import Batch, BatchResult, Breakage, run_until_cut
-from fleet_agent.suite.jobs import Jobs, parametrized, run_whole, under
+from fleet_agent.suite.jobs import Jobs, parametrized, under
 
 _OPTIONAL_SECONDS, _CALLERS_SECONDS = 5.0, 20.0  # for all the optional tests; the latter if some name a caller
 _FIRST_FILES = 3  # in each of the first optional batches, so that the likeliest finish. Each round has twice as many
@@ -38,7 +39,7 @@ class Checked:
     broken: Sequence[str] = ()
     notes: Sequence[str] = ()  # what was left out
     failure: Outcome | None = None  # of the first that broke
-    left_out: int = 0  # tests that there was no time for. In a file that was never collected, test functions
+    left_out: int = 0  # tests that did not run. In a file that was never collected, test functions
     unfinished: Sequence[str] = ()  # those among them, or their files, that are required
 
 
@@ -66,7 +67,7 @@ class OtherTests:
             return Checked()
         settings = self._jobs.task.sandbox
         if settings.ports or settings.network:
-            return Checked(notes=["No test but those that you chose was run, since it could change your service."])
+            return self._none_run("No test but those that you chose was run, since it could change your service.")
         skip = (*self._jobs.holdout, *filter(None, (*known.order, *known.failing, *known.skipped)))
         key = (frozenset(changes.items()), frozenset(skip))
         if key not in self._checked:
@@ -80,36 +81,41 @@ class OtherTests:
             except SandboxFault:
                 raise
             except EnvironmentFault as error:
-                return Checked(notes=[f"The project's pytest tests were not run: {str(error).partition('. ')[0]}."])
+                return self._none_run(f"The project's pytest tests were not run: {str(error).partition('. ')[0]}.")
             if cancelled.is_set():
                 return Checked()
             self._checked[key] = self._summary(results)
         return self._checked[key]
 
     def outcomes(self, versions: Sequence[Changes], touched: Sequence[str]) -> list[Mapping[str, Outcome]]:
-        return self._pool.run(lambda sandbox: self._outcomes(sandbox, versions, touched))
-
-    def _outcomes(
-        self, sandbox: Sandbox, versions: Sequence[Changes], touched: Sequence[str]
-    ) -> list[Mapping[str, Outcome]]:
         """Run the tests that the `touched` files affect, held out or not, with each version of the project.
 
-        What the first run has no time for is left out of all. There are no runs where the task leaves no test out.
+        What the first run has no time for is left out of all. There are no runs where the task leaves none of them out.
         """
-        settings = self._jobs.task.sandbox
-        if not (self._exist or self._jobs.task.holdout) or settings.ports or settings.network:
+        task = self._jobs.task
+        are_tests = all(map(self._is_test_file, touched))  # settings, helpers and data may affect any test
+        are_chosen = not self._exist or (are_tests and all(map(self._is_chosen, touched)))
+        if (are_chosen and not task.holdout) or task.sandbox.ports or task.sandbox.network:
             return []
-        job = self._jobs.plain
-        timeout = settings.timeout or (_MAX_SECONDS if job.command else _TEST_SECONDS)
-        # Settings, helpers and data may affect any test.
-        are_tests = all(TEST_FILE.search(path) and not path.endswith("conftest.py") for path in touched)
-        job = replace(job, skip=(), first=tuple(touched), only=tuple(touched) if are_tests else None, timeout=timeout)
-        first, _ = run_until_cut(sandbox, replace(job, edits=versions[0], total=_MAX_SECONDS))
-        if not first.outcomes or (job.command and first.stopped):
+        timeout = task.sandbox.timeout or (_MAX_SECONDS if task.command else _TEST_SECONDS)
+        job = replace(self._jobs.plain, skip=(), first=tuple(touched), timeout=timeout)
+
+        def run(edits: Changes, job: Job, worker: Worker) -> Report:
+            job = replace(job, edits=edits)
+            if are_tests:
+                files = [path for path in touched if edits.get(path, self._workspace.original(path)) is not None]
+                if not files:
+                    return Report({})
+                job = self._batch_of(job, files, required=True).job
+            return run_until_cut(worker.for_files, job)[0]
+
+        first = self._pool.submit(partial(run, versions[0], replace(job, total=_MAX_SECONDS))).result()
+        if not first.outcomes or (task.command and first.stopped):
             return []
         late = tuple(name for name in first.collected if name not in first.outcomes)
         job = replace(job, skip=late, known=parametrized(first.collected))
-        return [first.outcomes, *(run_whole(sandbox, replace(job, edits=edits)).outcomes for edits in versions[1:])]
+        later = [self._pool.submit(partial(run, edits, job)) for edits in versions[1:]]
+        return [first.outcomes, *(future.result().outcomes for future in later)]
 
     def _optional_seconds(self, affected: Affected) -> float:
         """Return the time for the tests that are not required. High confidence needs them all."""
@@ -154,11 +160,27 @@ class OtherTests:
 
     def _test_files(self, changes: Changes) -> list[str]:
         """Return the test files, less the examples and those that the task runs whole."""
-        has_options = any(argument.startswith("-") for argument in self._arguments)
-        chosen = [] if has_options else [posixpath.normpath(argument) for argument in self._arguments]
-        pattern = re.compile(self._jobs.plan.runner.test_file or "$^")
-        files = (path for path in self._workspace.files if pattern.search(path) and changes.get(path, b"") is not None)
-        return sorted(path for path in files if not _is_example(path) and not any(under(path, top) for top in chosen))
+        files = (path for path in self._workspace.files if changes.get(path, b"") is not None)
+        tests = filter(self._is_test_file, files)
+        return sorted(path for path in tests if not _is_example(path) and not self._is_chosen(path))
+
+    def _is_test_file(self, path: str) -> bool:
+        """Return whether it is one that the runner can be asked to run."""
+        pattern = self._jobs.plan.runner.test_file
+        return bool(pattern and re.search(pattern, path))
+
+    def _is_chosen(self, path: str) -> bool:
+        """Return whether the task runs the whole file. Any option may leave some of it out."""
+        if any(argument.startswith("-") for argument in self._arguments):
+            return False
+        return any(under(path, posixpath.normpath(argument)) for argument in self._arguments)
+
+    def _none_run(self, reason: str) -> Checked:
+        return Checked(notes=[reason], left_out=self._count(self._test_files({})))
+
+    def _count(self, names: Iterable[str]) -> int:
+        """Count the tests, given by their ids or their files."""
+        return sum(1 if "::" in name else count_tests(self._workspace.original(name) or b"") for name in names)
 
     def _summary(self, results: Sequence[BatchResult]) -> Checked:
         outcomes = {name: test for result in results for name, test in result.outcomes.items()}
@@ -200,8 +222,7 @@ class OtherTests:
             names = [name for name in result.collected if name not in result.outcomes]
             return names, len(names)
         names = list(result.batch.job.only or result.batch.files)
-        count = sum(1 if "::" in name else count_tests(self._workspace.original(name) or b"") for name in names)
-        return names or [self._jobs.task.command or "pytest"], count
+        return names or [self._jobs.task.command or "pytest"], self._count(names)
 
 
 class _Schedule:

@@ -16,6 +16,7 @@ from fleet_agent.sandbox.local import LocalSandbox
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.suite import affected, breakage, other_tests
 from fleet_agent.suite.affected import affected_tests
+from fleet_agent.suite.jobs import Jobs
 from tests.chat_server import fenced, in_turn
 from tests.support import verify
 
@@ -306,3 +307,20 @@ def test_a_models_attempt_at_a_command_is_not_run_again_by_the_final_check(repo,
     sandboxes = [sandbox for sandbox, job in ran if job.command == command and job.edits]
     assert [sandbox.environment["PYTHONHASHSEED"] for sandbox in sandboxes] == ["0", "1", "1"]
     assert sum(sandbox is sandboxes[0] for sandbox, _ in ran) == 1
+
+
+def test_only_changed_test_files_that_the_task_leaves_out_run_with_each_version(repo):
+    signup = CHILD.partition("::")[0]
+    context = repo_context(repo(AGE | {"test_unloadable.py": "import missing"}), ["tests/unit"], {})
+    with closing(Pool(context.sandboxes(print), 1, Meter())) as pool:
+        others = other_tests.OtherTests(Jobs(context.task), context.workspace, pool)
+        assert others.outcomes([{}, WRONG], ["tests/unit/test_age.py"]) == []
+        runs = others.outcomes([{}, WRONG, {signup: None}], [signup])
+    assert [{name: test.passed for name, test in run.items()} for run in runs] == [{CHILD: True}, {CHILD: False}, {}]
+
+
+def test_tests_that_could_change_a_service_count_as_left_out(repo):
+    context = repo_context(repo(AGE), ["tests/unit"], {"ports": [5999]})
+    with closing(Pool(None, 1, Meter())) as pool:
+        checked = other_tests.OtherTests(Jobs(context.task), context.workspace, pool).check(SuiteResult(), RIGHT)
+    assert (checked.ran, checked.left_out) == (0, 1)
