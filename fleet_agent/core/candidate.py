@@ -1,5 +1,6 @@
 """A program to try."""
 
+import ast
 import hashlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ from pydantic import BaseModel
 
 from fleet_agent.core.baseline import Baseline, Changes, source_of
 from fleet_agent.core.files import WithMode
-from fleet_agent.core.source import differences, forerunner, split_lines
+from fleet_agent.core.source import Source, differences, renamed_from, shared_ends, split_lines
 
 
 @dataclass(frozen=True, order=True)
@@ -22,6 +23,14 @@ class Edit:
     start: int
     end: int
     text: str
+
+    @classmethod
+    def replacing(cls, source: Source, node: ast.AST, text: str) -> "Edit":
+        return cls(source.path, source.start(node), source.end(node), text)
+
+    @classmethod
+    def inserting(cls, source: Source, offset: int, text: str) -> "Edit":
+        return cls(source.path, offset, offset, text)
 
 
 @dataclass(frozen=True)
@@ -103,9 +112,9 @@ class Candidate:
         return {**self.baseline.changes, **own, **self.with_modes, **dict.fromkeys(self.deleted)}
 
     def _encoded(self, path: str) -> bytes:
-        """A file that moves keeps its encoding and line endings."""
+        """Return the edited file's bytes. A file that moves keeps its encoding and line endings."""
         text, deleted = self.text(path), map(self.baseline.source, sorted(self.deleted))
-        if path not in self.baseline.files and (old := forerunner(split_lines(text), deleted)):
+        if path not in self.baseline.files and (old := renamed_from(split_lines(text), deleted)):
             with suppress(UnicodeEncodeError):
                 return old.encode(text)
         return self.baseline.source(path).encode(text)
@@ -125,9 +134,7 @@ def overlap(edits: Sequence[Edit]) -> bool:
 
 def smallest_edit(path: str, old: str, new: str, offset: int = 0) -> Edit:
     """Return the edit that turns `old` into `new`, less what they share at both ends."""
-    shorter = min(len(old), len(new))
-    same = next((n for n in range(shorter) if old[n] != new[n]), shorter)
-    tail = next((n for n in range(shorter - same) if old[-1 - n] != new[-1 - n]), shorter - same)
+    same, tail = shared_ends(old, new)
     return Edit(path, offset + same, offset + len(old) - tail, new[same : len(new) - tail])
 
 
@@ -138,7 +145,8 @@ def edits_of(texts: Mapping[str, str | None], baseline: Baseline) -> tuple[tuple
         source, lines = baseline.source(path), split_lines(text or "")
         runs = differences(source.lines, lines)
         edits += [Edit(path, source.offset(a + 1), source.offset(b + 1), "".join(lines[c:d])) for a, b, c, d in runs]
-        if (text is None) == (path in baseline.files):
-            edits += [] if runs else [Edit(path, 0, 0, "")]  # an empty file comes or goes
-            deleted |= {path} if text is None else set()
+        if not runs and (text is None) == (path in baseline.files):
+            edits.append(Edit(path, 0, 0, ""))  # an empty file comes or goes
+        if text is None and path in baseline.files:
+            deleted.add(path)
     return tuple(edits), frozenset(deleted)

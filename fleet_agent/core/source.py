@@ -9,15 +9,17 @@ import tokenize
 import warnings
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
+from typing import TypeVar
 
 from fleet_agent.core.deep_syntax import limit_depth
 from fleet_agent.core.newer_syntax import downgraded
 
 Run = tuple[int, int, int, int]
+_Node = TypeVar("_Node", bound=ast.AST)
 
 # Not str.splitlines, which also splits at form feeds and other characters that end no line of code.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
@@ -33,8 +35,7 @@ def parse(text: str, newer: bool = False) -> ast.Module | None:
     """Return the syntax tree, or None if the text is not Python: of our own version or, if `newer`, of any."""
     if newer:
         return parse(readable(text))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
         try:
             return limit_depth(ast.parse(text))
         except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -76,6 +77,15 @@ class Source:
     def tree(self) -> ast.Module | None:
         return self._native_tree or (parse(self.text, newer=True) if self.is_python else None)
 
+    @cached_property
+    def module(self) -> ast.Module:
+        """The syntax tree, or an empty one if the file is not Python or does not parse."""
+        return self.tree or ast.Module([], [])
+
+    def nodes(self, kind: type[_Node]) -> Iterator[_Node]:
+        """Yield the syntax nodes of this kind, outermost first."""
+        return (node for node in ast.walk(self.module) if isinstance(node, kind))
+
     @property
     def is_newer(self) -> bool:
         """Whether it has syntax that our own Python lacks."""
@@ -104,14 +114,14 @@ class Source:
         return "".join(map(self._indent, split_lines(text))) if self._tabbed else text
 
     def offset(self, line: int) -> int:
-        """Where the 1-based `line` starts in `text`."""
+        """Return where the 1-based `line` starts in `text`."""
         return self._offsets[min(line - 1, len(self.lines))]
 
     def between(self, first: int, last: int) -> str:
         return self.text[self.offset(first) : self.offset(last + 1)]
 
     def encode(self, text: str) -> bytes:
-        """The file with `text` as its content, in its own encoding, line endings and indentation."""
+        """Return the file with `text` as its content, in its own encoding, line endings and indentation."""
         old, new = self.lines, split_lines(text)
         endings = Counter(line[len(line.rstrip("\r\n")) :] for line in self._raw if line[-1] in "\r\n")
         ending = endings.most_common(1)[0][0] if endings else "\n"
@@ -130,7 +140,7 @@ class Source:
         return re.sub(r"^(?:    )+", lambda spaces: "\t" * (len(spaces[0]) // 4), line) if self._tabbed else line
 
     def _position(self, line: int, column: int) -> int:
-        """`ast` counts columns in bytes."""
+        """Return the offset in `text` of a place as `ast` gives it, with the column in bytes."""
         text = self.lines[line - 1]
         return self._offsets[line - 1] + (
             column if text.isascii() else len(text.encode()[:column].decode(errors="ignore"))
@@ -165,7 +175,7 @@ class Source:
         return guess
 
 
-def forerunner(lines: Sequence[str], deleted: Iterable[Source]) -> Source | None:
+def renamed_from(lines: Sequence[str], deleted: Iterable[Source]) -> Source | None:
     """Return the deleted file that a new one with these lines is, under another name and perhaps with edits."""
     shares = {old: len(set(old.lines).intersection(lines)) / len({*old.lines, *lines, ""}) for old in deleted}
     return max((old for old in shares if shares[old] >= 1 / 3), key=shares.__getitem__, default=None)
@@ -176,11 +186,15 @@ def shared_start(one: Sequence[str], other: Sequence[str]) -> int:
     return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
+def shared_ends(one: Sequence[str], other: Sequence[str]) -> tuple[int, int]:
+    """Return how many characters, or lines, the two begin with alike, and how many of the rest they end with alike."""
+    start = shared_start(one, other)
+    return start, shared_start(one[start:][::-1], other[start:][::-1])
+
+
 def differences(old: list[str], new: list[str]) -> list[Run]:
-    """(start, end, first, last) for each run where `old[start:end]` became `new[first:last]`."""
-    shorter = min(len(old), len(new))
-    same = shared_start(old, new)
-    tail = next((n for n in range(shorter - same) if old[-1 - n] != new[-1 - n]), shorter - same)
+    """Return (start, end, first, last) for each run where `old[start:end]` became `new[first:last]`."""
+    same, tail = shared_ends(old, new)
     old, new = old[same : len(old) - tail], new[same : len(new) - tail]
     if len(old) * len(new) <= _MAX_COMPARISONS:
         opcodes = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()

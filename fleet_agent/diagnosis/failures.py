@@ -33,7 +33,7 @@ _SPECIAL = {
 
 
 def node_of(baseline: Baseline, outcome: Outcome) -> ast.AST | None:
-    """The test's function, or its whole module if that could not be collected."""
+    """Return the test's function, or its whole module if that could not be collected."""
     tree = baseline.source(outcome.file).tree if outcome.file else None
     if tree is None or outcome.outcome == "broken":
         return tree
@@ -82,7 +82,7 @@ def cleared_lines(baseline: Baseline, outcome: Outcome) -> set[tuple[str, int]]:
 
 
 def summary(outcome: Outcome) -> str:
-    """The first lines of the failure, without what differs from one run to the next."""
+    """Return the first lines of the failure, without what differs from one run to the next."""
     lines = [
         line
         for line in outcome.message.splitlines()
@@ -93,7 +93,7 @@ def summary(outcome: Outcome) -> str:
 
 
 def missing_definition(outcome: Outcome) -> tuple[str, str, str] | None:
-    """(module, class, name) of something that the test needs and that does not exist. One of the first two is empty."""
+    """Return (module, class, name) of what the test needs and does not exist. One of the first two is empty."""
     for pattern in _MISSING:
         if match := pattern.search(outcome.message):
             found = match.groupdict()
@@ -122,7 +122,7 @@ def missing_import(outcome: Outcome) -> str | None:
 
 
 def missing_dependency(outcome: Outcome, modules: Collection[str], declared: Collection[str]) -> str | None:
-    """What the test lacks, if that is something to install and not a typo in the project's code."""
+    """Return what the test lacks, if that is something to install and not a typo in the project's code."""
     if outcome.error == "FixtureLookupError":
         return "a pytest plugin's fixture (unless its name is misspelt)"
     if "async def functions are not natively supported" in outcome.message:

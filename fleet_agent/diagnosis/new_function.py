@@ -5,6 +5,7 @@ import ast
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.core.source import Source
+from fleet_agent.languages.python import syntax
 
 # For each kind of argument, the names that it commonly has. One that the module already uses goes first.
 _USUAL = {
@@ -19,12 +20,11 @@ _DISPLAYS: dict[type, type] = {ast.Dict: dict, ast.List: list, ast.Tuple: list, 
 
 def parameters_for(baseline: Baseline, test: Outcome, name: str, home: Source, is_method: bool) -> list[str] | None:
     """Return the parameters, or None if the test's file has no plain call of that name to go by."""
-    tree = baseline.source(test.file).tree
-    calls = [node for node in (ast.walk(tree) if tree else ()) if isinstance(node, ast.Call) and _calls(node, name)]
+    calls = [call for call in baseline.source(test.file).nodes(ast.Call) if syntax.called_name(call) == name]
     parts = [part for call in calls for part in (*call.args, *call.keywords)]
     if not calls or any(isinstance(part, ast.Starred) or getattr(part, "arg", "") is None for part in parts):
         return None
-    taken = {node.arg for node in (ast.walk(home.tree) if home.tree else ()) if isinstance(node, ast.arg)}
+    taken = {node.arg for node in home.nodes(ast.arg)}
     keywords = list(dict.fromkeys(keyword.arg for call in calls for keyword in call.keywords))
     found = ["self"] if is_method else []
     required = len(found) + min(len(call.args) for call in calls)
@@ -34,10 +34,6 @@ def parameters_for(baseline: Baseline, test: Outcome, name: str, home: Source, i
         options = [*own, *sorted(usual, key=lambda word: word not in taken), f"value{len(found)}"]
         found.append(next(word for word in options if word not in (*found, *keywords)))
     return [*found[:required], *(f"{word}=None" for word in (*found[required:], *keywords))]
-
-
-def _calls(call: ast.Call, name: str) -> bool:
-    return name == getattr(call.func, "id", getattr(call.func, "attr", ""))
 
 
 def _kind(argument: ast.expr) -> type:

@@ -24,9 +24,15 @@ class DraftGenerator:
     """Makes its drafts when it is first asked, and learns nothing."""
 
     def __init__(
-        self, name: str, drafts: Callable[[], Iterable[Draft]], targets: tuple[str, ...], permits: Permits
+        self,
+        name: str,
+        drafts: Callable[[], Iterable[Draft]],
+        targets: tuple[str, ...],
+        permits: Permits = lambda baseline, edit: True,
+        site: str = "",
     ) -> None:
-        self._name, self._make, self._targets, self._permits = name, drafts, targets, permits
+        """Without a `site`, a candidate's is that of its last edit."""
+        self._name, self._make, self._targets, self._permits, self._site = name, drafts, targets, permits, site
         self._drafts: list[Draft] | None = None
 
     def ask(self, baseline: Baseline, count: int) -> list[Candidate]:
@@ -43,11 +49,5 @@ class DraftGenerator:
 
     def _origin(self, baseline: Baseline, draft: Draft) -> Origin:
         edit = draft.edits[-1]
-        return Origin(
-            self._name,
-            label_at(baseline.source(edit.path), edit.start),
-            draft.how,
-            self._targets,
-            draft.cost,
-            draft.certain,
-        )
+        site = self._site or label_at(baseline.source(edit.path), edit.start)
+        return Origin(self._name, site, draft.how, self._targets, draft.cost, draft.certain)

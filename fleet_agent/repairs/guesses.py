@@ -144,7 +144,7 @@ class Guesses:
             return None
         evaluation = step.evaluation
         if evaluation.clears:
-            if candidate.trace:  # a small model rewrites more than it needs to
+            if candidate.origin.generator == "model":  # the editor rewrites more than it needs to
                 step = replace(step, candidate=shrunk(candidate, evaluation.fixed, self._chooser.suite))
             self._passing.append(step)
             self._unranked.append(step)

@@ -24,7 +24,7 @@ from fleet_agent.repairs.linter_fixes import linter_fixes, with_reported_tests
 from fleet_agent.repairs.screener import SWAP_EFFORT
 from fleet_agent.repairs.small_model.generator import ModelGenerator, Spares
 from fleet_agent.repairs.templates.clues import Clues
-from fleet_agent.repairs.templates.generator import TemplateGenerator
+from fleet_agent.repairs.templates.generator import template_generator
 from fleet_agent.repo.change import Change
 from fleet_agent.suite.suite import Suite
 
@@ -153,7 +153,7 @@ def template_sources(baseline: Baseline, sites: Sequence[Site], change: Change) 
     sources = []
     for site in usable:
         cost = _site_cost(site, [other for other in sites if other.group == site.group])
-        generator = Combining(TemplateGenerator(site, clues[site.group], cost), helpful)
+        generator = Combining(template_generator(site, clues[site.group], cost), helpful)
         sources.append(EditSource(generator, cost + _LIKELIEST_TEMPLATE + (0.0 if site.lines else _FROM_FILES)))
     return sources
 

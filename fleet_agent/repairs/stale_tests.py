@@ -14,7 +14,7 @@ from fleet_agent.core.source import Source
 from fleet_agent.diagnosis import failures
 from fleet_agent.languages.python import syntax
 from fleet_agent.repairs.drafts import Draft, DraftGenerator
-from fleet_agent.repairs.history.renames import finishing_edits
+from fleet_agent.repairs.history.renames import finishing_edits, finishing_parts
 from fleet_agent.repo.change import Change
 from fleet_agent.sandbox.protocol import Report
 from fleet_agent.suite.jobs import passes
@@ -31,14 +31,14 @@ def stale_test_fixes(suite: Suite, baseline: Baseline, change: Change) -> list[D
     changes = {} if baseline.changes else stale_tests(suite, baseline, change)
     edits = Candidate.of_changes(baseline, changes, Origin(UPDATES_TESTS, "", "")).edits
     draft = Draft(0.0, "update what the tests expect", edits, certain=True)
-    return [DraftGenerator(UPDATES_TESTS, lambda: [draft], change.regressed, lambda baseline, edit: True)]
+    return [DraftGenerator(UPDATES_TESTS, lambda: [draft], change.regressed)]
 
 
 def stale_tests(suite: Suite, baseline: Baseline, change: Change) -> Changes:
     """Return changes that bring the tests into line with the user's change, if some do."""
     if not change.regressed or suite.jobs.plain.command:
         return {}
-    renames = finishing_edits(baseline, change, suite.modules)
+    renames = finishing_edits(finishing_parts(baseline, change, suite.modules))
     changes = updated_tests(baseline, change.regressed, renames, lambda c, names: suite.run(baseline.suite, c, names))
     return changes if any(map(suite.workspace.is_protected, changes)) else {}
 
@@ -89,7 +89,7 @@ def _new_pattern(source: Source, function: syntax.Function, test: Outcome) -> Ed
     if len(same) != 1 or not isinstance(got, str):
         return None
     text = _spelled(re.escape(got).replace("\\ ", " "), source, same[0])
-    return Edit(source.path, source.start(same[0]), source.end(same[0]), text)
+    return Edit.replacing(source, same[0], text)
 
 
 def _sides(check: ast.AST) -> list[ast.expr]:

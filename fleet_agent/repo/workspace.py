@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from fleet_agent.core.baseline import Baseline, Changes
 from fleet_agent.core.file_kinds import is_aside
 from fleet_agent.core.files import Contents, File, Store, WithMode, git_mode
-from fleet_agent.core.source import Source, forerunner
+from fleet_agent.core.source import Source, renamed_from
 from fleet_agent.languages.registry import is_test_or_settings
 from fleet_agent.repo.git import refusal, toplevel
 from fleet_agent.repo.git_log import branch_of, head_of
@@ -116,7 +116,7 @@ class Workspace:
         if isinstance(content := changes[path], WithMode):
             return content.mode
         deleted = (self.baseline.source(other) for other, content in changes.items() if content is None)
-        old = None if path in self.files else forerunner(Source(path, changes[path] or b"").lines, deleted)
+        old = None if path in self.files else renamed_from(Source(path, changes[path] or b"").lines, deleted)
         return self.mode(old.path if old else path)
 
     def protect(self, paths: Iterable[str]) -> None:

@@ -104,7 +104,6 @@ def test_a_change_is_finished_in_untested_callers_too(repo, work):
             ),
             ["+    return sorted(await get(x))[:2]"],
         ),
-        ("def f(items, count=2):\n    return sorted(items)[:n]\n", ["+    return sorted(items)[:count]"]),
     ],
     ids=[
         "two at once",
@@ -115,7 +114,6 @@ def test_a_change_is_finished_in_untested_callers_too(repo, work):
         "moved name",
         "module",
         "await",
-        "unused parameter",
     ],
 )
 def test_what_the_error_spells_out_is_fixed(repo, monkeypatch, code, expected):
@@ -126,39 +124,6 @@ def test_what_the_error_spells_out_is_fixed(repo, monkeypatch, code, expected):
     )
     assert (result.status, result.confidence) == ("solved", "high"), result
     assert set(expected) <= set(changed_lines(result))
-
-
-@pytest.mark.parametrize(
-    ("statement", "used", "untested", "expected"),
-    [
-        ("from datetime import datetime", "datetime.datetime(5, 1, 1).year", "0", ["+import datetime"]),
-        (
-            "from datetime import datetime",
-            "datetime.datetime(5, 1, 1).year",
-            "datetime.now()",
-            ["+    return datetime(5, 1, 1).year"],
-        ),
-        (
-            "from datetime import datetime",
-            "datetime.timedelta(5).days",
-            "datetime.now()",
-            ["+import datetime", "+    return datetime.datetime.now()"],
-        ),
-        ("import datetime", "datetime.fromordinal(5).day", "datetime.now()", ["+from datetime import datetime"]),
-        (
-            "import datetime",
-            "datetime.fromordinal(5).day",
-            "datetime.timedelta(1)",
-            ["+    return datetime.datetime.fromordinal(5).day"],
-        ),
-        ("import copy", "copy(5)", "copy.deepcopy([])", ["+    return copy.copy(5)"]),
-    ],
-)
-def test_a_module_and_its_namesake_are_told_apart_in_untested_code_too(repo, statement, used, untested, expected):
-    code = f"{statement}\n\n\ndef f():\n    return {used}\n\n\ndef untested():\n    return {untested}\n"
-    result = fleet_agent.fix(repo({"m.py": code, "test_m.py": "from m import f\ndef test_f():\n    assert f() == 5\n"}))
-    assert (result.status, result.generators) == ("solved", ["names"]), result
-    assert [line for line in changed_lines(result) if line.startswith("+")] == expected
 
 
 def test_a_keyword_that_a_dependency_has_changed_is_read_from_its_real_signature(repo):

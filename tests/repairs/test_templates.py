@@ -19,6 +19,7 @@ pytestmark = pytest.mark.usefixtures("no_model")
 KINDS = {
     "operator": ("def f(age):\n    return age > 18", "f(18) and f(30) and not f(17)", "age >= 18"),
     "variable": ("def f(low, high):\n    return range(low, low)", "list(f(1, 3)) == [1, 2]", "range(low, high)"),
+    "undefined": ("def f(items, count=2):\n    return sorted(items)[:n]", "f([3, 1, 2]) == [1, 2]", "[:count]"),
     "none": (
         "def f(n):\n    if n:\n        return str(n)\n    return '-'",
         "(f(None), f(3), f(0)) == ('-', '3', '0')",

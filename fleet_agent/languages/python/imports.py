@@ -3,7 +3,7 @@
 import ast
 import importlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from fleet_agent.core.candidate import Edit
 from fleet_agent.core.source import Source
@@ -26,12 +26,12 @@ def add_import(source: Source, statement: str) -> Edit:
     gap = "\n\n" if following.startswith(("def ", "async ", "class ", "@")) else ""
     if not gap and following.strip() and not following.startswith(("import ", "from ")):
         gap = "\n"
-    return Edit(source.path, source.offset(line), source.offset(line), f"{statement}\n{gap}")
+    return Edit.inserting(source, source.offset(line), f"{statement}\n{gap}")
 
 
 def _line_for(source: Source, statement: str) -> int:
     """A plain `import` goes before the first that sorts after it, and anything else after the last import."""
-    body = source.tree.body if source.tree else []
+    body = source.module.body
     line = syntax.first_line(body[0]) if body else 1
     for node in body:
         if not (isinstance(node, ast.Import | ast.ImportFrom) or syntax.is_docstring(node)):
@@ -61,12 +61,8 @@ def spelled_for(source: Source, module: str, modules: Mapping[str, str]) -> str:
     """Return the module's name as this file would write it: relative, if it has relative imports of its package."""
     own = module_of(source.path, modules)
     package = own if source.path.endswith("__init__.py") else own.rpartition(".")[0]
-    relative = any(node.level for node in from_statements(source))
+    relative = any(node.level for node in source.nodes(ast.ImportFrom))
     return module.removeprefix(package) if relative and package and module.startswith(package + ".") else module
-
-
-def from_statements(source: Source) -> Iterator[ast.ImportFrom]:
-    return (node for node in (ast.walk(source.tree) if source.tree else ()) if isinstance(node, ast.ImportFrom))
 
 
 def redirect(source: Source, node: ast.ImportFrom, alias: ast.alias, module: str, name: str) -> Edit:
@@ -76,14 +72,4 @@ def redirect(source: Source, node: ast.ImportFrom, alias: ast.alias, module: str
     if others:
         old = "." * node.level + (node.module or "")
         moved = f"from {old} import {', '.join(others)}\n{' ' * node.col_offset}{moved}"
-    return Edit(source.path, source.start(node), source.end(node), moved)
-
-
-def without(source: Source, node: ast.Import | ast.ImportFrom, alias: ast.alias) -> Edit:
-    """Return the edit that takes one name out of the statement, or the statement out if that is its only one."""
-    names, at = node.names, node.names.index(alias)
-    if len(names) == 1:
-        return Edit(source.path, source.offset(node.lineno), source.offset(syntax.last_line(node) + 1), "")
-    if alias is names[-1]:
-        return Edit(source.path, source.end(names[at - 1]), source.end(alias), "")
-    return Edit(source.path, source.start(alias), source.start(names[at + 1]), "")
+    return Edit.replacing(source, node, moved)

@@ -24,15 +24,15 @@ class Python(Language):
     declaration = rb"^[ \t]*(?:(?:async )?def |class |(?=\w+(?: =|:) ))(\w+)"
 
     def outline(self, source: Source) -> list[Definition]:
-        statements = syntax.statements(source.tree) if source.tree else ()
-        return [found for owner, node in statements for found in _definitions(source, owner, node)]
+        return [
+            found for owner, node in syntax.statements(source.module) for found in _definitions(source, owner, node)
+        ]
 
     def syntax_error(self, source: Source) -> str:
         """Compiling also finds what parsing lets through, such as a `return` outside any function."""
         if source.is_newer:
             return ""
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             try:
                 compile(source.text, source.path, "exec", dont_inherit=True)
             except SyntaxError as error:
@@ -45,7 +45,7 @@ class Python(Language):
         return bool(_TEST_OR_SETTINGS.search(path))
 
     def imported(self, source: Source, paths: Collection[str]) -> list[str]:
-        names = {name.replace(".", "/") for name in syntax.imported(source.tree, source.path)} if source.tree else ()
+        names = {name.replace(".", "/") for name in syntax.imported(source.module, source.path)}
         endings = tuple(f"/{name}{rest}" for name in names for rest in (".py", "/__init__.py"))
         return [path for path in paths if f"/{path}".endswith(endings)]
 
@@ -53,13 +53,12 @@ class Python(Language):
         return silencers(source)
 
     def guards(self, source: Source) -> int:
-        nodes = list(ast.walk(source.tree)) if source.tree else []
-        passing_on = {part for node in nodes if isinstance(node, ast.ExceptHandler) for part in node.body}
-        refusals = (node for node in nodes if isinstance(node, ast.Raise | ast.Assert) and node not in passing_on)
+        passing_on = {part for handler in source.nodes(ast.ExceptHandler) for part in handler.body}
+        refusals = {*source.nodes(ast.Raise), *source.nodes(ast.Assert)} - passing_on
         return sum(not syntax.is_unwritten(node) for node in refusals)
 
     def catch_alls(self, source: Source) -> int:
-        return sum(map(_catches_all, ast.walk(source.tree))) if source.tree else 0
+        return sum(map(_catches_all, ast.walk(source.module)))
 
 
 def _catches_all(node: ast.AST) -> bool:

@@ -50,64 +50,61 @@ def uses_of(baseline: Baseline, module: str, owner: str, name: str, modules: Map
     return [
         (source, node)
         for source in map(baseline.source, sorted({path for path, _ in ends}))
-        for node in _nodes(source)
+        for node in ast.walk(source.module)
         if isinstance(node, ast.Name | ast.Attribute) and (source.path, source.end(node)) in ends
     ]
 
 
 def following_module(baseline: Baseline, old: str, new: str, modules: Mapping[str, str]) -> list[Edit]:
     """Return the edits that make every import of a module follow it to its new name."""
-    (old_package, _, old_last), (new_package, _, new_last) = old.rpartition("."), new.rpartition(".")
-    edits = []
-    for source in mentioning(baseline, old_last):
-        spelled: dict[str, str] = {}
-        for node in _nodes(source):
-            if isinstance(node, ast.Import):
-                for alias in (alias for alias in node.names if alias.name == old):
-                    edits.append(_replacing(source, source.start(alias), old, new))
-                    spelled |= {} if alias.asname else {old: new}
-            elif isinstance(node, ast.ImportFrom) and imports.absolute(node, source.path, modules) == old:
-                written = re.match(r"from\s+([\w.]+)", source.code(node))
-                start = source.start(node) + written.start(1) if written else 0
-                edits += (
-                    [_replacing(source, start, written[1], imports.spelled_for(source, new, modules))]
-                    if written
-                    else []
-                )
-            elif isinstance(node, ast.ImportFrom) and imports.absolute(node, source.path, modules) == old_package:
-                for alias in (alias for alias in node.names if alias.name == old_last and new_package):
-                    same = new_package == old_package
-                    start = source.start(alias)
-                    edits.append(
-                        _replacing(source, start, old_last, new_last)
-                        if same
-                        else imports.redirect(source, node, alias, new_package, new_last)
-                    )
-                    spelled |= {} if alias.asname else {old_last: new_last}
-        for node in _nodes(source):
-            if isinstance(node, ast.Name | ast.Attribute) and (text := source.code(node)) in spelled:
-                edits.append(_replacing(source, source.start(node), text, spelled[text]))
+    sources = mentioning(baseline, old.rpartition(".")[2])
+    edits = (edit for source in sources for edit in _module_uses(source, old, new, modules))
     return [edit for edit in edits if baseline.source(edit.path).text[edit.start : edit.end] != edit.text]
+
+
+def _module_uses(source: Source, old: str, new: str, modules: Mapping[str, str]) -> Iterator[Edit]:
+    (old_package, _, old_last), (new_package, _, new_last) = old.rpartition("."), new.rpartition(".")
+    renamed = {}  # the names that the imports bind
+    for alias in (alias for node in source.nodes(ast.Import) for alias in node.names if alias.name == old):
+        yield renaming(source, alias, old, new)
+        if not alias.asname:
+            renamed[old] = new
+    for node in source.nodes(ast.ImportFrom):
+        origin = imports.absolute(node, source.path, modules)
+        if origin == old and (written := re.match(r"from\s+([\w.]+)", source.code(node))):
+            start, end = (source.start(node) + offset for offset in written.span(1))
+            yield Edit(source.path, start, end, imports.spelled_for(source, new, modules))
+        elif origin == old_package and new_package:
+            for alias in (alias for alias in node.names if alias.name == old_last):
+                if new_package == old_package:
+                    yield renaming(source, alias, old_last, new_last)
+                else:
+                    yield imports.redirect(source, node, alias, new_package, new_last)
+                if not alias.asname:
+                    renamed[old_last] = new_last
+    for use in (*source.nodes(ast.Name), *source.nodes(ast.Attribute)):
+        if source.code(use) in renamed:
+            yield Edit.replacing(source, use, renamed[source.code(use)])
 
 
 def renaming(source: Source, node: ast.AST, old: str, new: str) -> Edit:
     """Return the edit that changes the name in a name, an attribute, a keyword, an alias or a definition."""
     if isinstance(node, ast.Attribute):
-        return _replacing(source, source.end(node) - len(old), old, new)
-    found = re.search(rf"\b{re.escape(old)}\b", source.code(node))
-    return _replacing(source, source.start(node) + (found.start() if found else 0), old, new)
+        start = source.end(node) - len(old)
+    else:
+        found = re.search(rf"\b{re.escape(old)}\b", source.code(node))
+        start = source.start(node) + (found.start() if found else 0)
+    return Edit(source.path, start, start + len(old), new)
 
 
-def global_uses(source: Source, name: str) -> Iterator[ast.Name]:
-    """Yield the reads of a module-level name, other than in functions with a variable of that name."""
-    hidden: set[int] = set()
-    for node in _nodes(source):
+def global_uses(source: Source, name: str) -> list[ast.Name]:
+    """Return the reads of a module-level name, other than in functions with a variable of that name."""
+    hidden = set()
+    for node in ast.walk(source.module):
         if isinstance(node, syntax.Function) and name in {*syntax.parameters(node), *syntax.variables(node)}:
-            hidden |= {id(inner) for part in node.body for inner in ast.walk(part)}
-        elif (
-            isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Load) and id(node) not in hidden
-        ):
-            yield node
+            hidden |= {inner for part in node.body for inner in ast.walk(part)}
+    reads = (node for node in source.nodes(ast.Name) if node.id == name and isinstance(node.ctx, ast.Load))
+    return [node for node in reads if node not in hidden]
 
 
 def _uses(source: Source, move: Move, offering: set[str], modules: Mapping[str, str]) -> Iterator[Edit]:
@@ -122,8 +119,8 @@ def _uses(source: Source, move: Move, offering: set[str], modules: Mapping[str, 
             yield imports.redirect(source, node, alias, target, new)
         elif old != new:
             text = f"{new} as {new}" if alias.asname == old else source.code(alias).replace(old, new, 1)
-            yield _replacing(source, source.start(alias), source.code(alias), text)
-    uses = list(global_uses(source, old)) if is_bound else []
+            yield Edit.replacing(source, alias, text)
+    uses = global_uses(source, old) if is_bound else []
     if uses and own == move.module != move.new_module:
         yield imports.add_import(source, f"from {target} import {new}")
     if old != new:
@@ -131,31 +128,31 @@ def _uses(source: Source, move: Move, offering: set[str], modules: Mapping[str, 
         yield from (renaming(source, node, old, new) for node in _exported(source, old) if is_bound)
     aliases = _module_aliases(source, modules)
     needs_import = False
-    for found in _nodes(source):
-        if isinstance(found, ast.Attribute) and found.attr == old and aliases.get(source.code(found.value)) in offering:
+    for found in source.nodes(ast.Attribute):
+        if found.attr == old and aliases.get(source.code(found.value)) in offering:
             if aliases[source.code(found.value)] == move.module != move.new_module:
                 needs_import |= move.new_module not in aliases
-                yield _replacing(source, source.start(found), source.code(found), f"{move.new_module}.{new}")
+                yield Edit.replacing(source, found, f"{move.new_module}.{new}")
             elif old != new:
                 yield renaming(source, found, old, new)
-        elif (
-            isinstance(found, ast.Constant) and found.value in {f"{module}.{old}" for module in offering} and old != new
-        ):
-            yield _replacing(source, source.end(found) - len(old) - 1, old, new)  # as `mock.patch` takes it
+    dotted = {f"{module}.{old}" for module in offering}  # as `mock.patch` takes it
+    for string in source.nodes(ast.Constant):
+        if string.value in dotted and old != new:
+            end = source.end(string) - 1
+            yield Edit(source.path, end - len(old), end, new)
     if needs_import:
         yield imports.add_import(source, f"import {move.new_module}")
 
 
 def _member_uses(sources: list[Source], move: Move) -> Iterator[Edit]:
-    """If another class has a member of that name too, only uses on what is seen to be of this class are sure."""
+    """Yield the renamings of a member. If another class has that name too, only those on a known instance."""
     others = [
         owner for source in sources for owner, name in members(source) if name == move.name and owner != move.owner
     ]
     is_ambiguous = bool(others) or move.name in _BUILT_IN
     for source in sources:
-        for node in _nodes(source):
-            named = isinstance(node, ast.Attribute) and node.attr == move.name
-            if named and (not is_ambiguous or _is_instance(source, node.value, move.owner)):  # type: ignore[attr-defined]
+        for node in source.nodes(ast.Attribute):
+            if node.attr == move.name and (not is_ambiguous or _is_instance(source, node.value, move.owner)):
                 yield renaming(source, node, move.name, move.new_name)
 
 
@@ -165,12 +162,12 @@ def _is_instance(source: Source, value: ast.expr, owner: str) -> bool:
     def names_it(node: ast.expr | None) -> bool:
         return node is not None and owner.rpartition(".")[2] == ast.unparse(node).strip("'").rpartition(".")[2]
 
-    text, found = source.code(value), syntax.function_at(source.tree, value.lineno) if source.tree else None
+    text, found = source.code(value), syntax.function_at(source.module, value.lineno)
     if text in ("self", "cls"):
         return found is not None and found[0] == owner
     if isinstance(value, ast.Call):
         return names_it(value.func)
-    scope = ast.walk(found[1]) if found and isinstance(value, ast.Name) else _nodes(source)
+    scope = ast.walk(found[1]) if found and isinstance(value, ast.Name) else ast.walk(source.module)
     signs = []
     for node in scope:
         if isinstance(node, ast.arg) and node.arg == text:
@@ -183,7 +180,7 @@ def _is_instance(source: Source, value: ast.expr, owner: str) -> bool:
 def members(source: Source) -> dict[tuple[str, str], ast.stmt]:
     """Return what the file defines, by (class, name): at its top, in its classes, and on their `self`."""
     found: dict[tuple[str, str], ast.stmt] = {}
-    for owner, node in syntax.statements(source.tree) if source.tree else ():
+    for owner, node in syntax.statements(source.module):
         if not isinstance(node, ast.Import | ast.ImportFrom):
             found |= {(owner, name): node for name in sorted(syntax.defined(node))}
         for part in ast.walk(node) if owner and isinstance(node, syntax.Function) else ():
@@ -197,7 +194,7 @@ def members(source: Source) -> dict[tuple[str, str], ast.stmt]:
 def _imported_as(
     source: Source, offering: set[str], name: str, modules: Mapping[str, str]
 ) -> Iterator[tuple[ast.ImportFrom, ast.alias]]:
-    for node in imports.from_statements(source):
+    for node in source.nodes(ast.ImportFrom):
         if imports.absolute(node, source.path, modules) in offering:
             yield from ((node, alias) for alias in node.names if alias.name in (name, "*"))
 
@@ -205,7 +202,7 @@ def _imported_as(
 def _module_aliases(source: Source, modules: Mapping[str, str]) -> dict[str, str]:
     """Return the dotted name of each module that the file imports, by the way that the file spells it."""
     aliases: dict[str, str] = {}
-    for node in _nodes(source):
+    for node in ast.walk(source.module):
         if isinstance(node, ast.Import):
             aliases |= {alias.asname or alias.name: alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
@@ -215,14 +212,6 @@ def _module_aliases(source: Source, modules: Mapping[str, str]) -> dict[str, str
 
 
 def _exported(source: Source, name: str) -> Iterator[ast.Constant]:
-    for node in source.tree.body if source.tree else ():
+    for node in source.module.body:
         if "__all__" in syntax.defined(node):
             yield from (part for part in ast.walk(node) if isinstance(part, ast.Constant) and part.value == name)
-
-
-def _nodes(source: Source) -> Iterator[ast.AST]:
-    return ast.walk(source.tree) if source.tree else iter(())
-
-
-def _replacing(source: Source, start: int, old: str, new: str) -> Edit:
-    return Edit(source.path, start, start + len(old), new)

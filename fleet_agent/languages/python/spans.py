@@ -72,7 +72,7 @@ class Span:
     def statement_scores(self, scores: Mapping[int, float]) -> dict[int, float]:
         """Spread the scores of lines that ran over their statements."""
         spread = dict(scores)
-        for node in ast.walk(tree) if (tree := self.node or self.source.tree) else ():
+        for node in ast.walk(self.node or self.source.module):
             if isinstance(node, ast.stmt) and not hasattr(node, "body"):
                 lines = range(node.lineno, syntax.last_line(node) + 1)
                 spread |= dict.fromkeys(lines, max(scores.get(line, 0.0) for line in lines))
@@ -82,7 +82,7 @@ class Span:
         return spread
 
     def filled(self, body: str) -> str:
-        """The file's text with `body` in place of `old`."""
+        """Return the file's text with `body` in place of `old`."""
         text = self.source.text
         body = self.opening + body if self.kind == "function" else body.removeprefix("\n")
         return text[: self.start] + body + (text[self.end :] or "\n")
@@ -90,7 +90,7 @@ class Span:
 
 @lru_cache(maxsize=256)
 def spans_of(source: Source) -> list[Span]:
-    """Functions and methods, and the statements around them."""
+    """Return the file's functions and methods, and the statements around them."""
     if not source.text.strip():
         return [Span(source, "", "file", 0, len(source.text), "", blank=True)]
     if source.tree is None:
@@ -158,7 +158,7 @@ def _function(source: Source, name: str, node: syntax.Function) -> Span:
 
 
 def _parts(whole: Span, node: syntax.Function) -> list[Span]:
-    """Cut before the least indented statement that gives a part of a fair size."""
+    """Split a long function, each time before the least indented statement that gives a part of a fair size."""
     starts = [(part.col_offset, syntax.first_line(part)) for part in ast.walk(node) if isinstance(part, ast.stmt)]
     parts, first, end = [], whole.lines.start, whole.lines.stop
     while first < end:
@@ -171,7 +171,7 @@ def _parts(whole: Span, node: syntax.Function) -> list[Span]:
 
 
 def _header_end(source: Source, node: syntax.Function) -> int:
-    """The end of the line that closes the signature, or the colon where the body shares that line."""
+    """Return the end of the line that closes the signature, or the colon where the body shares that line."""
     first = node.body[0]
     line = syntax.first_line(first)
     before = source.lines[line - 1].encode()[: first.col_offset].decode()
@@ -183,7 +183,7 @@ def _header_end(source: Source, node: syntax.Function) -> int:
 
 
 def _signature(source: Source, name: str, node: syntax.Function) -> list[Span]:
-    """Defaults and decorators can be at fault too."""
+    """Return a span for the defaults and decorators, if there are any, since those can be at fault too."""
     if not (node.args.defaults or any(node.args.kw_defaults) or node.decorator_list):
         return []
     last = source.line_at(_header_end(source, node))
@@ -191,7 +191,7 @@ def _signature(source: Source, name: str, node: syntax.Function) -> list[Span]:
 
 
 def _outlined(source: Source) -> list[Span]:
-    """For the other languages that we can outline: each definition that holds no other, and is no test."""
+    """Return, for a language other than Python, each definition that holds no other, and is no test."""
     definitions = [found for found in outline(source) if found.kind != "import"]
     tests, spans = language_of(source.path).inline_tests(source), []
     for found, following in zip_longest(definitions, definitions[1:]):
@@ -207,7 +207,7 @@ def _outlined(source: Source) -> list[Span]:
 
 
 def _blocks(source: Source) -> list[Span]:
-    """For any language: cut at blank lines that come before an unindented line."""
+    """Cut any text into spans, at blank lines that come before an unindented line."""
     lines, spans, first = source.lines, [], 1
     for number in range(2, len(lines) + 2):
         ends = number > len(lines) or (not lines[number - 2].strip() and not lines[number - 1][0].isspace())
@@ -222,5 +222,5 @@ def _blocks(source: Source) -> list[Span]:
 
 def main_guard(source: Source) -> range:
     """Return the lines of the file's `if __name__ == "__main__"`, or none."""
-    branches = (node for node in (source.tree.body if source.tree else ()) if isinstance(node, ast.If))
+    branches = (node for node in source.module.body if isinstance(node, ast.If))
     return next((syntax.lines_of(node) for node in branches if ast.unparse(node.test) == _MAIN), range(0))

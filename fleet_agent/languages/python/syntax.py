@@ -9,7 +9,7 @@ _BLOCKS = (ast.If, ast.Try, ast.With, ast.ExceptHandler)
 
 
 def statements(node: ast.AST, owner: str = "") -> Iterator[tuple[str, ast.stmt]]:
-    """Every statement outside functions, with the dotted name of the class that holds it."""
+    """Yield every statement outside functions, with the dotted name of the class that holds it."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.ClassDef):
             yield owner, child
@@ -103,7 +103,7 @@ def code_of(function: Function) -> list[ast.stmt]:
 
 
 def is_stub(function: Function) -> bool:
-    """Whether the body holds only `pass`, `...` or `raise NotImplementedError`."""
+    """Return whether the body holds only `pass`, `...` or `raise NotImplementedError`."""
     return all(
         isinstance(node, ast.Pass)
         or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
@@ -117,7 +117,7 @@ def is_unwritten(node: ast.AST) -> bool:
 
 
 def mentioned(node: ast.AST) -> set[str]:
-    """The names and attributes used under `node`."""
+    """Return the names and attributes used under `node`."""
     return {
         child.id if isinstance(child, ast.Name) else child.attr
         for child in ast.walk(node)
@@ -125,8 +125,13 @@ def mentioned(node: ast.AST) -> set[str]:
     }
 
 
+def called_name(call: ast.Call) -> str:
+    """Return the last part of what is called: `get` for both `get()` and `cache.get()`."""
+    return getattr(call.func, "id", getattr(call.func, "attr", ""))
+
+
 def defined(node: ast.AST) -> set[str]:
-    """The names that a statement binds in its own scope."""
+    """Return the names that a statement binds in its own scope."""
     if isinstance(node, Function | ast.ClassDef):
         return {node.name}
     if isinstance(node, ast.alias):

@@ -39,8 +39,8 @@ def missing_awaits(baseline: Baseline, tests: Sequence[Outcome]) -> Iterator[Dra
 
 
 def _unawaited(source: Source) -> Iterator[tuple[ast.Call, ast.AST]]:
-    for function in ast.walk(source.tree) if source.tree else ():
-        for parent in ast.walk(function) if isinstance(function, ast.AsyncFunctionDef) else ():
+    for function in source.nodes(ast.AsyncFunctionDef):
+        for parent in ast.walk(function):
             if not is_handed_on(source, parent):
                 yield from ((child, parent) for child in ast.iter_child_nodes(parent) if isinstance(child, ast.Call))
 
@@ -49,10 +49,5 @@ def _is_coroutine(baseline: Baseline, called: str) -> bool:
     name = called.rpartition(".")[2]
     if called in _ASYNCIO or not name.isidentifier():
         return called in _ASYNCIO
-    nodes = (
-        node
-        for source in mentioning(baseline, f"def {name}")
-        if source.tree
-        for _, node in syntax.statements(source.tree)
-    )
+    nodes = (node for source in mentioning(baseline, f"def {name}") for _, node in syntax.statements(source.module))
     return any(isinstance(node, ast.AsyncFunctionDef) and node.name == name for node in nodes)

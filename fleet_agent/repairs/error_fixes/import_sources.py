@@ -24,7 +24,7 @@ def import_statements(
     baseline: Baseline, source: Source, name: str, test: Outcome, modules: Mapping[str, str]
 ) -> list[str]:
     """Return the statements that could give the file this name, likeliest first."""
-    found = [*_as_others_do(baseline, source, name, modules)]
+    found = _as_others_do(baseline, name, modules)
     found += [
         f"from {imports.spelled_for(source, home, modules)} import {name}"
         for home in defining(baseline, name, modules)
@@ -47,11 +47,11 @@ def import_statements(
 
 def installed_homes(baseline: Baseline, test: Outcome) -> list[str]:
     """Return the modules where the running tests found the name, if the project uses their package already."""
-    files = [content for path, content in baseline.originals.items() if path.endswith(".py")]
+    paths = [path for path in baseline.originals if path.endswith(".py")]
 
     def is_used(module: str) -> bool:
         statement = re.compile(rb"^\s*(from|import) " + re.escape(module.partition(".")[0].encode()) + rb"\b", re.M)
-        return any(map(statement.search, files))
+        return any(statement.search(baseline.originals[path]) for path in paths)
 
     return [home for home in test.homes if home and is_used(home)]
 
@@ -63,19 +63,16 @@ def defining(baseline: Baseline, name: str, modules: Mapping[str, str]) -> list[
     return [module for path in paths if path not in tests and (module := imports.module_of(path, modules))]
 
 
-def _as_others_do(baseline: Baseline, source: Source, name: str, modules: Mapping[str, str]) -> list[str]:
+def _as_others_do(baseline: Baseline, name: str, modules: Mapping[str, str]) -> list[str]:
+    """Return the statements by which other files import the name from outside the project, commonest first."""
     found = []
     for other in mentioning(baseline, name):
-        for node in ast.walk(other.tree) if other.tree else ():
-            aliases = node.names if isinstance(node, ast.Import | ast.ImportFrom) else []
-            for alias in (alias for alias in aliases if name in syntax.defined(alias)):
-                if isinstance(node, ast.Import):
-                    found.append(f"import {ast.unparse(alias)}")
-                elif (
-                    isinstance(node, ast.ImportFrom)
-                    and (home := imports.absolute(node, other.path, modules)) not in modules
-                ):
-                    found.append(f"from {home} import {ast.unparse(alias)}")
+        for alias in (alias for alias in other.nodes(ast.alias) if name in syntax.defined(alias)):
+            statement = syntax.parents(other.tree)[alias]
+            if not isinstance(statement, ast.ImportFrom):
+                found.append(f"import {ast.unparse(alias)}")
+            elif (home := imports.absolute(statement, other.path, modules)) not in modules:
+                found.append(f"from {home} import {ast.unparse(alias)}")
     return sorted(found, key=found.count, reverse=True)
 
 

@@ -23,7 +23,7 @@ def missing_self(baseline: Baseline, message: str) -> Iterator[Draft]:
         opening = re.search(r"def\s+\w+[^(]*\(\s*", source.code(function))
         if owner and opening and "staticmethod" not in marks and not {"self", "cls"} & set(taken[:1]):
             at = source.start(function) + opening.end()
-            edit = Edit(source.path, at, at, f"{name}, " if taken else name)
+            edit = Edit.inserting(source, at, f"{name}, " if taken else name)
             yield Draft(1.0, f"give `{function.name}` its `{name}`", (edit,), certain=True)
 
 
@@ -38,13 +38,13 @@ def new_parameter(baseline: Baseline, called: str, keyword: str) -> Iterator[Dra
                 constants.setdefault(source.code(node), []).append(node)
         for default, places in constants.items():
             for chosen in [places, *([place] for place in places if places[1:])]:
-                edits = [Edit(source.path, source.start(node), source.end(node), keyword) for node in chosen]
+                edits = [Edit.replacing(source, node, keyword) for node in chosen]
                 how = f"make `{default[:30]}` the parameter `{keyword}`"
                 yield Draft(_FOR_CONSTANT, how, (_declaring(source, function, f"{keyword}={default}"), *edits))
         for call in (node for node in nodes if isinstance(node, ast.Call) and node not in in_texts):
             given = [*call.args, *call.keywords]
             at = max(map(source.end, given), default=source.end(call) - 1)
-            edit = Edit(source.path, at, at, f"{', ' if given else ''}{keyword}={keyword}")
+            edit = Edit.inserting(source, at, f"{', ' if given else ''}{keyword}={keyword}")
             for default in ("False", "None"):
                 how = f"add the parameter `{keyword}`, and pass it on"
                 yield Draft(_PASSED_ON, how, (_declaring(source, function, f"{keyword}={default}"), edit))
@@ -62,4 +62,4 @@ def _declaring(source: Source, function: syntax.Function, parameter: str) -> Edi
     """Return the edit that adds a last parameter."""
     ends = [source.end(node) for node in ast.iter_child_nodes(function.args)]
     at = max(ends, default=source.text.index("(", source.start(function)) + 1)
-    return Edit(source.path, at, at, f", {parameter}" if ends else parameter)
+    return Edit.inserting(source, at, f", {parameter}" if ends else parameter)

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Mapping
 
 from fleet_agent.core.baseline import Baseline
-from fleet_agent.core.candidate import Edit, edited, overlap, smallest_edit
+from fleet_agent.core.candidate import Edit, edited, smallest_edit
 from fleet_agent.core.source import split_lines
 from fleet_agent.repairs.drafts import Draft, Permits
-from fleet_agent.repairs.history.renames import finishing_parts
+from fleet_agent.repairs.history.renames import finishing_edits, finishing_parts
 from fleet_agent.repo.change import Change, Hunk, replacements
 from fleet_agent.repo.git_log import UNCOMMITTED
 from fleet_agent.repo.secrets import secrets_in
@@ -25,11 +25,10 @@ def finishing(baseline: Baseline, change: Change, modules: Mapping[str, str], pe
         for words, edits in finishing_parts(baseline, change, modules)
     ]
     parts = [(words, edits) for words, edits in parts if edits]
-    everything: list[Edit] = []
     for words, edits in parts:
-        everything += [edit for edit in edits if not overlap([*everything, edit])]
         yield Draft(1.0, f"finish the change: {words}", tuple(edits), certain=True)
-    yield Draft(-2.0, f"finish the change: {'; '.join(words for words, _ in parts)}", tuple(everything), certain=True)
+    all_words = "; ".join(words for words, _ in parts)
+    yield Draft(-2.0, f"finish the change: {all_words}", tuple(finishing_edits(parts)), certain=True)
 
 
 def undoing(baseline: Baseline, change: Change) -> Iterator[Draft]:
@@ -51,32 +50,21 @@ def _undoings(baseline: Baseline, change: Change) -> Iterator[Draft]:
     """Yield undoings of a few words, of a line, of a hunk, and of all the hunks that break the tests."""
     hunks = change.hunks(baseline)
     culprits = list(filter(change.is_culprit, hunks))
-    ran = {
-        (path, line)
-        for test in baseline.suite.failing.values()
-        for path, lines in test.covered.items()
-        for line in lines
-    }
-    reached = [hunk for hunk in hunks if any((hunk.path, line) in ran for line in hunk.around)]
+    tests = baseline.suite.failing.values()
+    reached = [hunk for hunk in hunks if any(set(hunk.around) & set(test.covered.get(hunk.path, ())) for test in tests)]
     for hunk in (culprits or reached)[:_MAX_HUNKS]:
         whole, extra = hunk.undoing(baseline), 0.0 if culprits else _NOT_A_CULPRIT
         for start, end, text in replacements(hunk.old, hunk.new):
-            if (
-                hunk.old
-                and hunk.new
-                and _depth(text) == _depth(hunk.new[start:end])
-                and (text + hunk.new[start:end]).strip()
-            ):
+            now = hunk.new[start:end]
+            if hunk.old and hunk.new and _depth(text) == _depth(now) and (text + now).strip():
                 edit = Edit(hunk.path, whole.start + start, whole.start + end, text)
-                size = math.log(max(1, len(re.findall(r"\w+|\S", f"{text} {hunk.new[start:end]}")) - 1)) * _PER_SIZE
+                size = math.log(max(1, len(re.findall(r"\w+|\S", f"{text} {now}")) - 1)) * _PER_SIZE
                 yield Draft(_WORDS + extra + size, f"restore {text.strip()[:40]!r} from before the change", (edit,))
-        yield from (
-            Draft(_LINE + extra, "restore a line from before the change", (edit,)) for edit in _lines(hunk, whole.start)
-        )
+        for edit in _lines(hunk, whole.start):
+            yield Draft(_LINE + extra, "restore a line from before the change", (edit,))
         if culprits and not _is_only_copy(hunk, change):
-            yield Draft(
-                _HUNK, "undo a hunk of the change", (smallest_edit(hunk.path, hunk.new, hunk.old, whole.start),)
-            )
+            edit = smallest_edit(hunk.path, hunk.new, hunk.old, whole.start)
+            yield Draft(_HUNK, "undo a hunk of the change", (edit,))
     if not any(_is_only_copy(hunk, change) for hunk in culprits):
         edits = tuple(hunk.undoing(baseline) for hunk in culprits)
         yield Draft(_EVERYTHING, "undo the hunks that break the tests", edits)

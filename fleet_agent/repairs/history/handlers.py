@@ -14,10 +14,10 @@ def following_exception(
 ) -> Iterator[Edit]:
     """Yield edits by which callers that catch the old one catch the new one too, since other code may raise the old."""
     gone, came = _raised(old) - _raised(new), _raised(new) - _raised(old)
-    if len(gone) != 1 or len(came) != 1 or not home.tree:
+    if len(gone) != 1 or len(came) != 1:
         return
     (before,), (after,) = gone, came
-    classes = [node for node in home.tree.body if isinstance(node, ast.ClassDef) and node.name == after]
+    classes = [node for node in home.module.body if isinstance(node, ast.ClassDef) and node.name == after]
     if any(before in syntax.mentioned(base) for node in classes for base in node.bases):
         return
     for source, use in uses:
@@ -25,8 +25,8 @@ def following_exception(
             if before in syntax.mentioned(caught) and after not in syntax.mentioned(caught):
                 kinds = caught.elts if isinstance(caught, ast.Tuple) else [caught]
                 text = f"({', '.join([*map(source.code, kinds), after])})"
-                yield Edit(source.path, source.start(caught), source.end(caught), text)
-                if source.tree and after in syntax.defined(home.tree) - syntax.defined(source.tree):
+                yield Edit.replacing(source, caught, text)
+                if after in syntax.defined(home.module) - syntax.defined(source.module):
                     module = imports.spelled_for(source, imports.module_of(home.path, modules), modules)
                     yield imports.add_import(source, f"from {module} import {after}")
 

@@ -8,26 +8,24 @@ from fleet_agent.core.candidate import Edit
 from fleet_agent.languages.python import syntax
 from fleet_agent.languages.python.references import mentioning
 
-_LOOK_UPS = {"get", "pop", "setdefault"}
-
 
 def following_keys(baseline: Baseline, name: str, old: ast.stmt, new: ast.stmt) -> Iterator[Edit]:
     """Yield edits for keys that the definition has renamed or made a record's fields, in statements that mention it."""
     renamed, fields = _renamed_keys(old, new), _new_fields(old, new)
     for source in mentioning(baseline, name) if renamed or fields else ():
-        for _, statement in syntax.statements(source.tree) if source.tree else ():
+        for _, statement in syntax.statements(source.module):
             is_user = not isinstance(statement, ast.ClassDef) and name in syntax.mentioned(statement)
             for key, word in _keys_read(statement) if is_user else ():
                 look_up = syntax.parents(source.tree)[key]
                 if word in renamed:
                     text = source.code(key).replace(word, renamed[word])
-                    yield Edit(source.path, source.start(key), source.end(key), text)
+                    yield Edit.replacing(source, key, text)
                 elif word in fields and isinstance(look_up, ast.Subscript):
                     yield Edit(source.path, source.end(look_up.value), source.end(look_up), f".{word}")
 
 
 def _renamed_keys(old: ast.stmt, new: ast.stmt) -> dict[str, str]:
-    """A key has been renamed if it has gone, and a new one holds its value."""
+    """Return the new name of each key that has gone, and whose value a new key holds."""
     before, after = _entries(old), _entries(new)
     came = {value: key for key, value in after.items() if key not in before}
     return {key: came[value] for key, value in before.items() if key not in after and value in came}
@@ -50,6 +48,8 @@ def _entries(definition: ast.stmt) -> dict[str, str]:
 
 def _keys_read(statement: ast.stmt) -> Iterator[tuple[ast.Constant, str]]:
     for node in ast.walk(statement):
-        is_look_up = isinstance(node, ast.Call) and getattr(node.func, "attr", "") in _LOOK_UPS
-        keys = [node.slice] if isinstance(node, ast.Subscript) else node.args[:1] if is_look_up else []  # type: ignore[attr-defined]
-        yield from ((key, key.value) for key in keys if isinstance(key, ast.Constant) and isinstance(key.value, str))
+        match node:
+            case ast.Subscript(slice=ast.Constant(str(word)) as key):
+                yield key, word
+            case ast.Call(ast.Attribute(attr="get" | "pop" | "setdefault"), [ast.Constant(str(word)) as key, *_]):
+                yield key, word

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
@@ -34,12 +34,12 @@ class _Definition:
         return [word for word in re.findall(r"\w+|\S", self.source.code(self.node)) if word != self.name][:_WORDS]
 
 
-def finishing_edits(baseline: Baseline, change: Change, modules: Mapping[str, str]) -> list[Edit]:
-    """Return the edits that bring every caller into line with the change, in tests too."""
-    edits: list[Edit] = []
-    for part in finishing_parts(baseline, change, modules):
-        edits += [edit for edit in part[1] if not overlap([*edits, edit])]
-    return edits
+def finishing_edits(parts: Iterable[tuple[str, list[Edit]]]) -> list[Edit]:
+    """Return the edits of all the parts together, less those that overlap an earlier one."""
+    together: list[Edit] = []
+    for _, edits in parts:
+        together += [edit for edit in edits if not overlap([*together, edit])]
+    return together
 
 
 def finishing_parts(baseline: Baseline, change: Change, modules: Mapping[str, str]) -> list[tuple[str, list[Edit]]]:
@@ -101,7 +101,7 @@ def _definitions(source: Source) -> list[_Definition]:
     """An attribute is defined where `__init__` sets it. Anywhere else, setting it is a use."""
 
     def defines(node: ast.stmt) -> bool:
-        holder = syntax.function_at(source.tree, node.lineno) if source.tree else None
+        holder = syntax.function_at(source.module, node.lineno)
         return holder is None or holder[1] is node or holder[1].name == "__init__"
 
     return [_Definition(source, owner, name, node) for (owner, name), node in members(source).items() if defines(node)]
@@ -131,8 +131,7 @@ def _pairs(
 
 def _still_there(definition: _Definition, baseline: Baseline) -> bool:
     """Return whether its old module now imports it, and so still offers it."""
-    tree = baseline.source(definition.source.path).tree
-    return not definition.owner and tree is not None and definition.name in syntax.defined(tree)
+    return not definition.owner and definition.name in syntax.defined(baseline.source(definition.source.path).module)
 
 
 def _likeness(gone: _Definition, came: _Definition) -> float:

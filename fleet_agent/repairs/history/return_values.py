@@ -21,14 +21,14 @@ def following_result(old: syntax.Function, new: syntax.Function, uses: Sequence[
         node = parents[use]
         if not (isinstance(node, ast.Call) and node.func is use):
             if _is_property(old) and not _is_property(new) and isinstance(use.ctx, ast.Load):
-                yield Edit(source.path, source.end(use), source.end(use), "()")
+                yield Edit.inserting(source, source.end(use), "()")
         elif _is_property(new) and not _is_property(old) and not node.args and not node.keywords:
             yield Edit(source.path, source.end(use), source.end(node), "")
         elif type(old) is not type(new):
             yield from _following_coroutine(source, node, isinstance(new, ast.AsyncFunctionDef))
         elif _yields(new) and not _yields(old):
             if not _only_iterates(node, parents[node]):
-                yield Edit(source.path, source.start(node), source.end(node), f"list({source.code(node)})")
+                yield Edit.replacing(source, node, f"list({source.code(node)})")
         elif isinstance(new, ast.FunctionDef):
             yield from _following_shape(source, node, _result(old), _result(new))
 
@@ -44,7 +44,7 @@ def _yields(function: syntax.Function) -> bool:
 
 def _only_iterates(call: ast.Call, parent: ast.AST) -> bool:
     if isinstance(parent, ast.Call):
-        return getattr(parent.func, "id", getattr(parent.func, "attr", "")) in _ITERATING
+        return syntax.called_name(parent) in _ITERATING
     return getattr(parent, "iter", None) is call or isinstance(parent, ast.YieldFrom | ast.Starred)
 
 
@@ -53,7 +53,7 @@ def _following_coroutine(source: Source, node: ast.Call, is_coroutine: bool) -> 
     parent = parents[node]
     if isinstance(parent, ast.Await):
         if not is_coroutine:
-            yield Edit(source.path, source.start(parent), source.end(parent), source.code(node))
+            yield Edit.replacing(source, parent, source.code(node))
         return
     holder = parent
     while holder in parents and not isinstance(holder, syntax.Function | ast.Lambda):
@@ -71,7 +71,7 @@ def is_handed_on(source: Source, parent: ast.AST) -> bool:
 def awaiting(source: Source, call: ast.Call, parent: ast.AST) -> Edit:
     text = f"await {source.code(call)}"
     binds_tighter = isinstance(parent, ast.Attribute | ast.Subscript) and parent.value is call
-    return Edit(source.path, source.start(call), source.end(call), f"({text})" if binds_tighter else text)
+    return Edit.replacing(source, call, f"({text})" if binds_tighter else text)
 
 
 def _result(function: syntax.Function) -> ast.expr | None:
@@ -93,9 +93,9 @@ def _following_shape(source: Source, node: ast.Call, old: ast.expr | None, new: 
         names = {ast.dump(old): source.code(target)}
     if target and names and names.keys() <= set(parts):
         unpacked = ", ".join(names.pop(part, "_") for part in parts)
-        yield Edit(source.path, source.start(target), source.end(target), unpacked)
+        yield Edit.replacing(source, target, unpacked)
     elif access := _accessor(ast.dump(old), new):
-        yield Edit(source.path, source.end(node), source.end(node), access)
+        yield Edit.inserting(source, source.end(node), access)
 
 
 def _accessor(wanted: str, whole: ast.expr) -> str:

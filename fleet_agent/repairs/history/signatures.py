@@ -1,7 +1,6 @@
 """Rewriting calls that were written for a function's old signature."""
 
 import ast
-from collections.abc import Iterator
 
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Edit, smallest_edit
@@ -38,7 +37,7 @@ def following_signature(
     constants = _replaced_constants(old, new)
     edits = []
     for source in mentioning(baseline, name):
-        for call in _calls(source, name):
+        for call in (call for call in source.nodes(ast.Call) if syntax.called_name(call) == name):
             if source.path not in change.old or source.code(call) in change.before(source.path).text:
                 edits += _rewritten(source, call, before, after, renamed, constants)
     return edits
@@ -49,12 +48,6 @@ def _replaced_constants(old: syntax.Function, new: syntax.Function) -> dict[str,
     before, after = ("\n".join(map(ast.unparse, function.body)) for function in (old, new))
     constants = {ast.unparse(node) for node in ast.walk(old) if isinstance(node, ast.Constant)}
     return {after[start:end]: text for start, end, text in replacements(before, after) if text in constants}
-
-
-def _calls(source: Source, name: str) -> Iterator[ast.Call]:
-    for node in ast.walk(source.tree) if source.tree else ():
-        if isinstance(node, ast.Call) and name == getattr(node.func, "id", getattr(node.func, "attr", "")):
-            yield node
 
 
 def _rewritten(
@@ -74,7 +67,7 @@ def _rewritten(
         return []
     values = {renamed.get(name, name): text for name, text in given.items()}
     values = {name: text for name, text in values.items() if name in after.names or after.is_open}
-    holder = syntax.function_at(source.tree, call.lineno) if source.tree else None
+    holder = syntax.function_at(source.module, call.lineno)
     in_scope = {*syntax.parameters(holder[1]), *syntax.variables(holder[1])} if holder else set()
     values |= {name: name for name in after.required if name not in values and name in in_scope}
     values |= {name: constants[name] for name in after.required if name not in values and name in constants}

@@ -102,7 +102,7 @@ def arguments(place: Place) -> Iterator[Draft]:
 
 def lookups(place: Place) -> Iterator[Draft]:
     """Give a default value to a look-up that raised KeyError."""
-    raised = {line for kind, path, line in place.material.errors if (kind, path) == ("KeyError", place.path)}
+    raised = {line for kind, path, line in place.clues.errors if (kind, path) == ("KeyError", place.path)}
     for node in place.expressions:
         if not (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load)):
             continue

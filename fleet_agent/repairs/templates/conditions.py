@@ -76,7 +76,7 @@ def _on(place: Place, name: str) -> Iterator[Condition]:
         yield condition(3.0, "{}", "not {}", "be empty")
     for kind in sorted(types & {*place.globals, *dir(builtins)}):
         yield condition(2.5, f"isinstance({{}}, {kind})", f"not isinstance({{}}, {kind})", f"not be a {kind}")
-    if any(kind == "TypeError" for kind, _ in place.material.expected_errors):
+    if any(kind == "TypeError" for kind, _ in place.clues.expected_errors):
         for kind in (kind for kind in _COMMON_TYPES if kind not in types):
             yield condition(2.5, f"not isinstance({{}}, {kind})", f"isinstance({{}}, {kind})", f"be a {kind}")
 

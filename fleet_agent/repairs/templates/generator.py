@@ -6,12 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from fleet_agent.core.baseline import Baseline
-from fleet_agent.core.candidate import Candidate, Edit, Origin, overlap, smallest_edit
-from fleet_agent.core.evaluation import Evaluation
-from fleet_agent.core.generator import Trajectory
+from fleet_agent.core.candidate import Edit, overlap, smallest_edit
 from fleet_agent.diagnosis.site import Site
-from fleet_agent.repairs.drafts import Draft
+from fleet_agent.repairs.drafts import Draft, DraftGenerator
 from fleet_agent.repairs.templates import calls, conditions, guards, names, operators, siblings, statements, texts
 from fleet_agent.repairs.templates.clues import Clues
 from fleet_agent.repairs.templates.place import Place
@@ -24,41 +21,27 @@ TEMPLATES: tuple[Callable[[Place], Iterable[Draft]], ...] = (
     *(statements.keywords, statements.deleting, statements.moving, statements.adding),
     *(siblings.borrowing, texts.strings, texts.tables),
 )
-_DEAREST = 11.5  # an edit that costs more, with its site, passes far more often by chance than by being right
+_MAX_COST = 11.5  # an edit that costs more, with its site, passes far more often by chance than by being right
 _TWINS, _COPIES = 1.0, -0.3  # the cost of making an edit at two places: any two, or two with the same statement
 
 
-class TemplateGenerator:
-    def __init__(self, site: Site, material: Clues, cost: float) -> None:
-        """`cost` is what the site adds to each of its edits."""
-        self._site, self._material, self._extra = site, material, cost
-        self._drafts: list[Draft] | None = None
+def template_generator(site: Site, clues: Clues, site_cost: float) -> DraftGenerator:
+    """Return a generator of all the templates' edits at the site. `site_cost` is added to the cost of each."""
 
-    def ask(self, baseline: Baseline, count: int) -> list[Candidate]:
-        site = self._site
-        if self._drafts is None:
-            self._drafts = drafts_at(Place(site, self._material), _DEAREST - self._extra)
-        batch, self._drafts = self._drafts[:count], self._drafts[count:]
-        return [
-            Candidate(
-                baseline,
-                draft.edits,
-                Origin("templates", site.span.label, draft.how, site.group, draft.cost + self._extra),
-            )
-            for draft in batch
-        ]
+    def drafts() -> Iterator[Draft]:
+        for draft in drafts_at(Place(site, clues), _MAX_COST - site_cost):
+            yield replace(draft, cost=draft.cost + site_cost)
 
-    def tell(self, candidate: Candidate, evaluation: Evaluation) -> Trajectory:
-        return ()
+    return DraftGenerator("templates", drafts, site.group, site=site.span.label)
 
 
-def drafts_at(place: Place, dearest: float) -> list[Draft]:
+def drafts_at(place: Place, max_cost: float) -> list[Draft]:
     """Return the different drafts that cost no more than this, cheapest first."""
-    drafts = [draft for template in TEMPLATES for draft in template(place) if draft.cost <= dearest]
+    drafts = [draft for template in TEMPLATES for draft in template(place) if draft.cost <= max_cost]
     cheapest: dict[tuple[Edit, ...], Draft] = {}
     for draft in sorted([*drafts, *_twins(place, drafts)], key=lambda draft: draft.cost):
         edits = tuple(smallest_edit(e.path, place.source.text[e.start : e.end], e.text, e.start) for e in draft.edits)
-        if draft.cost <= dearest and any(edit.text or edit.start < edit.end for edit in edits):
+        if draft.cost <= max_cost and any(edit.text or edit.start < edit.end for edit in edits):
             cheapest.setdefault(edits, draft)
     return list(cheapest.values())
 
@@ -83,7 +66,7 @@ def _twins(place: Place, drafts: list[Draft]) -> Iterator[Draft]:
             if source.lines[n.lineno - 1].strip() == line and _column(place, n) == _column(place, nodes[index])
         ]
         # A copy that the failing tests ran too is already covered. One that they did not is likely to share the fault.
-        unseen = sum(place.cost(node.lineno) < math.inf for node in copies) == 1 and not place.material.unset
+        unseen = sum(place.cost(node.lineno) < math.inf for node in copies) == 1 and not place.clues.unset
         for cost, group in (
             (_COPIES if unseen else _TWINS, copies),
             (_TWINS, nodes[index : index + 2]),

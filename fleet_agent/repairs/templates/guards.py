@@ -18,7 +18,7 @@ _MAX_STATEMENTS = 40
 
 
 def guards(place: Place) -> Iterator[Draft]:
-    crashed = {line for _, path, line in place.material.errors if path == place.path}
+    crashed = {line for _, path, line in place.clues.errors if path == place.path}
     for statement in sorted(place.statements, key=lambda node: place.cost(node.lineno))[:_MAX_STATEMENTS]:
         if not place.function_of(statement):
             continue
@@ -38,7 +38,7 @@ def guards(place: Place) -> Iterator[Draft]:
 
 def handlers(place: Place) -> Iterator[Draft]:
     """Catch the exception that the test died of, at the statement that it came through."""
-    for kind, path, line in place.material.errors:
+    for kind, path, line in place.clues.errors:
         known = (
             path == place.path
             and kind in {*dir(builtins), *place.globals}
@@ -101,7 +101,7 @@ def _position(place: Place, statement: ast.stmt, condition: Condition, crashed: 
 
 def _raises(place: Place, message: str) -> Iterator[str]:
     """Yield `raise` statements for what the test expects, with the text that it wants or else this message."""
-    for kind, wanted in place.material.expected_errors:
+    for kind, wanted in place.clues.expected_errors:
         if kind in place.globals or hasattr(builtins, kind):
             yield f"raise {kind}({place.literal(wanted) if wanted else message})"
 
@@ -110,7 +110,7 @@ def _exits(place: Place, statement: ast.stmt) -> Iterator[tuple[float, str]]:
     """Yield ways to leave early. Where the test waits for an exception, none of them is likely."""
     function = place.function_of(statement)
     assert function is not None
-    unlikely = 4.0 if place.material.expected_errors else 0.0
+    unlikely = 4.0 if place.clues.expected_errors else 0.0
     own = [node for node in ast.walk(function) if place.function_of(node) is function]
     given = [place.code(node.value) for node in own if isinstance(node, ast.Return) and node.value]
     if place.is_in_loop(statement):
@@ -118,7 +118,7 @@ def _exits(place: Place, statement: ast.stmt) -> Iterator[tuple[float, str]]:
     if not given or any(isinstance(node, ast.Yield | ast.YieldFrom) for node in own):
         yield unlikely + 0.3, "return"
         return
-    expected = {place.literal(value) for value in place.material.sides}
+    expected = {place.literal(value) for value in place.clues.sides}
     for value in ("None", place.literal(""), *_EMPTY):
         yield unlikely + (0.8 if value in expected or value in given else 1.8), f"return {value}"
     for value in dict.fromkeys(text for text in given if "\n" not in text):

@@ -86,7 +86,7 @@ def expressions(place: Place) -> Iterator[Draft]:
 
 def _for_variable(place: Place, node: ast.Name, in_scope: list[str]) -> Iterator[Draft]:
     old = node.id
-    unset = old not in in_scope or old in place.material.unset  # and so surely wrong
+    unset = old not in in_scope or old in place.clues.unset  # and so surely wrong
     shared = [f"self.{old}"] if f"self.{old}" in place.seen else []
     named = [name for name in place.used if name in place.globals and name.isupper()]
     lines = {

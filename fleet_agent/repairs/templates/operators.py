@@ -100,10 +100,10 @@ def constants(place: Place) -> Iterator[Draft]:
         elif isinstance(value, int | float):
             options = [(3.0, value + 1), (3.0, value - 1), (4.0, 0), (4.0, 1), (5.0, -1), (5.0, 2), (5.0, -value)]
             options += [(5.5, value * 10), (5.5, value + 2), (5.5, value - 2)]
-            options += [(6.0, other) for other in place.material.literals if not isinstance(other, str)]
+            options += [(6.0, other) for other in place.clues.literals if not isinstance(other, str)]
         elif value is None:
             options = [(5.5, 0), (5.5, ""), (5.5, []), (5.5, False), (5.5, {})]
-        options += [(3.5, new) for old, new in place.material.differences if type(old) is type(value) and old == value]
+        options += [(3.5, new) for old, new in place.clues.differences if type(old) is type(value) and old == value]
         for cost, other in options:
             if other != value or type(other) is not type(value):
                 yield place.replacing(node, place.literal(other), cost, "constant")

@@ -22,8 +22,8 @@ _ATOMS += (ast.ListComp, ast.DictComp, ast.SetComp)  # type: ignore[assignment]
 
 
 class Place:
-    def __init__(self, site: Site, material: Clues) -> None:
-        self.source, self.material, self._site = site.span.source, material, site
+    def __init__(self, site: Site, clues: Clues) -> None:
+        self.source, self.clues, self._site = site.span.source, clues, site
         self.path, tree = self.source.path, site.span.source.tree
         assert tree is not None
         self.tree, self.lines = tree, site.span.lines
@@ -147,7 +147,7 @@ class Place:
     def seen(self) -> dict[str, set[str]]:
         lines = syntax.lines_of(self.outermost) if self.outermost else range(0)
         found: dict[str, set[str]] = {}
-        for test in self.material.tests:
+        for test in self.clues.tests:
             for values in (values for line, values in test.values.get(self.path, {}).items() if line in lines):
                 for expression, kinds in values.items():
                     found.setdefault(expression, set()).update(kinds)

@@ -104,7 +104,7 @@ def moving(place: Place) -> Iterator[Draft]:
 
 def adding(place: Place) -> Iterator[Draft]:
     """Give a first value to a variable that has none, return a result that is dropped, or leave a loop early."""
-    for name in place.material.unset:
+    for name in place.clues.unset:
         yield from _first_values(place, name)
     for statement in place.statements:
         parent, end = place.parents[statement], _extent(place, statement)[1]

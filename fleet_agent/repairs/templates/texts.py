@@ -14,7 +14,7 @@ _FIELD = re.compile(r"\{(\w+)")
 
 
 def strings(place: Place) -> Iterator[Draft]:
-    material = place.material
+    clues = place.clues
     texts = [
         node
         for node in place.expressions
@@ -29,7 +29,7 @@ def strings(place: Place) -> Iterator[Draft]:
     )
     for node in texts:
         code = place.code(node)
-        for before, old, new, after in material.rewrites:
+        for before, old, new, after in clues.rewrites:
             for cost, left, right in (
                 (3.5, before, after),
                 (4.5, before, ""),
@@ -46,7 +46,7 @@ def strings(place: Place) -> Iterator[Draft]:
             continue
         if code[0] in "'\"" and set(_FIELD.findall(node.value)) & set(place.variables(node)):
             yield place.replacing(node, f"f{code}", 1.5, "f-string")
-        for got, expected in material.differences:
+        for got, expected in clues.differences:
             if (
                 isinstance(got, str)
                 and isinstance(expected, str)
@@ -61,7 +61,7 @@ def strings(place: Place) -> Iterator[Draft]:
                 (text for text in own if text != node.value),
                 key=lambda text: -SequenceMatcher(None, text, code).ratio(),
             )
-            literals = [text for text in material.literals if isinstance(text, str) and text != node.value]
+            literals = [text for text in clues.literals if isinstance(text, str) and text != node.value]
             for cost, choices in ((6.0, others), (7.0, literals), (6.0, ["", " "] if len(node.value) <= 1 else [])):
                 yield from (
                     place.replacing(node, place.literal(text), cost, "string") for text in choices[:_MAX_OTHERS]
@@ -70,8 +70,8 @@ def strings(place: Place) -> Iterator[Draft]:
 
 def tables(place: Place) -> Iterator[Draft]:
     """Add what the failing check looks up to a table or a list of constants."""
-    material = place.material
-    expected = [new for _, new in material.differences if isinstance(new, str | int)]
+    clues = place.clues
+    expected = [new for _, new in clues.differences if isinstance(new, str | int)]
     for node in place.expressions:
         if not isinstance(node, ast.Dict | ast.List | ast.Tuple | ast.Set):
             continue
@@ -82,7 +82,7 @@ def tables(place: Place) -> Iterator[Draft]:
         assert last is not None and keys[-1] is not None
         known = [key.value for key in keys if isinstance(key, ast.Constant)]
         gap = "\n" + " " * keys[-1].col_offset if keys[-1].lineno > keys[-2].lineno else " "  # type: ignore[union-attr]
-        for key in (key for key in material.literals if type(key) is type(known[0]) and key not in known):
+        for key in (key for key in clues.literals if type(key) is type(known[0]) and key not in known):
             entries = [place.literal(key)]
             if isinstance(node, ast.Dict):
                 entries = [f"{place.literal(key)}: {place.literal(value)}" for value in expected if value != key]
