@@ -65,7 +65,7 @@ class Agent:
     ) -> Result:
         """Search for a patch for a task file, or for a task's keys. `settings` are task keys, and overrule it."""
         delivery = _delivery(out, apply, branch)
-        return self._answer(lambda: self.solver.solve(intake.task_context(task, self._with(settings)), delivery))
+        return self._as_result(lambda: self.solver.solve(intake.task_context(task, self._merged(settings)), delivery))
 
     def fix(
         self,
@@ -83,14 +83,14 @@ class Agent:
 
         With `is_watching`, `apply` holds back a patch that reverts uncommitted work, or predates the latest edit.
         """
-        delivery, given = replace(_delivery(out, apply, branch), is_watching=is_watching), self._with(settings)
+        delivery, given = replace(_delivery(out, apply, branch), is_watching=is_watching), self._merged(settings)
         read = intake.repo_context if is_hint else intake.fix_context
-        return self._answer(lambda: self.solver.solve(read(repo, pytest_args, given), delivery))
+        return self._as_result(lambda: self.solver.solve(read(repo, pytest_args, given), delivery))
 
     def diagnose(self, repo: PathLike = ".", pytest_args: Sequence[str] = (), **settings: Any) -> Result:
         """Say why a repository's tests fail, with no model and no stored run."""
-        given = self._with(settings)
-        return self._answer(lambda: self.solver.diagnose(intake.repo_context(repo, pytest_args, given)))
+        given = self._merged(settings)
+        return self._as_result(lambda: self.solver.diagnose(intake.repo_context(repo, pytest_args, given)))
 
     def verify(
         self,
@@ -102,8 +102,10 @@ class Agent:
         **settings: Any,
     ) -> Result:
         """Judge a patch: a file, its bytes, or by default the uncommitted change."""
-        delivery, given = _delivery(out), self._with(settings)
-        return self._answer(lambda: self.solver.solve(intake.patch_context(repo, pytest_args, given, patch), delivery))
+        delivery, given = _delivery(out), self._merged(settings)
+        return self._as_result(
+            lambda: self.solver.solve(intake.patch_context(repo, pytest_args, given, patch), delivery)
+        )
 
     def resume(
         self,
@@ -123,9 +125,9 @@ class Agent:
         def go() -> Result:
             stored = find_run(str(run))
             own = {
-                key: value for key, value in self._with(settings).items() if key in (*intake.OF_THE_SERVER, *settings)
+                key: value for key, value in self._merged(settings).items() if key in (*intake.OF_THE_SERVER, *settings)
             }
-            delivery = _remembered(stored, apply, branch)
+            delivery = _stored_delivery(stored, apply, branch)
             if also is not None:
                 if reject is not None:
                     raise InputError("--also builds on the last patch and --reject rules it out. Give one of them.")
@@ -136,12 +138,12 @@ class Agent:
             )
             return self.solver.solve(context, delivery, stored, reject)
 
-        return self._answer(go)
+        return self._as_result(go)
 
-    def _with(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+    def _merged(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         return self._settings | {key: value for key, value in settings.items() if value is not None}
 
-    def _answer(self, work: Callable[[], Result]) -> Result:
+    def _as_result(self, work: Callable[[], Result]) -> Result:
         try:
             with self.solver.call():
                 return work()
@@ -178,7 +180,7 @@ def resume(run: PathLike, **options: Any) -> Result:
     return Agent().resume(run, **options)
 
 
-def _remembered(run: Run, apply: bool | None, branch: str | None) -> Delivery:
+def _stored_delivery(run: Run, apply: bool | None, branch: str | None) -> Delivery:
     """Return the run's own delivery, unless the arguments name another. A branch that it has made is updated."""
     header, repo, replaced = run.header, run.header.task.repo, ""
     if header.branch and branch in (None, header.branch) and repo.is_dir() and toplevel(repo):

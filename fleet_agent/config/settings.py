@@ -19,7 +19,7 @@ _FROM_ENVIRONMENT = (
 
 
 def settle(task: Task, origin: Origin, flags: Mapping[str, Any]) -> Task:
-    """The task with every source of settings applied."""
+    """Return the task with every source of settings applied."""
     given = Origin("options").validate(_nested({key: value for key, value in flags.items() if value is not None}))
     repo = (given if "repo" in given.model_fields_set else task).repo.expanduser().resolve()
     if not repo.is_dir():

@@ -27,7 +27,7 @@ def _arguments(value: Any) -> Any:
 
 
 def _forward_slashes(text: str) -> str:
-    """In a path, but not in the test id that may follow it, nor in an option."""
+    """Replace the backslashes in a path, but not in the test id that may follow it, nor in an option."""
     path, mark, rest = text.partition("::")
     return text if text.startswith("-") else path.replace("\\", "/") + mark + rest
 
@@ -58,13 +58,8 @@ def _server_url(text: str) -> str:
     url = urlsplit(text := text.strip() if "://" in text else f"http://{text.strip()}")
     if url.username is not None or url.query or url.fragment:
         raise ValueError("should hold no key. Put that in FLEET_AGENT_API_KEY")
-    if (
-        url.scheme not in ("http", "https")
-        or not url.hostname
-        or url.port == 0
-        or not text.isprintable()
-        or " " in text
-    ):
+    is_one_word = text.isprintable() and " " not in text
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or not is_one_word:
         raise ValueError("should be a URL such as http://localhost:11434")
     return text
 
@@ -166,7 +161,7 @@ class Task(Strict):
 
 
 def explain(error: ErrorDetails) -> str:
-    """One of pydantic's errors, in the task file's terms."""
+    """Return one of pydantic's errors in the task file's terms."""
     keys = [str(part) for part in error["loc"] if isinstance(part, str)]
     if error["type"] == "extra_forbidden":
         known = list((SandboxSettings if len(keys) > 1 else Task).model_fields)

@@ -16,7 +16,7 @@ _MAX_BYTES = 2**20
 _MAX_VALUES = 20_000  # after aliases are expanded
 _SHORTHANDS = ("files", "tests", "holdout", "context", "generators", "sandbox")
 _SANDBOX_SHORTHANDS = ("setup", "env", "include")
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,9 @@ class Origin:
     """Where a task came from."""
 
     name: str = "task"
-    lines: Mapping[Place, int] = field(default_factory=dict)
+    lines: Mapping[KeyPath, int] = field(default_factory=dict)
 
-    def error(self, place: Place, cause: str) -> InputError:
+    def error(self, place: KeyPath, cause: str) -> InputError:
         line = next((self.lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self.lines), None)
         return InputError(f"{self.name}:{line}: {cause}" if line else f"{self.name}: {cause}")
 
@@ -46,8 +46,8 @@ class Origin:
 
 
 def read_task(path: Path) -> tuple[Task, Origin]:
-    """The task, with `repo`, `priors` and a model's path made absolute."""
-    lines: dict[Place, int] = {}
+    """Return the task, with `repo`, `priors` and a model's path made absolute."""
+    lines: dict[KeyPath, int] = {}
     origin = Origin(str(path), lines)
     root = _compose(path)
     if not isinstance(root, yaml.MappingNode):
@@ -78,9 +78,8 @@ def _compose(path: Path) -> yaml.Node | None:
     if len(content) > _MAX_BYTES:
         raise InputError(f"{path}: a task file may be 1 MiB at most. Put long text in a `context` file.")
     try:
-        text = content.decode(
-            "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        )
+        is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: this is not UTF-8. Save the file as UTF-8.") from error
@@ -110,8 +109,8 @@ def _compose(path: Path) -> yaml.Node | None:
         raise InputError(f"{path}: the nesting is too deep") from error
 
 
-def _plain(node: yaml.Node, place: Place, lines: dict[Place, int], origin: Origin) -> Any:
-    """Lists, dicts and strings, noting the line of each in `lines`. A key with no value is left out."""
+def _plain(node: yaml.Node, place: KeyPath, lines: dict[KeyPath, int], origin: Origin) -> Any:
+    """Return the node as plain values, and note the line of each in `lines`. A key with no value is left out."""
     lines.setdefault(place, node.start_mark.line + 1)
     if len(lines) > _MAX_VALUES:
         raise origin.error(place[:1], f"more than {_MAX_VALUES} values, with aliases expanded")
@@ -131,12 +130,10 @@ def _plain(node: yaml.Node, place: Place, lines: dict[Place, int], origin: Origi
 
 
 def schema() -> dict[str, Any]:
-    """JSON Schema for editors, with the shorthands that the loader takes: a string for a list or a sandbox's kind."""
+    """Return the JSON Schema for editors. It allows a string in place of a list, or of the sandbox's settings."""
     found = Task.model_json_schema()
     sandbox = found["$defs"]["SandboxSettings"]["properties"]
-    for properties, key in [
-        *((found["properties"], key) for key in _SHORTHANDS),
-        *((sandbox, key) for key in _SANDBOX_SHORTHANDS),
-    ]:
-        properties[key] = {"anyOf": [properties[key], sandbox["kind"] if key == "sandbox" else {"type": "string"}]}
+    for properties, keys in ((found["properties"], _SHORTHANDS), (sandbox, _SANDBOX_SHORTHANDS)):
+        for key in keys:
+            properties[key] = {"anyOf": [properties[key], sandbox["kind"] if key == "sandbox" else {"type": "string"}]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **found}

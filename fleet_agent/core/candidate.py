@@ -102,7 +102,7 @@ class Candidate:
         digest = hashlib.sha256(self.baseline.key.encode())
         for path in self.paths:
             digest.update(f"\0{path}\0{self.text(path)}".encode(errors="replace"))
-            digest.update(b"\0" * (path in self.deleted))
+            digest.update(b"\0" if path in self.deleted else b"")
         return digest.hexdigest()[:20]
 
     @cached_property

@@ -10,7 +10,7 @@ import stat
 import tempfile
 import time
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -155,23 +155,31 @@ class Store:
             self._folders.add(folder)
 
 
-class Contents(Mapping[str, bytes]):
+class LazyFiles(Mapping[str, bytes]):
     """The bytes of files by path. Only looking one up reads it, as `items` and `values` do for all."""
 
-    def __init__(self, files: Mapping[str, File]) -> None:
-        self.files = files
+    def __init__(self, paths: Collection[str], read: Callable[[str], bytes]) -> None:
+        self._paths, self._read = paths, read
 
     def __getitem__(self, path: str) -> bytes:
-        return self.files[path].content
+        if path not in self._paths:
+            raise KeyError(path)
+        return self._read(path)
 
     def __contains__(self, path: object) -> bool:
-        return path in self.files
+        return path in self._paths
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.files)
+        return iter(self._paths)
 
     def __len__(self) -> int:
-        return len(self.files)
+        return len(self._paths)
+
+
+class Contents(LazyFiles):
+    def __init__(self, files: Mapping[str, File]) -> None:
+        super().__init__(files, lambda path: files[path].content)
+        self.files = files
 
 
 class Changed(Mapping[str, bytes]):

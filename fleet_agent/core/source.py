@@ -18,7 +18,7 @@ from typing import TypeVar
 from fleet_agent.core.deep_syntax import limit_depth
 from fleet_agent.core.newer_syntax import downgraded
 
-Run = tuple[int, int, int, int]
+Difference = tuple[int, int, int, int]
 _Node = TypeVar("_Node", bound=ast.AST)
 
 # Not str.splitlines, which also splits at form feeds and other characters that end no line of code.
@@ -192,7 +192,7 @@ def shared_ends(one: Sequence[str], other: Sequence[str]) -> tuple[int, int]:
     return start, shared_start(one[start:][::-1], other[start:][::-1])
 
 
-def differences(old: list[str], new: list[str]) -> list[Run]:
+def differences(old: list[str], new: list[str]) -> list[Difference]:
     """Return (start, end, first, last) for each run where `old[start:end]` became `new[first:last]`."""
     same, tail = shared_ends(old, new)
     old, new = old[same : len(old) - tail], new[same : len(new) - tail]
@@ -216,5 +216,5 @@ def _anchor(old: list[str], new: list[str]) -> str | None:
     return shared[min(middle, key=lambda rank: abs(new_rank[shared[rank]] - rank))] if shared else None
 
 
-def _shifted(runs: list[Run], in_old: int, in_new: int) -> list[Run]:
+def _shifted(runs: list[Difference], in_old: int, in_new: int) -> list[Difference]:
     return [(start + in_old, end + in_old, first + in_new, last + in_new) for start, end, first, last in runs]

@@ -4,10 +4,11 @@ import re
 import textwrap
 from collections.abc import Sequence
 
+from fleet_agent.runs.messages import first_few
 from fleet_agent.runs.records import Result
 from fleet_agent.runs.summary import sections
 
-_WIDTH, _LISTED = 72, 5
+_WIDTH = 72
 _OMITTED = ("Files", "Tried without success")  # git shows the first, and the second is no part of the change
 _CI_TAG = re.compile(r"\[([^\[\]]*(?:skip|\bci\b|actions)[^\[\]]*)\]|\*\*\*", re.I)
 _REFERENCE = re.compile(r"[#@!&](?=\w)|:(?=//)|\bgh(?=-\d)|\bskip(?=-checks)", re.I)
@@ -22,8 +23,7 @@ def commit_message(result: Result, lacking: Sequence[str] = ()) -> str:
     if result.status == "unverified":
         paragraphs.append("No test confirms it.")
     elif lacking:
-        more = f" and {len(lacking) - _LISTED} more" if lacking[_LISTED:] else ""
-        files = _inert(", ".join(lacking[:_LISTED])) + more
+        files = _inert(first_few(lacking))
         paragraphs.append(f"Found by fleet-agent. The tests ran with uncommitted work that is not here: {files}.")
     else:
         paragraphs.append("Found by fleet-agent, and verified in a fresh sandbox.")

@@ -53,11 +53,8 @@ class ParsedLanguage(Language):
             return ""
         while inner := next((child for child in node.children if child.has_error), None):
             node = inner
-        what = (
-            f"`{node.type}` is missing"
-            if node.is_missing
-            else f"unexpected `{(text_of(node).split() or [node.type])[0][:40]}`"
-        )
+        word = (text_of(node).split() or [node.type])[0][:40]
+        what = f"`{node.type}` is missing" if node.is_missing else f"unexpected `{word}`"
         return f"line {lines_of(node).start}: {what}"
 
     def is_test_or_settings(self, path: str) -> bool:

@@ -32,7 +32,7 @@ _BINDINGS = {
 _WRAPPERS = ("export_statement", "expression_statement", "lexical_declaration", "variable_declaration")
 _SPECIFIER = re.compile(r"""(?:from|import|require)\s*\(?\s*['"]([^'"\n]+)['"]""")
 _RULES = r"( +(?P<rules>[\w@][\w@/, -]*))?"
-_SCRIPTS = (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts")
+SUFFIXES = (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts")
 _SUFFIX = re.compile(r"(/index)?(\.[cm]?[jt]sx?)?$")
 
 
@@ -95,11 +95,8 @@ class JavaScript(ParsedLanguage):
             name = field(value, "name") or name
         kind: Kind = "function" if value and value.type in _FUNCTIONS else "variable"
         members = list(self.members(body, f"{owner}.{name}".lstrip("."))) if value and value.type in _CLASSES else []
-        if (
-            value
-            and value.type == "object"
-            and (len(lines_of(value)) == 1 or all(m.kind == "variable" for m in members))
-        ):
+        has_methods = any(member.kind != "variable" for member in members)
+        if value and value.type == "object" and (len(lines_of(value)) == 1 or not has_methods):
             members = []  # it is data
         elif value and value.type in (*_CLASSES, *_TYPES):
             kind = "class"
@@ -113,7 +110,7 @@ class JavaScript(ParsedLanguage):
 
     def imported(self, source: Source, paths: Collection[str]) -> list[str]:
         """An import may leave out the suffix and `index`, or start with an alias such as `@/`."""
-        modules = {path: _module_of(path) for path in paths if path.endswith(_SCRIPTS)}
+        modules = {path: _module_of(path) for path in paths if path.endswith(SUFFIXES)}
         found = []
         for name in _SPECIFIER.findall(source.text):
             if name.startswith("."):

@@ -43,13 +43,15 @@ class Rust(ParsedLanguage):
         """`impl Cart` is named `Cart`, as its struct is, and `impl Display for Cart` is named `Display for Cart`."""
         body = node.child_by_field_name("body")
         if node.type in ("use_declaration", "extern_crate_declaration") or (node.type == "mod_item" and not body):
-            yield from [] if owner else [define_import(node)]
+            if not owner:
+                yield define_import(node)
         elif node.type in _KINDS:
             kind = "".join(re.findall(r"\w+", field(node, "type").partition("<")[0])[-1:]) or field(node, "type")
             name = field(node, "name") or " for ".join(filter(None, (field(node, "trait").rpartition("::")[2], kind)))
             found = define(name, _KINDS[node.type], node, body, owner)
             yield found
-            yield from self.members(body, found.name) if found.kind == "class" else ()
+            if found.kind == "class":
+                yield from self.members(body, found.name)
 
     def inline_tests(self, source: Source) -> list[range]:
         """Return the items that are compiled only for tests, and the examples in doc comments."""

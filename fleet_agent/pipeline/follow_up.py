@@ -52,7 +52,7 @@ def prompt(request: str, earlier_request: str, earlier: EarlierPatch) -> str:
 
 
 def with_earlier_doubts(conclusion: Conclusion, earlier: EarlierPatch | None, task: Task) -> Conclusion:
-    """The judge has seen only the new changes, and the patch that is delivered holds the earlier ones too."""
+    """Add the doubts about the earlier patch, which is delivered too, though the judge saw only the new changes."""
     if not (earlier and earlier.doubts and conclusion.changes):
         return conclusion
     doubts = (*conclusion.doubts, *(f"Of the earlier patch: {doubt}" for doubt in earlier.doubts))

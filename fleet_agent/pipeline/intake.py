@@ -48,7 +48,7 @@ def repo_context(
 
 
 def fix_context(repo: PathLike, pytest_args: Sequence[str], settings: Mapping[str, Any]) -> RepairContext:
-    """A prompt that is given here, and not in the project's settings, is a report: it counts even if no test fails."""
+    """Return the context for `fix`. A prompt that is given here, and not in a settings file, is a bug report."""
     context = repo_context(repo, pytest_args, settings)
     context.job = "report" if (settings.get("prompt") or "").strip() else "search"
     return context
@@ -78,7 +78,7 @@ def patch_context(
 
 
 def run_context(run: Run, settings: Mapping[str, Any], needs_more: bool = False) -> RepairContext:
-    """With `needs_more`, the run gets further attempts unless the settings give a number."""
+    """Return the context to resume a run. With `needs_more`, it gets more attempts, unless a number is given."""
     task = _stored_task(run, settings)
     if (task.attempts or 0) < len(run.attempts):
         raise InputError(f"The run has made {len(run.attempts)} attempts already. Give a larger --attempts.")

@@ -4,9 +4,10 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from fleet_agent.core.outcome import Outcome
+from fleet_agent.languages.javascript import SUFFIXES
 from fleet_agent.runners.findings import KNOWN_FORMATS, as_outcomes, findings
 from fleet_agent.runners.junit import junit_outcomes
-from fleet_agent.runners.node_packages import PNPM_WORKSPACE, SUFFIXES, members, package_of
+from fleet_agent.runners.node_packages import PNPM_WORKSPACE, members, package_of
 from fleet_agent.runners.output import Files, Output
 from fleet_agent.runners.runner import Runner
 

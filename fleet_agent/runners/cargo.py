@@ -47,7 +47,7 @@ class CargoTest(Runner):
         return [f"--test={PurePosixPath(path).stem}" for path in tests]
 
     def script(self, command: str) -> str:
-        """The options that are dropped would hide the tests' names, or mix their output."""
+        """Ask for a full report, and drop the options that would hide the tests' names or mix their output."""
         command = re.sub(r" (-q|--quiet|--no-?capture|--no-fail-fast|--message-format[= ]\S+)(?!\S)", "", command)
         options = "--no-fail-fast --message-format=json-render-diagnostics"  # which names each test program's crate
         return f"export RUST_BACKTRACE=1\n{self.with_options(command, options)}"
@@ -95,7 +95,7 @@ def _outcomes(output: Output, program: str, text: str) -> Iterator[Outcome]:
 
 
 def _results(run: str) -> dict[str, str]:
-    """A run that reaches its summary lists its failures there, so a test with a garbled line has otherwise passed."""
+    """Return each test's result. A run lists its failures at its end, so any other garbled line is a pass."""
     words = dict(_STARTED.findall(run.partition("\nfailures:\n")[0]))
     if "\ntest result: " not in run:
         return {name: _OUTCOMES[word] for name, word in words.items() if word in _OUTCOMES}
@@ -131,7 +131,7 @@ def _home(output: Output, name: str, frames: tuple[Place, ...]) -> Place:
     if example := _DOC_TEST.fullmatch(name):
         return output.path(example[1]), int(example[3])
     *modules, function = name.split("::")
-    paths = [path for path, content in output.files.items() if path.endswith(".rs") and function.encode() in content]
+    paths = [path for path in output.files if path.endswith(".rs") and function.encode() in output.files[path]]
     paths.sort(key=lambda path: -sum(f"/{module}" in path for module in modules))
     paths.sort(key=lambda path: (path not in dict(frames), not path.startswith(f"{output.folder}/")))
     homes = ((path, output.line_of(path, rf"{_ATTRIBUTES}.*\bfn {re.escape(function)}\b")) for path in paths)

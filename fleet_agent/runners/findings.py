@@ -59,7 +59,7 @@ def findings(output: Output, formats: Sequence[str], text: str | None = None) ->
 
 
 def as_outcomes(found: Sequence[Finding], output: Output) -> Iterator[Outcome]:
-    """A finding is named by its definition and its words, since its line moves. Exit code 0 makes all mere advice."""
+    """Yield a failure for each finding, unless the tool exited with 0. The id leaves out the line, which moves."""
     found = found if output.code else ()
     stopped = "errors prevented further checking" in output.text  # mypy then reports only what stopped it
     if fatal := [one for one in found if stopped or one.is_fatal or _STOPS_THE_TOOL.search(one.message)]:
@@ -106,7 +106,7 @@ def reported(outcome: Outcome) -> list[Finding]:
 
 
 def _eslint_findings(output: Output) -> Iterator[Finding]:
-    """Its warnings count only where the command limits their number."""
+    """Yield ESLint's errors, and its warnings if the command limits their number."""
     levels = "error|warning" if re.search("too many warnings|--max-warnings", output.text) else "error"
     for block in _STYLISH.finditer(output.text):
         for line, message in re.findall(rf"(\d+):\d+ +(?:{levels}) +(.*)", block["rows"]):

@@ -62,7 +62,8 @@ class GoTest(Runner):
         folders = {package: _folder(package, output.files) for package, _ in ended}
         for (package, test), action in ended.items():
             if _OUTCOMES[action] != "failed":
-                yield from [output.outcome(f"{package}::{test}", _OUTCOMES[action])] if test else []
+                if test:
+                    yield output.outcome(f"{package}::{test}", _OUTCOMES[action])
                 continue
             text = _FRAMING.sub("", said[package, test])
             inner = (t for p, t in failed if p == package and t != test and t.startswith(f"{test}/" if test else ""))
@@ -104,7 +105,7 @@ def tested_modules(files: Files) -> list[str]:
 
 
 def _failure(output: Output, package: str, test: str, text: str, folder: str) -> Outcome:
-    """With no `test`, the package's tests could not start."""
+    """Return a failed test's outcome. With no `test`, the package's tests could not start."""
     files = [path for path in output.files if posixpath.dirname(path) == folder and path.endswith("_test.go")]
     homes = ((path, output.line_of(path, rf"^func {re.escape(test.partition('/')[0])}\(")) for path in files)
     file, line = next((home for home in homes if home[1]), ("".join(files[:1]), 0))
@@ -122,10 +123,10 @@ def _failure(output: Output, package: str, test: str, text: str, folder: str) ->
 
 def _folder(package: str, files: Files) -> str:
     """Return the package's folder, by the module whose name is the longest start of the package's."""
-    manifests = (path for path in files if posixpath.basename(path) == "go.mod")
-    names = (
-        (re.search(r'(?m)^module\s+"?([^\s"]+)', files[path].decode(errors="replace")), path) for path in manifests
-    )
-    modules = [(name[1], path) for name, path in names if name and f"{package}/".startswith(f"{name[1]}/")]
+    modules = []
+    for path in (path for path in files if posixpath.basename(path) == "go.mod"):
+        name = re.search(r'(?m)^module\s+"?([^\s"]+)', files[path].decode(errors="replace"))
+        if name and f"{package}/".startswith(f"{name[1]}/"):
+            modules.append((name[1], path))
     module, manifest = max(modules, default=(package, ""))
     return (posixpath.dirname(manifest) + package.removeprefix(module)).strip("/")

@@ -5,19 +5,16 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from fleet_agent.core.outcome import Outcome
-from fleet_agent.runners.node import javascript_outcome
-from fleet_agent.runners.node_packages import SUFFIXES, missing_package, package_of
+from fleet_agent.runners.node import JavaScriptRunner, javascript_outcome
+from fleet_agent.runners.node_packages import package_of
 from fleet_agent.runners.output import Files, Output
-from fleet_agent.runners.runner import Runner, json_lines
+from fleet_agent.runners.runner import json_lines
 
 _OUTCOMES = {"passed": "passed", "failed": "failed"}
 
 
-class Jest(Runner):
+class Jest(JavaScriptRunner):
     program = r"jest(\.js)?|react-scripts test"
-    test_file = r"\.(test|spec)\.[cm]?[jt]sx?$"
-    suffixes, manifest = SUFFIXES, "package.json"
-    may_hide_findings = False
 
     def detect(self, files: Files, arguments: Sequence[str] = ()) -> str | None:
         return shlex.join(["jest", *arguments]) if package_of(files).needs("jest") else None
@@ -47,6 +44,3 @@ class Jest(Runner):
     def printed_failures(self, output: Output, file: str) -> dict[str, str]:
         """Return the file's errors that were printed more fully than the report has them, by title."""
         return {}
-
-    def lacks(self, output: Output) -> str:
-        return missing_package(output)

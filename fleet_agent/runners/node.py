@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from fleet_agent.core.outcome import Outcome
-from fleet_agent.runners.node_packages import SUFFIXES, missing_package
+from fleet_agent.languages.javascript import SUFFIXES
+from fleet_agent.runners.node_packages import missing_package
 from fleet_agent.runners.output import Files, Output
 from fleet_agent.runners.runner import Runner, json_lines
 
@@ -23,14 +24,20 @@ export default async function* (events) {
 _OPTIONS = '--test-reporter="$TMPDIR/reporter.mjs" --test-reporter-destination="$FLEET_REPORT"'
 
 
-class NodeTest(Runner):
-    program = r"(node|tsx)( +[^\s&|;]+)*? +--test"
+class JavaScriptRunner(Runner):
     test_file = r"\.(test|spec)\.[cm]?[jt]sx?$"
     suffixes, manifest = SUFFIXES, "package.json"
     may_hide_findings = False
 
+    def lacks(self, output: Output) -> str:
+        return missing_package(output)
+
+
+class NodeTest(JavaScriptRunner):
+    program = r"(node|tsx)( +[^\s&|;]+)*? +--test"
+
     def detect(self, files: Files, arguments: Sequence[str] = ()) -> str | None:
-        uses = (b"node:test" in content for path, content in files.items() if re.search(r"\.[cm]?[jt]s$", path))
+        uses = (b"node:test" in files[path] for path in files if re.search(r"\.[cm]?[jt]s$", path))
         return shlex.join(["node", "--test", *arguments]) if any(uses) else None
 
     def recognises(self, command: str) -> bool:
@@ -61,14 +68,13 @@ class NodeTest(Runner):
             elif b"node:test" not in output.files[file]:  # a plain script, which passes by ending well
                 yield output.outcome(file, "passed", file)
 
-    def lacks(self, output: Output) -> str:
-        return missing_package(output)
-
 
 def javascript_outcome(output: Output, name: str, outcome: str, file: str, stack: str, line: int = 0) -> Outcome:
     """Return a test's outcome, from an error as JavaScript prints one: its message, and then its trace."""
     message = re.sub(r"(?m)^[ \t]+(at|❯) .*(:\d+|\)).*\n?|^Node\.js v.*", "", output.plain(stack))  # noqa: RUF001
     kind = re.search(r"^[ \t]*(\w*Error)\b", message, re.M)
-    is_check = not kind or "expect(" in message.strip().partition("\n")[0]
-    error = "" if not stack else "AssertionError" if is_check or not kind else kind[1]
+    if kind and "expect(" not in message.strip().partition("\n")[0]:
+        error = kind[1]
+    else:
+        error = "AssertionError" if stack else ""
     return output.outcome(name, outcome, file, message, line=line, error=error, frames=output.trace(stack))

@@ -10,7 +10,6 @@ from pydantic import BaseModel, Field
 
 from fleet_agent.runners.output import Files, Output
 
-SUFFIXES = (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts")
 PNPM_WORKSPACE = "pnpm-workspace.yaml"
 _NOT_FOUND = re.compile(
     r"""(?:Cannot find (?:module|package)|Failed to (?:resolve import|load url)) ['"]?([\w@/.-]+)"""

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from fleet_agent.core.baseline import source_of
+from fleet_agent.core.files import LazyFiles
 from fleet_agent.core.outcome import Outcome, Place
 from fleet_agent.core.source import Source
 from fleet_agent.languages.registry import is_test_or_settings, language_of
@@ -24,7 +25,8 @@ def files_in(folder: str, files: Files) -> Files:
     """Return the folder's files, by their paths from it."""
     if folder == ".":
         return files
-    return {path.removeprefix(f"{folder}/"): files[path] for path in files if path.startswith(f"{folder}/")}
+    paths = dict.fromkeys(path.removeprefix(f"{folder}/") for path in files if path.startswith(f"{folder}/"))
+    return LazyFiles(paths, lambda path: files[f"{folder}/{path}"])
 
 
 @dataclass(frozen=True)

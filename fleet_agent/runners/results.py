@@ -11,8 +11,9 @@ _TRACED = 30_000  # characters at the end of the output in which a stack trace i
 
 
 def command_outcomes(runner: Runner, output: Output, findings: Collection[str]) -> dict[str, Outcome]:
-    """`findings` are ids that were reported earlier. Each passes if the tool has run to its end without naming it.
+    """Return the outcomes by id.
 
+    `findings` are ids that were reported earlier. Each passes if the tool has run to its end without naming it.
     The command itself fails if the exit code of one of its steps is not 0, and no other outcome says why.
     """
     outcomes: dict[str, Outcome] = {}

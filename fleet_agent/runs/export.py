@@ -24,7 +24,7 @@ def supervised(run: Run) -> Iterator[Row]:
 
 
 def preference(run: Run) -> Iterator[Row]:
-    """Each passing attempt against the failing replies to its prompt that leave it latest."""
+    """Pair each passing attempt with the failing replies to its prompt that share the longest start with it."""
     for attempt in _passing(run):
         others = [a for a in run.attempts if _prompt(run, a) == _prompt(run, attempt)]
         failing = [a.body for a in others if a.verdict.reward < attempt.verdict.reward and not a.verdict.clears]
@@ -68,8 +68,9 @@ KINDS: dict[str, Callable[[Run], Iterator[Row]]] = {
 
 
 def _passing(run: Run) -> list[Attempt]:
-    """The attempts that a fresh sandbox confirmed. Format 1 does not name them, but after one that was refused
-    the same tests were still open.
+    """Return the attempts that a fresh sandbox confirmed.
+
+    Format 1 does not name them, but after one that was refused the same tests were still open.
     """
     result = run.result
     if result is None or not result.verified or (result.status != "solved" and not result.failing):  # doubtful
@@ -85,7 +86,7 @@ def _passing(run: Run) -> list[Attempt]:
 
 
 def _forked_from(attempt: Attempt) -> Sequence[str]:
-    """The failing code that a splice changed, which may be the user's own and so no attempt."""
+    """Return the failing code that a splice changed, which may be the user's own and so no attempt."""
     fork, pieces, body = attempt.fork, attempt.pieces, attempt.body
     if attempt.how != "splice" or fork is None:
         return ()
@@ -95,7 +96,7 @@ def _forked_from(attempt: Attempt) -> Sequence[str]:
 
 
 def _lead(attempt: Attempt) -> int:
-    """How much of the body the head holds too, since one token spanned the seam."""
+    """Return how much of the body the head holds too, since one token spanned the seam."""
     text, body = "".join(attempt.pieces), attempt.body
     return next((n for n in range(len(body)) if attempt.head.endswith(body[:n]) and text.startswith(body[n:])), 0)
 

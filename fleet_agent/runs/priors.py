@@ -21,7 +21,7 @@ _IN_RUN, _TAUGHT = "priors.safetensors", "taught"
 
 
 def read(path: Path, model: Model) -> Priors:
-    """A file that is not there yet holds nothing."""
+    """Read the priors. A file that is not there yet holds none."""
     priors = Priors(model.calibration.similarity)
     if not path.exists():
         return priors
@@ -45,7 +45,7 @@ def read(path: Path, model: Model) -> Priors:
 
 
 def for_run(path: Path, model: Model, run: Run, first_seen: dict[Path, bytes]) -> Priors:
-    """The file as the command first saw it, so that the order of its tasks decides nothing.
+    """Return the priors as the command first saw them, so that the order of its tasks decides nothing.
 
     The run keeps a copy, and so replays alike after the file has learned more.
     """
@@ -55,7 +55,7 @@ def for_run(path: Path, model: Model, run: Run, first_seen: dict[Path, bytes]) -
 
 
 def teach_once(path: Path, model: Model, lessons: Sequence[Lesson], run: Run) -> None:
-    """A resumed run replays its lessons, and the file may have had the first of them already."""
+    """Add the run's lessons to the file, less those that it learned before the run was resumed."""
     mark = run.folder / _TAUGHT
     if new := lessons[int(mark.read_bytes()) if mark.exists() else 0 :]:
         teach(path, model, new)
@@ -63,7 +63,7 @@ def teach_once(path: Path, model: Model, lessons: Sequence[Lesson], run: Run) ->
 
 
 def teach(path: Path, model: Model, lessons: Sequence[Lesson]) -> None:
-    """Writers take turns by a lock on the folder, and a reader finds the old file or the new one."""
+    """Add the lessons to the file. Writers take turns by a lock on the folder."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         folder = os.open(path.parent, os.O_RDONLY)

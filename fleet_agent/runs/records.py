@@ -176,7 +176,7 @@ class Result(BaseModel, frozen=True):
 
 
 def failure(error: FleetError | OSError, result: Result | None = None) -> Result:
-    """The result of a run that `error` ended, keeping whatever `result` already says."""
+    """Return the result of a run that `error` ended, keeping whatever `result` already says."""
     code = error.exit_code if isinstance(error, FleetError) else EnvironmentFault.exit_code
     result = result or Result(status="error", exit_code=code)
     return result.model_copy(update={"status": "error", "exit_code": code, "error": str(error)})

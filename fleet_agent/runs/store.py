@@ -187,13 +187,13 @@ def dump(record: BaseModel, whole: bool = True) -> bytes:
 
 
 def stored_runs(parent: Path | None = None) -> list[Path]:
-    """Oldest first."""
+    """Return the runs' folders, oldest first."""
     headers = (parent or runs_folder()).expanduser().absolute().glob("*/run.json")
     return [path.parent for path in sorted(headers, key=lambda path: (path.parent.name[:15], path.stat().st_mtime))]
 
 
 def find_run(name: str | None, parent: Path | None = None) -> Run:
-    """By folder or by id. With no name, or a folder of runs, the latest."""
+    """Open a run by its folder or its id. With no name, or a folder of runs, open the latest."""
     if name and (Path(name) / "run.json").exists():
         return Run(Path(name).absolute())
     if name and not Path(name).is_dir():

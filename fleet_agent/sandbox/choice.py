@@ -39,7 +39,9 @@ def sandboxes(
     command = expanded(task.command or "", files)
     chains = toolchains(command, files)
     offline = {name: value for chain in chains for name, value in chain.offline.items()}
-    caches = [*(name for chain in chains for name in chain.caches), *["MYPY_CACHE_DIR"] * ("mypy" in command)]
+    caches = [name for chain in chains for name in chain.caches]
+    if "mypy" in command:
+        caches.append("MYPY_CACHE_DIR")
     project = replace(project, environment={**offline, **project.environment}, caches=tuple(caches))
     if settings.ports and (settings.kind == "docker" or settings.network):
         raise InputError("--port is for the local sandbox. Under Docker, name the service's network with --network.")
@@ -118,7 +120,7 @@ def _in_docker(
 
 
 def _program_folders(command: str, repo: Path) -> list[str]:
-    """The bin and lib folders of the command's program, which a version manager may keep under a home."""
+    """Return the bin and lib folders of the command's program, which a version manager may keep under a home."""
     with suppress(ValueError, IndexError):
         found = shutil.which(shlex.split(command)[0])
         if found and Path(found).parent.name == "bin" and not Path(found).resolve().is_relative_to(repo):

@@ -19,7 +19,7 @@ ENGINE_ERRORS = (DockerException, OSError)
 
 
 def connect() -> Any:
-    """A client for the engine that DOCKER_HOST or the context names, else for a rootless or Podman one."""
+    """Return a client for the engine that DOCKER_HOST or the context names, else for a rootless or Podman one."""
     sockets = []
     if "DOCKER_HOST" not in os.environ and (runtime := os.environ.get("XDG_RUNTIME_DIR")):
         sockets = [f"{runtime}/docker.sock", f"{runtime}/podman/podman.sock"]
@@ -32,11 +32,8 @@ def connect() -> Any:
         except ENGINE_ERRORS as error:
             problem = problem or error
     denied = "PermissionError" in str(problem)
-    raise SandboxFault(
-        "No Docker engine answers"
-        + (": this user may not open its socket. Join the `docker` group" if denied else ". Start one")
-        + ", set DOCKER_HOST, or use --sandbox local."
-    ) from problem
+    advice = ": this user may not open its socket. Join the `docker` group" if denied else ". Start one"
+    raise SandboxFault(f"No Docker engine answers{advice}, set DOCKER_HOST, or use --sandbox local.") from problem
 
 
 def labels() -> dict[str, str]:

@@ -10,14 +10,8 @@ from fleet_agent.errors import InputError
 _HARMLESS = {
     *("CI", "TZ", "LANG", "LANGUAGE", "TERM", "COLORTERM", "NO_COLOR", "SHELL", "USER", "LOGNAME"),
     *("EDITOR", "VISUAL", "PAGER", "LESS", "DJANGO_SETTINGS_MODULE", "DJANGO_CONFIGURATION", "MPLBACKEND"),
-    *(
-        "PYTHONHASHSEED",
-        "PYTHONWARNINGS",
-        "PYTHONUTF8",
-        "PYTHONIOENCODING",
-        "PYTEST_PLUGINS",
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD",
-    ),
+    *("PYTHONHASHSEED", "PYTHONWARNINGS", "PYTHONUTF8", "PYTHONIOENCODING"),
+    *("PYTEST_PLUGINS", "PYTEST_DISABLE_PLUGIN_AUTOLOAD"),
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENBLAS_CORETYPE", "MKL_NUM_THREADS", "SOURCE_DATE_EPOCH"),
 }
 # These describe the host's own files and sessions, and would mean nothing inside.
@@ -26,7 +20,7 @@ _CREDENTIAL = re.compile(r"(?i)--[\w-]*(passw|token|secret|key|auth|credential)|
 
 
 def harmless(repo: Path | None = None) -> dict[str, str]:
-    """In pytest's options, a path into `repo` is made relative, so that it leads into the copy."""
+    """Return the variables that the tests get. In pytest's options, a path into `repo` leads into the copy."""
     found = {name: value for name, value in os.environ.items() if name in _HARMLESS or name.startswith("LC_")}
     options = os.environ.get("PYTEST_ADDOPTS")
     if options is not None and not _CREDENTIAL.search(options):

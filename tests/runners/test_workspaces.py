@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from fleet_agent.core.files import LazyFiles
 from fleet_agent.errors import InputError
 from fleet_agent.pipeline.intake import repo_context
 from fleet_agent.runners.node_scripts import expanded
@@ -155,3 +156,10 @@ def test_a_command_is_suggested_from_the_build_files(files, command):
 def test_a_project_with_no_known_runner_is_told_which_command_to_pass(repo, opened):
     with pytest.raises(InputError, match=r'(?s)No test runner was found.*--command "cmake .*ctest'):
         opened(repo({"CMakeLists.txt": "", "main.c": ""}))
+
+
+def test_finding_a_runner_reads_no_asset():
+    texts = {"web/package.json": b"{}", "web/a.test.js": b"require('node:test')"}
+    files = LazyFiles(["web/film.mp4", *texts], texts.__getitem__)  # reading the film raises
+    assert detected_command(files) == "node --test"
+    assert suggested_command(files) == "cd web && node --test"

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 import posixpath
 import shlex
 import stat
@@ -66,7 +67,7 @@ def project_image(
     toolchain: Recipe | None = None,
     deadline: float = math.inf,
 ) -> str:
-    """A named `image` is used as it is, but for `setup`. Otherwise the project's dependencies are installed."""
+    """Return the name of an image with the project's dependencies or, if `image` is given, of that after `setup`."""
     if toolchain:
         image, setup = toolchain.settings(image, setup)
     base, files = image or base_image(client, needs.python), project.files
@@ -79,13 +80,8 @@ def project_image(
         copy = posixpath.normpath(f"{Layout().parent}/{project.name}/{project.folder}")
         steps.append(Step(shlex.join(["python3", "-c", _REPOINT, copy])))
     # A setup command may read any file that it names.
-    inputs = sorted(
-        {
-            *build_inputs(files),
-            *(toolchain.inputs if toolchain else ()),
-            *(path for path in files if any(path in step for step in setup)),
-        }
-    )
+    named = [path for path in files if any(path in step for step in setup)]
+    inputs = sorted({*build_inputs(files), *named, *(toolchain.inputs if toolchain else ())})
     digest = hashlib.sha256(repr((base_id, steps, [(path, files[path].digest) for path in inputs])).encode())
     tag = f"fleet-agent-project:{digest.hexdigest()[:16]}"
     with engine.faults("build the project's image"):
@@ -133,7 +129,7 @@ def _build(
     say: Callable[[str], None],
     deadline: float,
 ) -> None:
-    """The only container with a network. It runs the user's own code and nothing that a model wrote."""
+    """Build the image, in the only container with a network. It runs the user's own code, and none of a model's."""
     pip = pip_settings(SCRATCH)
     environment = pip.environment | _INSTALLERS | dict(activation)
     local = client.api.base_url == "http+docker://localhost"
@@ -150,10 +146,7 @@ def _build(
     )
     try:
         contents = {f"{_HOME}/project/{path}": file for path, file in files.items()}
-        extra = {
-            **pip.files,
-            f"{SCRATCH}/listed": "".join(f"{path}\n" for path in files).encode(errors="surrogateescape"),
-        }
+        extra = {**pip.files, f"{SCRATCH}/listed": os.fsencode("".join(f"{path}\n" for path in files))}
         contents |= {path: File(0o100644, data) for path, data in extra.items()}
         container.put_archive("/", engine.archive((_member(path, file) for path, file in contents.items()), deadline))
         container.start()

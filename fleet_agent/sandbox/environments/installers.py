@@ -23,7 +23,7 @@ class Step:
 
 
 def install_steps(needs: Declared, has_pytest: bool) -> list[Step]:
-    """Return no steps where the base image has all that is needed."""
+    """Return the commands that build the environment, or none if the base image has all that is needed."""
     steps = {"uv": _uv, "poetry": _poetry, "pylock": _pylock, "pip": _pip}[needs.installer](needs)
     if not steps and has_pytest:
         return []
@@ -40,7 +40,7 @@ def _uv(needs: Declared) -> list[Step]:
     frozen = "$(test -f uv.lock && echo --frozen)"
     sync = f"{_TOOLS}/bin/uv sync {frozen} --inexact --all-packages --compile-bytecode {wanted}"
     dependencies = f"{sync} --no-install-workspace"
-    rest = _beside_lock(needs, dependencies, [*_lists(needs), *_member_lists(needs)])
+    rest = _beside_lock(needs, dependencies, [*_pip_commands(needs), *_member_pip_commands(needs)])
     return [_tool("uv", needs), Step(dependencies), Step(_versioned(needs, sync), optional=True), *rest]
 
 
@@ -48,7 +48,7 @@ def _poetry(needs: Declared) -> list[Step]:
     wanted = f"{_each('--extras', needs.selection.extras)} {_each('--with', needs.selection.groups)}"
     install = f"{_TOOLS}/bin/poetry --no-interaction install {wanted}"
     dependencies = f"{install} --no-root --compile"
-    rest = _beside_lock(needs, dependencies, _lists(needs))
+    rest = _beside_lock(needs, dependencies, _pip_commands(needs))
     return [_tool("poetry", needs), Step(dependencies), Step(_versioned(needs, install), optional=True), *rest]
 
 
@@ -57,22 +57,24 @@ def _pylock(needs: Declared) -> list[Step]:
     install = f"{_TOOLS}/bin/uv pip install --compile-bytecode -r {needs.lock}"
     if wanted.strip():  # naming a group turns the lock's default groups off, and they cannot be named
         install = f"{install} && {install} {wanted}"
-    own, members = (_beside_lock(needs, install, commands) for commands in (_lists(needs), _member_lists(needs)))
+    own, members = (
+        _beside_lock(needs, install, commands) for commands in (_pip_commands(needs), _member_pip_commands(needs))
+    )
     return [_tool("uv", needs), Step(install), *own, *_editable(needs), *members]
 
 
 def _pip(needs: Declared) -> list[Step]:
-    return [*map(Step, _lists(needs)), *_editable(needs), *map(Step, _member_lists(needs))]
+    return [*map(Step, _pip_commands(needs)), *_editable(needs), *map(Step, _member_pip_commands(needs))]
 
 
-def _lists(needs: Declared) -> list[str]:
-    """Each file has a command of its own, since one hash makes pip demand a hash for all that it is given."""
+def _pip_commands(needs: Declared) -> list[str]:
+    """Return a pip command for each requirements file, since one hash makes pip demand a hash for all in a command."""
     files = [f"{_PIP} -r {shlex.quote(path)}" for path in needs.files]
     return [*files, f"{_PIP} {shlex.join(needs.requirements)}"] if needs.requirements else files
 
 
-def _member_lists(needs: Declared) -> list[str]:
-    """pip reads a path such as `-e ../core` from where it runs."""
+def _member_pip_commands(needs: Declared) -> list[str]:
+    """Return the pip commands for the members' files, each in its folder, where paths such as `-e ../core` start."""
     return [f"cd ./{shlex.quote(folder)} && {_PIP} -r {shlex.quote(path)}" for folder, path in needs.member_files]
 
 
@@ -90,11 +92,12 @@ def _editable(needs: Declared) -> list[Step]:
     members = Step(_versioned(needs, f"{_PIP} {_each('-e', needs.members)}"))
     target = f".[{','.join(needs.extras)}]" if needs.extras else "."
     itself = Step(_versioned(needs, f"{_PIP} -e {shlex.quote(target)}"), optional=True)
-    return [*([members] if needs.members else []), *([itself] if needs.installable else [])]
+    steps = [members] if needs.members else []
+    return [*steps, itself] if needs.installable else steps
 
 
 def _versioned(needs: Declared, command: str) -> str:
-    """There is no .git to read a version from."""
+    """Return the command with the project's version set, since there is no .git to read it from."""
     return f"export SETUPTOOLS_SCM_PRETEND_VERSION={needs.version} PDM_BUILD_SCM_VERSION={needs.version}; {command}"
 
 

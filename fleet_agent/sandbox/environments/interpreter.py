@@ -58,7 +58,7 @@ class Interpreter:
         return replace(self, paths=tuple(map(move, self.paths)), editable=editable)
 
     def roots_in(self, repo: Path) -> list[str]:
-        """The repository's folders that this environment imports from."""
+        """Return the repository's folders that this environment imports from."""
         paths = [Path(path).resolve() for path in self.paths if not self._owns(path)]
         return [path.relative_to(repo).as_posix() for path in paths if path.is_relative_to(repo)]
 
@@ -72,7 +72,7 @@ class Interpreter:
         }
 
     def readable(self, repo: Path | None) -> list[str]:
-        """What a sandbox must see of it. Never the repository, nor any folder that holds it or a home."""
+        """Return the paths that a sandbox must see. None holds the repository or a home folder."""
         private = [Path.home(), *([repo] if repo else [])]
         outside = [
             path
@@ -96,7 +96,7 @@ class Interpreter:
 
 
 def find_interpreter(repo: Path | None) -> Interpreter:
-    """The active environment, or the repository's .venv or venv, or failing those our own."""
+    """Return the active environment, or the repository's .venv or venv, or failing those our own."""
     active = [Path(value) for value in [os.environ.get("VIRTUAL_ENV")] if value]
     conda = [Path(value) for value in [os.environ.get("CONDA_PREFIX")] if value]
     for folder in (*active, *([repo / ".venv", repo / "venv"] if repo else []), *conda):

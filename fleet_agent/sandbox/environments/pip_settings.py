@@ -33,7 +33,7 @@ class PipSettings:
 
 
 def pip_settings(folder: str) -> PipSettings:
-    """`folder` is where the container will hold certificates and constraints."""
+    """Return the settings for the build. `folder` is where the container will hold certificates and constraints."""
     settings = _configured() | {
         name[4:].lower().replace("_", "-"): value for name, value in os.environ.items() if name.startswith("PIP_")
     }
@@ -57,7 +57,7 @@ def pip_settings(folder: str) -> PipSettings:
 
 
 def _configured() -> dict[str, str]:
-    """pip knows best where its own configuration files are."""
+    """Return the settings in pip's configuration files, as pip itself lists them."""
     listed = subprocess.run(
         [sys.executable, "-m", "pip", "config", "list"], capture_output=True, text=True, check=False
     )

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from fleet_agent.core.files import File
 from fleet_agent.errors import InputError
 from fleet_agent.sandbox.environments import version_ranges
-from fleet_agent.sandbox.environments.manifest import TEST_NAMES, Manifest, for_tests, inner_projects
+from fleet_agent.sandbox.environments.pyproject import TEST_NAMES, PyProject, for_tests, inner_projects
 from fleet_agent.sandbox.environments.requirements_files import requirements_files
 from fleet_agent.sandbox.environments.uv_workspace import Selection, default_groups, select, workspace_members
 
@@ -49,7 +49,7 @@ class Declared:
 
 def declared(files: Mapping[str, File], pyproject: dict[str, Any]) -> Declared:
     try:
-        return _declared(files, Manifest(PurePosixPath(), pyproject))
+        return _declared(files, PyProject(PurePosixPath(), pyproject))
     except (AttributeError, TypeError, KeyError) as error:
         raise InputError(
             f"pyproject.toml: the project's name, dependencies or groups are not of the types that pip takes ({error})."
@@ -60,7 +60,7 @@ def build_inputs(files: Mapping[str, File]) -> list[str]:
     return sorted(filter(_BUILD_INPUT.search, files))
 
 
-def _declared(files: Mapping[str, File], root: Manifest) -> Declared:
+def _declared(files: Mapping[str, File], root: PyProject) -> Declared:
     lock = next((path for path in _LOCKS if path in files), "")
     installer = _LOCKS[lock] if lock else _installer(root)
     inner = inner_projects(files)
@@ -92,22 +92,22 @@ def _declared(files: Mapping[str, File], root: Manifest) -> Declared:
     )
 
 
-def _installer(root: Manifest) -> Installer:
-    """Without a lock file, a tool's own table decides."""
+def _installer(root: PyProject) -> Installer:
+    """Return the installer of a project without a lock file, by the tool whose table it has."""
     uv = root.tool("uv")
     if uv.keys() - {"pip"} and uv.get("managed", True) and (root.project or "workspace" in uv):
         return "uv"
     return "poetry" if "poetry" in root.tables.get("tool", {}) else "pip"
 
 
-def _installer_versions(installer: Installer, root: Manifest, files: Mapping[str, File]) -> str:
+def _installer_versions(installer: Installer, root: PyProject, files: Mapping[str, File]) -> str:
     if installer == "poetry":
         return version_ranges.from_poetry(root.tool("poetry").get("requires-poetry", ""))
     settings = _toml(files, "uv.toml") if "uv.toml" in files else root.tool("uv")
     return re.sub(r"^(?=\d)", "==", settings.get("required-version", "").strip())
 
 
-def _selection(installer: Installer, projects: Sequence[Manifest], pylock: Mapping[str, Any]) -> Selection:
+def _selection(installer: Installer, projects: Sequence[PyProject], pylock: Mapping[str, Any]) -> Selection:
     if installer == "uv":
         return select(projects)
     if installer == "poetry":  # it installs every group but those that its own table makes optional
@@ -116,8 +116,8 @@ def _selection(installer: Installer, projects: Sequence[Manifest], pylock: Mappi
     return Selection(tuple(for_tests(pylock.get("extras", ()))), tuple(for_tests(pylock.get("dependency-groups", ()))))
 
 
-def _files(files: Mapping[str, File], project: Manifest, installer: Installer, lock: str) -> list[str]:
-    """Beside a lock, a file for what pyproject.toml declares too is an export, which may be stale."""
+def _files(files: Mapping[str, File], project: PyProject, installer: Installer, lock: str) -> list[str]:
+    """Return the requirements files to install. Beside a lock, one that repeats pyproject.toml is a stale export."""
     found, poetry = requirements_files(files, project.folder), project.tool("poetry")
     base = [] if project.folder.parts or installer == "pylock" else found.base
     if installer == "pip":
@@ -130,7 +130,7 @@ def _files(files: Mapping[str, File], project: Manifest, installer: Installer, l
 
 
 def _python(
-    files: Mapping[str, File], installer: Installer, lock: str, projects: Sequence[Manifest], selection: Selection
+    files: Mapping[str, File], installer: Installer, lock: str, projects: Sequence[PyProject], selection: Selection
 ) -> str:
     """Return the Pythons that every range allows, since the installer refuses to run outside any of them."""
     pinned = re.match(r"\s*(3\.\d+)", _text(files, ".python-version"))
@@ -151,8 +151,8 @@ def _python(
 
 
 def _split(
-    workspace: Sequence[Manifest], inner: Sequence[Manifest]
-) -> tuple[tuple[str, ...], tuple[str, ...], list[Manifest]]:
+    workspace: Sequence[PyProject], inner: Sequence[PyProject]
+) -> tuple[tuple[str, ...], tuple[str, ...], list[PyProject]]:
     """Return what comes from an index, what comes from a folder, and all the repository's projects that are needed.
 
     A project of the repository is never asked of an index, which may have a stranger's of that name.

@@ -35,7 +35,7 @@ class Toolchain:
 
 
 def _ask(*command: str, **variables: str) -> list[str]:
-    """It runs outside the repository, whose files could name another program for it to start."""
+    """Return a command's output lines. It runs outside the repository, whose files could make it start anything."""
     done = subprocess.run(command, cwd="/", env=os.environ | variables, capture_output=True, text=True, timeout=60)
     if done.returncode or not done.stdout.strip():
         raise OSError(done.stderr.strip().partition("\n")[0])
@@ -105,7 +105,7 @@ def toolchains(command: str, files: Files) -> list[Toolchain]:
 
 
 def installations(command: str, files: Files) -> list[Installation]:
-    """Raises if the command names a toolchain that this machine lacks."""
+    """Return the toolchains on this machine that the command may need. Raises if one that it names is missing."""
     found = []
     for chain in toolchains(command, files):
         try:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from fleet_agent.sandbox.environments.manifest import Manifest, for_tests
+from fleet_agent.sandbox.environments.pyproject import PyProject, for_tests
 
 _Choice = tuple[str, str]  # "group" or "extra", and its name
 
@@ -19,24 +19,24 @@ class Selection(NamedTuple):
     left_out: tuple[str, ...] = ()  # groups that uv would install by default
 
 
-def workspace_members(root: Manifest, inner: Sequence[Manifest]) -> list[Manifest]:
+def workspace_members(root: PyProject, inner: Sequence[PyProject]) -> list[PyProject]:
     workspace = root.tool("uv").get("workspace", {})
     return [
-        manifest
-        for manifest in inner
-        if _matches(manifest.folder, workspace.get("members", ()))
-        and not _matches(manifest.folder, workspace.get("exclude", ()))
-        and manifest.tool("uv").get("managed", True)
+        project
+        for project in inner
+        if _matches(project.folder, workspace.get("members", ()))
+        and not _matches(project.folder, workspace.get("exclude", ()))
+        and project.tool("uv").get("managed", True)
     ]
 
 
-def select(workspace: Sequence[Manifest]) -> Selection:
+def select(workspace: Sequence[PyProject]) -> Selection:
     """Return what each project names for its tests. Where `tool.uv.conflicts` forbids a pair, `dev` gives way.
 
     The root comes first in `workspace`. uv applies each flag, and the root's default groups, to every member.
     """
-    wanted = [("group", name) for manifest in workspace for name in for_tests(manifest.groups)]
-    wanted += [("extra", name) for manifest in workspace for name in for_tests(manifest.extras)]
+    wanted = [("group", name) for project in workspace for name in for_tests(project.groups)]
+    wanted += [("extra", name) for project in workspace for name in for_tests(project.extras)]
     wanted = sorted(dict.fromkeys(wanted), key=lambda choice: choice[1] == "dev")
     defaults = [("group", name) for name in default_groups(workspace)]
     taken: list[_Choice] = []
@@ -50,20 +50,20 @@ def select(workspace: Sequence[Manifest]) -> Selection:
     )
 
 
-def default_groups(workspace: Sequence[Manifest]) -> list[str]:
+def default_groups(workspace: Sequence[PyProject]) -> list[str]:
     named = workspace[0].tool("uv").get("default-groups", ["dev"])
-    defined = dict.fromkeys(name for manifest in workspace for name in manifest.groups)
+    defined = dict.fromkeys(name for project in workspace for name in project.groups)
     return [name for name in defined if named == "all" or name in [*map(canonicalize_name, named)]]
 
 
-def _conflict(workspace: Sequence[Manifest], choices: Sequence[_Choice]) -> bool:
+def _conflict(workspace: Sequence[PyProject], choices: Sequence[_Choice]) -> bool:
     groups = [name for kind, name in choices if kind == "group"]
-    active = {(manifest.name, "group", name) for manifest in workspace for name in manifest.with_included(groups)}
-    active |= {(manifest.name, *choice) for manifest in workspace for choice in choices if choice[0] == "extra"}
-    for manifest in workspace:
-        for conflict in manifest.tool("uv").get("conflicts", ()):
+    active = {(project.name, "group", name) for project in workspace for name in project.with_included(groups)}
+    active |= {(project.name, *choice) for project in workspace for choice in choices if choice[0] == "extra"}
+    for project in workspace:
+        for conflict in project.tool("uv").get("conflicts", ()):
             named = {
-                (canonicalize_name(entry.get("package", manifest.name)), kind, canonicalize_name(entry[kind]))
+                (canonicalize_name(entry.get("package", project.name)), kind, canonicalize_name(entry[kind]))
                 for entry in conflict
                 for kind in ("group", "extra")
                 if kind in entry

@@ -17,7 +17,7 @@ TEST_NAMES = ("test", "tests", "testing")
 
 
 @dataclass(frozen=True, eq=False)
-class Manifest:
+class PyProject:
     folder: PurePosixPath
     tables: Mapping[str, Any]
 
@@ -79,12 +79,12 @@ def for_tests(names: Collection[str]) -> list[str]:
     return tests or [name for name in names if canonicalize_name(name) == "dev"]
 
 
-def inner_projects(files: Mapping[str, File]) -> list[Manifest]:
+def inner_projects(files: Mapping[str, File]) -> list[PyProject]:
     """Return the named projects below the repository's root. One that cannot be read may be a test's data."""
     found = []
     for path in sorted(path for path in files if path.endswith("/pyproject.toml")):
         with suppress(ValueError, TypeError, AttributeError):
-            manifest = Manifest(PurePosixPath(path).parent, tomllib.loads(files[path].content.decode("utf-8-sig")))
+            manifest = PyProject(PurePosixPath(path).parent, tomllib.loads(files[path].content.decode("utf-8-sig")))
             if manifest.name:
                 found.append(manifest)
     return found
