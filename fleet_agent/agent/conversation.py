@@ -124,7 +124,7 @@ class Conversation:
 
     def request(self, state: State, seed: int, start: str = "", until: str = "", thinking: str = "") -> Request:
         size = conversation_tokens(state.messages) + tool_tokens(self._tools)
-        self._setup.log(f"request: {len(state.messages)} messages, about {size:,} tokens")
+        self._setup.log(f"request: about {size:,} tokens")
         return Request(
             messages=state.messages,
             most_tokens=min(max(_MIN_REPLY, self._context - size), _SMALL_REPLY if self.is_small else _REPLY),

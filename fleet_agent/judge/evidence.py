@@ -13,6 +13,16 @@ from fleet_agent.languages.python.spans import label_at
 from fleet_agent.repo.change import Change, hunks_between
 from fleet_agent.suite.suite import Suite
 
+_SOURCES = {
+    "names": "From the error message",
+    "history": "From your recent change",
+    "templates": "From a template",
+    "combinations": "From two edits combined",
+    "conversation": "Written by the model",
+    "model": "Written by the model",
+    "patch": "Your patch",
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
@@ -32,7 +42,7 @@ class Evidence:
         if seen is None:
             return []
         differing = len(seen.calls) - len(seen.unchanged)
-        count = f"of {len(seen.calls)} calls recorded from the tests or varied from them, it changes {differing}"
+        count = f"The result changes for {differing} of {len(seen.calls)} calls, taken from the tests or close to them."
         return [count, *seen.examples]
 
 
@@ -62,4 +72,5 @@ def source_and_places(candidate: Candidate) -> str:
         for hunk in hunks_between(candidate.baseline.source(path), new):
             last_line = hunk.around.start + hunk.new.rstrip().count("\n")
             places.append(label_at(new, new.offset(last_line + 1) - 1))
-    return f"{candidate.origin.generator}: {candidate.origin.how}, in {', '.join(dict.fromkeys(places))}"
+    source = _SOURCES.get(candidate.origin.generator, candidate.origin.generator.capitalize())
+    return f"{source} ({candidate.origin.how}), in {', '.join(dict.fromkeys(places))}"

@@ -53,7 +53,7 @@ def sections(result: Result) -> list[Section]:
         account,
         Section("Files", _shortened(_files(result.patch)) if result.patch and is_proposed(result) else []),
         Section("Checked", [*_checked(result), *evidence[steps:]]),
-        Section("Not checked", [*result.unchecked, *result.not_run, *_tests(result.flaky, "Flaky, so ignored: ")]),
+        Section("Not checked", [*result.not_run, *result.unchecked, *_tests(result.flaky, "Flaky, so ignored: ")]),
         Section("Edits left out", _shortened([f"{edit.path}: {edit.reason}" for edit in result.left_out])),
         Section("Still failing", _tests(result.failing)),
         Section("Tried without success", _ruled_out(result)),
@@ -117,7 +117,8 @@ def _files(patch: Path) -> list[str]:
 
 
 def _checked(result: Result) -> list[str]:
-    lines = [*_tests(result.fixed, "Now passes: "), *_tests(result.new_tests, "New test: ")]
+    fixed = [name for name in result.fixed if name not in result.new_tests]
+    lines = [*_tests(fixed, "Now passes: "), *_tests(result.new_tests, "New test: ")]
     if result.tests_run and (is_proposed(result) or not result.searched):
         outcome = ", and none broke" if is_proposed(result) else ""
         lines.append(f"{counted(result.tests_run, 'test')} ran with the patch in a fresh sandbox{outcome}.")

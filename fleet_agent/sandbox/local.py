@@ -167,7 +167,7 @@ def _in_namespaces(
 ) -> list[str]:
     plan = {"command": command, "readable": readable, "writable": writable, "memory": memory}
     plan |= {"ports": ports, "courier": courier, "copy": copy}
-    return [sys.executable, "-I", "-S", "-B", "-c", _LAUNCH, str(Path(__file__).parent), json.dumps(plan)]
+    return [sys.executable, "-I", "-S", "-c", _LAUNCH, str(Path(__file__).parent), json.dumps(plan)]
 
 
 def _outermost(paths: Sequence[str]) -> list[str]:

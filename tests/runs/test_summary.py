@@ -57,7 +57,7 @@ def test_a_solved_result_has_the_parts_of_a_pull_request(solved):
             "The model reviewed the patch and accepted it.",
             "add(2, 3) now gives 5",
         ],
-        "Not checked": ["No test runs new.py:1.", SKIPPED],
+        "Not checked": [SKIPPED, "No test runs new.py:1."],
         "Warnings": ["HEAD moved."],
     }
 
