@@ -47,7 +47,7 @@ class Outcome(BaseModel, frozen=True):
     # The rest come only from a job that watches.
     missed: tuple[Miss, ...] = ()
     opened: tuple[str, ...] = ()  # of a failed test: files in the project, other than Python, in the order first read
-    readers: dict[str, str] = {}  # for each of those, the project's file whose code read it
+    readers: dict[str, str] = {}  # for each of those, the project's file whose code read it, unless it is a template
     values: dict[str, dict[int, dict[str, list[str]]]] = {}  # file -> function's line -> expression -> kinds
     names: tuple[str, ...] = ()  # what would be accepted in place of the attribute or keyword that was refused
     homes: tuple[str, ...] = ()  # modules that have the name which was not found

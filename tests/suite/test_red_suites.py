@@ -1,13 +1,16 @@
 """A suite that is red for the user is never called green."""
 
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 import fleet_agent
 from fleet_agent.pipeline import inspection
+from fleet_agent.pipeline.intake import repo_context
 from fleet_agent.runs.store import Run
 from fleet_agent.sandbox.local import LocalSandbox
+from fleet_agent.sandbox.protocol import Job
 from tests.support import CALC, FIX, changed_lines, result_of
 
 pytestmark = pytest.mark.usefixtures("no_model")
@@ -92,3 +95,13 @@ def test_a_patch_is_doubtful_while_a_flaky_test_keeps_the_suite_red(repo, number
 def test_a_django_project_is_told_how_to_run_its_tests(repo, files):
     result = fleet_agent.fix(repo(MANAGE | files))
     assert (result.exit_code, result.screened) == (3, 0) and '--command "python manage.py test"' in result.error
+
+
+def test_a_template_that_a_test_renders_is_not_read_by_the_test(repo):
+    test = "from jinja2 import Environment, FileSystemLoader\ndef test_it():\n"
+    test += "    page = Environment(loader=FileSystemLoader('.')).get_template('page.html').render()\n"
+    test += "    assert page == open('expected.html').read()\n"
+    context = repo_context(repo({"page.html": "a", "expected.html": "b", "test_it.py": test}), [], {})
+    with closing(context.sandboxes(print)()) as sandbox:
+        (outcome,) = sandbox.run(Job(watch=True)).outcomes.values()
+    assert outcome.readers == {"page.html": "", "expected.html": "test_it.py"}

@@ -140,9 +140,16 @@ class Reaches:
         if not os.access(path, os.R_OK):
             self._note("file", path)
         elif not path.endswith((".py", ".pyc")) and self._is_inside(path) and len(self._opened) < _MAX:
-            callers = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
-            reader = next((name for name in callers if name.startswith(self._root + "/")), self._root)
-            self._opened[os.path.relpath(path, self._root)] = os.path.relpath(reader, self._root)
+            self._opened[os.path.relpath(path, self._root)] = self._reader()
+
+    def _reader(self) -> str:
+        """Return the project's file that is reading, or nothing if a library is loading a template to run it."""
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            if frame.f_code.co_filename.startswith(self._root + "/"):
+                return os.path.relpath(frame.f_code.co_filename, self._root)
+            if "template" in frame.f_code.co_name:
+                break
+        return ""
 
     def _is_inside(self, folder: Any) -> bool:
         return f"{os.path.abspath(os.fsdecode(folder))}/".startswith(self._root + "/")
