@@ -1,10 +1,10 @@
 """Parity and speed on a device, with random weights. It needs no hub.
 
-Usage: python benchmarks/device.py [--device NAME] [--tiny] [--attempts N] [--families KIND...]
+Usage: python benchmarks/device.py [--device NAME] [--tiny] [--compile] [--attempts N] [--families KIND...]
 
-First a tiny model of each family is held to plain passes. Then one in the shape of a 7B is, and is timed on forks of a
-long prompt and on the real strategies. Since random weights write no code, every reply counts as a program, ends at the
-old code's length, and fails. So drafts seldom hit, and no time goes on tests. The full size needs about 36 GB.
+First a tiny model of each family is held to plain passes. Then one in the shape of a 7B is, and is timed on replies to
+a long prompt and on the real strategies. Since random weights write no code, every reply counts as a program, ends at
+the old code's length, and fails. So drafts seldom hit, and no time goes on tests. The full size needs about 36 GB.
 """
 
 import argparse
@@ -12,7 +12,10 @@ import re
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
 from pathlib import Path
+from timeit import timeit
 from typing import Any
 
 import torch
@@ -23,6 +26,7 @@ from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.source import Source
 from fleet_agent.diagnosis.site import PromptContext, Site
 from fleet_agent.languages.python.spans import spans_of
+from fleet_agent.models.backend import Reply
 from fleet_agent.models.local import hardware
 from fleet_agent.models.local.engine import Engine
 from fleet_agent.models.local.loading import Model
@@ -37,7 +41,6 @@ from fleet_agent.repairs.small_model.site_prompt import SitePrompt
 from fleet_agent.search import Calibration, Uncertainty
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from benchmarks import forks
 from tests.models.local import families
 
 SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
@@ -77,7 +80,15 @@ class AnyText(SitePrompt):
         return SpanEdit(self.site.span, self.text(tokens), repr(tokens))
 
 
-def build(device: torch.device, tiny: bool) -> tuple[Any, Model]:
+def engine_of(network: Any, layer: int, compiles: bool) -> Engine:
+    passes = network.passes()
+    if compiles:
+        torch.compiler.reset()  # each network has graphs of its own
+        passes.compile()
+    return Engine(network, passes, layer)
+
+
+def build(device: torch.device, tiny: bool, compiles: bool) -> tuple[Any, Model]:
     """Return transformers' model, and ours with the same weights."""
     torch.manual_seed(0)
     torch.backends.cuda.enable_cudnn_sdp(False)
@@ -89,10 +100,7 @@ def build(device: torch.device, tiny: bool) -> tuple[Any, Model]:
     weights = {name.removeprefix("model."): weight for name, weight in module.named_parameters()}
     network = NativeNetwork(config.to_dict(), weights, device, precision)
     calibration = Calibration(network.layers[-2], Uncertainty(0.11, 0.05), 3.0, 0.9)
-    engine, identity = (
-        Engine(network, network.passes(), calibration.layer),
-        Identity(model="", revision="", precision=""),
-    )
+    engine, identity = engine_of(network, calibration.layer, compiles), Identity(model="", revision="", precision="")
     vocabulary, billions = Vocabulary(Words(), []), module.num_parameters() / 1e9
     return module, Model(identity, Path(), network, vocabulary, engine, calibration, network.context, billions)
 
@@ -101,6 +109,8 @@ def check_parity(name: str, module: Any, engine: Engine, prompt: list[int], old:
     """Print how far forks' hidden states and top logits lie from plain passes. Return whether that is rounding."""
     replies = [[*old[:at], 200 + at, *old[at : at + 4]] for at in range(0, len(old), 5)]
     engine.score(prompt, [old])
+    for end in range(-4, 0):  # so that the last steps come from passes of one token for each reply
+        engine.score(prompt, [reply[:end] for reply in replies])
     gaps = []
     for reply, steps in zip(replies, engine.score(prompt, replies), strict=True):
         plain = module(torch.tensor([prompt + reply[:-1]], device=module.device), output_hidden_states=True)
@@ -111,13 +121,33 @@ def check_parity(name: str, module: Any, engine: Engine, prompt: list[int], old:
     return engine.branches and all(gap < (0.005 if module.dtype == torch.float32 else 0.08) for gap in gaps)
 
 
-def check_family(kind: str, device: torch.device) -> bool:
+def check_family(kind: str, device: torch.device, compiles: bool) -> bool:
     module = families.build(kind, initializer_range=0.05)
     network = PretrainedNetwork(module.to(device, hardware.arithmetic(hardware.pick_precision("auto", device), device)))
     if network.caveat:
         print(f"{kind} cannot fork: {network.caveat}")
     text = torch.randint(200, [730]).tolist()
-    return check_parity(kind, module, Engine(network, network.passes(), 2), text[:700], text[700:])
+    return check_parity(kind, module, engine_of(network, 2, compiles), text[:700], text[700:])
+
+
+def time_decoding(module: Any, engine: Engine, prompt_length: int, length: int) -> None:
+    """Print the tokens a second of one reply and of eight, without drafts and without the time for the prompt."""
+
+    def ours(count: int, length: int) -> None:
+        engine.forget()
+        engine.generate([Reply(prompt, lambda tokens: len(tokens) > length, [first]) for first in range(count)])
+
+    def generate(count: int, length: int) -> None:
+        inputs = torch.tensor([[*prompt, first] for first in range(count)], device=module.device)
+        module.generate(inputs, max_new_tokens=length, do_sample=False, eos_token_id=None).cpu()
+
+    prompt, drafting = torch.randint(200, [prompt_length]).tolist(), engine.drafting
+    engine.drafting = False
+    for count, decode in product((1, 8), (ours, generate)):
+        decode(count, length)  # to warm up
+        short, long = (timeit(partial(decode, count, tokens), number=1) for tokens in (1, 1 + length))
+        print(f"{decode.__name__}, {count} at a time: {count * length / (long - short):.0f} tokens a second")
+    engine.drafting = drafting
 
 
 def search(proposer: Proposer, attempts: int) -> None:
@@ -134,19 +164,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--tiny", action="store_true")
+    parser.add_argument("--compile", action="store_true", help="as with FLEET_AGENT_COMPILE=1")
     parser.add_argument("--attempts", type=int, default=16)
     parser.add_argument("--families", nargs="*", default=families.FAMILIES, choices=families.FAMILIES)
     options = parser.parse_args()
     device = hardware.pick_device(options.device)
-    wrong = [kind for kind in options.families if not check_family(kind, device)]
-    module, model = build(device, options.tiny)
+    wrong = [kind for kind in options.families if not check_family(kind, device, options.compile)]
+    module, model = build(device, options.tiny, options.compile)
     site = Site(spans_of(Source("m.py", CODE))[0], PromptContext(REQUEST))
     frame = AnyText(model, site, set())
     wrong += [] if check_parity("our own pass", module, model.engine, frame.prompt, frame.old) else ["our own pass"]
     if wrong:
         raise SystemExit(f"That is more than rounding explains, for {', '.join(wrong)}.")
-    prompt, length = torch.randint(1000, [200 if options.tiny else 4000]).tolist(), 8 if options.tiny else 32
-    forks.compare(model.engine, "generate", forks.generate(module), prompt, length)
+    time_decoding(module, model.engine, 200 if options.tiny else 4000, 8 if options.tiny else 64)
     contenders: dict[str, Callable[[SitePrompt, int], None]] = {
         "reference": lambda frame, count: search(Reference(frame, module), count),
         "generate": lambda frame, count: sample(module, frame, count),

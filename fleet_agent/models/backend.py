@@ -1,11 +1,9 @@
-"""What the search asks of whatever runs the model."""
+"""A reply as the decode loop sees it, and the ways to choose its tokens."""
 
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
-
-from fleet_agent.core.meter import Meter
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from fleet_agent.search.step import Step
@@ -55,30 +53,3 @@ class Reply:
     @property
     def is_done(self) -> bool:
         return len(self.steps) == len(self.tokens) and self.finished(self.tokens)
-
-
-class Backend(Protocol):
-    meter: Meter
-    branches: bool  # whether replies share a pass
-    breadth: int  # how many attempts' branches the device should get in one pass
-
-    def generate(self, replies: Sequence[Reply]) -> None:
-        """Finish every reply."""
-
-    def finish(self, reply: Reply, others: Sequence[Reply]) -> None:
-        """Finish one reply. The others advance in the same passes, as many as the memory has room for."""
-
-    def score(self, prompt: Sequence[int], replies: Sequence[Sequence[int]]) -> list[list["Step"]]:
-        """Return, for each given reply, the step before each of its tokens."""
-
-    def measure(self, steps: Sequence["Step"]) -> None:
-        """Fill in the steps' uncertainty under the lens. Only strategies that use hidden states call this."""
-
-    def expect(self, tokens: Sequence[int]) -> None:
-        """Take a hint that replies are likely to repeat stretches of these tokens."""
-
-    def capacity(self) -> int:
-        """Return for how many computed tokens the memory has room. That is known after the first pass."""
-
-    def forget(self) -> None:
-        """Drop all that has been computed."""

@@ -52,7 +52,7 @@ def examine(task: Task, out: Path | None, say: Callable[[str], None]) -> Iterato
         return
     yield _check("device", lambda: _device(task))
     yield from _unused_gpu()
-    yield _model(task)
+    yield from _model(task)
 
 
 def _check(name: str, attempt: Callable[[], str]) -> Finding:
@@ -123,20 +123,25 @@ def _unused_gpu() -> Iterator[Finding]:
         yield Finding("GPU", "warning", advice)
 
 
-def _model(task: Task) -> Finding:
-    from fleet_agent.models.local import catalogue, hardware, opening, weights
+def _model(task: Task) -> Iterator[Finding]:
+    from fleet_agent.models.local import catalogue, opening, weights
 
+    try:
+        device, precision = opening.placement(task.model, task.device, task.precision)
+    except FleetError:
+        yield Finding("model", "warning", "not checked, for want of a device")
+        return
     names = [task.model]
     if task.model == "auto":
-        try:
-            device = hardware.pick_device(task.device)
-        except FleetError:
-            return Finding("model", "warning", "not checked, for want of a device")
-        names = [entry.name for entry in catalogue.RANKED if not opening.misfit(entry, device, task.precision)]
+        names = [entry.name for entry in catalogue.RANKED if not opening.misfit(entry, device, precision)]
     if not names:
-        return Finding("model", "failed", "No model on the `auto` list fits this hardware. Name one with --model.")
-    here = [name for name in names if Path(name).expanduser().exists() or weights.cached(name)]
+        yield Finding("model", "failed", "No model on the `auto` list fits this hardware. Name one with --model.")
+        return
+    here = [name for name in names if weights.on_disk(name)]
     if names[0] in here:
-        return Finding("model", "ok", f"{names[0]} is on this machine")
-    fallback = f" Failing that, it takes {here[0]}, which is here." if here else ""
-    return Finding("model", "warning", f"{names[0]} is not on this machine: the first run downloads it.{fallback}")
+        yield Finding("model", "ok", f"{names[0]} is on this machine")
+    else:
+        fallback = f" Failing that, it takes {here[0]}, which is here." if here else ""
+        yield Finding("model", "warning", f"{names[0]} is not on this machine: the first run downloads it.{fallback}")
+    for line in opening.advice(names[0], device, is_auto=task.model == "auto"):
+        yield Finding("GPU", "warning", line)

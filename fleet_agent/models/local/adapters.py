@@ -1,20 +1,18 @@
 """What lets a model of transformers run a tree pass: our cache, our attention, and our runs for recurrent layers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 import torch
 from transformers import AttentionInterface, DynamicCache
 
-from fleet_agent.models.local.attention import Sight, attend
+from fleet_agent.models.local.attention import attend
 from fleet_agent.models.local.kv_cache import KvCache
 from fleet_agent.models.local.tree import Batch
 
 _NAME = "fleet_agent"
-_sights: ContextVar[Sequence[Sight]] = ContextVar("sights")
 
 
 class TreeCache(DynamicCache):
@@ -35,15 +33,13 @@ class TreeCache(DynamicCache):
 
 
 @contextmanager
-def tree_attention(config: Any, sights: Sequence[Sight]) -> Iterator[None]:
-    """Have the layers attend through `attend`, each with its own sight. The model then builds no mask."""
-    own, token = config._attn_implementation, _sights.set(sights)
-    config._attn_implementation = _NAME
+def tree_attention(config: Any) -> Iterator[None]:
+    """Have the layers attend through `attend`. The model must be called with `sights`, and builds no mask."""
+    own, config._attn_implementation_internal = config._attn_implementation, _NAME
     try:
         yield
     finally:
-        config._attn_implementation = own
-        _sights.reset(token)
+        config._attn_implementation_internal = own
 
 
 def route_recurrent_layers(module: torch.nn.Module) -> bool:
@@ -64,7 +60,7 @@ def _attend(
     layer: Any, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, attention_mask: Any, **more: Any
 ) -> tuple[torch.Tensor, None]:
     options = map(more.get, ("scaling", "softcap", "s_aux"))
-    return attend(queries[0], keys[0], values[0], _sights.get()[layer.layer_idx], *options).contiguous()[None], None
+    return attend(queries[0], keys[0], values[0], more["sights"][layer.layer_idx], *options).contiguous()[None], None
 
 
 AttentionInterface.register(_NAME, _attend)

@@ -18,6 +18,7 @@ class Columns:
     def __init__(self, cache: KvCache) -> None:
         self.trunk: list[Node] = []
         self.of: dict[Node, int] = {}
+        self.doubles = False  # whether the cache has only a few sizes, since each needs compiling
         self._cache = cache
         self._nodes: dict[int, Node] = {}
         self._taken = bytearray()
@@ -80,7 +81,8 @@ class Columns:
 
     def _reserve(self, count: int) -> None:
         if count > len(self._taken):
-            self._cache.reserve(-(-(count + count // 8) // BLOCK) * BLOCK)
+            blocks = -(-(count + count // 8) // BLOCK)
+            self._cache.reserve(BLOCK * (1 << (blocks - 1).bit_length() if self.doubles else blocks))
             self._taken += bytes(self._cache.size - len(self._taken))
 
     def _place(self, places: dict[Node, int]) -> None:

@@ -20,12 +20,13 @@ Work = dict[Node, bool]  # the nodes to compute, each with whether its step is w
 
 
 class Decoder(ABC):
-    """A `Backend` that decides what to compute. A subclass computes it, in this process or in others."""
+    """Decides what to compute. A subclass computes it, in this process or in others."""
 
     def __init__(self, branches: bool, device_type: str) -> None:
         self.meter = Meter()
-        self.branches = self.drafting = self.rewinds = branches
         self.pace = hardware.pace(device_type)
+        self.branches = self.rewinds = branches  # these and `pass_cost` are as in `Passes`
+        self.pass_cost, self.drafting = self.pace.pass_cost if branches else 0, True
         self.breadth = self.pace.breadth if branches else 1
         self.trie, self._drafts = Trie(), Drafts()
 
@@ -37,7 +38,7 @@ class Decoder(ABC):
 
     @abstractmethod
     def capacity(self) -> int:
-        """How many computed tokens the memory has room for."""
+        """Return for how many computed tokens the memory has room. That is known after the first pass."""
 
     @abstractmethod
     def release(self, nodes: Sequence[Node]) -> None:
@@ -145,7 +146,9 @@ class Decoder(ABC):
         # Recurrent layers take one call for each length of draft, and a further pass after a wrong one.
         if not self.drafting or (rows > 1 and not self.rewinds):
             return []
-        worth = 1 / (1 + self.pace.pass_cost / rows) if self.rewinds else 0.5
+        worth = 1 / (1 + self.pass_cost / rows)
+        if not self.rewinds:
+            worth = max(worth, 0.5)
         guess = self._drafts.guess([*reply.prompt[-8:], *reply.tokens], worth, _MAX_DRAFT)
         size = next((n for n in range(len(guess)) if reply.finished(reply.tokens + guess[: n + 1])), len(guess))
         return self.trie.extend(tip, guess[:size])

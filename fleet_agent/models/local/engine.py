@@ -19,7 +19,7 @@ class Engine(Decoder):
     def __init__(self, network: Network, passes: Passes, layer: int) -> None:
         super().__init__(passes.branches, network.device.type)
         self.layer = layer
-        self.width, self.drafting, self.rewinds = passes.width, passes.drafts, passes.rewinds
+        self.width, self.pass_cost, self.rewinds = passes.width, passes.pass_cost, passes.rewinds
         self._network, self._passes = network, passes
 
     @memory_faults()

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from importlib.util import find_spec
 
 import torch
@@ -15,6 +16,7 @@ from fleet_agent.models.local import catalogue, packing
 MAX_TOKENS = 32_768  # in the trie, whose steps are in the host's memory
 _MIN_TOKENS = 2048  # so that one long prompt is not dropped between attempts
 _MIN_STATES, _MAX_STATES = 4, 32
+_KERNELS = {"fla": "flash-linear-attention", "causal_conv1d": "causal-conv1d"}
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,17 @@ def unused_gpu() -> str:
         f"there is an NVIDIA driver, but torch {torch.__version__} {cause} and finds no GPU. Update the driver, or "
         "install the torch for the CUDA version that `nvidia-smi` shows, from https://pytorch.org/get-started/locally"
     )
+
+
+def missing_kernels(device: torch.device) -> str:
+    """Return how to speed up linear attention, or nothing. transformers uses these packages if it can import them."""
+    missing = []
+    for module, package in _KERNELS.items() if device.type == "cuda" else ():
+        try:
+            import_module(module)
+        except Exception:  # one that was built for another torch fails in many ways
+            missing.append(package)
+    return f"its linear attention runs without fast kernels. Run `pip install {' '.join(missing)}`" if missing else ""
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:

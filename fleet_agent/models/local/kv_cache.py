@@ -24,6 +24,11 @@ class KvCache:
                 self._buffers[key] = torch.nn.functional.pad(self._buffers[key], (0, 0, 0, missing))
             self.size = size
 
+    def pin(self) -> None:
+        """Tell the compiler that the buffers stay where they are, so that a CUDA graph may write to them."""
+        for buffer in self._buffers.values():
+            torch._dynamo.mark_static_address(buffer)
+
     def write(
         self, layer: int, keys: torch.Tensor, values: torch.Tensor, columns: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:

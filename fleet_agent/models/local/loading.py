@@ -1,18 +1,22 @@
 """From a hub name or a folder to a model that is ready to search with."""
 
 import json
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from fleet_agent.errors import EnvironmentFault
-from fleet_agent.models.backend import Backend, SamplingSettings
+from fleet_agent.models.backend import SamplingSettings
 from fleet_agent.models.local import catalogue, hardware, profiles
+from fleet_agent.models.local.decoding import Decoder
 from fleet_agent.models.local.engine import Engine
 from fleet_agent.models.local.network import Network
-from fleet_agent.models.local.opening import misfit, open_model, parameter_count, placement
+from fleet_agent.models.local.opening import advice, misfit, open_model, parameter_count, placement
+from fleet_agent.models.local.tree import TreePasses
 from fleet_agent.models.local.vocabulary import Vocabulary
 from fleet_agent.models.local.weights import is_gguf, locate
 from fleet_agent.search.calibration import Calibration
@@ -24,7 +28,7 @@ class Model:
     path: Path  # a folder, or a GGUF file
     network: Network | None  # None where it runs in other processes
     vocabulary: Vocabulary
-    engine: Backend
+    engine: Decoder
     calibration: Calibration
     context: int  # the most tokens in a prompt and its reply
     billions: float  # of parameters
@@ -40,10 +44,18 @@ def load(
 ) -> Model:
     """Load a model, calibrating it on first use or if given a `sample`. `auto` is the best that fits and loads."""
     where, precision = placement(name, device, precision)
-    if device == "auto" and not is_gguf(name) and (advice := hardware.unused_gpu()):
-        say(f"using the CPU: {advice}")
-    if name != "auto":
-        return _load(name, where, precision, say, sample)
+    if device == "auto" and not is_gguf(name) and (unused := hardware.unused_gpu()):
+        say(f"using the CPU: {unused}")
+    load_it = _load_best if name == "auto" else partial(_load, name)
+    model = load_it(where, precision, say, sample)
+    for line in advice(model.identity.model, where, is_auto=name == "auto"):
+        say(line)
+    return model
+
+
+def _load_best(
+    where: torch.device, precision: str, say: Callable[[str], None], sample: profiles.Sample | None
+) -> Model:
     for entry in catalogue.RANKED:
         reason = misfit(entry, where, precision)
         if reason is None:
@@ -80,7 +92,10 @@ def _load(
         say(f"{name} will read its prompt again at each fork: {network.caveat}")
     say(f"loaded {name} on {network.device} ({precision})")
     billions = parameter_count(network, path) / 1e9
-    engine = Engine(network, network.passes(), calibration.layer)
+    passes = network.passes()
+    if os.environ.get("FLEET_AGENT_COMPILE") == "1" and isinstance(passes, TreePasses) and precision != "packed":
+        passes.compile()
+    engine = Engine(network, passes, calibration.layer)
     return Model(identity, path, network, vocabulary, engine, calibration, network.context, billions, _sampling(path))
 
 

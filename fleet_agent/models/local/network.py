@@ -13,8 +13,8 @@ class Passes(Protocol):
     """Forward passes over the nodes of one trie, and the keys and values that they leave."""
 
     branches: bool  # whether several branches share a pass
-    drafts: bool  # whether it pays to compute guesses at the next tokens
-    rewinds: bool  # whether a wrong guess costs nothing to undo
+    pass_cost: int  # a pass costs as much as this many extra tokens in it. With 0, no draft pays
+    rewinds: bool  # whether a wrong draft costs nothing to undo
     width: int  # the most tokens in one pass
     capacity: int  # how many computed tokens the memory has room for
 

@@ -1,6 +1,7 @@
 """From a model's files to a network and a tokenizer, by the library that suits them."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,10 +10,11 @@ import torch
 import transformers
 
 from fleet_agent.errors import EnvironmentFault, FleetError, InputError
+from fleet_agent.models.chat import is_capable
 from fleet_agent.models.local import catalogue, hardware, native, sizes
 from fleet_agent.models.local.network import Network
 from fleet_agent.models.local.tokenizer import PretrainedTokenizer, Tokenizer
-from fleet_agent.models.local.weights import gguf_parts, is_gguf
+from fleet_agent.models.local.weights import gguf_parts, is_gguf, on_disk
 
 GGUF = "gguf"  # the precision of such a file, whatever is in it
 
@@ -42,6 +44,21 @@ def misfit(entry: catalogue.Entry, device: torch.device, precision: str) -> str 
     return None
 
 
+def advice(name: str, device: torch.device, is_auto: bool) -> Iterator[str]:
+    """Yield how to get more from this GPU. `is_auto` is whether `auto` chose the model."""
+    entry = next((entry for entry in catalogue.RANKED if entry.name == name), None)
+    if _has_linear_attention(name, entry) and (missing := hardware.missing_kernels(device)):
+        yield f"{name} is slow: {missing}"
+    if is_auto and device.type != "cpu" and entry and not is_capable(entry.billions):
+        files = (other for other in catalogue.RANKED if is_gguf(other.name) and not hardware.misfit(other, device))
+        if better := next(files, None):
+            flags = "CMAKE_ARGS=-DGGML_CUDA=on " if device.type == "cuda" else ""
+            yield (
+                f"{name} is too small to work as an agent, and {better.name} would fit. To have `auto` take it, run "
+                f"`{flags}pip install --no-cache-dir '.[gguf]'` in the clone. Or serve it, and pass --server URL"
+            )
+
+
 def open_model(name: str, path: Path, device: torch.device, precision: str) -> tuple[Network, Tokenizer, str]:
     """Also return the precision, which is another if the model cannot be packed."""
     transformers.logging.set_verbosity_error()
@@ -56,11 +73,11 @@ def open_model(name: str, path: Path, device: torch.device, precision: str) -> t
     except FleetError:
         raise
     except Exception as error:  # the libraries share no base class for a bad checkpoint
-        advice = "Choose another with --model."
+        remedy = "Choose another with --model."
         if "trust_remote_code" in str(error):
-            advice = "It asks to run its own code, which fleet-agent never allows. " + advice
+            remedy = "It asks to run its own code, which fleet-agent never allows. " + remedy
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
-        raise EnvironmentFault(f"Cannot load the model {name}: {cause}\n{advice}") from error
+        raise EnvironmentFault(f"Cannot load the model {name}: {cause}\n{remedy}") from error
 
 
 def parameter_count(network: Network, path: Path) -> int:
@@ -70,6 +87,14 @@ def parameter_count(network: Network, path: Path) -> int:
 
     assert isinstance(network, GgufNetwork)
     return network.parameters
+
+
+def _has_linear_attention(name: str, entry: catalogue.Entry | None) -> bool:
+    """Return whether transformers runs the model with such layers, as far as that is known without a download."""
+    if entry:
+        return entry.architecture == "qwen3_5"
+    folder = on_disk(name)
+    return folder is not None and any(b"linear_conv_kernel" in file.read_bytes() for file in folder.glob("config.json"))
 
 
 def _open_folder(folder: Path, device: torch.device, precision: str) -> tuple[Network, Tokenizer, str]:

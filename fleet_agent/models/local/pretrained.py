@@ -66,8 +66,8 @@ class PretrainedNetwork:
         inputs = {"cache": TreeCache(cache, batch), "position_ids": batch.positions[None], "use_cache": True}
         sights = [batch.sights[window] for window in self._windows]
         if self._takes_our_attention:
-            with tree_attention(self._config, sights):
-                return self.call(batch.tokens, batch.wanted, layers, **inputs)[:2]
+            with tree_attention(self._config):
+                return self.call(batch.tokens, batch.wanted, layers, sights=sights, **inputs)[:2]
         sight = batch.sights[None]  # older architectures have attention of their own, which takes a whole mask
         mask = torch.nn.functional.pad(sight.mask.to(self.dtype), (sight.end - sight.mask.shape[1], 0))
         return self.call(batch.tokens, batch.wanted, layers, attention_mask=mask[None, None], **inputs)[:2]
@@ -119,8 +119,8 @@ class PretrainedNetwork:
 class PlainPasses:
     """The model's own cache, filled again after each rewind. Slow, but right for every architecture."""
 
-    branches = drafts = rewinds = False
-    width, capacity = 2**30, hardware.MAX_TOKENS
+    branches = rewinds = False
+    width, capacity, pass_cost = 2**30, hardware.MAX_TOKENS, 0
 
     def __init__(self, network: PretrainedNetwork) -> None:
         self._network = network

@@ -9,11 +9,12 @@ from transformers.cache_utils import Cache, LinearAttentionLayer
 
 from fleet_agent.models.local import hardware
 from fleet_agent.models.local.checkpoints import Checkpoints, landmarks
-from fleet_agent.models.local.tree import TreeNetwork, TreePasses
+from fleet_agent.models.local.tree import TreeNetwork, TreePasses, step_rows
 from fleet_agent.models.local.trie import Node
 from fleet_agent.search.step import Step
 
-State = dict[int, tuple[torch.Tensor, torch.Tensor]]  # by layer: the convolution's last inputs, and the running state
+LayerState = tuple[torch.Tensor, torch.Tensor]  # the convolution's last inputs, and the running state
+State = dict[int, LayerState]  # by layer
 _MAX_BRANCHES = 16  # in one pass, since each holds a state
 
 
@@ -25,6 +26,7 @@ class RecurrentPasses(TreePasses):
         self.pads = False
         self.max_states = 0
         self._checkpoints: Checkpoints[State] = Checkpoints()
+        self._slots: dict[int, _Slots] = {}  # by their number of rows
 
     def run(self, nodes: Sequence[Node], wanted: Sequence[int], layer: int) -> list[Step]:
         asked = {nodes[index] for index in wanted}
@@ -50,16 +52,45 @@ class RecurrentPasses(TreePasses):
         self, nodes: Sequence[Node], asked: set[Node], layer: int, needed: set[Node], marks: set[Node]
     ) -> dict[Node, Step]:
         """Make one pass, which leaves the states after the `needed` nodes and the `marks`."""
-        runs = _Runs(nodes, needed | marks, self._checkpoints.states, self._network.device)
         wanted = [index for index, node in enumerate(nodes) if node in asked]
-        steps = self._forward(nodes, wanted, layer, runs.recur)
-        for node, state in runs.states.items():
+        known, fresh = self._checkpoints.states, set(nodes)
+        before = [known[node.parent] for node in nodes if node.parent in known and node.parent not in fresh]
+        if self._is_step(nodes) and len(before) == len(nodes):  # one token for each branch
+            rows = step_rows(len(nodes))
+            slots = self._slots[rows] = self._slots.get(rows) or _Slots(before[0], rows)
+            slots.load(before)
+            steps = self._forward(nodes, wanted, layer, slots.recur, is_step=True)
+            states = {node: slots.state(row) for row, node in enumerate(nodes)}
+        else:
+            runs = _Runs(nodes, needed | marks, known, self._network.device)
+            steps, states = self._forward(nodes, wanted, layer, runs.recur), runs.states
+        for node, state in states.items():
             self._checkpoints.add(node, state, node in marks)
         if not self.max_states:
-            size = sum(part.nbytes for parts in runs.states[nodes[-1]].values() for part in parts)
+            size = sum(part.nbytes for parts in states[nodes[-1]].values() for part in parts)
             self.max_states = hardware.cache_states(self._network.device, size)
         self._checkpoints.thin(self.max_states, needed)
         return {nodes[index]: step for index, step in zip(wanted, steps, strict=True)}
+
+
+class _Slots:
+    """The states of a compiled pass's rows. They are changed in place, as a CUDA graph requires."""
+
+    def __init__(self, example: State, rows: int) -> None:
+        self._layers = {index: _cache_layer([parts] * rows) for index, parts in example.items()}
+        self._caches = {index: Cache(layers=[layer] * (index + 1)) for index, layer in self._layers.items()}
+
+    def load(self, states: Sequence[State]) -> None:
+        for index, layer in self._layers.items():
+            recent, running = zip(*(state[index] for state in states), strict=True)
+            torch.cat(recent, out=layer.conv_states[0][: len(states)])
+            torch.cat(running, out=layer.recurrent_states[0][: len(states)])
+
+    def recur(self, mixer: Any, hidden: torch.Tensor) -> torch.Tensor:
+        return mixer(hidden_states=hidden.transpose(0, 1), cache=self._caches[mixer.layer_idx]).transpose(0, 1)
+
+    def state(self, row: int) -> State:
+        return {index: _copy_of_row(layer, row) for index, layer in self._layers.items()}
 
 
 class _Runs:
@@ -89,16 +120,26 @@ class _Runs:
     def recur(self, mixer: Any, hidden: torch.Tensor) -> torch.Tensor:
         output, index = torch.zeros_like(hidden), mixer.layer_idx
         for rows, ends in self._batches:
-            layer = LinearAttentionLayer()
-            if ends[0][0] in self._known:  # and not the root
-                inputs, states = zip(*(self._known[parent][index] for parent, _ in ends), strict=True)
-                layer.update_conv_state(torch.cat(inputs))
-                layer.update_recurrent_state(torch.cat(states))
+            layer = _cache_layer([self._known[parent][index] for parent, _ in ends if parent in self._known])
             output[0, rows] = mixer(hidden_states=hidden[0, rows], cache=Cache(layers=[layer] * (index + 1)))
-            made = zip(ends, layer.conv_states[0].split(1), layer.recurrent_states[0].split(1), strict=True)
-            for (_, last), recent, state in made:  # copies, since a view would keep the whole batch alive
-                self.states[last][index] = (recent.clone(), state.clone()) if ends[1:] else (recent, state)
+            for row, (_, last) in enumerate(ends):
+                self.states[last][index] = _copy_of_row(layer, row)
         return output
+
+
+def _cache_layer(states: Sequence[LayerState]) -> Any:
+    """Return transformers' cache for one layer, with a row for each state. A text's first token has none."""
+    layer = LinearAttentionLayer()
+    if states:
+        recent, running = zip(*states, strict=True)
+        layer.update_conv_state(torch.cat(recent))
+        layer.update_recurrent_state(torch.cat(running))
+    return layer
+
+
+def _copy_of_row(layer: Any, row: int) -> LayerState:
+    """A view would keep the whole batch alive."""
+    return layer.conv_states[0][row : row + 1].clone(), layer.recurrent_states[0][row : row + 1].clone()
 
 
 def _groups(nodes: Sequence[Node]) -> list[list[Node]]:

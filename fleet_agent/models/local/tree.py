@@ -16,6 +16,8 @@ from fleet_agent.models.local.trie import Node
 from fleet_agent.search.step import Step
 
 _MIN_ROWS = 16
+STEP_ROWS = (1, 8)  # the sizes of a compiled pass
+_MAX_GRAPHS = 16  # one for each of those and each size of the cache
 Recur = Callable[[Any, torch.Tensor], torch.Tensor]  # runs a recurrent layer on the rows' hidden states
 
 
@@ -46,28 +48,46 @@ class TreePasses:
     sliding-window caches could not do.
     """
 
-    branches = drafts = rewinds = True
+    branches = rewinds = True
 
     def __init__(self, network: TreeNetwork) -> None:
         self._network, pace = network, hardware.pace(network.device.type)
-        self.pads, self.width = pace.pads, pace.width
+        self.pads, self.width, self.pass_cost = pace.pads, pace.width, pace.pass_cost
         self.capacity = 0
         self._cache = KvCache()
         self._columns = Columns(self._cache)
+        self._step: Callable[..., tuple[torch.Tensor, list[torch.Tensor]]] | None = None
+
+    def compile(self, **options: Any) -> None:
+        """Run short passes through `torch.compile`. They attend to the whole cache, so their shapes are fixed."""
+        options = options or {"mode": "reduce-overhead"}  # which replays CUDA graphs
+        self._step = torch.compile(self._network.forward, dynamic=False, recompile_limit=_MAX_GRAPHS, **options)
+        self._columns.doubles = True
 
     def run(self, nodes: Sequence[Node], wanted: Sequence[int], layer: int) -> list[Step]:
-        return self._forward(nodes, wanted, layer)
+        return self._forward(nodes, wanted, layer, is_step=self._is_step(nodes))
 
     def release(self, nodes: Sequence[Node]) -> None:
         self._columns.release(nodes)
 
+    def _is_step(self, nodes: Sequence[Node]) -> bool:
+        """Return whether the pass is compiled. The first is not, since it gives the cache its shape."""
+        return self._step is not None and self.capacity > 0 and len(nodes) <= STEP_ROWS[-1]
+
     def _forward(
-        self, nodes: Sequence[Node], wanted: Sequence[int], layer: int, recur: Recur | None = None
+        self,
+        nodes: Sequence[Node],
+        wanted: Sequence[int],
+        layer: int,
+        recur: Recur | None = None,
+        is_step: bool = False,
     ) -> list[Step]:
         """Rows of padding are tokens of no branch, in columns that the next pass writes over."""
         is_run = all(node.parent is before for before, node in pairwise(nodes))
-        pads = self.pads and not (is_run and len(nodes) >= LONG_RUN)
-        rows = max(_MIN_ROWS, 1 << (len(nodes) - 1).bit_length()) if pads else len(nodes)
+        pads = is_step or (self.pads and not (is_run and len(nodes) >= LONG_RUN))
+        rows = len(nodes)
+        if pads:
+            rows = step_rows(rows) if is_step else max(_MIN_ROWS, 1 << (rows - 1).bit_length())
         fresh, spare = set(nodes), [0] * (rows - len(nodes))
         parents = dict.fromkeys(node.parent for node in nodes if node.parent and node.parent not in fresh)
         branches, start = self._columns.gather(parents, rows)
@@ -79,9 +99,12 @@ class TreePasses:
         ]
         sent = torch.tensor([number for numbers in lists for number in numbers], device=self._network.device)
         tokens, positions, columns, read = sent.split(list(map(len, lists)))
-        sights = self._sights(nodes, branches, range(start, start + rows), BLOCK if pads else 1, is_run and not pads)
-        batch = Batch(tokens, positions, columns, read, sights, recur)
-        logits, (hidden,) = self._network.forward(batch, self._cache, [layer])
+        forward, block = self._network.forward, BLOCK if pads else 1
+        if is_step and self._step:
+            forward, block = self._step, self._cache.size
+            self._cache.pin()
+        sights = self._sights(nodes, branches, range(start, start + rows), block, is_run and not pads)
+        logits, (hidden,) = forward(Batch(tokens, positions, columns, read, sights, recur), self._cache, [layer])
         self._columns.store(nodes, start)
         self.capacity = self.capacity or hardware.cache_tokens(self._network.device, self._cache.token_bytes)
         return Step.batch(logits[: len(wanted)], hidden[: len(wanted)])
@@ -109,8 +132,12 @@ class TreePasses:
             start = min(first, max(0, int(positions[: len(nodes)].min()) - window + 1) // block * block)
             near = np.concatenate([np.arange(start, first), places]) > positions[:, None] - window
             near[:, first - start :] &= seen
-            sights[window] = Sight(start, end, self._mask(near), is_run and positions.max() < window)
+            sights[window] = Sight(start, end, self._mask(near), is_run and bool(positions.max() < window))
         return sights
 
     def _mask(self, seen: np.ndarray) -> torch.Tensor:
         return torch.where(torch.from_numpy(seen).to(self._network.device), 0.0, -torch.inf)
+
+
+def step_rows(tokens: int) -> int:
+    return next(rows for rows in STEP_ROWS if rows >= tokens)

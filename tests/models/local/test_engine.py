@@ -172,22 +172,6 @@ def test_a_pass_stays_on_the_device_until_its_steps_are_read(monkeypatch):
     assert read == [("meta", "meta", torch.bfloat16)] * engine.meter.passes and read
 
 
-def test_padded_passes_are_a_few_whole_graphs():
-    module, network = pair_of("qwen2 native")
-    engine, graphs = tree_engine(network, pads=True), []
-
-    def record(graph, inputs):
-        graphs.append(graph)
-        return graph
-
-    engine.generate([reply(size=1)])  # the cache takes its shape
-    network.forward = torch.compile(network.forward, backend=record, fullgraph=True, dynamic=False)
-    for count in range(1, 12):
-        engine.generate(rows := [reply([count, n], 8) for n in range(count)])
-    assert rows[3].tokens[2:] == generated(module, [*PROMPT, 11, 3], 6)
-    assert 0 < len(graphs) <= 4 and engine.meter.passes > 40
-
-
 @pytest.mark.parametrize("seed", range(8))
 def test_tree_passes_match_plain_ones_over_overlapping_prompts_reads_and_evictions(seed):
     module, network = pair_of("llama native" if seed % 2 else "llama")

@@ -43,10 +43,10 @@ def counting(network):
     del network.forward
 
 
-def assert_right(module, prompt, reply, steps):
+def assert_right(module, prompt, reply, steps, layer=LAYER):
     plain = module(torch.tensor([[*prompt, *reply]]), output_hidden_states=True, use_cache=False)
     logprobs = plain.logits[0, len(prompt) - 1 : -1].log_softmax(-1)
-    hidden = plain.hidden_states[LAYER].flatten(0, -3)[0, len(prompt) - 1 : -1]
+    hidden = plain.hidden_states[layer].flatten(0, -3)[0, len(prompt) - 1 : -1]
     for step, row, state in zip(steps, logprobs, hidden, strict=True):
         assert list(step.choices.values()) == pytest.approx(row[list(step.choices)].tolist(), abs=5e-3)
         assert (torch.tensor(step.hidden) - state).norm() < 1e-3 * state.norm()
@@ -102,6 +102,28 @@ def test_drafts_that_are_partly_wrong_save_passes_and_change_no_token_of_a_recur
         drafting.generate([found := Reply(prompt, expected.finished)])
     assert found.tokens == expected.tokens and len(rows) < 30 and drafting.meter.tokens_computed > 100
     assert_right(network.module, prompt, found.tokens, found.steps)
+
+
+@pytest.mark.parametrize("kind", ["qwen2", "qwen3_5_text"])  # through our own pass, and through transformers
+def test_short_passes_compile_to_two_whole_graphs_and_are_right(kind, tmp_path):
+    module = families.save(
+        kind, tmp_path, num_hidden_layers=2, **{"qwen3_5_text": {"full_attention_interval": 2}}.get(kind, {})
+    )
+    network, graphs, calls = open_model(kind, tmp_path, CPU, "float32")[0], [], []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return lambda *inputs: calls.append(graph) or graph(*inputs)
+
+    torch.compiler.reset()
+    (passes := network.passes()).compile(backend=backend, fullgraph=True)
+    engine, prompt = Engine(network, passes, 1), tokens(20)
+    engine.drafting = False
+    engine.generate(replies := [Reply(prompt, lambda made, n=n: len(made) >= 4 * n, [n]) for n in range(1, 5)])
+    assert len(graphs) == 2 and len(calls) == engine.meter.passes - 1
+    assert not [node for graph in graphs for node in graph.graph.nodes if node.target in ("item", "tolist", "cpu")]
+    for reply in replies:
+        assert_right(module, prompt, reply.tokens, reply.steps, 1)
 
 
 def test_recurrent_states_are_bounded_however_many_branches_there_are():

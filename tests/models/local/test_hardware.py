@@ -4,17 +4,21 @@ import re
 import runpy
 import sys
 import unicodedata
+from types import ModuleType
 
 import pytest
 import torch
 from tokenizers import normalizers
 
+from fleet_agent.config.task import Task
 from fleet_agent.errors import EnvironmentFault
-from fleet_agent.models.local import hardware, profiles, sizes
+from fleet_agent.models.local import catalogue, hardware, opening, profiles, sizes
 from fleet_agent.models.local.loading import load
 from fleet_agent.models.local.pretrained import load_module
 from fleet_agent.models.local.tokenizer import PretrainedTokenizer
 from fleet_agent.models.local.vocabulary import Vocabulary
+from fleet_agent.pipeline import machine_checks
+from tests.models.local import families
 from tests.support import ROOT, byte_tokenizer, invoke, lay_out, save_tiny
 
 CPU = torch.device("cpu")
@@ -81,6 +85,27 @@ def test_a_tag_in_the_source_is_text_and_the_templates_own_is_a_token():
     prompt = vocabulary.frame("x = '<think>'", "", "")[0]
     assert prompt.count(tokenizer.convert_tokens_to_ids("<think>")) == 1
     assert vocabulary.text(prompt).startswith("2025x = '<think>'")
+
+
+@pytest.mark.parametrize(("gigabytes", "chosen"), [(7.3, "1.5B-Instruct"), (11, "Qwen3.5-4B")])
+def test_doctor_says_how_to_get_a_capable_model_on_a_small_card(gigabytes, chosen, monkeypatch):
+    monkeypatch.setattr(hardware, "free_memory", lambda _: int(gigabytes * 2**30))
+    monkeypatch.setattr(opening, "placement", lambda *_: (torch.device("cuda"), "bfloat16"))
+    monkeypatch.setattr(opening, "find_spec", lambda _: None)  # as without the gguf extra
+    last = list(machine_checks._model(Task(repo=".")))[-1]
+    assert last.state == "warning" and f"{chosen} is too small" in last.detail
+    assert "9B-Q4_K_M.gguf would fit" in last.detail and "GGML_CUDA" in last.detail
+
+
+def test_missing_kernels_are_named_for_a_model_with_linear_attention_on_a_gpu(tmp_path, tiny, monkeypatch):
+    families.save("qwen3_5_text", tmp_path)
+    monkeypatch.setitem(sys.modules, "fla", ModuleType("fla"))
+    monkeypatch.setitem(sys.modules, "causal_conv1d", None)
+    for name in (str(tmp_path), "Qwen/Qwen3.5-9B"):
+        (line,) = opening.advice(name, torch.device("cuda"), is_auto=False)
+        assert line.endswith("`pip install causal-conv1d`")
+    for name, device in ((str(tmp_path), "cpu"), (tiny, "cuda"), (catalogue.RANKED[2].name, "cuda")):
+        assert not list(opening.advice(name, torch.device(device), is_auto=False))
 
 
 @pytest.mark.parametrize("kind", ["cpu", "cuda"])

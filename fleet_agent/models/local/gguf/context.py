@@ -13,6 +13,7 @@ import torch
 from fleet_agent.errors import EnvironmentFault
 
 BATCH = 512
+PASS_COST = 4  # in tokens. It is low on a GPU too, since the host goes through each token's logits
 _PAGE = 256  # cells, to a multiple of which llama.cpp rounds its cache
 _FEW_ROWS = 32  # for which the head costs less than switching hidden states off and on
 _NO_ROOM = "llama.cpp has no room for its cache. Choose a smaller --model, or --device cpu."
@@ -48,6 +49,8 @@ class Context:
         settings.n_threads = settings.n_threads_batch = torch.get_num_threads()
         settings.embeddings, settings.pooling_type = True, llama_cpp.LLAMA_POOLING_TYPE_NONE
         settings.op_offload = device.type != "cpu"
+        if device.type == "cpu":  # where flash attention is slower for passes of a few tokens
+            settings.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
         self._max_growth = 2**30
         if not self._open(max(cells, BATCH)):
             raise EnvironmentFault(_NO_ROOM)

@@ -2,13 +2,13 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 
 import torch
 
 from fleet_agent.models.local import hardware
-from fleet_agent.models.local.gguf.context import BATCH, CacheFull, Context, Row
+from fleet_agent.models.local.gguf.context import BATCH, PASS_COST, CacheFull, Context, Row
 from fleet_agent.models.local.trie import Node
 from fleet_agent.search.step import Step
 
@@ -18,15 +18,15 @@ Path = list[Node]  # from the first token on
 class SequencePasses:
     """Each sequence holds one path of the trie. There are few, so a branch that has lost its own is computed again."""
 
-    branches = drafts = rewinds = True
-    width = BATCH
+    branches = rewinds = True
+    width, pass_cost = BATCH, PASS_COST
 
     def __init__(self, context: Context, capacity: int = hardware.MAX_TOKENS) -> None:
         self._context, self.capacity = context, capacity
         self._held: dict[int, Path] = {}  # by sequence, the least recently used first
 
     def run(self, nodes: Sequence[Node], wanted: Sequence[int], layer: int) -> list[Step]:
-        paths = _paths(nodes, {path[-1]: path for path in self._held.values()})
+        paths = _paths(nodes, list(reversed(self._held.values())))
         self._context.reserve(max(map(len, paths)))
         steps: dict[Node, Step] = {}
         asked, size = {nodes[index] for index in wanted}, self._context.sequences // 2
@@ -70,8 +70,7 @@ class SequencePasses:
         """Give each path a sequence that holds as much of it as is known. Return the length that each holds."""
         starts: dict[int, int] = {}
         for path in paths:
-            on_path = (node.position for node in asked if node.position < len(path) and path[node.position] is node)
-            most = min(on_path, default=len(path) - 1)
+            most = min((node.position for node in asked if _has(path, node)), default=len(path) - 1)
             source, length = -1, 0
             for sequence, held in reversed(self._held.items()):
                 shared = _shared(held, path, length, most)
@@ -111,12 +110,21 @@ def _shared(one: Path, other: Path, least: int, most: int) -> int:
     return bisect_left(range(most), True, least, key=lambda index: one[index] is not other[index])
 
 
-def _paths(nodes: Sequence[Node], known: Mapping[Node | None, Path]) -> list[Path]:
-    """Return the paths that cover these nodes, none the start of another. `known` has paths by their last nodes."""
+def _paths(nodes: Sequence[Node], known: Sequence[Path]) -> list[Path]:
+    """Return the paths that cover these nodes, none the start of another. `known` ones save a walk to the root."""
     paths: list[Path] = []
     parents = {node.parent for node in nodes}
     for tip in reversed([node for node in nodes if node not in parents]):
-        if not any(path[tip.position] is tip for path in paths if tip.position < len(path)):
-            rest = list(takewhile(lambda node: node not in known, tip.lineage()))[::-1]
-            paths.append(known.get(rest[0].parent if rest else tip, []) + rest)
+        if not any(_has(path, tip) for path in paths):
+            paths.append(_path_to(tip, known))
     return paths[::-1]
+
+
+def _path_to(tip: Node, known: Sequence[Path]) -> Path:
+    last = next((node for node in tip.lineage() if node.computed), tip)
+    start = next((path[: last.position + 1] for path in known if _has(path, last)), [])
+    return start + list(takewhile(lambda node: node.position >= len(start), tip.lineage()))[::-1]
+
+
+def _has(path: Path, node: Node) -> bool:
+    return node.position < len(path) and path[node.position] is node

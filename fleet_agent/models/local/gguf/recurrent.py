@@ -6,7 +6,7 @@ from itertools import takewhile
 import torch
 
 from fleet_agent.models.local.checkpoints import Checkpoints, landmarks
-from fleet_agent.models.local.gguf.context import BATCH, CacheFull, Context, Row
+from fleet_agent.models.local.gguf.context import BATCH, PASS_COST, CacheFull, Context, Row
 from fleet_agent.models.local.trie import Node
 from fleet_agent.search.step import Step
 
@@ -17,8 +17,8 @@ _STRIDE = 32  # tokens of a reply between checkpoints
 class CheckpointPasses:
     """One reply at a time: llama.cpp would split such a batch by sequence anyway."""
 
-    branches, drafts, rewinds = False, True, False
-    width = BATCH
+    branches = rewinds = False
+    width, pass_cost = BATCH, PASS_COST
 
     def __init__(self, context: Context, capacity: int) -> None:
         self._context, self.capacity = context, capacity
