@@ -49,13 +49,6 @@ KINDS = {
         "(f('h'), f('?')) == (100, 1)",
         "'h': 100}",
     ),
-    "sibling": (
-        "class f:\n    def __init__(self):\n        self.items, self.log = [1], []\n"
-        "    def add(self):\n        self.log.append('changed')\n        self.items.append(1)\n        return self\n"
-        "    def drop(self):\n        self.items.pop()\n        return self",
-        "f().drop().log == ['changed']",
-        "def drop(self):\n        self.log.append('changed')",
-    ),
     "keywords": ("def f(x, **options):\n    return dict(x=x)", "f(1, y=2) == {'x': 1, 'y': 2}", "x=x, **options)"),
 }
 

@@ -74,15 +74,11 @@ def unwrapping(place: Place) -> Iterator[Draft]:
 def arguments(place: Place) -> Iterator[Draft]:
     for call in (node for node in place.expressions if isinstance(node, ast.Call)):
         parts = sorted([*call.args, *call.keywords], key=place.source.start)
-        texts = [
-            place.atom(p) if isinstance(p, ast.GeneratorExp) and place.code(p)[0] != "(" else place.code(p)
-            for p in parts
-        ]
+        texts = list(map(place.code, parts))
         callee, in_scope = place.code(call.func), place.variables(call)
         for index in range(len(parts) if len(parts) > 1 or call.keywords else 0):
-            yield place.replacing(
-                call, f"{callee}({', '.join(texts[:index] + texts[index + 1 :])})", 5.5, "drop an argument"
-            )
+            others = ", ".join(texts[:index] + texts[index + 1 :])
+            yield place.replacing(call, f"{callee}({others})", 5.5, "drop an argument")
         given = {keyword.arg for keyword in call.keywords}
         additions = [
             (f"{name}={value}", cost) for name, value, cost in _keywords(place, call, in_scope) if name not in given
@@ -115,31 +111,26 @@ def lookups(place: Place) -> Iterator[Draft]:
 
 def _is_wrappable(place: Place, node: ast.expr) -> bool:
     parent = place.parents.get(node)
-    is_callee = isinstance(parent, ast.Call) and parent.func is node
     is_value = isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call | ast.BinOp | ast.ListComp)
     is_shared = isinstance(node, ast.Name) and (
         node.id not in place.variables(node) or (isinstance(parent, ast.Attribute) and node.id == "self")
     )
     is_read = isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
-    return is_value and is_read and not is_callee and not is_shared and not isinstance(parent, ast.Expr | ast.Raise)
+    is_used = not place.is_called(node) and not isinstance(parent, ast.Expr | ast.Raise)
+    return is_value and is_read and is_used and not is_shared
 
 
 def _wrappers(place: Place) -> dict[str, float]:
     """Return the functions that the module calls on one value. Those that this function calls cost less."""
     plain = [call for call in place.module_calls if len(call.args) == 1 and not call.keywords]
-    counts = Counter(ast.unparse(call.func) for call in plain)
-    visible = [
-        name
-        for name in counts
-        if name.partition(".")[0] in {*place.globals, "self"} and name.replace(".", "_").isidentifier()
-    ]
-    visible = [
-        name
-        for name in visible
-        if not name.endswith(("Error", "Exception"))
-        and (not name.startswith("self.") or (place.owner, name[5:]) in place.members or name in place.used)
-    ]
-    costs = {name: 8.0 - 4.0 * (name in place.used) - 0.4 * math.log(counts[name]) for name in visible}
+    costs = {}
+    for name, count in Counter(ast.unparse(call.func) for call in plain).items():
+        if name.startswith("self."):
+            is_visible = (place.owner, name.removeprefix("self.")) in place.members or name in place.used
+        else:
+            is_visible = name.partition(".")[0] in place.globals
+        if is_visible and name.replace(".", "_").isidentifier() and not name.endswith(("Error", "Exception")):
+            costs[name] = 8.0 - 4.0 * (name in place.used) - 0.4 * math.log(count)
     return dict(sorted(costs.items(), key=lambda item: item[1])[:_MAX_WRAPPERS])
 
 

@@ -39,10 +39,8 @@ class Clues:
     @cached_property
     def errors(self) -> list[tuple[str, str, int]]:
         """Each exception that the tests died of, and each that caused one, with every file and line that it crossed."""
-        found = [(test.error, *place) for test in self.tests if test.crashed for place in test.frames]
-        return list(
-            dict.fromkeys([*found, *((test.cause, *place) for test in self.tests for place in test.cause_frames)])
-        )
+        raised = [(test.error, *place) for test in self.tests if test.crashed for place in test.frames]
+        return [*raised, *((test.cause, *place) for test in self.tests for place in test.cause_frames)]
 
     @cached_property
     def unset(self) -> list[str]:
@@ -80,9 +78,8 @@ class Clues:
             if isinstance(old, str) and isinstance(new, str):
                 for tag, start, end, first, last in SequenceMatcher(None, old[:2000], new[:2000], False).get_opcodes():
                     if tag != "equal":
-                        found.append(
-                            (old[max(0, start - 3) : start], old[start:end], new[first:last], old[end : end + 3])
-                        )
+                        before, after = old[max(0, start - 3) : start], old[end : end + 3]
+                        found.append((before, old[start:end], new[first:last], after))
         return list(dict.fromkeys(found))[: 2 * _DIFFERENCES]
 
     @cached_property
@@ -119,9 +116,8 @@ def _strings(text: str) -> list[Any]:
 def _differing(left: Any, right: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(left, dict) and isinstance(right, dict):
         yield from (leaf for key in left if key in right for leaf in _differing(left[key], right[key]))
-        yield from zip(
-            [key for key in left if key not in right], [key for key in right if key not in left], strict=False
-        )
+        only_left, only_right = [key for key in left if key not in right], [key for key in right if key not in left]
+        yield from zip(only_left, only_right, strict=False)
     elif isinstance(left, list | tuple) and isinstance(right, list | tuple) and len(left) == len(right):
         yield from (leaf for pair in zip(left, right, strict=True) for leaf in _differing(*pair))
     elif left is not _UNKNOWN and right is not _UNKNOWN and left != right:

@@ -57,9 +57,8 @@ def _on(place: Place, name: str) -> Iterator[Condition]:
     kinds, types = place.kinds(name), place.types(name)
 
     def condition(cost: float, text: str, opposite: str, must: str) -> Condition:
-        return Condition(
-            cost + (0.0 if kinds else 2.0), text.format(name), opposite.format(name), name, f"{name} must {must}"
-        )
+        cost += 0.0 if kinds else 2.0
+        return Condition(cost, text.format(name), opposite.format(name), name, f"{name} must {must}")
 
     if "NoneType" in kinds or not kinds:
         yield condition(0.0, "{} is None", "{} is not None", "not be None")
@@ -99,9 +98,8 @@ def changing(place: Place) -> Iterator[Draft]:
                 yield place.replacing(parent, f"{rest} if {text} is None else {text}", 2.0 + falsy, "None, not false")
         elif isinstance(node, ast.Compare) and place.code(node.comparators[0]) == "None":
             left = place.atom(node.left)
-            yield place.replacing(
-                node, f"not {left}" if isinstance(node.ops[0], ast.Is | ast.Eq) else left, 3.0, "false, not None"
-            )
+            truth = f"not {left}" if isinstance(node.ops[0], ast.Is | ast.Eq) else left
+            yield place.replacing(node, truth, 3.0, "false, not None")
         if (is_test or isinstance(parent, ast.BoolOp)) and not isinstance(node, ast.UnaryOp | ast.Compare):
             yield place.replacing(node, f"not {place.atom(node)}", 4.0, "negate")
         if is_test or (isinstance(parent, ast.Return) and isinstance(node, ast.Compare | ast.BoolOp)):

@@ -9,7 +9,7 @@ from dataclasses import replace
 from fleet_agent.core.candidate import Edit, overlap, smallest_edit
 from fleet_agent.diagnosis.site import Site
 from fleet_agent.repairs.drafts import Draft, DraftGenerator
-from fleet_agent.repairs.templates import calls, conditions, guards, names, operators, siblings, statements, texts
+from fleet_agent.repairs.templates import calls, conditions, guards, names, operators, statements, texts
 from fleet_agent.repairs.templates.clues import Clues
 from fleet_agent.repairs.templates.place import Place
 
@@ -17,9 +17,9 @@ TEMPLATES: tuple[Callable[[Place], Iterable[Draft]], ...] = (
     *(operators.operators, operators.constants, operators.offsets),
     *(names.variables, names.attributes, names.expressions),
     *(calls.wrapping, calls.unwrapping, calls.arguments, calls.lookups),
-    *(conditions.changing, guards.guards, guards.handlers),
-    *(statements.keywords, statements.deleting, statements.moving, statements.adding),
-    *(siblings.borrowing, texts.strings, texts.tables),
+    *(conditions.changing, guards.guards),
+    *(statements.keywords, statements.deleting, statements.moving, statements.first_values),
+    *(texts.strings, texts.tables),
 )
 _MAX_COST = 11.5  # an edit that costs more, with its site, passes far more often by chance than by being right
 _TWINS, _COPIES = 1.0, -0.3  # the cost of making an edit at two places: any two, or two with the same statement
@@ -59,12 +59,7 @@ def _twins(place: Place, drafts: list[Draft]) -> Iterator[Draft]:
         index = next((n for n, node in enumerate(nodes) if source.start(node) == edit.start), None)
         if index is None or len(nodes) < 2 or len(draft.edits) > 1:
             continue
-        line = source.lines[nodes[index].lineno - 1].strip()
-        copies = [
-            n
-            for n in nodes
-            if source.lines[n.lineno - 1].strip() == line and _column(place, n) == _column(place, nodes[index])
-        ]
+        copies = [node for node in nodes if _spot(place, node) == _spot(place, nodes[index])]
         # A copy that the failing tests ran too is already covered. One that they did not is likely to share the fault.
         unseen = sum(place.cost(node.lineno) < math.inf for node in copies) == 1 and not place.clues.unset
         for cost, group in (
@@ -77,7 +72,7 @@ def _twins(place: Place, drafts: list[Draft]) -> Iterator[Draft]:
                 yield Draft(draft.cost + cost, f"{draft.how}, at {len(group)} places", edits)
 
 
-def _column(place: Place, node: ast.expr) -> int:
-    """Return the node's column, counted from its line's indentation."""
+def _spot(place: Place, node: ast.expr) -> tuple[str, int]:
+    """Return the node's line and its column there, both without the indentation."""
     line = place.source.lines[node.lineno - 1]
-    return node.col_offset - (len(line) - len(line.lstrip()))
+    return line.strip(), node.col_offset - (len(line) - len(line.lstrip()))

@@ -1,8 +1,7 @@
-"""Templates that handle a case which the code has left out: a guard before a statement, or a `try` around it."""
+"""The template that handles a case which the code has left out, with a guard before a statement."""
 
 import ast
 import builtins
-import math
 import textwrap
 from collections.abc import Iterator
 
@@ -29,36 +28,6 @@ def guards(place: Place) -> Iterator[Draft]:
             for cost, body in (*raising, *exits, *_repairs(place, condition)):
                 text = f"if {condition.text}:\n{textwrap.indent(body, place.step)}"
                 yield inserting(place, statement, text, _GUARD + line + condition.cost + cost, "guard")
-            if not isinstance(statement, ast.Return | syntax.Function):
-                cost = 5.0 + place.cost(statement.lineno) + condition.cost
-                yield enclosing(
-                    place, statement, f"if {condition.opposite}:", "", cost, f"only if `{condition.opposite}`"
-                )
-
-
-def handlers(place: Place) -> Iterator[Draft]:
-    """Catch the exception that the test died of, at the statement that it came through."""
-    for kind, path, line in place.clues.errors:
-        known = (
-            path == place.path
-            and kind in {*dir(builtins), *place.globals}
-            and kind not in ("NameError", "UnboundLocalError")
-        )
-        for statement in place.statements if known else ():
-            is_simple = not hasattr(statement, "body") and not isinstance(statement, ast.Raise)
-            if line in syntax.lines_of(statement) and is_simple and place.function_of(statement):
-                raising = [(0.0, f"{text} from error") for text in _raises(place, "str(error)")]
-                target = place.code(statement.targets[0]) if isinstance(statement, ast.Assign) else ""
-                fallbacks = (
-                    [(2.0, f"{target} = {value}") for value in ("None", *_EMPTY[:2])] if target else [(1.5, "pass")]
-                )
-                # These are usually a bug to fix, and the others a case to handle.
-                base = 6.5 if kind in ("TypeError", "AttributeError", "IndexError", "RuntimeError") else 3.5
-                for cost, body in (*raising, *_exits(place, statement), *fallbacks):
-                    tail = (
-                        f"except {kind}{' as error' if 'error' in body else ''}:\n{textwrap.indent(body, place.step)}"
-                    )
-                    yield enclosing(place, statement, "try:", tail, base + cost, f"catch {kind}: `{body[:40]}`")
 
 
 def inserting(place: Place, statement: ast.stmt, code: str, cost: float, how: str) -> Draft:
@@ -71,19 +40,8 @@ def inserting(place: Place, statement: ast.stmt, code: str, cost: float, how: st
     return Draft(cost, f"{how}: `{' '.join(code.split())[:90]}`", (Edit(place.path, at, at, text),))
 
 
-def enclosing(place: Place, statement: ast.stmt, header: str, tail: str, cost: float, how: str) -> Draft:
-    source, indent = place.source, " " * statement.col_offset
-    first, last = syntax.first_line(statement), syntax.last_line(statement)
-    old = source.between(first, last)
-    text = f"{indent}{header}\n{textwrap.indent(old, place.step)}" + (
-        textwrap.indent(tail, indent) + "\n" if tail else ""
-    )
-    cost = math.inf if '"""' in old or "'''" in old else cost  # indenting would change a string
-    return Draft(cost, how, (Edit(place.path, source.offset(first), source.offset(last + 1), text),))
-
-
 def _position(place: Place, statement: ast.stmt, condition: Condition, crashed: set[int]) -> float:
-    """A guard usually goes where its subject has just got its value, or else just before what would crash."""
+    """Return the cost of a guard here. Most go where the subject has just got its value, or just before a crash."""
     function, block = place.function_of(statement), place.block_of(statement)
     assert function is not None
     root, index = condition.subject.partition(".")[0], block.index(statement)
@@ -93,9 +51,8 @@ def _position(place: Place, statement: ast.stmt, condition: Condition, crashed: 
         return 0.3
     if not index and root in syntax.defined(getattr(place.parents[statement], "target", ast.Pass())):
         return 0.3
-    own = (
-        range(statement.lineno, statement.body[0].lineno) if hasattr(statement, "body") else syntax.lines_of(statement)
-    )
+    body = getattr(statement, "body", None)
+    own = range(statement.lineno, body[0].lineno) if body else syntax.lines_of(statement)
     return 0.6 if crashed & set(own) else _ELSEWHERE
 
 

@@ -28,11 +28,8 @@ def variables(place: Place) -> Iterator[Draft]:
         if not isinstance(node, ast.Name):
             continue
         old, in_scope = node.id, place.variables(node)
-        is_local = any(
-            old in place.assignments(f) or old in syntax.parameters(f)
-            for f in place.ancestors(node)
-            if isinstance(f, syntax.Function)
-        )
+        functions = (outer for outer in place.ancestors(node) if isinstance(outer, syntax.Function))
+        is_local = any(old in place.assignments(outer) or old in syntax.parameters(outer) for outer in functions)
         if isinstance(node.ctx, ast.Store):
             yield from (place.replacing(node, new, 6.5, "variable") for new in in_scope[:_MAX] if new != old)
         elif is_local or old in in_scope or old not in {*place.globals, *dir(builtins)}:
@@ -45,27 +42,22 @@ def attributes(place: Place) -> Iterator[Draft]:
     for node in place.expressions:
         if not isinstance(node, ast.Attribute):
             continue
-        holder, old = place.code(node.value), node.attr
-        parent = place.parents.get(node)
-        is_called = isinstance(parent, ast.Call) and parent.func is node
+        holder, old, is_called = place.code(node.value), node.attr, place.is_called(node)
         options = {new: 3.0 for family in _SIBLINGS if old in family for new in sorted(family)}
         others = _members_of(place, holder, is_called)
         for new in others:
             same = place.types(f"{holder}.{old}") & place.types(f"{holder}.{new}")
             cost = 4.5 + 0.6 * math.log(len(others)) - 3.0 * _likeness(old, new) - bool(same)
-            options.setdefault(
-                new, cost - 0.7 * (f"{holder}.{new}" in place.used) - place.familiarity(node, f"{holder}.{new}")
-            )
+            cost -= 0.7 * (f"{holder}.{new}" in place.used) + place.familiarity(node, f"{holder}.{new}")
+            options.setdefault(new, cost)
         for new, cost in sorted(options.items(), key=lambda option: option[1])[:_MAX]:
             if new != old:
                 yield place.replacing(node, f"{place.atom(node.value)}.{new}", cost, "attribute")
         if isinstance(node.ctx, ast.Load) and not is_called:
             yield place.replacing(node, f"{place.code(node)}()", 6.0, "call it")
             yield place.replacing(node, holder, 6.0, "drop an attribute")
-            yield from (
-                place.replacing(node, new, 7.0 - 4.0 * _likeness(old, new), "variable")
-                for new in place.variables(node)[:_MAX]
-            )
+            for new in place.variables(node)[:_MAX]:
+                yield place.replacing(node, new, 7.0 - 4.0 * _likeness(old, new), "variable")
 
 
 def expressions(place: Place) -> Iterator[Draft]:
@@ -115,40 +107,31 @@ def _for_global(place: Place, node: ast.Name, in_scope: list[str]) -> Iterator[D
         alike = [new for new in sorted(place.globals) if new != old and _shape(new) == _shape(old)]
         for new in sorted(alike, key=lambda new: -_likeness(old, new))[: _MAX // 2]:
             yield place.replacing(node, new, 7.0 - 4.0 * _likeness(old, new), "name")
-        yield from (
-            place.replacing(node, new, 7.0 - 3.0 * (new in place.unread), "variable") for new in in_scope[:_MAX]
-        )
+        for new in in_scope[:_MAX]:
+            yield place.replacing(node, new, 7.0 - 3.0 * (new in place.unread), "variable")
 
 
 def _members_of(place: Place, holder: str, callable_ones: bool) -> list[str]:
     """Return the attributes that the object was seen to have, that its class defines, or that the file uses on it."""
-    found = (
-        []
-        if callable_ones
-        else [name.removeprefix(holder + ".") for name in place.seen if name.startswith(holder + ".")]
-    )
+    seen = () if callable_ones else place.seen
+    found = [name.removeprefix(f"{holder}.") for name in seen if name.startswith(f"{holder}.")]
     owners = {place.owner} if holder in ("self", "cls") else place.types(holder)
     found += [
         name
         for (owner, name), node in place.members.items()
         if owner and owner in owners and isinstance(node, syntax.Function) == callable_ones
     ]
-    called = {id(call.func) for call in place.module_calls}
-    for node in place.all_expressions if not callable_ones else (call.func for call in place.module_calls):
-        if (
-            isinstance(node, ast.Attribute)
-            and (id(node) in called) == callable_ones
-            and ast.unparse(node.value) == holder
-        ):
-            found.append(node.attr)
+    if callable_ones:
+        uses = [call.func for call in place.module_calls]
+    else:
+        uses = [node for node in place.all_expressions if not place.is_called(node)]
+    found += [node.attr for node in uses if isinstance(node, ast.Attribute) and ast.unparse(node.value) == holder]
     return [name for name in dict.fromkeys(found) if not name.endswith("__")]
 
 
 def _is_value(place: Place, node: ast.expr) -> bool:
-    parent = place.parents.get(node)
-    is_callee = isinstance(parent, ast.Call) and parent.func is node
     is_read = not isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
-    return is_read and not is_callee and not isinstance(parent, ast.Attribute | ast.Expr)
+    return is_read and not place.is_called(node) and not isinstance(place.parents.get(node), ast.Attribute | ast.Expr)
 
 
 def _shape(name: str) -> tuple[bool, bool]:

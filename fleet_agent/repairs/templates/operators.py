@@ -5,35 +5,12 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from fleet_agent.core.candidate import Edit, edited
 from fleet_agent.repairs.drafts import Draft
 from fleet_agent.repairs.templates.place import Place
 
-_SYMBOLS: dict[type, str] = {
-    ast.Add: "+",
-    ast.Sub: "-",
-    ast.Mult: "*",
-    ast.Div: "/",
-    ast.FloorDiv: "//",
-    ast.Mod: "%",
-    ast.Pow: "**",
-    ast.BitAnd: "&",
-    ast.BitOr: "|",
-    ast.BitXor: "^",
-    ast.LShift: "<<",
-    ast.RShift: ">>",
-    ast.Lt: "<",
-    ast.LtE: "<=",
-    ast.Gt: ">",
-    ast.GtE: ">=",
-    ast.Eq: "==",
-    ast.NotEq: "!=",
-    ast.Is: "is",
-    ast.IsNot: "is not",
-    ast.In: "in",
-    ast.NotIn: "not in",
-    ast.And: "and",
-    ast.Or: "or",
-}
+_OPERATOR = re.compile(r"is\s+not|not\s+in|[a-z]+|[-+*/%&|^<>=!]+")
+_AUGMENTED = re.compile(r"[-+*/%&|^<>]+(?==)")  # the `+` of `+=`
 # Operators that are mistaken for each other, with the cost of putting one for another. The first match counts.
 _FAMILIES = (
     (1.5, [("<", "<="), (">", ">=")]),
@@ -48,40 +25,36 @@ _FAMILIES = (
 def operators(place: Place) -> Iterator[Draft]:
     for node in place.expressions:
         if isinstance(node, ast.BinOp):
-            yield from _between(place, node, node.left, node.right, node.op)
+            yield from _between(place, node, node.left, node.right)
             if not isinstance(node.op, ast.Mult | ast.BitAnd | ast.BitOr):
-                yield from _swapped(place, node, node.left, node.right, 4.5)
-            yield from (
-                place.replacing(node, place.code(side), 5.0, "drop an operand") for side in (node.left, node.right)
-            )
+                yield _swapped(place, node, node.left, node.right, 4.5)
+            for side in (node.left, node.right):
+                yield place.replacing(node, place.code(side), 5.0, "drop an operand")
         elif isinstance(node, ast.Compare):
-            for left, op, right in zip([node.left, *node.comparators], node.ops, node.comparators, strict=False):
-                yield from _between(place, node, left, right, op)
+            for left, right in pairwise([node.left, *node.comparators]):
+                yield from _between(place, node, left, right)
         elif isinstance(node, ast.BoolOp):
             for left, right in pairwise(node.values):
-                yield from _between(place, node, left, right, node.op)
-            word = f" {_SYMBOLS[type(node.op)]} "
+                yield from _between(place, node, left, right)
+            word = " and " if isinstance(node.op, ast.And) else " or "
             if len(node.values) > 2:
                 flipped = re.sub(rf"\b{word.strip()}\b", "or" if word == " and " else "and", place.code(node))
                 yield place.replacing(node, flipped, 3.0, "operator")
             for value in node.values:
-                rest = [
-                    place.atom(v) if isinstance(v, ast.BoolOp | ast.IfExp) else place.code(v)
-                    for v in node.values
-                    if v is not value
-                ]
+                others = (other for other in node.values if other is not value)
+                rest = [place.atom(v) if isinstance(v, ast.BoolOp | ast.IfExp) else place.code(v) for v in others]
                 yield place.replacing(node, word.join(rest), 4.5, "drop a condition")
         elif isinstance(node, ast.UnaryOp):
             yield place.replacing(node, place.code(node.operand), 3.5, "drop an operator")
         elif isinstance(node, ast.IfExp):
-            yield from _swapped(place, node, node.body, node.orelse, 4.0)
+            yield _swapped(place, node, node.body, node.orelse, 4.0)
         elif isinstance(node, ast.Call | ast.Tuple):
             parts = node.args if isinstance(node, ast.Call) else node.elts
             for left, right in pairwise(parts[:6]):
-                yield from _swapped(place, node, left, right, 4.0)
+                yield _swapped(place, node, left, right, 4.0)
     for statement in place.statements:
         if isinstance(statement, ast.AugAssign):
-            yield from _between(place, statement, statement.target, statement.value, statement.op)
+            yield from _between(place, statement, statement.target, statement.value)
             yield place.replacing(
                 statement, f"{place.code(statement.target)} = {place.code(statement.value)}", 4.5, "operator"
             )
@@ -120,48 +93,34 @@ def offsets(place: Place) -> Iterator[Draft]:
         is_number = place.code(node).startswith("len(") or bool(place.types(place.code(node)) & {"int", "float"})
         if isinstance(node, ast.Constant) or isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
             continue
-        if (
-            is_bound
-            or is_index
-            or is_number
-            or (isinstance(node, ast.BinOp) and isinstance(parent, ast.Return | ast.Assign))
-        ):
+        is_result = isinstance(node, ast.BinOp) and isinstance(parent, ast.Return | ast.Assign)
+        if is_bound or is_index or is_number or is_result:
             for sign in "+-":
                 text = f"{place.code(node)} {sign} 1"
                 tight = isinstance(parent, ast.BinOp | ast.UnaryOp | ast.Attribute)
                 yield place.replacing(node, f"({text})" if tight else text, 3.5 if is_bound else 5.5, "off by one")
 
 
-def _between(place: Place, node: ast.AST, left: ast.AST, right: ast.AST, op: ast.AST) -> Iterator[Draft]:
-    old, source = _SYMBOLS.get(type(op)), place.source
-    start, end = source.end(left), source.start(right)
-    found = old and re.search(
-        re.escape(old).replace(r"\ ", r"\s+"), re.sub("#.*", lambda m: " " * len(m[0]), source.text[start:end])
-    )
+def _between(place: Place, node: ast.AST, left: ast.AST, right: ast.AST) -> Iterator[Draft]:
+    """Yield the node with another operator between these two of its operands."""
+    source = place.source
+    start = source.end(left)
+    gap = re.sub("#.*", lambda comment: " " * len(comment[0]), source.text[start : source.start(right)])
+    found = (_AUGMENTED if isinstance(node, ast.AugAssign) else _OPERATOR).search(gap)
     if not found:
         return
+    old = " ".join(found[0].split())
+    before = source.text[source.start(node) : start + found.start()]
+    after = source.text[start + found.end() : source.end(node)]
     costs: dict[str, float] = {}
     for cost, families in _FAMILIES:
-        costs |= {
-            new: cost for family in families if old in family for new in family if new != old and new not in costs
-        }
-    before, after = (
-        source.text[source.start(node) : start + found.start()],
-        source.text[start + found.end() : source.end(node)],
-    )
+        for new in (new for family in families if old in family for new in family if new != old):
+            costs.setdefault(new, cost)
     for new, cost in costs.items():
         yield place.replacing(node, before + new + after, cost, "operator")
 
 
-def _swapped(place: Place, node: ast.AST, left: ast.AST, right: ast.AST, cost: float) -> Iterator[Draft]:
+def _swapped(place: Place, node: ast.AST, left: ast.AST, right: ast.AST, cost: float) -> Draft:
     source = place.source
-    start, end, first, last = source.start(left), source.end(left), source.start(right), source.end(right)
-    text = source.text
-    swapped = (
-        text[source.start(node) : start]
-        + text[first:last]
-        + text[end:first]
-        + text[start:end]
-        + text[last : source.end(node)]
-    )
-    yield place.replacing(node, swapped, cost, "swap")
+    edits = [Edit.replacing(source, left, source.code(right)), Edit.replacing(source, right, source.code(left))]
+    return place.replacing(node, edited(source.code(node), edits, source.start(node)), cost, "swap")

@@ -23,16 +23,17 @@ _ATOMS += (ast.ListComp, ast.DictComp, ast.SetComp)  # type: ignore[assignment]
 
 class Place:
     def __init__(self, site: Site, clues: Clues) -> None:
-        self.source, self.clues, self._site = site.span.source, clues, site
-        self.path, tree = self.source.path, site.span.source.tree
-        assert tree is not None
-        self.tree, self.lines = tree, site.span.lines
+        self.source, self.clues = site.span.source, clues
+        self.path, self.lines = self.source.path, site.span.lines
+        self.tree = tree = self.source.module
         found = syntax.function_at(tree, self.lines.start)
         self.owner = found[0] if found else ""
         self.outermost: syntax.Function | None = found[1] if found else None
         self._root: ast.AST = self.outermost or site.span.node or tree
-        self.parents = {child: node for node in ast.walk(self._root) for child in ast.iter_child_nodes(node)}
+        self.parents = syntax.parents(self._root)
         self._scores = site.span.statement_scores(site.lines) if site.lines else {}
+        self._worst = max(self._scores.values(), default=0.0)
+        self._assignments: dict[ast.AST, dict[str, int]] = {}
 
     def cost(self, line: int) -> float:
         """Return what it costs to edit this line: nothing for the most suspect, and infinity for one that never ran."""
@@ -44,8 +45,8 @@ class Place:
         return min(_MAX_FOR_LINE, _LINE * math.log(self._worst / score)) if score else math.inf
 
     def replacing(self, node: ast.AST, text: str, cost: float, how: str) -> Draft:
-        """The cost of the node's line is added to the edit's own."""
-        edit = Edit(self.path, self.source.start(node), self.source.end(node), text)
+        """Return the draft that puts the text in place of the node. The cost of its line is added."""
+        edit = Edit.replacing(self.source, node, text)
         cost += self.cost(node.lineno)  # type: ignore[attr-defined]
         return Draft(cost, f"{how}: {_short(self.code(node))} -> {_short(text)}", (edit,))
 
@@ -76,12 +77,9 @@ class Place:
     def statements(self) -> list[ast.stmt]:
         """Those inside the function that the tests ran, and that start their line."""
         nodes = [node for node in self._walk(self._root) if isinstance(node, ast.stmt) and node is not self._root]
-        own = [
-            n
-            for n in nodes
-            if not self.source.lines[n.lineno - 1][: n.col_offset].strip() and not self.code(n).startswith("elif")
-        ]
-        return sorted((node for node in own if self.cost(node.lineno) < math.inf), key=self.source.start)
+        ran = [node for node in nodes if self.cost(node.lineno) < math.inf and not self.code(node).startswith("elif")]
+        leading = [node for node in ran if not self.source.lines[node.lineno - 1][: node.col_offset].strip()]
+        return sorted(leading, key=self.source.start)
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parents:
@@ -90,6 +88,10 @@ class Place:
 
     def is_in_loop(self, node: ast.AST) -> bool:
         return any(isinstance(outer, ast.For | ast.While) for outer in self.ancestors(node))
+
+    def is_called(self, node: ast.AST) -> bool:
+        parent = self.parents.get(node)
+        return isinstance(parent, ast.Call) and parent.func is node
 
     def function_of(self, node: ast.AST) -> syntax.Function | None:
         return next((outer for outer in self.ancestors(node) if isinstance(outer, syntax.Function)), None)
@@ -118,11 +120,9 @@ class Place:
         if function not in self._assignments:
             lines: dict[str, int] = {}
             for node in ast.walk(function):
-                in_comprehension = isinstance(node, ast.Name) and any(
-                    isinstance(o, ast.comprehension) for o in self.ancestors(node)
-                )
-                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and not in_comprehension:
-                    lines[node.id] = min(node.lineno, lines.get(node.id, node.lineno))
+                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                    if not any(isinstance(outer, ast.comprehension) for outer in self.ancestors(node)):
+                        lines[node.id] = min(node.lineno, lines.get(node.id, node.lineno))
                 elif isinstance(node, ast.ExceptHandler) and node.name:
                     lines.setdefault(node.name, node.lineno)
             self._assignments[function] = lines
@@ -175,25 +175,15 @@ class Place:
 
     @cached_property
     def module_calls(self) -> list[ast.Call]:
-        return [node for node in ast.walk(self.tree) if isinstance(node, ast.Call)]
+        return list(self.source.nodes(ast.Call))
 
     @cached_property
     def step(self) -> str:
         """One level of indentation."""
         function = self.outermost
-        return (
-            " " * max(2, function.body[0].col_offset - function.col_offset)
-            if function and function.body[0].lineno > function.lineno
-            else "    "
-        )
-
-    @cached_property
-    def _assignments(self) -> dict[ast.AST, dict[str, int]]:
-        return {}
-
-    @cached_property
-    def _worst(self) -> float:
-        return max(self._scores.values())
+        if function and function.body[0].lineno > function.lineno:
+            return " " * max(2, function.body[0].col_offset - function.col_offset)
+        return "    "
 
     @cached_property
     def _prefers_double_quotes(self) -> bool:

@@ -20,6 +20,7 @@ _FIRST_VALUES = (
     (r"\b{} = True", "False"),
     (r"\b{} = False", "True"),
 )
+_Compound = ast.For | ast.While | ast.If | ast.With
 _FARTHEST = 6  # statements that one may be moved past
 _KEYWORDS = {
     "if": (("while", 3.5), ("elif", 5.0)),
@@ -40,10 +41,10 @@ def keywords(place: Place) -> Iterator[Draft]:
                 yield Draft(cost + place.cost(statement.lineno), f"`{word}` -> `{new}`", (edit,))
         if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
             is_error = place.code(statement.value.func).endswith(("Error", "Exception"))
-            if is_error or statement is place.block_of(statement)[-1]:
-                yield place.replacing(
-                    statement, f"{'raise' if is_error else 'return'} {text}", 2.0 if is_error else 3.5, "statement"
-                )
+            if is_error:
+                yield place.replacing(statement, f"raise {text}", 2.0, "statement")
+            elif statement is place.block_of(statement)[-1]:
+                yield place.replacing(statement, f"return {text}", 3.5, "statement")
             # A call that gives a new value, and was taken for one that changes the old.
             call = statement.value
             for held in (getattr(call.func, "value", None), *call.args[:1]):
@@ -57,9 +58,8 @@ def deleting(place: Place) -> Iterator[Draft]:
         start, end = _extent(place, statement)
         cost, shown = 6.5 + place.cost(statement.lineno), source.lines[statement.lineno - 1].strip()[:60]
         if len(place.block_of(statement)) > 1:
-            yield Draft(
-                cost + 0.3 * len(syntax.lines_of(statement)), f"delete `{shown}`", (Edit(place.path, start, end, ""),)
-            )
+            edit = Edit(place.path, start, end, "")
+            yield Draft(cost + 0.3 * len(syntax.lines_of(statement)), f"delete `{shown}`", (edit,))
         if isinstance(statement, ast.If) and not statement.orelse and statement.body[0].lineno > statement.lineno:
             body = _reindented(source.text[_extent(place, statement.body[0])[0] : end], statement.col_offset)
             yield Draft(cost, f"always do what `{shown}` does", (Edit(place.path, start, end, body),))
@@ -77,68 +77,36 @@ def moving(place: Place) -> Iterator[Draft]:
                 at = _extent(place, block[other])[other > index]
                 moves.append((5.5 + 0.3 * abs(other - index), at, own))
         parent = place.parents[statement]
-        if (
-            isinstance(parent, ast.For | ast.While | ast.If | ast.With)
-            and len(block) > 1
-            and parent in place.statements
-        ):
+        if isinstance(parent, _Compound) and len(block) > 1 and parent in place.statements:
             outside = _reindented(own, parent.col_offset)
             moves += [(4.5, _extent(place, parent)[1], outside)] if index == len(block) - 1 else []
             moves += [(5.5, _extent(place, parent)[0], outside)] if index == 0 else []
         for neighbour in block[max(0, index - 1) : index + 2]:
-            if isinstance(neighbour, ast.For | ast.While | ast.If | ast.With) and neighbour is not statement:
-                at = (
-                    _extent(place, neighbour.body[-1])[1]
-                    if neighbour.lineno < statement.lineno
-                    else _extent(place, neighbour.body[0])[0]
-                )
+            if isinstance(neighbour, _Compound) and neighbour is not statement:
+                top, bottom = _extent(place, neighbour.body[0])[0], _extent(place, neighbour.body[-1])[1]
+                at = bottom if neighbour.lineno < statement.lineno else top
                 moves.append((5.5, at, _reindented(own, neighbour.body[0].col_offset)))
         for cost, at, moved in moves:
             first, last = min(at, start), max(at, end)
             new = moved + text[at:start] if at <= start else text[end:at] + moved
             how = f"move `{own.strip().partition(chr(10))[0][:60]}` to line {place.source.line_at(at)}"
-            yield Draft(
-                cost + place.cost(statement.lineno), how, (smallest_edit(place.path, text[first:last], new, first),)
-            )
+            edit = smallest_edit(place.path, text[first:last], new, first)
+            yield Draft(cost + place.cost(statement.lineno), how, (edit,))
 
 
-def adding(place: Place) -> Iterator[Draft]:
-    """Give a first value to a variable that has none, return a result that is dropped, or leave a loop early."""
+def first_values(place: Place) -> Iterator[Draft]:
+    """Give a first value to a variable that has none. The way in which it is used says which is likely."""
     for name in place.clues.unset:
-        yield from _first_values(place, name)
-    for statement in place.statements:
-        parent, end = place.parents[statement], _extent(place, statement)[1]
-        lines = []
-        if (
-            isinstance(parent, syntax.Function)
-            and statement is parent.body[-1]
-            and not isinstance(statement, ast.Return | ast.Raise)
-        ):
-            lines = [
-                (4.5 - 1.5 * (name in place.unread), f"return {name}")
-                for name in [*place.assignments(parent), "self"][-6:]
-            ]
-        elif isinstance(parent, ast.If) and statement is parent.body[-1] and place.is_in_loop(parent):
-            lines = [(5.0, "break"), (5.5, "continue")]
-        for cost, line in lines:
-            edit = Edit(place.path, end, end, f"{' ' * statement.col_offset}{line}\n")
-            yield Draft(cost + place.cost(statement.lineno), f"add `{line}`", (edit,))
-
-
-def _first_values(place: Place, name: str) -> Iterator[Draft]:
-    """The way in which a variable is used says what it starts as. If none does, it is more likely the wrong name."""
-    uses = [node for node in place.all_expressions if isinstance(node, ast.Name) and node.id == name]
-    if not uses or not place.outermost:
-        return
-    code, word = place.code(place.outermost), re.escape(name)
-    values = dict.fromkeys(("None", "[]", "0", "False", "True", place.literal("")), 6.5)
-    values |= {value: 2.5 for use, value in _FIRST_VALUES if re.search(use.format(word), code)}
-    holders = [outer for outer in place.ancestors(uses[0]) if isinstance(outer, ast.stmt) and outer in place.parents]
-    for depth, holder in enumerate(reversed(holders)):
-        yield from (
-            inserting(place, holder, f"{name} = {value}", cost + 0.7 * depth, "first value")
-            for value, cost in values.items()
-        )
+        uses = [node for node in place.all_expressions if isinstance(node, ast.Name) and node.id == name]
+        if not uses or not place.outermost:
+            continue
+        code, word = place.code(place.outermost), re.escape(name)
+        values = dict.fromkeys(("None", "[]", "0", "False", "True", place.literal("")), 6.5)
+        values |= {value: 2.5 for use, value in _FIRST_VALUES if re.search(use.format(word), code)}
+        holders = [node for node in place.ancestors(uses[0]) if isinstance(node, ast.stmt) and node in place.parents]
+        for depth, holder in enumerate(reversed(holders)):
+            for value, cost in values.items():
+                yield inserting(place, holder, f"{name} = {value}", cost + 0.7 * depth, "first value")
 
 
 def _extent(place: Place, statement: ast.stmt) -> tuple[int, int]:

@@ -5,67 +5,54 @@ import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
+from fleet_agent.core.candidate import Edit
 from fleet_agent.repairs.drafts import Draft
 from fleet_agent.repairs.templates.place import Place
 
 _SHORTEST = 2  # a shorter string occurs in any result by chance
-_MAX_OTHERS = 6
+_MAX_OTHERS, _LONG = 6, 20
 _FIELD = re.compile(r"\{(\w+)")
 
 
 def strings(place: Place) -> Iterator[Draft]:
-    clues = place.clues
-    texts = [
-        node
-        for node in place.expressions
-        if isinstance(node, ast.JoinedStr) or isinstance(getattr(node, "value", None), str)
-    ]
-    own = list(
-        dict.fromkeys(
-            n.value
-            for n in place.all_expressions
-            if isinstance(n, ast.Constant) and isinstance(n.value, str) and len(n.value) < 20
-        )
-    )
-    for node in texts:
-        code = place.code(node)
-        for before, old, new, after in clues.rewrites:
-            for cost, left, right in (
-                (3.5, before, after),
-                (4.5, before, ""),
-                (4.5, "", after),
-                (5.5, before[-1:], ""),
-                (5.5, "", after[:1]),
-                (5.0, "", ""),
-            ):
-                was, now = (repr(left + middle + right)[1:-1] for middle in (old, new))
-                inside = code.find(was, code.index(code[-1]) + 1, -1) if was else -1
-                if inside >= 0 and len(new) <= 12:
-                    yield place.replacing(node, code[:inside] + now + code[inside + len(was) :], cost, "string")
-        if not isinstance(node, ast.Constant) or not isinstance(node.value, str):
-            continue
-        if code[0] in "'\"" and set(_FIELD.findall(node.value)) & set(place.variables(node)):
-            yield place.replacing(node, f"f{code}", 1.5, "f-string")
-        for got, expected in clues.differences:
-            if (
-                isinstance(got, str)
-                and isinstance(expected, str)
-                and len(node.value) >= _SHORTEST
-                and node.value in got
-                and node.value != got
-            ):
-                for new in sorted(_counterparts(got[:2000], expected[:2000], got.index(node.value), len(node.value))):
-                    yield place.replacing(node, place.literal(new), 3.0, "string")
-        if len(node.value) < 20:
-            others = sorted(
-                (text for text in own if text != node.value),
-                key=lambda text: -SequenceMatcher(None, text, code).ratio(),
-            )
-            literals = [text for text in clues.literals if isinstance(text, str) and text != node.value]
-            for cost, choices in ((6.0, others), (7.0, literals), (6.0, ["", " "] if len(node.value) <= 1 else [])):
-                yield from (
-                    place.replacing(node, place.literal(text), cost, "string") for text in choices[:_MAX_OTHERS]
-                )
+    for node in place.expressions:
+        if isinstance(node, ast.JoinedStr):
+            yield from _rewritten(place, node)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield from _rewritten(place, node)
+            yield from _replaced(place, node, node.value)
+
+
+def _rewritten(place: Place, node: ast.expr) -> Iterator[Draft]:
+    """Change a part of the string as the failing check's two sides differ. More matching context costs less."""
+    code = place.code(node)
+    for before, old, new, after in place.clues.rewrites:
+        contexts = [(3.5, before, after), (4.5, before, ""), (4.5, "", after)]
+        contexts += [(5.5, before[-1:], ""), (5.5, "", after[:1]), (5.0, "", "")]
+        for cost, left, right in contexts:
+            was, now = (repr(left + middle + right)[1:-1] for middle in (old, new))
+            inside = code.find(was, code.index(code[-1]) + 1, -1) if was else -1
+            if inside >= 0 and len(new) <= 12:
+                yield place.replacing(node, code[:inside] + now + code[inside + len(was) :], cost, "string")
+
+
+def _replaced(place: Place, node: ast.Constant, value: str) -> Iterator[Draft]:
+    """Make it an f-string, or put in its place what the check expects, or another string of the function or test."""
+    code = place.code(node)
+    if code[0] in "'\"" and set(_FIELD.findall(value)) & set(place.variables(node)):
+        yield place.replacing(node, f"f{code}", 1.5, "f-string")
+    for got, expected in place.clues.differences if len(value) >= _SHORTEST else ():
+        if isinstance(got, str) and isinstance(expected, str) and value in got and value != got:
+            for new in sorted(_counterparts(got[:2000], expected[:2000], got.index(value), len(value))):
+                yield place.replacing(node, place.literal(new), 3.0, "string")
+    if len(value) < _LONG:
+        own = dict.fromkeys(other.value for other in place.all_expressions if isinstance(other, ast.Constant))
+        others = [text for text in own if isinstance(text, str) and len(text) < _LONG and text != value]
+        others.sort(key=lambda text: -SequenceMatcher(None, text, code).ratio())
+        literals = [text for text in place.clues.literals if isinstance(text, str) and text != value]
+        for cost, choices in ((6.0, others), (7.0, literals), (6.0, ["", " "] if len(value) <= 1 else [])):
+            for text in choices[:_MAX_OTHERS]:
+                yield place.replacing(node, place.literal(text), cost, "string")
 
 
 def tables(place: Place) -> Iterator[Draft]:
@@ -87,12 +74,8 @@ def tables(place: Place) -> Iterator[Draft]:
             if isinstance(node, ast.Dict):
                 entries = [f"{place.literal(key)}: {place.literal(value)}" for value in expected if value != key]
             for entry in entries[:_MAX_OTHERS]:
-                head, tail = (
-                    source.text[source.start(node) : source.end(last)],
-                    source.text[source.end(last) : source.end(node)],
-                )
-                draft = place.replacing(node, f"{head},{gap}{entry}{tail}", 4.5, "")
-                yield Draft(draft.cost, f"add `{entry}` to a table", draft.edits)
+                edit = Edit.inserting(source, source.end(last), f",{gap}{entry}")
+                yield Draft(4.5 + place.cost(node.lineno), f"add `{entry}` to a table", (edit,))
 
 
 def _counterparts(got: str, expected: str, start: int, size: int) -> set[str]:
