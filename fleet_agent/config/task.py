@@ -69,7 +69,7 @@ def _words(value: Any) -> Any:
 
 
 def _binary_units(value: Any) -> Any:
-    """`512m` means what it means to Docker."""
+    """Read `512m` as Docker does, in powers of two."""
     return re.sub(r"(?i)^([\d.]+\s*[kmg])$", r"\1iB", value) if isinstance(value, str) else value
 
 

@@ -64,6 +64,6 @@ def _flatten_elifs(node: ast.If) -> None:
 
 
 def _is_short(node: Any, characters: int) -> bool:
-    """Each level of a tree takes at least one character, so a short node needs no look inside."""
+    """Return whether the node has at most this many characters, and so at most this many levels."""
     is_one_line = hasattr(node, "lineno") and node.lineno == node.end_lineno
     return is_one_line and node.end_col_offset - node.col_offset <= characters

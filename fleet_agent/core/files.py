@@ -83,7 +83,7 @@ class StoredFile(File):
 
 
 @contextmanager
-def _needing_room() -> Iterator[None]:
+def _reporting_full_disk() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -97,7 +97,7 @@ def _needing_room() -> Iterator[None]:
 class Store:
     """A private temporary folder of files that never change. It is removed when nothing refers to it any more."""
 
-    @_needing_room()
+    @_reporting_full_disk()
     def __init__(self, folder: str = ".") -> None:
         """Files are named from `folder`, which is the repository's place below `root`."""
         _remove_abandoned()
@@ -130,7 +130,7 @@ class Store:
                 os.chown(f"{self.root}/{path}", user, user)
             self._owner = user
 
-    @_needing_room()
+    @_reporting_full_disk()
     def _write(self, path: str, mode: int, modified: int, chunks: Iterable[bytes]) -> File:
         path = os.path.normpath(f"{self.folder}/{path}")
         self._make_folder(path.rpartition("/")[0])

@@ -19,7 +19,7 @@ _LIKELY = re.compile(
 
 def downgraded(text: str, parses: Callable[[str], bool]) -> str | None:
     """Return the text in older syntax, or None if it is no version of Python."""
-    if not _LIKELY.search(text) or _is_too_much(text):
+    if not _LIKELY.search(text) or _is_too_large(text):
         return None
     import libcst
     from libcst.metadata import MetadataWrapper, PositionProvider
@@ -52,8 +52,8 @@ def downgraded(text: str, parses: Callable[[str], bool]) -> str | None:
     return text
 
 
-def _is_too_much(text: str) -> bool:
-    """LibCST takes seconds on a huge file, and a statement thousands of levels deep crashes the whole process."""
+def _is_too_large(text: str) -> bool:
+    """Return whether LibCST would take seconds on the text, or crash on a statement thousands of levels deep."""
     if len(text) > _MAX_CHARACTERS:
         return True
     operators = 0

@@ -50,5 +50,5 @@ class Scope:
 
 
 def matches(name: str, wanted: str) -> bool:
-    """`wanted` may name a function, a method with or without its class, or a whole class."""
+    """Return whether `wanted` names this span: as a function, a method with or without its class, or a class."""
     return f".{wanted}." in f".{name.partition(' (')[0]}."

@@ -42,7 +42,7 @@ class Go(ParsedLanguage):
                 yield define(name[0], "class" if node.type == "type_declaration" else "variable", node)
 
     def imported(self, source: Source, paths: Collection[str]) -> list[str]:
-        """A package is a folder, and its import path ends with the folder's."""
+        """Return the files of the source's own folder, and of each folder that an import path ends with."""
         statements = " ".join(found.name for found in self.outline(source) if found.kind == "import")
         own = posixpath.dirname(source.path)
         folders = {path: posixpath.dirname(path) for path in paths if path.endswith(".go")}

@@ -70,7 +70,7 @@ class JavaScript(ParsedLanguage):
         return tree_sitter_javascript.language()
 
     def definitions(self, node: Node, owner: str, whole: Node | None = None) -> Iterator[Definition]:
-        """`whole` is the statement that holds the node, with its `export` or `const`."""
+        """Yield what the node defines. `whole` is the statement that holds it, with its `export` or `const`."""
         whole = whole or node
         if node.type == "import_statement" or node.child_by_field_name("source"):
             yield define_import(node)
@@ -109,7 +109,7 @@ class JavaScript(ParsedLanguage):
         return [lines_of(n) for n in self.root(source).named_children if "import.meta.vitest" in field(n, "condition")]
 
     def imported(self, source: Source, paths: Collection[str]) -> list[str]:
-        """An import may leave out the suffix and `index`, or start with an alias such as `@/`."""
+        """Return the imported files. An import may omit the suffix and `index`, or start with an alias like `@/`."""
         modules = {path: _module_of(path) for path in paths if path.endswith(SUFFIXES)}
         found = []
         for name in _SPECIFIER.findall(source.text):

@@ -40,7 +40,7 @@ class Rust(ParsedLanguage):
         return tree_sitter_rust.language()
 
     def definitions(self, node: Node, owner: str) -> Iterator[Definition]:
-        """`impl Cart` is named `Cart`, as its struct is, and `impl Display for Cart` is named `Display for Cart`."""
+        """Yield what the node defines. `impl Cart` is named `Cart`, and a trait's is named `Display for Cart`."""
         body = node.child_by_field_name("body")
         if node.type in ("use_declaration", "extern_crate_declaration") or (node.type == "mod_item" and not body):
             if not owner:
@@ -64,7 +64,7 @@ class Rust(ParsedLanguage):
         return found + [range(source.line_at(match.start()), source.line_at(match.end()) + 1) for match in examples]
 
     def test_tricks(self, source: Source) -> list[str]:
-        """`#[cfg(test)]` on an item makes it a test. On a statement, an arm or a field, it changes the code."""
+        """Also return each `#[cfg(test)]` on a statement, an arm or a field. On an item, it only marks a test."""
         inner = (node for node in below(self.root(source)) if node.type not in ("source_file", "declaration_list"))
         marks = (text_of(child) for node in inner for child in node.named_children if child.type == "attribute_item")
         return [*super().test_tricks(source), *(mark for mark in marks if re.match(rf"#\[cfg{_ON_TEST}", mark))]

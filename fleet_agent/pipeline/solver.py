@@ -61,8 +61,9 @@ class Solver(Host):
     def solve(
         self, context: RepairContext, delivery: Delivery, run: Run | None = None, reject: str | None = None
     ) -> Result:
-        """Raises FleetError only before a run is made or changed. After that, an error is in the result.
+        """Run the task, and store its result.
 
+        Raises FleetError only before a run is made or changed. After that, an error is in the result.
         With `reject`, the run's last patch is ruled out for that reason, for good.
         """
         self._start_meter(context)

@@ -14,7 +14,7 @@ from fleet_agent.suite.ledger import Ledger
 
 
 def search_without_tests(job: Job) -> Conclusion:
-    """Unwritten functions are taken one after another, each with its share of the budget."""
+    """Find the best candidates. Unwritten functions are taken in turn, each with its share of the budget."""
     context = job.context
     checks = Checks(job.task, context.workspace, context.modules, job.open_pool(context), job.observer.say)
     scorer = job.model.judge()

@@ -11,13 +11,13 @@ from fleet_agent.repairs.doubts import AS_CERTAIN
 from fleet_agent.suite.ledger import Ledger
 
 # Of one error: the drafts that are looked at, and the certain ones that are tested. The rest are left to the guesses.
-_DRAFTS, _READINGS = 64, 4
+_MAX_DRAFTS, _MAX_TESTED = 64, 4
 
 
 class CertainRepairs:
     def __init__(self, generators: Iterable[Generator], baseline: Baseline, ledger: Ledger, chooser: Chooser) -> None:
         self._ledger, self._chooser = ledger, chooser
-        self._readings = (_readings(generator, baseline) for generator in generators)  # of one error after another
+        self._errors = (_certain_fixes(generator, baseline) for generator in generators)  # the fixes of each
         self._untested: list[tuple[Candidate, Generator]] = []
         self._likeliest: Candidate | None = None  # of the current error's possible fixes
         self._helpful: list[Step] = []
@@ -25,17 +25,17 @@ class CertainRepairs:
     def propose(self) -> Step | None:
         """Return the best repair of the first error that has one."""
         with self._ledger.searching():
-            self._test_readings()
-            while not self._helpful and self._ledger.may_attempt and (more := next(self._readings, None)) is not None:
+            self._test_fixes()
+            while not self._helpful and self._ledger.may_attempt and (more := next(self._errors, None)) is not None:
                 self._untested, self._likeliest = more, more[0][0] if more else None
-                self._test_readings()
+                self._test_fixes()
         passing = [step for step in self._helpful if step.evaluation.clears]
         if len(passing) > 1:
             return self._chooser.choose(passing, leader=passing[0])
         return passing[0] if passing else max(self._helpful, key=lambda step: step.merit, default=None)
 
     def reject(self, step: Step, reasons: Sequence[str], is_refused: bool) -> None:
-        """The alternatives to a doubtful repair are no more certain than it is."""
+        """Drop a refused repair. After a doubtful one, drop its alternatives too, which are no more certain."""
         if is_refused:
             self._helpful = [other for other in self._helpful if other.key != step.key]
         else:
@@ -44,7 +44,7 @@ class CertainRepairs:
     def close(self) -> None:
         pass
 
-    def _test_readings(self) -> None:
+    def _test_fixes(self) -> None:
         """Test each possible fix of the error, until one passes and the rest are far less likely."""
         while self._untested and self._ledger.may_attempt:
             candidate, generator = self._untested[0]
@@ -58,13 +58,13 @@ class CertainRepairs:
                     self._helpful.append(step)
 
 
-def _readings(generator: Generator, baseline: Baseline) -> list[tuple[Candidate, Generator]]:
-    certain = [candidate for candidate in generator.ask(baseline, _DRAFTS) if candidate.origin.certain]
-    return [(candidate, generator) for candidate in certain[:_READINGS]]
+def _certain_fixes(generator: Generator, baseline: Baseline) -> list[tuple[Candidate, Generator]]:
+    certain = [candidate for candidate in generator.ask(baseline, _MAX_DRAFTS) if candidate.origin.certain]
+    return [(candidate, generator) for candidate in certain[:_MAX_TESTED]]
 
 
 def _helps(step: Step, is_likeliest: bool) -> bool:
-    """Many wrong edits only get past an error, so that is enough for the likeliest fix alone."""
+    """Return whether the step is worth keeping. Getting past the error is enough only for the likeliest fix."""
     evaluation = step.evaluation
     if evaluation.broken or evaluation.gain < 0:
         return False

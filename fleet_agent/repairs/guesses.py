@@ -153,6 +153,6 @@ class Guesses:
         return evaluation
 
     def _is_useful_in_part(self, step: Step) -> bool:
-        """A step that only gets a test further makes the patch doubtful, so it counts only if doubts are accepted."""
+        """Return whether the step fixes some tests or, if doubts are accepted, only gets one further."""
         is_nearer = step.evaluation.on_track and not step.evaluation.broken
         return step.is_progress or (is_nearer and self._accepts_doubts)

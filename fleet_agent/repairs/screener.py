@@ -35,7 +35,7 @@ class Screener:
         return sum(map(self._effort, candidates))
 
     def _effort(self, candidate: Candidate) -> float:
-        """A slow test counts by the power of four nearest its time, so that the clock's noise decides nothing."""
+        """Return the nominal seconds. A slow test's time is rounded to a power of four, so noise decides nothing."""
         results = candidate.baseline.suite
         effort = SWAP_EFFORT if screen.is_screened_by_swapping(candidate, results, self._jobs) else _FILES_EFFORT
         test = results.failing[candidate.origin.targets[0]]

@@ -60,7 +60,7 @@ class EditSource:
         return candidates
 
     def record(self, evaluations: Sequence[Evaluation], effort: float) -> None:
-        """`effort` is that of screening them all."""
+        """Take in a batch's evaluations, and the effort of screening it."""
         if evaluations:
             self.tested += len(evaluations)
             self.noticed += sum(evaluation.changed for evaluation in evaluations)
@@ -175,7 +175,7 @@ def _has_only_findings(baseline: Baseline) -> bool:
 
 
 def _site_cost(site: Site, ranked: list[Site]) -> float:
-    """Locating is often wrong by a wide margin, so a site costs no more than its rank says."""
+    """Return what the site adds to its edits' costs. Its rank caps that, since locating is often far off."""
     return min(_SITE * math.log(ranked[0].prior / site.prior), 1.0 + math.log(1 + ranked.index(site)))
 
 

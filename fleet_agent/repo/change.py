@@ -59,7 +59,7 @@ class Change:
         return [hunk for path in self.old for hunk in hunks_between(self.before(path), baseline.source(path))]
 
     def is_culprit(self, hunk: Hunk) -> bool:
-        """Compares by text, since accepted patches move lines."""
+        """Return whether the hunk is one of the culprits. It compares texts, since accepted patches move lines."""
         return any((hunk.path, hunk.old) == (other.path, other.old) for other in self.culprits)
 
     def is_undone_by(self, baseline: Baseline, changes: Changes) -> bool:

@@ -39,7 +39,7 @@ class CargoTest(Runner):
         return shlex.join(["cargo", "test", *scope, *arguments])
 
     def new_test_path(self, files: Files, beside: PurePosixPath, name: str) -> PurePosixPath:
-        """Cargo finds a new file by itself only among a crate's integration tests."""
+        """Return a path among the crate's integration tests, the only place where Cargo finds a new file."""
         crate = next((folder for folder in beside.parents if str(folder / self.manifest) in files), PurePosixPath())
         return crate / "tests" / f"{name}.rs"
 

@@ -40,7 +40,7 @@ class DjangoTest(Runner):
         return f"{start[0]}{''.join(settings)} {shlex.join(modules)}".strip()
 
     def read(self, output: Output) -> Iterator[Outcome]:
-        """A test passes only if the run came to its end, since failures are listed there."""
+        """Yield the outcomes, but only if the run came to its end, since failures are listed there."""
         text = output.text
         if not re.search(r"^Ran \d+ tests? in ", text, re.M):
             return

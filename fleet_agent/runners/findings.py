@@ -28,7 +28,7 @@ PLAIN_FORMAT = (
 UNFORMATTED_MESSAGE = "unformatted: File would be reformatted"  # ruff's words, which we use for every formatter
 _STYLISH = re.compile(r"^(?P<path>\S.*)\n(?P<rows>(?: +\d+:\d+ +(?:error|warning) .*\n)+)", re.M)
 # After one of these the tool has not looked at everything, so what it leaves out is not known to be fixed.
-_STOPS_THE_TOOL = re.compile(
+_FATAL = re.compile(
     r"\[syntax\]|invalid-syntax|SyntaxError|\bE999\b|\bTS1(00\d|1[0-6]\d):|Parsing error|\((typecheck|compile)\)"
     r"|^(undefined|syntax error): "
     r"|^error(\[E\d+\]|: (expected|unexpected|unclosed|mismatched closing|this file contains))"
@@ -62,7 +62,7 @@ def as_outcomes(found: Sequence[Finding], output: Output) -> Iterator[Outcome]:
     """Yield a failure for each finding, unless the tool exited with 0. The id leaves out the line, which moves."""
     found = found if output.code else ()
     stopped = "errors prevented further checking" in output.text  # mypy then reports only what stopped it
-    if fatal := [one for one in found if stopped or one.is_fatal or _STOPS_THE_TOOL.search(one.message)]:
+    if fatal := [one for one in found if stopped or one.is_fatal or _FATAL.search(one.message)]:
         yield failed_build(fatal, output)
         return
     seen: Counter[str] = Counter()

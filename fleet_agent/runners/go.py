@@ -26,7 +26,7 @@ class GoTest(Runner):
     compiles = True
 
     def detect(self, files: Files, arguments: Sequence[str] = ()) -> str | None:
-        """`./...` stops at a nested module, so each module gets a step of its own."""
+        """Return a command with a step for each module, since `./...` stops at a nested one."""
         if "go.mod" not in files and "go.work" not in files:
             return None
         commands = {}
@@ -39,11 +39,11 @@ class GoTest(Runner):
         return beside.parent / f"{name}_test.go"
 
     def arguments_for(self, tests: Sequence[str]) -> list[str]:
-        """Go runs a whole package at a time."""
+        """Return the files' packages, since Go runs a whole package at a time."""
         return sorted({f"./{posixpath.dirname(path)}" for path in tests})
 
     def script(self, command: str) -> str:
-        """`-count=1` makes the tests run, where Go would repeat what they said last time."""
+        """Ask for JSON, and for a real run in place of Go's cached results."""
         return self.with_options(command, "-json -count=1")
 
     def read(self, output: Output) -> Iterator[Outcome]:

@@ -43,7 +43,7 @@ class Linters(Runner):
     lints = True
 
     def script(self, command: str) -> str:
-        """Where ESLint has errors to report, it does not say that its warnings would fail it too."""
+        """Ask for one finding to a line. Print a note if warnings count, since ESLint may not say so."""
         note = 'echo "Warnings count, because of --max-warnings"\n' if "--max-warnings" in command else ""
         return f"{_SETTINGS}\n{note}{command}"
 

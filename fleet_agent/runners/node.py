@@ -41,7 +41,7 @@ class NodeTest(JavaScriptRunner):
         return shlex.join(["node", "--test", *arguments]) if any(uses) else None
 
     def recognises(self, command: str) -> bool:
-        """A command that asks for JUnit XML is read by that."""
+        """Leave a command that asks for JUnit XML to the reader of that."""
         return super().recognises(command) and "junit" not in command
 
     def script(self, command: str) -> str:

@@ -33,7 +33,7 @@ class Vitest(Jest):
         return f'{preload}\nexport NODE_OPTIONS="$NODE_OPTIONS --require $TMPDIR/build-info.cjs"\n{command}'
 
     def printed_failures(self, output: Output, file: str) -> dict[str, str]:
-        """The report cuts long values short, has no difference between them, and lacks the error of a hook."""
+        """Return the printed errors by title. The report cuts long values, and lacks diffs and hooks' errors."""
         found: dict[str, str] = {}
         for block in _BLOCK.finditer(output.text):
             for heading in _HEADING.finditer(block["headings"]):

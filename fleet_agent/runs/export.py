@@ -36,7 +36,7 @@ def preference(run: Run) -> Iterator[Row]:
 
 
 def attributions(run: Run) -> Iterator[Row]:
-    """A token's attribution is the mean reward of the replies that took it, less that of all that got so far."""
+    """Yield each token's worth: the mean reward of the replies that took it, less that of all that got so far."""
     prompt = partial(_prompt, run)
     for _, group in groupby(sorted((a for a in run.attempts if a.request or a.pieces), key=prompt), prompt):
         attempts = list(group)

@@ -21,7 +21,7 @@ _TRIES = 3
 _DEEPEN = 50  # commits
 
 
-class Withheld(Exception):
+class CannotPropose(Exception):
     """The patch is good, and may not be proposed from here. The message says why."""
 
 
@@ -29,7 +29,7 @@ def last_good(job: CiJob, repo: Path) -> str | None:
     """Return the commit that the job's event started from, fetching what a shallow clone lacks. None if it cannot."""
     if not job.forge:
         return None
-    with suppress(GitError, EnvironmentFault, Withheld):
+    with suppress(GitError, EnvironmentFault, CannotPropose):
         if is_shallow(repo):
             head = git_text(repo, "rev-parse", "HEAD")
             _remote(job, repo, "fetch", "--no-tags", f"--deepen={_DEEPEN}", "origin", head)
@@ -42,7 +42,7 @@ def last_good(job: CiJob, repo: Path) -> str | None:
 
 
 def tested_tip(job: CiJob, workspace: Workspace, changes: Changes) -> str:
-    """Return the branch's commit that the changes go on. Raises Withheld if its files are not the tested ones."""
+    """Return the branch's commit that the changes go on. Raises CannotPropose if its files are not the tested ones."""
     repo = workspace.root
     tip, parents = workspace.head, commits.ancestry(repo, workspace.head)[1]
     if job.has_trial_merge and len(parents) == 2 and job.event_commit in ("", tip):
@@ -57,13 +57,13 @@ def tested_tip(job: CiJob, workspace: Workspace, changes: Changes) -> str:
         except GitError:
             committed = None
         if committed != workspace.original(path):
-            raise Withheld(f"{path} on {job.base} is not the file that was tested")
+            raise CannotPropose(f"{path} on {job.base} is not the file that was tested")
     new = [path for path in untracked(workspace.repo) if path in workspace.files and not is_aside(path)]
     for path, content in changes.items():
         sides = workspace.baseline.source(path), source_of(path, content)
         before, after = (set(language_of(path).imported(source, new)) for source in sides)
         if after - before:
-            raise Withheld(f"the patch imports {min(after - before)}, which is not committed")
+            raise CannotPropose(f"the patch imports {min(after - before)}, which is not committed")
     return tip
 
 
@@ -76,7 +76,9 @@ def push(job: CiJob, workspace: Workspace, changes: Changes, message: str) -> No
         if old:
             _fetch(job, repo, old, ref)
             if not commits.is_ours(repo, old):
-                raise Withheld(f"someone has committed to {job.branch}. Merge or delete that branch to get new fixes")
+                raise CannotPropose(
+                    f"someone has committed to {job.branch}. Merge or delete that branch to get new fixes"
+                )
             if commits.ancestry(repo, old)[:2] == commits.ancestry(repo, new)[:2]:
                 return
         try:
@@ -113,7 +115,7 @@ def _remote(job: CiJob, repo: Path, *arguments: str) -> str:
         except GitError as error:
             said = job.scrub(str(error))
         if _DENIED.search(said):
-            raise Withheld(f"this job may not push. Give it a token that can write.\n{said}")
+            raise CannotPropose(f"this job may not push. Give it a token that can write.\n{said}")
         if not _TRANSIENT.search(said):
             break
     raise EnvironmentFault(f"{said}\nThe patch is kept as an artifact.")

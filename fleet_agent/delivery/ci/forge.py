@@ -23,7 +23,7 @@ def propose(job: CiJob, title: str, body: str, draft: bool) -> str:
     problem = ""
     for attempt in range(rest.TRIES):
         try:
-            if existing := next((item for item in rest.pages(job, url, query) if _is_the_one(job, item)), None):
+            if existing := next((item for item in rest.pages(job, url, query) if _is_ours(job, item)), None):
                 answer = rest.call(job, update, f"{url}/{existing.get('iid') or existing['number']}", json=text)
             else:
                 answer = rest.call(job, "POST", url, json=text | ends | opening)
@@ -46,8 +46,8 @@ def propose(job: CiJob, title: str, body: str, draft: bool) -> str:
     )
 
 
-def _is_the_one(job: CiJob, item: Any) -> bool:
-    """A fork may have a branch of the same name."""
+def _is_ours(job: CiJob, item: Any) -> bool:
+    """Return whether the pull request is from our fix branch, and not from a fork's branch of that name."""
     if job.forge == "github":
         source = (item["head"].get("repo") or {}).get("full_name", job.project)
         return (item["head"]["ref"], source.lower()) == (job.branch, job.project.lower())

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from fleet_agent.delivery.ci import rest
-from fleet_agent.delivery.ci.branch import Withheld
+from fleet_agent.delivery.ci.branch import CannotPropose
 from fleet_agent.delivery.ci.pipeline import CiJob
 from fleet_agent.repo.git import git, git_text
 
@@ -24,19 +24,21 @@ def changed_files(job: CiJob, url: str, request: Mapping[str, Any], paths: Colle
         listed = {item["new_path"]: item for item in rest.pages(job, f"{url}/diffs", {}, _DIFFS_PER_PAGE)}
         total = request["changes_count"]  # such as "1000+", where the list is cut
     if str(total) != str(len(listed)) and (unlisted := sorted(set(paths) - listed.keys())):
-        raise Withheld(f"{job.forge} lists only {len(listed)} of the request's {total} files, and not {unlisted[0]}")
+        raise CannotPropose(
+            f"{job.forge} lists only {len(listed)} of the request's {total} files, and not {unlisted[0]}"
+        )
     return {path: listed[path] for path in paths if path in listed}
 
 
 def on_github(entry: Mapping[str, Any]) -> set[int]:
     is_only_renamed = entry["status"] == "renamed" and not entry["changes"]
     if "patch" not in entry and not is_only_renamed:
-        raise Withheld(f"the request's diff of {entry['filename']} is too large for github to show")
+        raise CannotPropose(f"the request's diff of {entry['filename']} is too large for github to show")
     return set(_added_lines(entry.get("patch", "")))
 
 
 def on_gitlab(job: CiJob, entry: Mapping[str, Any], commits: Mapping[str, str]) -> set[int]:
-    """A collapsed diff comes empty, in older releases with no flag, so it is made again from the two files."""
+    """Return the lines that the request adds. A collapsed diff comes empty, so it is made again from the files."""
     if entry["diff"]:
         return set(_added_lines(entry["diff"]))
     old = b"" if entry["new_file"] else _gitlab_file(job, entry["old_path"], commits["base_sha"])

@@ -67,11 +67,11 @@ class PullRequestDelivery(Delivery):
         verdict = f"With fleet-agent's patch, {outcome}. Its confidence is {result.confidence}."
         try:
             if self.job.from_fork:
-                raise branch.Withheld(_FROM_FORK)
+                raise branch.CannotPropose(_FROM_FORK)
             if any(None in (content, workspace.original(path)) for path, content in conclusion.changes.items()):
-                raise branch.Withheld("the patch adds or deletes a file, which a suggestion cannot do")
+                raise branch.CannotPropose("the patch adds or deletes a file, which a suggestion cannot do")
             suggesting.suggest(self.job, branch.tested_tip(self.job, workspace, conclusion.changes), files, verdict)
-        except (branch.Withheld, FleetError) as reason:
+        except (branch.CannotPropose, FleetError) as reason:
             return result.with_warning(f"Nothing was suggested: {reason}")
         return result
 
@@ -79,14 +79,14 @@ class PullRequestDelivery(Delivery):
         job, message = self.job, commit_message(result, commits.lacking(workspace, conclusion.changes))
         try:
             if job.from_fork:
-                raise branch.Withheld(_FROM_FORK)
+                raise branch.CannotPropose(_FROM_FORK)
             branch.push(job, workspace, conclusion.changes, message)
             result = result.model_copy(update={"branch": job.branch})
             if self.pull_request:
                 body = markdown.describe(result, markdown.PULL_REQUEST_BYTES)
                 url = forge.propose(job, message.partition("\n")[0], body, draft=result.confidence == "low")
                 result = result.model_copy(update={"pull_request": url})
-        except branch.Withheld as reason:
+        except branch.CannotPropose as reason:
             return result.with_warning(f"The patch is left as an artifact: {reason}")
         except FleetError as error:
             return failure(error, result)

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import httpx2
 
-from fleet_agent.delivery.ci.branch import Withheld
+from fleet_agent.delivery.ci.branch import CannotPropose
 from fleet_agent.delivery.ci.pipeline import CiJob
 
 TRIES = 5
@@ -63,7 +63,7 @@ def call(job: CiJob, method: str, url: str, **options: Any) -> httpx2.Response:
             raise Refused(f"its rate limit lifts only in {wait:.0f} s")
         if wait is None:
             if status == 403:
-                raise Withheld(f"the token may not write to pull requests: {job.scrub(problem)}")
+                raise CannotPropose(f"the token may not write to pull requests: {job.scrub(problem)}")
             if method == "POST" and (status >= 500 or (status in (409, 422) and "already exists" in problem)):
                 raise MayExist(problem)
             if status < 500:

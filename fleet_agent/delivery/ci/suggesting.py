@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fleet_agent.core.source import differences, split_lines
 from fleet_agent.delivery.ci import own_lines, rest
-from fleet_agent.delivery.ci.branch import Withheld
+from fleet_agent.delivery.ci.branch import CannotPropose
 from fleet_agent.delivery.ci.markdown import code_block
 from fleet_agent.delivery.ci.pipeline import CiJob
 
@@ -33,9 +33,9 @@ def suggest(job: CiJob, tip: str, files: Mapping[str, tuple[str, str]], verdict:
     try:
         (_on_github if job.forge == "github" else _on_gitlab)(job, url, tip, files, verdict)
     except rest.Refused as error:
-        raise Withheld(job.scrub(str(error))) from error
+        raise CannotPropose(job.scrub(str(error))) from error
     except rest.UNDOCUMENTED as error:
-        raise Withheld(f"the forge's answer is not what its API documents ({type(error).__name__})") from error
+        raise CannotPropose(f"the forge's answer is not what its API documents ({type(error).__name__})") from error
 
 
 def _on_github(job: CiJob, url: str, tip: str, files: Mapping[str, tuple[str, str]], verdict: str) -> None:
@@ -73,7 +73,7 @@ def _on_gitlab(job: CiJob, url: str, tip: str, files: Mapping[str, tuple[str, st
 
 def _check_tip(head: str, tested: str) -> None:
     if head != tested:
-        raise Withheld("the pull request has moved on since this job began")
+        raise CannotPropose("the pull request has moved on since this job began")
 
 
 def _bodies(job: CiJob, suggestions: Sequence[Suggestion], verdict: str) -> Iterator[tuple[Suggestion, str]]:
@@ -93,8 +93,10 @@ def _suggestions(files: Mapping[str, tuple[str, str]], added: Mapping[str, set[i
             elif start == end:
                 last, text = first, text + "".join(old[start:first])
             if not own.issuperset(range(first, last + 1)):
-                raise Withheld(f"the patch changes {path}:{first}, which is not one of the pull request's own lines")
+                raise CannotPropose(
+                    f"the patch changes {path}:{first}, which is not one of the pull request's own lines"
+                )
             found.append(Suggestion(path, first, last, text))
     if len(found) > _MAX or len({(each.path, each.last) for each in found}) < len(found):
-        raise Withheld("the patch has too many parts")
+        raise CannotPropose("the patch has too many parts")
     return found

@@ -30,7 +30,7 @@ def add_import(source: Source, statement: str) -> Edit:
 
 
 def _line_for(source: Source, statement: str) -> int:
-    """A plain `import` goes before the first that sorts after it, and anything else after the last import."""
+    """Return the line for a new import. A plain `import` goes in sorted order, and any other after the last."""
     body = source.module.body
     line = syntax.first_line(body[0]) if body else 1
     for node in body:

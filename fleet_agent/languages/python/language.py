@@ -29,7 +29,7 @@ class Python(Language):
         ]
 
     def syntax_error(self, source: Source) -> str:
-        """Compiling also finds what parsing lets through, such as a `return` outside any function."""
+        """Compile the text, which finds more than parsing does, such as a `return` outside any function."""
         if source.is_newer:
             return ""
         with warnings.catch_warnings(action="ignore"):

@@ -26,15 +26,15 @@ class Move:
     owner: str = ""
 
 
-def mentioning(baseline: Baseline, word: str) -> Iterator[Source]:
+def files_mentioning(baseline: Baseline, word: str) -> Iterator[Source]:
     """Yield the Python files that parse and contain the word, generated ones aside."""
     paths = files_with(baseline, [word], (path for path in baseline.files if path.endswith(".py")))[word]
     return (source for source in map(baseline.source, paths) if source.tree)
 
 
-def following(baseline: Baseline, move: Move, modules: Mapping[str, str]) -> list[Edit]:
+def follow_move(baseline: Baseline, move: Move, modules: Mapping[str, str]) -> list[Edit]:
     """Return the edits that make every use of the definition follow it, in tests too."""
-    sources = list(mentioning(baseline, move.name))
+    sources = list(files_mentioning(baseline, move.name))
     if move.owner:
         return list(_member_uses(sources, move))
     offering = {move.module}  # the modules through which it can be imported
@@ -46,7 +46,7 @@ def following(baseline: Baseline, move: Move, modules: Mapping[str, str]) -> lis
 
 def uses_of(baseline: Baseline, module: str, owner: str, name: str, modules: Mapping[str, str]) -> list[Use]:
     """Return the expressions that surely name the definition, which are those that a renaming would change."""
-    ends = {(edit.path, edit.end) for edit in following(baseline, Move(module, name, module, "_", owner), modules)}
+    ends = {(edit.path, edit.end) for edit in follow_move(baseline, Move(module, name, module, "_", owner), modules)}
     return [
         (source, node)
         for source in map(baseline.source, sorted({path for path, _ in ends}))
@@ -55,9 +55,9 @@ def uses_of(baseline: Baseline, module: str, owner: str, name: str, modules: Map
     ]
 
 
-def following_module(baseline: Baseline, old: str, new: str, modules: Mapping[str, str]) -> list[Edit]:
+def follow_module_move(baseline: Baseline, old: str, new: str, modules: Mapping[str, str]) -> list[Edit]:
     """Return the edits that make every import of a module follow it to its new name."""
-    sources = mentioning(baseline, old.rpartition(".")[2])
+    sources = files_mentioning(baseline, old.rpartition(".")[2])
     edits = (edit for source in sources for edit in _module_uses(source, old, new, modules))
     return [edit for edit in edits if baseline.source(edit.path).text[edit.start : edit.end] != edit.text]
 

@@ -104,10 +104,10 @@ def spans_of(source: Source) -> list[Span]:
         elif not isinstance(node, ast.ClassDef | ast.Pass) and not syntax.is_docstring(node):
             name = syntax.qualified(owner, min(syntax.defined(node), default=f"line {node.lineno}"))
             spans.append(lines_span(source, node.lineno, syntax.last_line(node), name, node))
-    return _told_apart(spans)
+    return _with_unique_names(spans)
 
 
-def _told_apart(spans: list[Span]) -> list[Span]:
+def _with_unique_names(spans: list[Span]) -> list[Span]:
     """Add the line to a name that is taken already, as a setter's is by its getter."""
     first = {span.name: span for span in reversed(spans)}
     return [s if first[s.name] is s else replace(s, name=f"{s.name} (line {s.first_line})") for s in spans]
@@ -203,7 +203,7 @@ def _outlined(source: Source) -> list[Span]:
         for start, end in pairwise([*starts, found.lines.stop]):
             name = f"{found.name} (lines {start}-{end - 1})" if starts[1:] else found.name
             spans.append(lines_span(source, start, end - 1, name))
-    return _told_apart(spans)
+    return _with_unique_names(spans)
 
 
 def _blocks(source: Source) -> list[Span]:

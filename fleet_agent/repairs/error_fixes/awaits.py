@@ -9,9 +9,9 @@ from fleet_agent.core.candidate import Edit
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.core.source import Source
 from fleet_agent.languages.python import syntax
-from fleet_agent.languages.python.references import mentioning
+from fleet_agent.languages.python.references import files_mentioning
 from fleet_agent.repairs.drafts import Draft
-from fleet_agent.repairs.history.return_values import awaiting, is_handed_on
+from fleet_agent.repairs.history.return_values import awaiting, is_used_as_coroutine
 
 _ASYNCIO = {"asyncio.sleep", "asyncio.gather", "asyncio.wait_for", "asyncio.wait", "asyncio.to_thread"}
 
@@ -41,7 +41,7 @@ def missing_awaits(baseline: Baseline, tests: Sequence[Outcome]) -> Iterator[Dra
 def _unawaited(source: Source) -> Iterator[tuple[ast.Call, ast.AST]]:
     for function in source.nodes(ast.AsyncFunctionDef):
         for parent in ast.walk(function):
-            if not is_handed_on(source, parent):
+            if not is_used_as_coroutine(source, parent):
                 yield from ((child, parent) for child in ast.iter_child_nodes(parent) if isinstance(child, ast.Call))
 
 
@@ -49,5 +49,7 @@ def _is_coroutine(baseline: Baseline, called: str) -> bool:
     name = called.rpartition(".")[2]
     if called in _ASYNCIO or not name.isidentifier():
         return called in _ASYNCIO
-    nodes = (node for source in mentioning(baseline, f"def {name}") for _, node in syntax.statements(source.module))
+    nodes = (
+        node for source in files_mentioning(baseline, f"def {name}") for _, node in syntax.statements(source.module)
+    )
     return any(isinstance(node, ast.AsyncFunctionDef) and node.name == name for node in nodes)

@@ -11,7 +11,7 @@ from fleet_agent.core.candidate import Edit
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.diagnosis import failures
 from fleet_agent.languages.python import imports, references, syntax
-from fleet_agent.languages.python.references import Move, members, mentioning, renaming
+from fleet_agent.languages.python.references import Move, files_mentioning, members, renaming
 from fleet_agent.repairs.drafts import Draft, Permits
 from fleet_agent.repairs.error_fixes.import_sources import defining, import_statements, installed_homes
 from fleet_agent.repairs.error_fixes.parameters import missing_self, new_parameter
@@ -83,7 +83,7 @@ class ErrorFixer:
             family = source.code(call.func)
         everywhere = [
             (user, given)
-            for user in mentioning(self._baseline, keyword)
+            for user in files_mentioning(self._baseline, keyword)
             for node in user.nodes(ast.Call)
             if f"{user.code(node.func)}.".startswith(f"{family}.")
             for given in node.keywords
@@ -99,7 +99,7 @@ class ErrorFixer:
     def _module(self, module: str) -> Iterator[Draft]:
         """Try modules of nearly that name, and those that have what the failing line imports."""
         for likeness, other in nearest(module, [*self._modules, *sorted(sys.stdlib_module_names)], VERY_NEAR):
-            edits = references.following_module(self._baseline, module, other, self._modules)
+            edits = references.follow_module_move(self._baseline, module, other, self._modules)
             yield near_miss(likeness, module, other, self._permitted(edits))
         for node in self._source.nodes(ast.ImportFrom):
             if node.lineno == self._line:
@@ -113,7 +113,7 @@ class ErrorFixer:
         for rank, home in enumerate(homes[:_MAX]):
             cost = 1.0 + 2.0 * rank
             if not self._in_test:
-                edits = references.following(self._baseline, Move(module, name, home, name), self._modules)
+                edits = references.follow_move(self._baseline, Move(module, name, home, name), self._modules)
                 yield Draft(cost, f"`{name}` is now in `{home}`", self._permitted(edits), certain=True)
             elif module in self._modules and home in defining(self._baseline, name, self._modules):
                 package = self._baseline.source(self._modules[module])
@@ -142,13 +142,13 @@ class ErrorFixer:
     def _misspelt_definition(self, owner: str, name: str) -> Iterator[Draft]:
         """Rename a function or a class of nearly the name that a test asks for."""
         for likeness, other in nearest(name, self._test.names, VERY_NEAR):
-            for source in mentioning(self._baseline, other):
+            for source in files_mentioning(self._baseline, other):
                 home = imports.module_of(source.path, self._modules)
                 for (holder, defined), node in members(source).items():
                     is_definition = defined == other and isinstance(node, syntax.Function | ast.ClassDef)
                     if is_definition and bool(holder) == bool(owner):
                         move = Move(home, other, home, name, holder)
-                        uses = references.following(self._baseline, move, self._modules)
+                        uses = references.follow_move(self._baseline, move, self._modules)
                         yield near_miss(likeness, other, name, (*uses, renaming(source, node, other, name)))
 
     def _homes(self, name: str) -> list[str]:

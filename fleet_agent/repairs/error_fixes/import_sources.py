@@ -10,7 +10,7 @@ from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.core.source import Source
 from fleet_agent.languages.python import imports, syntax
-from fleet_agent.languages.python.references import members, mentioning
+from fleet_agent.languages.python.references import files_mentioning, members
 
 _WELL_KNOWN = (
     *("collections", "collections.abc", "itertools", "functools", "typing", "pathlib", "datetime", "dataclasses"),
@@ -58,7 +58,7 @@ def installed_homes(baseline: Baseline, test: Outcome) -> list[str]:
 
 def defining(baseline: Baseline, name: str, modules: Mapping[str, str]) -> list[str]:
     """Return the project's modules that define the name, tests aside."""
-    paths = [source.path for source in mentioning(baseline, name) if ("", name) in members(source)]
+    paths = [source.path for source in files_mentioning(baseline, name) if ("", name) in members(source)]
     tests = {outcome.file for outcome in (*baseline.suite.passing.values(), *baseline.suite.failing.values())}
     return [module for path in paths if path not in tests and (module := imports.module_of(path, modules))]
 
@@ -66,7 +66,7 @@ def defining(baseline: Baseline, name: str, modules: Mapping[str, str]) -> list[
 def _as_others_do(baseline: Baseline, name: str, modules: Mapping[str, str]) -> list[str]:
     """Return the statements by which other files import the name from outside the project, commonest first."""
     found = []
-    for other in mentioning(baseline, name):
+    for other in files_mentioning(baseline, name):
         for alias in (alias for alias in other.nodes(ast.alias) if name in syntax.defined(alias)):
             statement = syntax.parents(other.tree)[alias]
             if not isinstance(statement, ast.ImportFrom):

@@ -8,7 +8,7 @@ from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Edit
 from fleet_agent.core.source import Source
 from fleet_agent.languages.python import syntax
-from fleet_agent.languages.python.references import members, mentioning
+from fleet_agent.languages.python.references import files_mentioning, members
 from fleet_agent.repairs.drafts import Draft
 
 _ONE_TOO_MANY = re.compile(r"(\w+)\(\) (?:takes .*positional arguments? but|got multiple values)")
@@ -52,7 +52,7 @@ def new_parameter(baseline: Baseline, called: str, keyword: str) -> Iterator[Dra
 
 def _functions(baseline: Baseline, name: str) -> Iterator[tuple[Source, str, syntax.Function]]:
     """Yield the functions that a call of this name may reach. For a class, that is its `__init__`."""
-    for source in mentioning(baseline, name):
+    for source in files_mentioning(baseline, name):
         for (owner, defined), node in members(source).items():
             if isinstance(node, syntax.Function) and (defined == name or (owner, defined) == (name, "__init__")):
                 yield source, owner, node

@@ -19,7 +19,7 @@ _MAX_HUNKS, _MAX_LINES = 8, 12
 
 
 def finishing(baseline: Baseline, change: Change, modules: Mapping[str, str], permits: Permits) -> Iterator[Draft]:
-    """Yield the edits of all callers of what was renamed, moved or re-signed: together, and then for each thing."""
+    """Yield the edits of all callers of what was renamed, moved or altered: together, and then for each thing."""
     parts = [
         (words, [edit for edit in edits if permits(baseline, edit)])
         for words, edits in finishing_parts(baseline, change, modules)
@@ -39,14 +39,14 @@ def undoing(baseline: Baseline, change: Change) -> Iterator[Draft]:
         for secret in secrets_in(path, change.before(path).text)
         if secret not in baseline.source(path).text
     ]
-    for draft in _undoings(baseline, change):
+    for draft in _undo_drafts(baseline, change):
         paths = {edit.path for edit in draft.edits} if removed else set()
         texts = [edited(baseline.source(path).text, [e for e in draft.edits if e.path == path]) for path in paths]
         if not any(secret in text for secret in removed for text in texts):
             yield draft
 
 
-def _undoings(baseline: Baseline, change: Change) -> Iterator[Draft]:
+def _undo_drafts(baseline: Baseline, change: Change) -> Iterator[Draft]:
     """Yield undoings of a few words, of a line, of a hunk, and of all the hunks that break the tests."""
     hunks = change.hunks(baseline)
     culprits = list(filter(change.is_culprit, hunks))

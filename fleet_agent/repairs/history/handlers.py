@@ -9,7 +9,7 @@ from fleet_agent.languages.python import imports, syntax
 from fleet_agent.languages.python.references import Use
 
 
-def following_exception(
+def update_handlers(
     old: syntax.Function, new: syntax.Function, home: Source, uses: Sequence[Use], modules: Mapping[str, str]
 ) -> Iterator[Edit]:
     """Yield edits by which callers that catch the old one catch the new one too, since other code may raise the old."""

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Edit
 from fleet_agent.languages.python import syntax
-from fleet_agent.languages.python.references import mentioning
+from fleet_agent.languages.python.references import files_mentioning
 
 
-def following_keys(baseline: Baseline, name: str, old: ast.stmt, new: ast.stmt) -> Iterator[Edit]:
+def update_lookups(baseline: Baseline, name: str, old: ast.stmt, new: ast.stmt) -> Iterator[Edit]:
     """Yield edits for keys that the definition has renamed or made a record's fields, in statements that mention it."""
     renamed, fields = _renamed_keys(old, new), _new_fields(old, new)
-    for source in mentioning(baseline, name) if renamed or fields else ():
+    for source in files_mentioning(baseline, name) if renamed or fields else ():
         for _, statement in syntax.statements(source.module):
             is_user = not isinstance(statement, ast.ClassDef) and name in syntax.mentioned(statement)
             for key, word in _keys_read(statement) if is_user else ():

@@ -11,10 +11,10 @@ from fleet_agent.core.candidate import Edit, overlap
 from fleet_agent.core.source import Source
 from fleet_agent.languages.python import imports, references, syntax
 from fleet_agent.languages.python.references import Move, Use, members
-from fleet_agent.repairs.history.handlers import following_exception
-from fleet_agent.repairs.history.keys import following_keys
-from fleet_agent.repairs.history.return_values import following_result
-from fleet_agent.repairs.history.signatures import following_signature
+from fleet_agent.repairs.history.handlers import update_handlers
+from fleet_agent.repairs.history.keys import update_lookups
+from fleet_agent.repairs.history.return_values import update_result_uses
+from fleet_agent.repairs.history.signatures import update_calls
 from fleet_agent.repo.change import Change
 
 _ALIKE = 0.7  # how alike two definitions must be, to be one under two names
@@ -43,13 +43,13 @@ def finishing_edits(parts: Iterable[tuple[str, list[Edit]]]) -> list[Edit]:
 
 
 def finishing_parts(baseline: Baseline, change: Change, modules: Mapping[str, str]) -> list[tuple[str, list[Edit]]]:
-    """Return, for each thing that the change renamed, moved or re-signed, a few words and the edits that finish it."""
+    """Return, for each thing that the change renamed, moved or altered, a few words and the edits that finish it."""
     paths = [path for path in change.old if path.endswith(".py")]
     modules = {**{_dotted(path, modules): path for path in paths}, **modules}
     parts = []
     for old, new in _moved_files(baseline, change, paths):
         before, after = imports.module_of(old, modules), imports.module_of(new, modules)
-        parts.append((f"{before} is now {after}", references.following_module(baseline, before, after, modules)))
+        parts.append((f"{before} is now {after}", references.follow_module_move(baseline, before, after, modules)))
         paths = [path for path in paths if path not in (old, new)]
     was = [d for path in paths for d in _definitions(change.before(path))]
     now = [d for path in paths for d in _definitions(baseline.source(path))]
@@ -58,24 +58,26 @@ def finishing_parts(baseline: Baseline, change: Change, modules: Mapping[str, st
         move = Move(homes[0], gone.name, homes[1], came.name, gone.owner)
         if (homes[0], gone.name) != (homes[1], came.name):
             words = f"{gone.name} is now {came.name if homes[0] == homes[1] else f'{homes[1]}.{came.name}'}"
-            parts.append((words, references.following(baseline, move, modules)))
+            parts.append((words, references.follow_move(baseline, move, modules)))
         if ast.dump(gone.node) == ast.dump(came.node):
             continue
         if isinstance(gone.node, syntax.Function) and isinstance(came.node, syntax.Function):
             called = gone.owner.rpartition(".")[2] if gone.name == "__init__" else gone.name
-            edits = following_signature(baseline, change, called, gone.node, came.node, bool(gone.owner))
+            edits = update_calls(baseline, change, called, gone.node, came.node, bool(gone.owner))
             parts.append((f"{called} has a new signature", edits))
             uses = references.uses_of(baseline, homes[0], gone.owner, gone.name, modules)
             uses = [use for use in uses if _is_old(use, baseline, change)]
-            parts.append((f"{called} gives its result otherwise", [*following_result(gone.node, came.node, uses)]))
-            edits = [*following_exception(gone.node, came.node, came.source, uses, modules)]
+            parts.append(
+                (f"{called} returns its result in a new way", [*update_result_uses(gone.node, came.node, uses)])
+            )
+            edits = [*update_handlers(gone.node, came.node, came.source, uses, modules)]
             parts.append((f"{called} raises another exception", edits))
-        parts.append((f"{came.name} has a new key", [*following_keys(baseline, came.name, gone.node, came.node)]))
+        parts.append((f"{came.name} has a new key", [*update_lookups(baseline, came.name, gone.node, came.node)]))
     return [(words, list(dict.fromkeys(edits))) for words, edits in parts if edits]
 
 
 def _is_old(use: Use, baseline: Baseline, change: Change) -> bool:
-    """A line that the user or a patch has written since is taken to be up to date."""
+    """Return whether the use is on a line that neither the user nor a patch has written since the change."""
     source, node = use
     old = source_of(source.path, change.old.get(source.path, baseline.originals.get(source.path, b"")))
     return source.lines[node.lineno - 1] in old.lines
@@ -98,7 +100,7 @@ def _moved_files(baseline: Baseline, change: Change, paths: list[str]) -> Iterat
 
 
 def _definitions(source: Source) -> list[_Definition]:
-    """An attribute is defined where `__init__` sets it. Anywhere else, setting it is a use."""
+    """Return what the file defines. An attribute counts only where `__init__` sets it."""
 
     def defines(node: ast.stmt) -> bool:
         holder = syntax.function_at(source.module, node.lineno)

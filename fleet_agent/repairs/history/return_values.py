@@ -14,7 +14,7 @@ _TAKES_A_COROUTINE = re.compile(r"gather|task|future|wait|run|shield|append|star
 _ITERATING = {"list", "tuple", "set", "dict", "sorted", "sum", "min", "max", "any", "all", "enumerate", "zip", "join"}
 
 
-def following_result(old: syntax.Function, new: syntax.Function, uses: Sequence[Use]) -> Iterator[Edit]:
+def update_result_uses(old: syntax.Function, new: syntax.Function, uses: Sequence[Use]) -> Iterator[Edit]:
     """Yield edits for a function that now is, or no longer is, a property or a coroutine, or that yields or wraps."""
     for source, use in uses:
         parents = syntax.parents(source.tree)
@@ -25,12 +25,12 @@ def following_result(old: syntax.Function, new: syntax.Function, uses: Sequence[
         elif _is_property(new) and not _is_property(old) and not node.args and not node.keywords:
             yield Edit(source.path, source.end(use), source.end(node), "")
         elif type(old) is not type(new):
-            yield from _following_coroutine(source, node, isinstance(new, ast.AsyncFunctionDef))
+            yield from _update_await(source, node, isinstance(new, ast.AsyncFunctionDef))
         elif _yields(new) and not _yields(old):
             if not _only_iterates(node, parents[node]):
                 yield Edit.replacing(source, node, f"list({source.code(node)})")
         elif isinstance(new, ast.FunctionDef):
-            yield from _following_shape(source, node, _result(old), _result(new))
+            yield from _update_unpacking(source, node, _result(old), _result(new))
 
 
 def _is_property(function: syntax.Function) -> bool:
@@ -48,7 +48,7 @@ def _only_iterates(call: ast.Call, parent: ast.AST) -> bool:
     return getattr(parent, "iter", None) is call or isinstance(parent, ast.YieldFrom | ast.Starred)
 
 
-def _following_coroutine(source: Source, node: ast.Call, is_coroutine: bool) -> Iterator[Edit]:
+def _update_await(source: Source, node: ast.Call, is_coroutine: bool) -> Iterator[Edit]:
     parents = syntax.parents(source.tree)
     parent = parents[node]
     if isinstance(parent, ast.Await):
@@ -58,11 +58,11 @@ def _following_coroutine(source: Source, node: ast.Call, is_coroutine: bool) -> 
     holder = parent
     while holder in parents and not isinstance(holder, syntax.Function | ast.Lambda):
         holder = parents[holder]
-    if is_coroutine and isinstance(holder, ast.AsyncFunctionDef) and not is_handed_on(source, parent):
+    if is_coroutine and isinstance(holder, ast.AsyncFunctionDef) and not is_used_as_coroutine(source, parent):
         yield awaiting(source, node, parent)
 
 
-def is_handed_on(source: Source, parent: ast.AST) -> bool:
+def is_used_as_coroutine(source: Source, parent: ast.AST) -> bool:
     """Return whether a coroutine that stands directly in `parent` is used as one."""
     takes_it = isinstance(parent, ast.Call) and _TAKES_A_COROUTINE.search(source.code(parent.func))
     return bool(takes_it) or isinstance(parent, ast.Await | ast.withitem | ast.AsyncFor | ast.Starred)
@@ -79,8 +79,8 @@ def _result(function: syntax.Function) -> ast.expr | None:
     return last.value if isinstance(last, ast.Return) else None
 
 
-def _following_shape(source: Source, node: ast.Call, old: ast.expr | None, new: ast.expr | None) -> Iterator[Edit]:
-    """The old result is now a part of the new one: take that part, or unpack the longer tuple."""
+def _update_unpacking(source: Source, node: ast.Call, old: ast.expr | None, new: ast.expr | None) -> Iterator[Edit]:
+    """Yield the edit that takes the old result out of the new one, or unpacks the longer tuple."""
     parent = syntax.parents(source.tree)[node]
     if old is None or new is None or isinstance(parent, ast.Expr):
         return

@@ -6,7 +6,7 @@ from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Edit, smallest_edit
 from fleet_agent.core.source import Source
 from fleet_agent.languages.python import syntax
-from fleet_agent.languages.python.references import mentioning
+from fleet_agent.languages.python.references import files_mentioning
 from fleet_agent.repo.change import Change, replacements
 
 
@@ -24,7 +24,7 @@ class _Signature:
         self.is_open = bool(given.vararg or given.kwarg)
 
 
-def following_signature(
+def update_calls(
     baseline: Baseline, change: Change, name: str, old: syntax.Function, new: syntax.Function, is_method: bool
 ) -> list[Edit]:
     """Return edits for the calls of `name` that the user has not touched, and that no longer mean what they did."""
@@ -36,7 +36,7 @@ def following_signature(
     renamed = {a: b for a, b in zip(before.names, after.names, strict=False) if a in gone and b in came}
     constants = _replaced_constants(old, new)
     edits = []
-    for source in mentioning(baseline, name):
+    for source in files_mentioning(baseline, name):
         for call in (call for call in source.nodes(ast.Call) if syntax.called_name(call) == name):
             if source.path not in change.old or source.code(call) in change.before(source.path).text:
                 edits += _rewritten(source, call, before, after, renamed, constants)

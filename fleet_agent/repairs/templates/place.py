@@ -203,7 +203,7 @@ class Place:
                     yield from self._walk(child.value)
 
     def _is_placed(self, part: ast.FormattedValue) -> bool:
-        """Before Python 3.12, positions inside an f-string may be wrong."""
+        """Return whether this part of an f-string has the right position. Before Python 3.12, it may not."""
         value = part.value
         return (value.end_lineno or 0) <= len(self.source.lines) and self.code(value) == ast.unparse(value)
 

@@ -30,5 +30,5 @@ def requirements_files(paths: Iterable[str], folder: PurePosixPath) -> Requireme
 
 
 def _says(name: str, word: re.Pattern[str]) -> bool:
-    """`latest` does not say `test`, and `testrequirements` does."""
+    """Return whether the name has the word. `latest` does not have `test`, and `testrequirements` does."""
     return any(map(word.fullmatch, re.split(r"requirements|[^a-z]", name.lower())))

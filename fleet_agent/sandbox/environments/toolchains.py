@@ -56,7 +56,7 @@ def _go(files: Files) -> Installation:
 
 
 def _rust(files: Files) -> Installation:
-    """rustup is bypassed. Of Cargo's home, the crates are shown and the credentials are not."""
+    """Find the toolchain itself, bypassing rustup. Of Cargo's home, show the crates and not the credentials."""
     wanted = {"RUSTUP_TOOLCHAIN": channel} if (channel := rust_channel(files)) else {}
     root = _ask("rustc", "--print", "sysroot", RUSTUP_AUTO_INSTALL="0", **wanted)[0]
     home = Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo")

@@ -74,7 +74,7 @@ def _conflict(workspace: Sequence[PyProject], choices: Sequence[_Choice]) -> boo
 
 
 def _matches(folder: PurePosixPath, globs: Iterable[str]) -> bool:
-    """`*` stays within one folder's name, and `**` does not."""
+    """Return whether a glob matches the folder. `*` stays within one folder's name, and `**` does not."""
     return any(
         fnmatchcase(str(folder), glob.replace("**/", "*")) if "**" in glob else ("/" / folder).match(f"/{glob}")
         for glob in map(posixpath.normpath, globs)

@@ -16,7 +16,7 @@ def intersection(*ranges: str) -> str:
 
 
 def from_poetry(constraint: str) -> str:
-    """`^2.1` is `>=2.1,<3`, `~2.1` is `>=2.1,<2.2`, and a bare version is that release alone: 3.11 is not 3.11.2."""
+    """Convert Poetry's syntax: `^2.1` is `>=2.1,<3`, `~2.1` is `>=2.1,<2.2`, and `3.11` is exactly 3.11.0."""
     parts = (_POETRY_TERM.sub(_standard, part) for part in re.split(r"\|\|?", constraint))
     return " || ".join(",".join(part.replace(",", " ").split()) for part in parts)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleet_agent.delivery.ci.branch import Withheld
+from fleet_agent.delivery.ci.branch import CannotPropose
 from fleet_agent.delivery.ci.pipeline import CiJob
 from fleet_agent.delivery.ci.suggesting import suggest
 from tests.delivery.ci.forge_server import TOKEN, Forge
@@ -54,7 +54,7 @@ def test_a_diff_that_gitlab_collapsed_is_made_from_the_files(forge, before):
 )
 def test_a_line_that_was_there_before_gets_no_suggestion(forge, name, diffs, before):
     forge.diffs, forge.renamed[PATH], forge.files["b", "old.py"] = diffs, "old.py", before
-    with pytest.raises(Withheld, match=f"{PATH}:2, which is not one of the pull request's own lines"):
+    with pytest.raises(CannotPropose, match=f"{PATH}:2, which is not one of the pull request's own lines"):
         suggested_lines(forge, name)
 
 
@@ -68,5 +68,5 @@ def test_a_line_that_was_there_before_gets_no_suggestion(forge, name, diffs, bef
 )
 def test_the_patch_is_not_blamed_for_what_the_forge_leaves_out(forge, name, diffs, cause):
     forge.diffs, forge.most_listed = diffs, 100
-    with pytest.raises(Withheld, match=cause):
+    with pytest.raises(CannotPropose, match=cause):
         suggested_lines(forge, name)
