@@ -45,11 +45,12 @@ def downgraded(text: str, parses: Callable[[str], bool]) -> str | None:
             masks.append((start, end, 'f""'))
         elif isinstance(node, libcst.Tuple) and not node.lpar and re.search(r"except\*? *$", text[:start][-9:]):
             masks.append((start, end, text[start:end].replace(",", "|")))
-    done = 0
+    masked, done = "", 0
     for start, end, older in sorted(masks):
         if start >= done:  # and not inside one that is masked already
-            text, done = text[:start] + _padded(older, text[start:end]) + text[end:], end
-    return text
+            masked += text[done:start] + _padded(older, text[start:end])
+            done = end
+    return masked + text[done:]
 
 
 def _is_too_large(text: str) -> bool:
@@ -69,6 +70,7 @@ def _is_too_large(text: str) -> bool:
 
 
 def _padded(older: str, newer: str) -> str:
-    """Return `older`, filled out to the size and the lines of `newer`."""
-    blank = re.sub(r" ?\n", lambda found: "\\\n"[-len(found[0]) :], re.sub(r"[^\n]", " ", newer))
-    return older + blank[len(older) :]
+    """Return `older`, filled out to the lines of `newer` and to its size in bytes, by which `ast` counts columns."""
+    spaces = re.sub(rb"[^\n]", b" ", newer.encode(errors="replace")).decode()
+    blank = re.sub(r" ?\n", lambda found: "\\\n"[-len(found[0]) :], spaces)
+    return older + blank[len(older.encode(errors="replace")) :]

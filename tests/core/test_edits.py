@@ -1,3 +1,5 @@
+import ast
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -66,3 +68,8 @@ def test_renaming_comments_and_spacing_make_no_new_program():
 )
 def test_what_cannot_be_a_fix_is_no_edit(body):
     assert editor("free").edit("\n    " + body) is None
+
+
+def test_code_after_newer_syntax_with_an_accent_keeps_its_position():
+    source = Source("m.py", 'x = t"é{a}ü" + first, t"ß" + second\n'.encode())
+    assert {source.code(name) for name in source.nodes(ast.Name)} >= {"first", "second"}
