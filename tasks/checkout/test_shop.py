@@ -4,6 +4,7 @@ from shop.prices import discounted
 
 def test_discounted():
     assert discounted(2000, 25) == 1500
+    assert discounted(999, 10) == 899
 
 
 def test_subtotal():
