@@ -26,12 +26,17 @@ _QUICK = {
     for name in names.split()
 }
 _SLOW_FIXTURES = {"small", "small_gguf", "tiny"}
+_SLOWEST_FILES = {"test_examples.py", "test_ray.py", "test_compilers.py", "test_resume.py", "test_priors.py"}
 _ENGINE = os.environ.get("DOCKER_HOST")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests count the engine's containers, so those that use it take turns even when others run side by side."""
+    """Start the slowest tests first, so that no core waits for one at the end.
+
+    Tests count the engine's containers, so those that use it take turns even when others run in parallel.
+    """
+    items.sort(key=lambda item: item.path.name not in _SLOWEST_FILES)
     for item in items:
         if "engine" in item.fixturenames or "docker" in item.name:
             item.add_marker(pytest.mark.xdist_group("engine"))
