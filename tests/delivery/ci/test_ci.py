@@ -176,7 +176,7 @@ def test_a_shallow_clone_is_deepened_to_name_the_commit_and_a_doubtful_patch_is_
     (request,) = world.forge.requests
     assert result["confidence"] == "low" and (request.get("draft") or request["title"].startswith("Draft: "))
     text = request["body" if name == "github" else "description"]
-    assert text.index("What failed") < text.index("```diff") < text.index("undoes")
+    assert text.index("Cause") < text.index("undoes") < text.index("```diff")
 
 
 def test_where_github_has_no_drafts_the_title_says_so(world):
