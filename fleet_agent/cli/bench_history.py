@@ -47,7 +47,7 @@ def run_history(
             say(f"{len(cases)}/{most}  {case.id}: running fix with {name}")
             done = trial(case, repo, "fleet", flags, folder / "runs", None)
             if done.error and "model" in done.error.partition("\n")[0]:  # which says nothing of what the model can do
-                raise EnvironmentFault(f"{case.id}: {done.error}\nRun the same command again to go on.")
+                raise EnvironmentFault(f"{case.id}: {done.error}\nRun the same command again to continue.")
             if task.server and done.model and done.verdict == "unsolved" and not (done.tokens or done.error):
                 raise EnvironmentFault(
                     f"{case.id}: {task.server} sent nothing in time. Check it, or raise --time-limit."

@@ -15,6 +15,12 @@ from fleet_agent.runs.export import KINDS
 from fleet_agent.runs.report import write_report
 from fleet_agent.runs.store import Run, find_run, stored_runs
 
+_NEEDS = {
+    "supervised": "a verified patch that a model wrote",
+    "preference": "a verified patch that a model wrote, and a failing reply to the same prompt",
+    "attributions": "an attempt that a model wrote",
+}
+
 
 @click.command()
 @click.argument("run", required=False)
@@ -45,8 +51,9 @@ def export(names: tuple[str, ...], kind: str, everything: bool, out: Path | None
             raise EnvironmentFault(f"Cannot write to {output}: {error.strerror}. Name another file.") from error
     elif lines:
         write_raw("\n".join(lines), sys.stdout)
-    why = "" if lines else ": only a verified patch counts as passing"
-    write(f"{len(lines)} {kind} rows from {len(chosen)} runs{why}", "dim", sys.stderr)
+    write(f"{len(lines)} {kind} rows from {len(chosen)} runs", "dim", sys.stderr)
+    if not lines:
+        write(f"A row needs {_NEEDS[kind]}.", "dim", sys.stderr)
 
 
 @click.group(invoke_without_command=True)

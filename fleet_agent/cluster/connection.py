@@ -48,7 +48,7 @@ def _private(name: str) -> Any:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError) as error:
         raise EnvironmentFault(
-            f"Ray {version('ray')} lacks {name}, without which it cannot be kept quiet.\n"
+            f"Ray {version('ray')} lacks {name}, which is needed to turn off its API server.\n"
             "Install the release that is tested: pip install '.[ray]' in the clone."
         ) from error
 

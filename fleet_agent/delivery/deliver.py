@@ -70,7 +70,7 @@ class Delivery:
         if self.is_watching and newer:
             return result.with_warning(f"Nothing was applied, since {first_few(newer)} changed during the search.")
         if self.is_watching and patches.reverts_saved_work(workspace, changes):
-            return result.with_warning("Nothing was applied, since the patch takes back some of your uncommitted work.")
+            return result.with_warning("Nothing was applied, since the patch reverts some of your uncommitted work.")
         patches.apply(workspace, changes)
         if newer:
             result = result.with_warning(f"{first_few(newer)} changed during the search. Run the tests again.")

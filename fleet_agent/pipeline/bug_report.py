@@ -51,18 +51,18 @@ def reproduce(job: Job, green: Inspection) -> tuple[Inspection, Reproduced]:
     if warning := job.model.too_small():
         advice = "Name a larger one with --model or --server."
         raise NotReproduced(f"No test fails, and {warning} to write a test of your report. {advice}")
-    job.observer.say("no test fails, so the model is writing one that shows the report")
+    job.observer.say("no test fails, so the model is writing a test for your report")
     reproduced = _write_tests(job.setup(green.baseline), green.suite)
     if reproduced is None:
         raise NotReproduced(
             "No test fails, and the model wrote no test that fails for the reported reason. "
             "Add a traceback or an example."
         )
-    job.observer.say(f"the model's test, {reproduced.path}, shows the problem")
+    job.observer.say(f"the model's test, {reproduced.path}, reproduces the problem")
     found = job.inspect(job.context.with_files(reproduced.changes, also_run=[reproduced.path]), may_be_stale=False)
     if not found.baseline.suite.failing:
         raise NotReproduced(
-            f"The model's test, {reproduced.path}, shows the problem, but the test runner does not select it. "
+            f"The model's test, {reproduced.path}, reproduces the problem, but the test runner does not select it. "
             "Name a folder of tests after `--`, with no -k or -m."
         )
     return found, reproduced

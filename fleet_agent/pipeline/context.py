@@ -231,7 +231,9 @@ def _existing(workspace: Workspace, origin: Origin, place: tuple[str, int], give
     if path is None or path not in workspace.files:
         there = path is not None and (workspace.repo / path).is_file()
         cause = (
-            "is ignored by git or too large, so it is not in the copy" if there else f"is no file in {workspace.repo}"
+            "is ignored by git or too large, so it is not in the copy"
+            if there
+            else f"is not a file in {workspace.repo}"
         )
         raise origin.error(place, f"{given} {cause}")
     return path
@@ -243,4 +245,4 @@ def _check_test_paths(workspace: Workspace, origin: Origin, key: str, arguments:
         option = argument.startswith("-") or (index and arguments[index - 1].startswith("-"))
         exists = path in workspace.files or (workspace.repo / path).exists()
         if not option and (workspace.inside(path) is None or not exists):
-            raise origin.error((key, index), f"{path} is no file or folder in {workspace.repo}")
+            raise origin.error((key, index), f"{path} is not a file or folder in {workspace.repo}")

@@ -157,12 +157,12 @@ def _check_something_ran(first: SuiteResult, results: SuiteResult) -> None:
         verb = "fails or is skipped" if first.failing and first.skipped else "fails" if first.failing else "is skipped"
         causes = "".join(f"\n  {line}" for line in _by_cause(results.blocked))
         raise EnvironmentFault(
-            f"A test {verb} for want of something that the sandbox lacks, and that is no bug to patch:{causes}"
+            f"A test {verb} because the sandbox lacks something. That is not a bug in your code:{causes}"
         )
     reasons = {name: test.message for name, test in results.skipped.items() if test.message != "expected to fail"}
     if reasons and results.passing.keys() <= {COMMAND_ID} and not results.flaky:
         causes = "".join(f"\n  {line}" for line in _by_cause(reasons))
-        raise EnvironmentFault(f"Every test was skipped in the sandbox, so nothing is known of the code:{causes}")
+        raise EnvironmentFault(f"Every test was skipped in the sandbox, so nothing was checked:{causes}")
 
 
 def _by_cause(causes: Mapping[str, str]) -> list[str]:

@@ -89,12 +89,12 @@ def _server(task: Task, url: str, say: Callable[[str], None]) -> Iterator[Findin
     try:
         server = connect(url, ServerOptions.of(task), say)
         size = f" of {server.billions:.1f}B parameters" if server.billions else ""
-        yield Finding("server", "ok", f"{server.kind} with {server.name}{size}, asked {server.parallel} at a time")
+        yield Finding("server", "ok", f"{server.kind} with {server.name}{size}, {server.parallel} requests at a time")
         if server.limit is None and not task.context_tokens:
             yield Finding("context", "warning", f"not stated, so {server.context:,} tokens. Set --context-tokens.")
         elif server.context < _ROOMY:
             yield Finding(
-                "context", "warning", f"{server.context:,} tokens, which shows little code. Give it {_ROOMY:,}."
+                "context", "warning", f"{server.context:,} tokens is too few for much code. Raise it to {_ROOMY:,}."
             )
         else:
             yield Finding("context", "ok", f"{server.context:,} tokens")
@@ -129,7 +129,7 @@ def _model(task: Task) -> Iterator[Finding]:
     try:
         device, precision = opening.placement(task.model, task.device, task.precision)
     except FleetError:
-        yield Finding("model", "warning", "not checked, for want of a device")
+        yield Finding("model", "warning", "not checked, because no device works")
         return
     names = [task.model]
     if task.model == "auto":
@@ -141,7 +141,7 @@ def _model(task: Task) -> Iterator[Finding]:
     if names[0] in here:
         yield Finding("model", "ok", f"{names[0]} is on this machine")
     else:
-        fallback = f" Failing that, it takes {here[0]}, which is here." if here else ""
+        fallback = f" If that fails, it uses {here[0]}." if here else ""
         yield Finding("model", "warning", f"{names[0]} is not on this machine: the first run downloads it.{fallback}")
     for line in opening.advice(names[0], device, is_auto=task.model == "auto"):
         yield Finding("GPU", "warning", line)

@@ -124,7 +124,7 @@ class RunModel:
     def _chat(self) -> Chat:
         chat = self._connect()
         if (chat.billions or _TINY) < _TINY:
-            self._say(f"{chat.name} is too small to write whole edits well. One of 7B parameters or more can")
+            self._say(f"{chat.name} is too small to write good patches. Use a model of 7B parameters or more.")
         return chat
 
     def _connect(self) -> Chat:

@@ -48,7 +48,7 @@ class Guesses:
             step = self._choose()
             if not step.doubts or self._accepts_doubts:
                 return step
-            self._say(f"a patch passes, but is doubtful, so the search goes on. {step.doubts[0]}")
+            self._say(f"a patch passes, but is doubtful, so the search continues. {step.doubts[0]}")
             doubtful, self._max_effort = step, min(self._max_effort, self._effort + _AFTER_DOUBT)
         if doubtful:
             return None if doubtful.candidate in self._objections else doubtful

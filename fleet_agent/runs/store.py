@@ -141,7 +141,7 @@ class Run:
         with self.locked():
             result = self.result
             if not why.strip():
-                raise InputError("Say what is wrong with the patch: the model is told.")
+                raise InputError("--reject needs a reason, which is passed to the model.")
             if not (result and result.patch and (self.folder / "patch.diff").exists()):
                 raise InputError(f"The run in {self.folder} ended with no patch to reject.")
             diff = (self.folder / "patch.diff").read_bytes().decode(errors="surrogateescape")

@@ -178,7 +178,7 @@ class Session(ABC):
         if reply is None:
             said = self._stop().strip().splitlines()[-1:]
             raise SandboxFault(
-                f"The {self.description} sandbox stopped{': ' + said[0] if said else ' without a word'}\n"
+                f"The {self.description} sandbox stopped{': ' + said[0] if said else ' with no message'}\n"
                 "Run `fleet-agent doctor` to see what is wrong."
             )
         return reply

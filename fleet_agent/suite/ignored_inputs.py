@@ -48,7 +48,7 @@ def check_ignored_inputs(suite: Suite, results: SuiteResult, is_in_code: Callabl
     if cured or (found and is_command and not report.stopped):
         paths = found or list(inputs)
         raise EnvironmentFault(
-            f"{(cured or names)[0]} fails in the sandbox for lack of files that git ignores. That is no bug.\n"
+            f"{(cured or names)[0]} fails in the sandbox because it needs files that git ignores. That is not a bug.\n"
             f"Add them with {' '.join(f'--include {path}' for path in paths)}"
         )
 

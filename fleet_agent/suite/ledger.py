@@ -58,7 +58,7 @@ class Ledger:
                 yield
         except OutOfTime:
             self._is_out_of_time = True
-            self._observer.say("the time for searching has run out")
+            self._observer.say("the search has reached its time limit")
 
     def attempt(self, candidate: Candidate, generator: Generator) -> Step | None:
         """Test the candidate in full, tell its generator the result, and store it."""

@@ -35,7 +35,7 @@ def suggest(job: CiJob, tip: str, files: Mapping[str, tuple[str, str]], verdict:
     except rest.Refused as error:
         raise CannotPropose(job.scrub(str(error))) from error
     except rest.UNDOCUMENTED as error:
-        raise CannotPropose(f"the forge's answer is not what its API documents ({type(error).__name__})") from error
+        raise CannotPropose(f"the git host's answer is not what its API documents ({type(error).__name__})") from error
 
 
 def _on_github(job: CiJob, url: str, tip: str, files: Mapping[str, tuple[str, str]], verdict: str) -> None:

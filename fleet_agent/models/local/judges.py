@@ -40,7 +40,7 @@ def load_scorer(name: str, model: Model, say: Callable[[str], None]) -> Scorer:
                 return Classifier(entry.name, device, say)
             except EnvironmentFault as error:
                 reason = str(error).splitlines()[0]
-        say(f"reward model: auto passes over {entry.name}: {reason}")
+        say(f"reward model: auto skips {entry.name}: {reason}")
     return SelfJudge(model)
 
 

@@ -66,7 +66,7 @@ def _load_best(
             else:
                 say(f"model: auto chose {entry.name}, the best on its list that fits and loads")
                 return model
-        say(f"model: auto passes over {entry.name}: {reason}")
+        say(f"model: auto skips {entry.name}: {reason}")
     raise EnvironmentFault("No model on the `auto` list fits and loads. Name one with --model.")
 
 

@@ -76,7 +76,7 @@ def shards(folder: Path) -> list[Path]:
             folder / name for name in sorted(set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values()))
         ]
     except (ValueError, LookupError, TypeError) as error:
-        raise EnvironmentFault(f"{folder / _INDEX} is no index of weights.\nDelete it and run again.") from error
+        raise EnvironmentFault(f"{folder / _INDEX} is not an index of weights.\nDelete it and run again.") from error
 
 
 def cached(name: str) -> Path | None:
@@ -136,7 +136,7 @@ def _faults(repo: str, file: str) -> Iterator[None]:
             raise EnvironmentFault(f"The hub has no file {file} for {repo} (HTTP 404).\n{advice}") from error
         cause = f"the hub answered HTTP {status}" if status else str(root).partition("\n")[0] or type(root).__name__
         raise EnvironmentFault(
-            f"Cannot download {file} of {repo}: {cause}\nRun again to go on, or give a folder with --model."
+            f"Cannot download {file} of {repo}: {cause}\nRun again to continue, or give a folder with --model."
         ) from error
 
 

@@ -62,7 +62,7 @@ class Connection:
         self._last_heard = -math.inf  # when any stream last brought a line
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
-            raise InputError(f"{KEY_VARIABLE} holds a character that no key has. Set it again.")
+            raise InputError(f"{KEY_VARIABLE} contains a character that is not valid in a key.")
         self.http = httpx2.Client(
             timeout=httpx2.Timeout(_SILENT_SECONDS, connect=_CONNECT_SECONDS),
             limits=httpx2.Limits(max_keepalive_connections=0),  # so each stream opens a socket, which we learn

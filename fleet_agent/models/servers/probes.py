@@ -12,7 +12,7 @@ _BETWEEN_TURNS = "so conversations fork only between turns"
 
 def tools(server: Server) -> tuple[bool, str]:
     if not server.supports_tools:
-        return False, "the model's template has no place for them, so edits and look-ups are plain text"
+        return False, "the chat template has no tool calls, so the model uses plain text"
     reply = _ask_for_a_call(server)
     if "tool" in server.refusals:
         return False, f"they are described in the prompt, since the server {server.refusals['tool']}"
