@@ -57,7 +57,7 @@ def test_text_stays_text(repo, text):
         ("tests:\n  - test_calc.py\n  - test_gone.py", 3, "test_gone.py is no file"),
         ("tests: []\nfiles: [../outside.py]", 2, "outside the repository"),
         ("tests: []\nfiles: [test_calc.py]", 2, "may not change"),
-        ("tests: []\ncontext: [gone.md]", 2, "no file"),
+        ("tests: []\ncontext: [gone.md]", 2, "not a file"),
         ("tests: []\nrepo: nowhere", 2, "not a folder"),
         ("tests: [test_calc.py]\ncommand: make", 2, "not both"),
         ("prompt:\xa0x\ntests: []", 2, "no-break space"),
