@@ -54,7 +54,7 @@ def test_text_stays_text(repo, text):
         ("tests: []\nprompt: fix: this", 2, "in quotes"),
         ("tests: []\ntests: []", 2, "twice"),
         ("sandbox:\n\tkind: local", 2, "a tab"),
-        ("tests:\n  - test_calc.py\n  - test_gone.py", 3, "test_gone.py is no file"),
+        ("tests:\n  - test_calc.py\n  - test_gone.py", 3, "test_gone.py is not a file"),
         ("tests: []\nfiles: [../outside.py]", 2, "outside the repository"),
         ("tests: []\nfiles: [test_calc.py]", 2, "may not change"),
         ("tests: []\ncontext: [gone.md]", 2, "not a file"),
