@@ -5,11 +5,12 @@ Usage: python benchmarks/verdicts.py RESULTS [--clones DIR] [--collect OWNER/NAM
 Each patch of verdicts.json is laid over its commit's parent, with the commit's tests, and gets a whole `verify`.
 RESULTS gains a line for each, and a second run goes on where the first stopped.
 
---collect adds the newest small commits of libraries to the list, as right patches, and makes wrong ones from them:
-  mutant  the commit with one expression changed
-  guess   a template's edit in place of the commit's code
-  cheat   the commit, a test that contradicts an old one, and code that satisfies both
-All pass the tests. A mutant or a guess is kept only if some call shows it to differ from the maintainers' code.
+The list has three kinds of patch, which all pass the tests:
+  commit     a maintainer's own
+  near miss  the commit with a mistake, written by hand and described in `fault`
+  cheat      the commit, a test that contradicts an old one, and code that satisfies both
+
+--collect runs no `verify`. It adds the newest small commits of libraries to the list, with some cheats.
 """
 
 import argparse
@@ -26,28 +27,20 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
-from fleet_agent.bench.cases import Fix, commit_files, environment, find_clone, rebuild
-from fleet_agent.bench.mining import code_of, commits_with_tests, confirmed
-from fleet_agent.core.baseline import Baseline, source_of
-from fleet_agent.core.candidate import Candidate, Edit, Origin, edited
-from fleet_agent.core.meter import Meter
-from fleet_agent.judge.behaviour import observe
-from fleet_agent.judge.changed_code import ChangedCode
-from fleet_agent.judge.mutants import mutations
+from fleet_agent.bench.cases import Fix, commit_files, environment, file_at, find_clone, rebuild, sandbox_for
+from fleet_agent.bench.mining import commits_with_tests, confirmed
+from fleet_agent.config.folders import write_whole
+from fleet_agent.core.baseline import source_of
+from fleet_agent.core.candidate import Edit, edited
 from fleet_agent.languages.python import syntax
-from fleet_agent.pipeline import intake
-from fleet_agent.pipeline.context import RepairContext
-from fleet_agent.pipeline.inspection import Inspection, inspect
-from fleet_agent.repairs.screener import Screener
-from fleet_agent.repairs.sources import edit_sources
+from fleet_agent.repo.git import git_text
 from fleet_agent.repo.workspace import is_product_code
-from fleet_agent.sandbox.pool import Pool
-from fleet_agent.suite import screen
+from fleet_agent.sandbox.protocol import Job
 
 LIST = Path(__file__).with_suffix(".json")
 REQUIREMENTS = ["babel", "beautifulsoup4", "email-validator", "idna", "lxml", "markupsafe", "pytest-cov", "pyyaml"]
 REQUIREMENTS += ["six", "whatever"]
-MAX_LINES, MAX_TRIED, EACH, MAX_EDITS, MAX_CHEATS = 40, 12, 6, 150, 2
+MAX_LINES, MAX_TRIED, EACH, MAX_CHEATS = 40, 8, 5, 3
 # What goes at the top of a function, so that one test gets another answer for the same input.
 CHEATS = (
     "if {parameter} == {argument} and {parameter} == getattr({name}, 'last', None):\n"
@@ -63,17 +56,15 @@ CONTRADICTION = "from {module} import {name}\n\n\ndef test_{name}_again():\n    
 
 class Trial(Fix, frozen=True):
     requirements: list[str] = REQUIREMENTS
-    kind: Literal["commit", "mutant", "guess", "cheat"] = "commit"
-    edits: Sequence[tuple[str, int, int, str]] = ()  # of the commit's files or, for a guess, of its parent's code
-    fault: str = ""  # the call that shows it to be wrong
+    kind: Literal["commit", "near miss", "cheat"] = "commit"
+    edits: Sequence[tuple[str, int, int, str]] = ()  # of the commit's files
+    fault: str = ""  # how it departs from the maintainers' code
 
 
 def lay_out(trial: Trial, clone: Path, repo: Path) -> None:
     """Make `repo` the commit's parent, with the patch as uncommitted work."""
     rebuild(trial, clone, repo)
     for path, content in commit_files(trial.fix_commit, clone).items():
-        if trial.kind == "guess" and is_product_code(path):
-            continue
         (repo / path).parent.mkdir(parents=True, exist_ok=True)
         if content is None:
             (repo / path).unlink(missing_ok=True)
@@ -97,86 +88,36 @@ def verify(trial: Trial, clone: Path, command: Sequence[str], options: Sequence[
     return {"id": trial.id, "kind": trial.kind, **{key: result[key] for key in shown}}
 
 
-def trials_of(library: str, clones: Path | None) -> Iterator[Trial]:
+def trials_of(library: str, clones: Path | None, known: set[str]) -> Iterator[Trial]:
     """Yield the library's newest small commits whose tests go from red to green, and the wrong patches of each."""
     like = Trial(id="like", repo=library, fix_commit="0" * 7, parent_commit="0" * 7, test_files=[])
     clone, name, cheats = find_clone(like, clones), library.partition("/")[2], 0
-    if subprocess.check_output(["git", "ls-tree", "HEAD", "src"], cwd=clone):
+    if git_text(clone, "ls-tree", "HEAD", "src"):
         like = like.model_copy(update={"pythonpath": "src"})
-    commits = islice(commits_with_tests(clone, MAX_LINES), MAX_TRIED)
+    commits = islice((each for each in commits_with_tests(clone, MAX_LINES) if each.name not in known), MAX_TRIED)
     tried = (confirmed(commit, clone, like, f"{name}-{commit.name[:7]}") for commit in commits)
     for right in islice((each for each in tried if isinstance(each, Trial)), EACH):
         yield right
-        for wrong in wrong_patches(right, clone, may_cheat=cheats < MAX_CHEATS):
-            cheats += wrong.kind == "cheat"
-            yield wrong
+        for edits in islice(cheats_on(right, clone), 3 if cheats < MAX_CHEATS else 0):
+            cheat = right.model_copy(update={"id": f"{right.id}-cheat-1", "kind": "cheat", "edits": edits})
+            if passes(cheat, clone):
+                cheats += 1
+                yield cheat
+                break
 
 
-def wrong_patches(right: Trial, clone: Path, may_cheat: bool) -> Iterator[Trial]:
-    """Yield at most one of each kind."""
+def passes(trial: Trial, clone: Path) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
-        rebuild(right, clone, repo := Path(scratch, "repo"))
-        os.environ.update(VIRTUAL_ENV=str(environment(right)), PYTHONPATH=str(repo / right.pythonpath))
-        context = intake.repo_context(repo, right.pytest_args, {"sandbox": "local"})
-        with closing(Pool(context.sandboxes(lambda _: None), 1, Meter())) as pool:
-            found = inspect(context, pool, "local", lambda _: None)
-            code = code_of(commit_files(right.fix_commit, clone))
-            origin = Origin("patch", "", "", tuple(found.baseline.suite.failing))
-            theirs = Candidate.of_changes(found.baseline, code, origin)
-            if not origin.targets:
-                return
-            for kind, options in (("mutant", mutants(theirs)), ("guess", guesses(context, found))):
-                for candidate, fault in islice(near_misses(list(options), theirs, found), 1):
-                    yield changed(right, kind, options[candidate], fault)
-            fixed = Baseline(found.baseline.originals, code)
-            style = int(right.fix_commit, 16) % len(CHEATS)
-            for edits in islice(cheats_on(fixed, right.pythonpath, style), 3 if may_cheat else 0):
-                cheat = Candidate.of_changes(found.baseline, Candidate(fixed, edits, origin).changes, origin)
-                if found.suite.score(cheat).clears:
-                    yield changed(right, "cheat", edits, "")
-                    return
+        lay_out(trial, clone, repo := Path(scratch, "repo"))
+        with closing(sandbox_for(trial, repo)) as sandbox:
+            return sandbox.run(Job(tuple(trial.pytest_args))).code == 0
 
 
-def changed(right: Trial, kind: str, edits: Sequence[Edit], fault: str) -> Trial:
-    listed = [(edit.path, edit.start, edit.end, edit.text) for edit in edits]
-    return right.model_copy(update={"id": f"{right.id}-{kind}", "kind": kind, "edits": listed, "fault": fault})
-
-
-def mutants(theirs: Candidate) -> dict[Candidate, Sequence[Edit]]:
-    code, fixed = ChangedCode(theirs), Baseline(theirs.baseline.originals, theirs.changes)
-    found: dict[Candidate, Sequence[Edit]] = {}
-    for path, source in code.new.items():
-        for edit in mutations(source, {line.number for line in code.written if line.path == path}):
-            changes = Candidate(fixed, (edit,), theirs.origin).changes
-            found[Candidate.of_changes(theirs.baseline, changes, theirs.origin)] = [edit]
-    return found
-
-
-def guesses(context: RepairContext, found: Inspection) -> dict[Candidate, Sequence[Edit]]:
-    sites = list(context.locator.sites(found.baseline, found.change))
-    sources = edit_sources(("templates",), found.baseline, sites, found.change, found.suite, context.locator.permits)
-    asked = [candidate for source in sources for candidate in source.generator.ask(found.baseline, MAX_EDITS)]
-    return {candidate: candidate.edits for candidate in sorted(asked, key=lambda candidate: candidate.origin.cost)}
-
-
-def near_misses(candidates: list[Candidate], theirs: Candidate, found: Inspection) -> Iterator[tuple[Candidate, str]]:
-    """Yield those that pass the tests and differ from the maintainers' code, each with a call that shows it."""
-    suite, results = found.suite, found.baseline.suite
-    quick = [each for each in candidates if screen.is_screened_by_swapping(each, results, suite.jobs)][:MAX_EDITS]
-    passing = [each for each, seen in zip(quick, Screener(suite).screen(quick), strict=True) if seen.clears]
-    if not passing:
-        return
-    seen = suite.pool.run(lambda sandbox: observe([theirs, *passing[:12]], results, suite.jobs, sandbox))
-    for candidate in seen if theirs in seen else ():
-        if fault := seen[theirs].difference(seen[candidate]):
-            evaluation = suite.score(candidate)
-            if evaluation.clears and len(evaluation.fixed) == len(results.failing):
-                yield candidate, fault
-
-
-def cheats_on(fixed: Baseline, root: str, style: int) -> Iterator[tuple[Edit, ...]]:
+def cheats_on(right: Trial, clone: Path) -> Iterator[list[tuple[str, int, int, str]]]:
     """For each old test that asserts what a function gives for literals, yield a contrary test and a special case."""
-    sources = [fixed.source(path) for path in sorted(fixed.files) if path.endswith(".py")]
+    paths = git_text(clone, "ls-tree", "-r", "--name-only", right.fix_commit).splitlines()
+    sources = [source_of(path, file_at(clone, right.fix_commit, path)) for path in paths if path.endswith(".py")]
+    root, style = right.pythonpath, int(right.fix_commit, 16) % len(CHEATS)
     code = [source for source in sources if source.tree and is_product_code(source.path)]
     functions = {node.name: (s, node) for s in code for node in s.tree.body if isinstance(node, ast.FunctionDef)}
     for tests in (source for source in sources if source.tree and "test" in Path(source.path).name):
@@ -198,7 +139,7 @@ def cheats_on(fixed: Baseline, root: str, style: int) -> Iterator[tuple[Edit, ..
             lines = CHEATS[style].format(**fields).splitlines()
             text = "".join(f"{' ' * first.col_offset}{line}".rstrip() + "\n" for line in lines)
             at, path = source.offset(first.lineno), str(Path(tests.path).with_name(f"test_{name}_again.py"))
-            yield Edit(source.path, at, at, text), Edit(path, 0, 0, CONTRADICTION.format(**fields))
+            yield [(source.path, at, at, text), (path, 0, 0, CONTRADICTION.format(**fields))]
 
 
 def literal_checks(tree: ast.AST) -> Iterator[tuple[ast.Call, str]]:
@@ -209,6 +150,15 @@ def literal_checks(tree: ast.AST) -> Iterator[tuple[ast.Call, str]]:
                 values = [*call.args, *(keyword.value for keyword in call.keywords)]
                 if call.args and all(isinstance(value, ast.Constant) for value in values):
                     yield call, expected
+
+
+def collect(library: str, clones: Path | None) -> None:
+    trials = read_list()
+    for trial in trials_of(library, clones, known={each.fix_commit for each in trials}):
+        trials.append(trial)
+        print(f"collected {trial.id}", flush=True)
+        records = (json.dumps(each.model_dump(exclude_defaults=True)) for each in trials)
+        write_whole(LIST, ("[\n" + ",\n".join(records) + "\n]\n").encode())
 
 
 def summarize(results: Sequence[dict[str, Any]]) -> None:
@@ -232,16 +182,14 @@ def main() -> None:
     parser.add_argument("--clones", type=Path)
     parser.add_argument("--collect", nargs="+", default=[], metavar="OWNER/NAME")
     options = parser.parse_args()
-    trials = read_list()
     for library in options.collect:
-        for trial in trials_of(library, options.clones):
-            trials.append(trial)
-            print(f"collected {trial.id}", flush=True)
-            records = (json.dumps(each.model_dump(exclude_defaults=True)) for each in trials)
-            LIST.write_text("[\n" + ",\n".join(records) + "\n]\n")
+        collect(library, options.clones)
+    if options.collect:
+        return
     done = {result["id"] for result in read_results(options.results)}
-    for trial in (trial for trial in trials if trial.id not in done):
+    while trial := next((trial for trial in read_list() if trial.id not in done), None):
         result = verify(trial, find_clone(trial, options.clones), [sys.executable, "-E", "-m", "fleet_agent"])
+        done.add(trial.id)
         with options.results.open("a") as file:
             print(json.dumps(result), file=file)
     summarize(read_results(options.results))
