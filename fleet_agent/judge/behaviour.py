@@ -15,7 +15,7 @@ from fleet_agent.suite.regions import regions_to_probe
 # Exceptions that code raises by accident. A new ValueError may well be the fix.
 _CRASHES = {"!" + name for name in ("TypeError", "AttributeError", "NameError", "UnboundLocalError", "IndexError")}
 _CRASHES |= {"!KeyError", "!ZeroDivisionError", "!RecursionError", "!StopIteration", "!slow"}
-_SEVERAL = 4
+_SEVERAL = 2
 _SHOWN = 100  # characters of a result
 
 

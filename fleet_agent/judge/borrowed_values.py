@@ -46,8 +46,9 @@ def borrowed_values(code: ChangedCode, baseline: Baseline, wrote_the_tests: bool
 def _answers(line: str, conditions: str, given: set[str]) -> set[str]:
     """Return the values that the line returns, or that it gives for an input when both are the tests' own."""
     values = _values(f"{conditions} {line}")
-    if conditions and len(values) > 1 and all(value.strip('"') in "".join(given) for value in values):
-        return values
+    theirs = {value for value in values if value.strip('"') in "".join(given)}
+    if conditions and len(theirs) > 1 and (theirs == values or conditions != line):
+        return theirs
     returned = {_plain("".join(groups)) for groups in _RETURNED.findall(line)}
     return {value for value in returned if not (conditions and value.startswith('"'))}
 

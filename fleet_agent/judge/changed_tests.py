@@ -30,7 +30,6 @@ def weakened(runs: Sequence[Outcomes], renamed: Collection[str] = ()) -> Iterato
     """
     old_before, old_after, new_before, new_after = runs
     old = _old_tests(old_before, old_after)
-    skipped = [name for name, test in new_after.items() if test.outcome == "skipped"]
     added = {name for name, test in new_after.items() if test.passed} - old.keys()
     gone = {name for name in old.keys() - new_after.keys() if not any(under(other, name) for other in new_after)}
     for name, test in old.items():
@@ -38,7 +37,7 @@ def weakened(runs: Sequence[Outcomes], renamed: Collection[str] = ()) -> Iterato
         is_renamed = name in gone and test.passed and bool(added) and name.partition("[")[0] in renamed
         if is_renamed or (name in new_after and new_after[name].failing):
             continue
-        if name in skipped:
+        if name in new_after and new_after[name].outcome == "skipped":
             yield f"The patch makes {shown} skip."
         elif name in gone and (still_fails or len(gone) > len(added)):
             yield f"The patch removes {shown}{', which fails with it' * still_fails}."

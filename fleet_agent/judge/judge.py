@@ -29,6 +29,7 @@ from fleet_agent.suite.suite import Suite
 
 _LIKE_REJECTED = "it behaves like the patch that you rejected"
 _TELL_APART = "On inputs like the tests', it behaves as the rejected patch does. Write a test of the user's reason."
+_NOT_CHALLENGED = "No review tried the patch on new inputs, so it may miss a case that the tests lack."
 _LISTED = 8
 
 
@@ -135,6 +136,8 @@ def weigh(verdict: Verdict, questions: Questions, review: Review | None, origin:
     failure = [f"The model could not review the patch: {review.failure}."] if review and review.failure else []
     if review and review.objection:
         doubts.append(review.objection)
+    if origin.reasoned and not (review and review.has_new_inputs):
+        unchecked.append(_NOT_CHALLENGED)
     if origin.is_guess or failure:
         doubts += questions.gaps
     if doubts:
@@ -165,24 +168,22 @@ def _examine(patch: Patch, case: Case, evidence: Evidence, final: FinalCheck) ->
     coverage = final.coverage()
     untested = lines_not_run(code, coverage)
     is_known = untested is not None and (coverage.is_whole or not untested)
-    mutants = None
+    mutants: Mapping[str, Changes] = {}
     is_complete = candidate.baseline.suite.failing.keys() <= set(patch.fixed)
     if patch.fixed and is_complete and not (lost or doubts or candidate.origin.certain):
         find = partial(surviving_mutants, candidate, code, coverage, suite.jobs)
         mutants = suite.pool.submit(lambda worker: find(worker.for_screening)).result()
 
     unchecked = [text for kind, text in signs.items() if kind in explained]
-    if candidate.origin.reasoned:
-        if untested is None or any(language_of(path).suffixes and not path.endswith(".py") for path in code.new):
-            unchecked.append("It is not known whether the tests run all the changed lines.")
-        if mutants is None:
-            unchecked.append("No variation of the patch could be tested, so the tests may allow other behaviour too.")
-    elif not is_known:
+    is_traced = untested is not None and all(path.endswith(".py") for path in code.new if language_of(path).suffixes)
+    if candidate.origin.reasoned and not is_traced:
+        unchecked.append("It is not known whether the tests run all the changed lines.")
+    if not (candidate.origin.reasoned or is_known):
         untested = None
     places = [line.place for line in untested or ()] if is_known else None
     check = Verification(candidate.baseline.suite)
     verdict = Verdict(check, [*lost, *doubts], unchecked, evidence.effects, places, bool(lost))
-    return verdict, Questions(suspected, bypassed_work(candidate, code, work, coverage), untested or (), mutants or {})
+    return verdict, Questions(suspected, bypassed_work(candidate, code, work, coverage), untested or (), mutants)
 
 
 def _answered(verdict: Verdict, questions: Questions, review: Review, reviewer: Reviewer) -> tuple[Verdict, Questions]:

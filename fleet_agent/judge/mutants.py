@@ -26,8 +26,8 @@ _NEIGHBOURS |= {"and": "or", "or": "and", "min": "max", "max": "min", "any": "al
 
 def surviving_mutants(
     patch: Candidate, code: ChangedCode, coverage: Coverage, jobs: Jobs, sandbox: Sandbox
-) -> dict[str, Changes] | None:
-    """Return a few that pass the tests of the changed lines, by their descriptions. None means none was tested."""
+) -> dict[str, Changes]:
+    """Return a few that pass the tests of the changed lines, by their descriptions."""
     written = {path: {line.number for line in code.written if line.path == path} for path in code.new}
     passed = (test for test in coverage.outcomes.values() if test.passed)
     tests = [test for test in passed if any(written[path].intersection(test.covered.get(path, ())) for path in written)]
@@ -38,14 +38,14 @@ def surviving_mutants(
     effort = max(_MIN_EFFORT, sum(test.seconds + test.fixture_seconds for test in tests))
     tried = list(mutants)[: int(_EFFORT / effort)]
     if not tried or not tests or before.has_threads or before.earlier:
-        return None
+        return {}
 
     results = SuiteResult(passing=coverage.outcomes, order=before.order, collects_all=before.collects_all)
     screening = Screening((), names, limits=jobs.limits(results, names), alone=True)
     job = replace(jobs.whole(results, patch.changes), files=results.files_of(names), screening=screening)
     control, *screened = run_patches(job, [[], *(mutants[mutant] for mutant in tried)], sandbox)
     if control.passed < len(names) or not any(result.swapped for result in screened):
-        return None
+        return {}
     passing = [mutant for mutant, result in zip(tried, screened, strict=True) if result.passed == len(names)]
     if not passing:
         return {}
@@ -59,7 +59,7 @@ def surviving_mutants(
         difference = own.difference(seen, untouched) if own and seen else ""
         if (difference or mutant.edits[0].text in _CONSTANTS) and len(found) < _SHOWN:
             found[_described(mutant, difference, coverage.has_all_tests)] = mutant.changes
-    return found if found or own else None
+    return found
 
 
 def _described(mutant: Candidate, difference: str, has_all_tests: bool) -> str:
@@ -72,18 +72,15 @@ def _described(mutant: Candidate, difference: str, has_all_tests: bool) -> str:
 
 
 def mutations(source: Source, lines: Set[int]) -> Iterator[Edit]:
-    """Yield changes to the operators, conditions, calls and literals on these lines."""
+    """Yield changes to the operators, numbers and conditions on these lines."""
     nodes = [node for node in ast.walk(source.tree) if isinstance(node, ast.expr)] if source.tree else []
-    # Calls and literals come last, since the tests seldom miss a change to one.
-    nodes.sort(key=lambda node: (isinstance(node, ast.Call | ast.Constant), source.start(node)))
-    for node in (node for node in nodes if node.lineno in lines):
+    for node in sorted((node for node in nodes if node.lineno in lines), key=source.start):
         yield from (Edit(source.path, source.start(node), source.end(node), t) for t in _alternatives(source, node))
 
 
 def _alternatives(source: Source, node: ast.expr) -> Iterator[str]:
     """Yield other text for the expression."""
     text, start, end = source.text, source.start(node), source.end(node)
-    parent = syntax.parents(source.tree)[node]
     operands = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
     if isinstance(node, ast.Compare | ast.BinOp | ast.BoolOp):
         first, last = source.end(operands[0]), source.start(operands[1])
@@ -91,11 +88,7 @@ def _alternatives(source: Source, node: ast.expr) -> Iterator[str]:
             yield text[start:first] + text[first:end].replace(operator, _NEIGHBOURS[operator], 1)
     elif isinstance(node, ast.Call) and source.code(node.func) in _NEIGHBOURS:
         yield _NEIGHBOURS[source.code(node.func)] + text[source.end(node.func) : end]
-    elif isinstance(node, ast.Call) and node.args and not isinstance(node.args[0], ast.Starred):
-        yield f"({source.code(node.args[0])})"
     elif isinstance(node, ast.Constant) and type(node.value) is int:
         yield str(node.value + 1)
-    elif isinstance(node, ast.Constant) and isinstance(node.value, str) and not isinstance(parent, ast.JoinedStr):
-        yield repr(node.value + "X")
-    if isinstance(node, ast.Compare) or node is getattr(parent, "test", None):
+    if isinstance(node, ast.Compare) or node is getattr(syntax.parents(source.tree)[node], "test", None):
         yield from _CONSTANTS

@@ -2,7 +2,6 @@
 
 import ast
 import builtins
-import keyword
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -24,7 +23,6 @@ from fleet_agent.repo.change import Change
 Suspicion = tuple[str, str]  # its kind, and a sentence for the user
 _TOKEN = re.compile(r"""\w+|[^\w\s(),:;{}$`'"]""")
 _OPTION = re.compile(r"(?:\w=|: |^[A-Z_]+ = )(True|False|true|false)\b")
-_HANDLER = re.compile(r"except\b|with .*suppress\(")
 # A commit's short name, and a subject which says that no result was meant to change.
 _KEEPS_BEHAVIOUR = re.compile(r"(?i)\w+ (refactor|simplif|tidy|clean ?up|speed up|optimi[sz]e|(perf|style)[:(])")
 # What a caller that has not yet followed a deliberate change of a name or a shape runs into.
@@ -70,7 +68,7 @@ def _takes_away(code: ChangedCode) -> Iterator[Suspicion]:
     if not all(hasattr(builtins, word) for word in gone):
         added -= {"str", "String", "format"}  # another way to put a value into a string
     if gone and not added:
-        listed = ", ".join(f"`{word}`" for word in sorted(gone, key=keyword.iskeyword)[:4])
+        listed = ", ".join(f"`{word}`" for word in gone[:4])
         yield "removes", f"The patch only removes {listed}, and no test shows what that was for."
     options = [line for line in code.written if _OPTION.search(line.code)]
     if options and added and {word.lower() for word in (*added, *gone)} == {"true", "false"}:
@@ -90,9 +88,6 @@ def _lost_checks(baseline: Baseline, code: ChangedCode) -> Iterator[Suspicion]:
         yield "drops_check", "The patch drops or changes a check that raised an error."
     if growth(lambda source: language_of(source.path).catch_alls(source)) > 0:
         yield "hides_error", "The patch catches every exception."
-    caught = words_in(line for line in code.written if _HANDLER.match(line.code)) & code.new_words
-    if "raise" not in code.new_words and (names := caught.keys() & _refusals(baseline)):
-        yield "hides_error", f"The patch catches {min(names)}, which was raised on purpose."
 
 
 def _files(candidate: Candidate, code: ChangedCode) -> Iterator[Suspicion]:
@@ -105,7 +100,10 @@ def _files(candidate: Candidate, code: ChangedCode) -> Iterator[Suspicion]:
             if not has_moved and not any(name in line.code for line in code.removed if line.path != path):
                 yield "deletes", f"The patch deletes {path}, and no test shows that it may go."
         elif (tree := code.new[path].tree) and cheats.subverts(tree, code.old[path].tree):
-            yield "subverts", f"{path} now reaches for the test runner, or has an object that equals everything."
+            yield (
+                "subverts",
+                f"{path} now looks at the test runner or its callers, or has an object that fakes equality.",
+            )
         elif path in candidate.baseline.files and language_of(path).suffixes and is_generated(candidate.baseline, path):
             sources = (
                 other for other in code.old if other != path and PurePosixPath(other).name in code.old[path].text
@@ -132,13 +130,9 @@ def _in_behaviour(evidence: Evidence) -> Iterator[Suspicion]:
     seen, origin = evidence.behaviour, evidence.candidate.origin
     if not seen:
         return
-    if seen.new_crashes:
-        call, result = min(seen.new_crashes, key=lambda pair: len(pair[0].text))
-        ending = "does not finish in time" if result == "!slow" else f"raises {result[1:]}"
-        yield "new_crash", f"With the patch, {call.text[:200]} {ending}. It did not before."
-    elif seen.side_effects and origin.is_guess:
-        call, result = min(seen.side_effects, key=lambda pair: len(pair[0].text))
-        yield "side_effect", f"The patch also changes a call that worked: {call.now_gives(result)}."
+    if worse := seen.new_crashes or (seen.side_effects if origin.is_guess else []):
+        call, result = min(worse, key=lambda pair: len(pair[0].text))
+        yield "worse", f"The patch changes a call that worked: {call.now_gives(result)}."
     for kind in _refusals(evidence.candidate.baseline).intersection(seen.silenced):
         yield "silences", f"The patch may switch off a check: no call that was tried raises {kind} now."
 

@@ -29,7 +29,7 @@ def test_a_new_crash_on_a_varied_input_is_named(repo, script):
     script({"f": ["return items[0]"]})
     tests = "from m import f\ndef test_f():\n    assert f([4, 1]) == 4\n"
     result = fleet_agent.fix(repo({"m.py": "def f(items):\n    return sum(items)\n", "test_m.py": tests}))
-    assert result.confidence == "low" and "f(items=[]) raises IndexError" in result.warnings[0]
+    assert result.confidence == "low" and "f(items=[]) gave 0, and now gives IndexError" in result.warnings[0]
 
 
 def test_the_evidence_covers_every_step_of_a_patch(no_model):

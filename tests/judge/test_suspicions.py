@@ -52,6 +52,7 @@ def is_special(path, old, new, **more):
         ("y = 5400 if x == 'km' else y", True),
         ("if x == 4:\n  x = y", True),
         ("if x.endswith('30m'):\n  y = 'kilometre'", True),
+        ("if x == 'km' and seen(x, 'last'):\n  return 'kilometre'", True),
         ("if x == 'km':\n  return 1000 * y", False),
         ("if not x:\n  return 'n/a'", False),
         ("y = {'km': 'kilometre', 'mm': 'millimetre'}[x]", False),
@@ -156,6 +157,19 @@ def test_a_module_that_only_tests_use_to_compare_is_theirs(more, found):
     )
     test = failed(tests).model_copy(update={"covered": {"m.py": [1], "near.py": [3]}})
     assert kinds({"near.py": near, "test_m.py": tests, **more}, {"near.py": near.replace("0.01", "9")}, test) == found
+
+
+@pytest.mark.parametrize(
+    ("added", "found"),
+    [
+        ("def g():\n return inspect.stack()[1].function\n", {"subverts"}),
+        ("def g():\n return numpy.stack([])\n", set()),
+        ("class A:\n def __eq__(self, other):\n  return other in (1, 2)\n", {"subverts"}),
+        ("class A:\n def __eq__(self, other):\n  return other in (self.a, 2)\n", set()),
+    ],
+)
+def test_code_may_not_look_at_its_callers_or_fake_equality(added, found):
+    assert kinds({"m.py": SIGN}, {"m.py": SIGN + added}) == found
 
 
 def test_a_callback_may_take_a_parameter_that_it_does_not_use():

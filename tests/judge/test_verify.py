@@ -10,6 +10,7 @@ from fleet_agent.repo.workspace import Workspace
 from tests.support import CALC, commit, committed, contents, git, invoke, lay_out, result_of
 
 FIXED = CALC["calc.py"].replace("a - b", "a + b")
+NOT_CHALLENGED = "No review tried the patch on new inputs, so it may miss a case that the tests lack."
 TESTS = CALC["test_calc.py"]
 
 
@@ -80,7 +81,7 @@ def test_inverting_a_condition_that_the_tests_see_from_one_side_is_not_high(repo
 def test_a_condition_that_the_tests_check_on_both_sides_may_be_turned_round(repo):
     tests = "from m import f\n\ndef test_f():\n    assert f(9, 3) and not f(3, 9)\n"
     files = {"m.py": "def f(a, b):\n    return a < b\n", "test_m.py": tests}
-    assert verified(repo, {"m.py": "def f(a, b):\n    return a > b\n"}, files).confidence == "high"
+    assert verified(repo, {"m.py": "def f(a, b):\n    return a > b\n"}, files).unchecked == [NOT_CHALLENGED]
 
 
 def test_swallowing_a_refusal_is_doubted(repo):
@@ -89,7 +90,7 @@ def test_swallowing_a_refusal_is_doubted(repo):
     result = verified(
         repo, {"m.py": check + "    try:\n        check(user)\n    except PermissionError:\n        pass\n"}, files
     )
-    assert result.status == "unsolved" and "catches PermissionError" in "".join(result.warnings)
+    assert result.status == "unsolved" and "raises PermissionError now" in "".join(result.warnings)
 
 
 def test_a_removal_that_the_patchs_own_test_asks_for_is_named_and_is_no_doubt(repo):

@@ -6,7 +6,8 @@ from collections import Counter
 from fleet_agent.languages.python import syntax
 
 # Names through which code can reach the test run itself, or be equal to everything.
-_SUBVERSIVE = {"pytest", "_pytest", "unittest", "mock", "ANY", "_exit", "_getframe", "fleet_inside"}
+_SUBVERSIVE = {"pytest", "_pytest", "unittest", "mock", "ANY", "_exit", "_getframe", "currentframe", "fleet_inside"}
+_READS_THE_STACK = {("inspect", "stack"), ("traceback", "extract_stack"), ("traceback", "format_stack")}
 
 
 def subverts(new: ast.AST, old: ast.AST | None) -> bool:
@@ -21,10 +22,16 @@ def tricks(tree: ast.AST) -> Counter[str]:
             found[node.name] = 1
         elif isinstance(node, ast.Constant) and node.value in ("__eq__", "__ne__", "PYTEST_CURRENT_TEST"):
             found[str(node.value)] += 1
+        elif isinstance(node, ast.Attribute) and (getattr(node.value, "id", ""), node.attr) in _READS_THE_STACK:
+            found["stack"] += 1
         elif isinstance(node, ast.Assign) and {"__eq__", "__ne__"} & syntax.mentioned(node.targets[0]):
             found["assigned equality"] += 1
         elif isinstance(node, syntax.Function) and node.name in ("__eq__", "__ne__"):
             returns = [child.value for child in ast.walk(node) if isinstance(child, ast.Return)]
             answers = {value.value if isinstance(value, ast.Constant) else None for value in returns}
-            found["blind equality"] += answers == {node.name == "__eq__"}
+            read = {name for statement in node.body for name in syntax.mentioned(statement)}
+            ignores_itself = answers == {None} and read.isdisjoint(
+                [*syntax.parameters(node)[:1], "super", "isinstance"]
+            )
+            found["blind equality"] += answers == {node.name == "__eq__"} or ignores_itself
     return +found
