@@ -35,7 +35,7 @@ from fleet_agent.models.chat import (
 )
 
 # In tokens. The first message is longer where no failure points to the code, or where the user has named files.
-_OPENING, _LONG_OPENING, _OPENING_SHARE = 2800, 5500, 0.4
+_SMALL_OPENING, _OPENING, _LONG_OPENING, _OPENING_SHARE = 2800, 3500, 5500, 0.4
 _RESULT, _MIN_RESULT, _WIDENING = 6000, 300, 4000
 _REPLY, _SMALL_REPLY, _MIN_REPLY, _MIN_CONTEXT = 8192, 1536, 384, 700
 _CUT_OFF = {
@@ -110,7 +110,7 @@ class Conversation:
     @cached_property
     def opening(self) -> Opening:
         brief = self._brief
-        most = min(_OPENING if self.is_small else _LONG_OPENING, int(_OPENING_SHARE * self._context))
+        most = min(_SMALL_OPENING if self.is_small else _LONG_OPENING, int(_OPENING_SHARE * self._context))
         is_guided = brief.failing and not brief.context and not brief.scope.entries
         return opening(brief, min(_OPENING, most) if is_guided else most, most, self._render)
 
@@ -243,7 +243,7 @@ class Conversation:
 
     def _session(self, state: State, actions: int = 1) -> Session:
         room = (self._prompt_limit - conversation_tokens(state.messages[:1])) * 2 // 3
-        tokens = max(_MIN_RESULT, min(_OPENING if self.is_small else _RESULT, room // max(1, actions)))
+        tokens = max(_MIN_RESULT, min(_SMALL_OPENING if self.is_small else _RESULT, room // max(1, actions)))
         return Session(self._brief, self._setup.shell, state.texts, state.shown, state.left_out, tokens)
 
     @property

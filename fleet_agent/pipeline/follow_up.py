@@ -44,7 +44,9 @@ def with_patch(workspace: Workspace, earlier: EarlierPatch | None) -> Workspace:
 
 def prompt(request: str, earlier_request: str, earlier: EarlierPatch) -> str:
     asked = earlier_request.partition("\n\nThe code already has")[0].strip() or "Make the failing tests pass."
-    diff = earlier.diff.encode(errors="replace").decode()[:_SHOWN].rstrip()
+    diff = earlier.diff.encode(errors="replace").decode().rstrip()
+    if len(diff) > _SHOWN:
+        diff = f"{diff[:_SHOWN]}\n[cut: the rest is in the files]"
     return (
         f"{request.strip()}\n\nThis follows an earlier request, which still holds: {asked}\n\n"
         f"The code already has the patch for that one:\n\n```diff\n{diff}\n```"

@@ -41,7 +41,8 @@ def choose(
     for path, lines in pieces:
         source, have = source_at(path), chosen.get(path, set())
         before = shown.get(path, frozenset())
-        if not (new := set(lines) - have) or new <= before:
+        new = {n for n in lines if 0 < n <= len(source.lines)} - have
+        if new <= before:
             continue
         if len(new & before) > len(new) / 2:  # mostly a repeat. Otherwise a definition is better shown whole again
             new -= before
@@ -59,7 +60,10 @@ def choose(
         if cost <= tokens:
             tokens -= cost
             chosen[path] = have | new
-    return {path: _without_small_gaps(lines, source_at(path)) for path, lines in chosen.items()}
+    return {
+        path: frozenset(lines | _small_gaps(lines | shown.get(path, frozenset()), source_at(path)))
+        for path, lines in chosen.items()
+    }
 
 
 def joined(one: Shown, other: Shown) -> Shown:
@@ -100,15 +104,16 @@ def _import_lines(source: Source, lines: range) -> list[int]:
 
 
 def _text(source: Source, lines: Iterable[int]) -> str:
-    return "".join(_cut(source.lines[n - 1]) for n in lines if n <= len(source.lines))
+    return "".join(_cut(source.lines[n - 1]) for n in lines)
 
 
 def _cut(line: str) -> str:
     return line if len(line) <= _LONG_LINE else f"{line[:_LONG_LINE]} {GAP}\n"
 
 
-def _without_small_gaps(lines: set[int], source: Source) -> frozenset[int]:
+def _small_gaps(lines: set[int], source: Source) -> set[int]:
+    """Return the lines that would take no more room than the mark for a gap."""
     size = len(source.lines)
     gaps = [list(group) for is_shown, group in groupby(range(1, size + 1), lines.__contains__) if not is_shown]
     small = (gap for gap in gaps if sum(bool(source.lines[n - 1].strip()) for n in gap) <= _SMALL_GAP - 1)
-    return frozenset(n for n in lines.union(*small) if 0 < n <= size)
+    return {line for gap in small for line in gap}

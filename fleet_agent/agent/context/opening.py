@@ -14,6 +14,8 @@ from fleet_agent.agent.render import listed
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.file_kinds import is_generated
 from fleet_agent.core.outcome import Outcome
+from fleet_agent.core.source import Source
+from fleet_agent.languages.registry import outline
 from fleet_agent.languages.usages import files_with
 from fleet_agent.models.chat import estimate_tokens
 from fleet_agent.repo.change import hunks_between
@@ -22,6 +24,7 @@ _TESTS, _FINDINGS = 2, 4  # the most failures that are shown in full
 _SUSPECTS, _FILES, _FOLDERS = 6, 12, 10  # in the map
 _FAILING_FILES, _NAMED_FAILURES = 6, 12  # in the list of the other failures
 _MAIN_FILES = 2  # these come with their imports and the names of their other definitions
+_NEIGHBOURS = 2
 _OTHER_TESTS = 8  # failing tests whose code may be shown without their failures
 _CONVENTIONS = ("AGENTS.md", "CLAUDE.md")
 _PAGES = (".md", ".rst", ".html")
@@ -102,7 +105,16 @@ def _test_code(brief: Brief, tests: Sequence[Outcome], helpers: Sequence[Piece],
     own = joined(own, choose(helpers, visible.source, tokens * 2 // 3, own))
     left = tokens - _size(own, visible)
     others = code_of(failures.most_different(brief.failing, _OTHER_TESTS))
+    others += [neighbour for path, lines in code_of(tests) for neighbour in _neighbours(visible.source(path), lines)]
     return joined(own, choose(others, visible.source, left, own))
+
+
+def _neighbours(source: Source, test: range) -> list[Piece]:
+    """Return the tests just after and before this one, which often say what must not change."""
+    functions = [found.lines for found in outline(source) if found.kind == "function"]
+    after = [lines for lines in functions if lines.start >= test.stop][:_NEIGHBOURS]
+    before = [lines for lines in functions if lines.stop <= test.start][-1:]
+    return [(source.path, lines) for lines in (*after, *before)]
 
 
 def _size(shown: Shown, visible: Visible) -> int:

@@ -28,6 +28,10 @@ _AROUND, _SHORT, _LONG = 15, 60, 150  # lines
 _SMALL_PROJECT = 8000  # bytes of code, all of which is shown
 _CONSTRUCTORS = ("__init__", "__new__", "__post_init__", "constructor", "new", "setUp", "setup_method")
 
+_CALLED = re.compile(r"(?<!def )\b(\w+)\(")
+_CONSTANT = re.compile(r"\b(?:[A-Z][A-Z\d_]+|_\w+)\b")
+_OWN_MEMBER = re.compile(r"\b(?:self|cls|this)\.(\w+)")  # it may be inherited
+
 
 @dataclass(frozen=True)
 class Brief:
@@ -98,6 +102,7 @@ class Chooser:
         leading = [piece for piece in self.main if self._visible.is_source(piece[0])][: count // 2]
         return self._showable(
             [
+                *self._used_by(leading[:1]),
                 *self._code_of(self._suspects(count**2)),
                 *self._at(place for test in self._tests for place in self._traceback(test)),
                 *self._data_files([*self._test_code, *self.helpers, *self.main]),
@@ -150,20 +155,24 @@ class Chooser:
         return self._at((path, 0) for path in most_alike(about + self._brief.prompt, paths, self._visible))
 
     def _used_by(self, users: Sequence[Piece]) -> list[Piece]:
-        """Return the definitions that the code names: in its own files, those that they import, and those that ran."""
-        visible, words = self._visible, set(words_in([self._text(users)]))
+        """Return what the code calls and the constants that it names, from its own files, imports and what ran."""
+        visible, text = self._visible, self._text(users)
+        words, called = set(words_in([text])), set(_CALLED.findall(text))
+        constants, own_members = set(_CONSTANT.findall(text)), set(_OWN_MEMBER.findall(text))
         own = list(dict.fromkeys(path for path, _ in users))
         imported = [other for path in own for other in language_of(path).imported(visible.source(path), visible.code)]
         paths = [path for path in dict.fromkeys([*own, *imported, *self._ran]) if visible.is_source(path)]
-        owners = words | {found.owner for piece in users for found in self._definitions(*piece)} | {""}
         used = []
-        for path in islice(files_declaring(visible.baseline, words, paths), 2 * self._count):
+        for path in islice(files_declaring(visible.baseline, called | constants, paths), 2 * self._count):
             for found in outline(visible.source(path)):
-                is_named = found.short_name in words and (found.owner in owners or self._has_run(path, found))
-                is_constructor = found.short_name in _CONSTRUCTORS and found.owner in owners
-                if found.kind != "import" and (is_named or is_constructor) and (path, found.lines) not in users:
+                is_named = found.short_name in (constants if found.kind == "variable" else called)
+                is_in_reach = (
+                    found.owner in {"", *words} or found.short_name in own_members or self._has_run(path, found)
+                )
+                is_constructor = found.short_name in _CONSTRUCTORS and found.owner in called
+                if ((is_named and is_in_reach) or is_constructor) and (path, found.lines) not in users:
                     used.append((path, found))
-        used.sort(key=lambda entry: not self._has_run(*entry))
+        used.sort(key=lambda entry: (entry[1].kind == "class", not self._has_run(*entry)))
         return [(path, _start(found)) for path, found in used[: 2 * self._count]]
 
     def _users(self, pieces: Sequence[Piece]) -> list[Piece]:
@@ -176,7 +185,8 @@ class Chooser:
         for name, paths in files_with(visible.baseline, filter(None, names), visible.code).items():
             if len(paths) <= self._count:
                 users = [(path, user) for path in paths for user in definitions_using(visible.source(path), name)]
-                users = [(path, user) for path, user in users if user.short_name != name]
+                has_its_own = {path for path, user in users if user.short_name == name} - {path for path, _ in pieces}
+                users = [(path, user) for path, user in users if user.short_name != name and path not in has_its_own]
                 found += [(path, user.lines) for path, user in users if len(user.lines) <= _SHORT][: self._count]
         return found
 
@@ -276,4 +286,4 @@ def _whole_file(visible: Visible, path: str) -> list[Piece]:
 
 def _start(found: Definition) -> range:
     """Return a short definition whole, and the signature of a long one."""
-    return found.lines if len(found.lines) <= _SHORT // 2 else found.header
+    return found.lines if len(found.lines) <= _SHORT else found.header
