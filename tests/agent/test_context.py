@@ -88,7 +88,7 @@ def test_every_file_with_failures_is_named_and_each_test_once(brief_for):
     failing = {name: FAILED.model_copy(update={"id": name, "file": name.partition("::")[0]}) for name in names}
     brief.visible.baseline = replace(brief.visible.baseline, suite=SuiteResult(failing))
     text = first_message(brief)
-    assert "- test_mail.py: test_plan\n" in text and "test_sum" in text and "test_b" in text
+    assert "- test_mail.py: test_plan[1, 2, 3 and 26 more]\n" in text and "test_sum" in text and "test_b" in text
 
 
 @pytest.mark.parametrize(
@@ -150,3 +150,10 @@ def test_the_message_grows_for_the_likely_code_and_not_for_what_is_only_related(
 def test_the_files_that_name_the_likeliest_function_are_listed(brief_for):
     files = FILES | {"docs/mail.md": "Call `render`.\n", "docs/other.md": "Nothing.\n"}
     assert "`render` is also named in: docs/mail.md\n" in first_message(brief_for(FAILED, files))
+
+
+def test_pages_of_a_file_are_shown_with_none_missing_in_between():
+    text = "a = 1\n" * 10 + f"b = {'1 + ' * 50}1\n" * 10 + "c = 3\n" * 10
+    pages = [("m.py", range(start, start + 10)) for start in (1, 11, 21)]
+    chosen = choose(pages, lambda path: source.Source(path, text.encode()), 200, {})
+    assert chosen == {"m.py": set(range(1, 11))}

@@ -38,6 +38,7 @@ def choose(
     A method comes with its class's first lines, and a piece of a file in `with_imports` with the imports that it needs.
     """
     chosen: dict[str, set[int]] = {}
+    after_gap: set[tuple[str, int]] = set()  # so that the pages of one stretch of a file come with none missing
     for path, lines in pieces:
         source, have = source_at(path), chosen.get(path, set())
         before = shown.get(path, frozenset())
@@ -46,20 +47,20 @@ def choose(
             continue
         if len(new & before) > len(new) / 2:  # mostly a repeat. Otherwise a definition is better shown whole again
             new -= before
-        if estimate_tokens(_text(source, new)) > tokens:
+        if (path, lines.start) in after_gap or estimate_tokens(_text(source, new)) > tokens:
+            after_gap.add((path, lines.stop))
             continue
-        definitions = outline(source)
-        new.update(n for d in definitions if d.kind == "class" and lines.start in d.lines for n in d.header)
-        cost = _TOKENS_FOR_A_GAP
+        new.update(n for d in outline(source) if d.kind == "class" and lines.start in d.lines for n in d.header)
         if path in with_imports:
             new.update(set(_import_lines(source, lines)) - before)
+        cost = estimate_tokens(_text(source, new - have)) + _TOKENS_FOR_A_GAP
         if not have and not before:
             cost += _TOKENS_FOR_A_FILE
-        new -= have
-        cost += estimate_tokens(_text(source, new))
         if cost <= tokens:
             tokens -= cost
             chosen[path] = have | new
+        else:
+            after_gap.add((path, lines.stop))
     return {
         path: frozenset(lines | _small_gaps(lines | shown.get(path, frozenset()), source_at(path)))
         for path, lines in chosen.items()

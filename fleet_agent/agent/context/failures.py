@@ -72,7 +72,7 @@ def most_different(tests: Iterable[Outcome], count: int) -> list[Outcome]:
         kinds = (test.id.partition("[")[0], summary(test).partition("\n")[0], test.frames[-1:] or test.id)
         for kind in kinds:
             seen[kind] = seen.get(kind, 0) + 1
-        return sum(seen[kind] for kind in kinds)
+        return sum(seen[kind] > 1 for kind in kinds)
 
     ordered = sorted(tests, key=repeats)
     crashes = {(summary(test), test.frames[-1:]) if test.crashed else test.id: test for test in reversed(ordered)}

@@ -22,7 +22,7 @@ from fleet_agent.repo.change import hunks_between
 
 _TESTS, _FINDINGS = 2, 4  # the most failures that are shown in full
 _SUSPECTS, _FILES, _FOLDERS = 6, 12, 10  # in the map
-_FAILING_FILES, _NAMED_FAILURES = 6, 12  # in the list of the other failures
+_FAILING_FILES, _NAMED_FAILURES, _CASES, _CASE_WIDTH = 6, 12, 3, 40  # in the list of the other failures
 _MAIN_FILES = 2  # these come with their imports and the names of their other definitions
 _NEIGHBOURS = 2
 _OTHER_TESTS = 8  # failing tests whose code may be shown without their failures
@@ -94,7 +94,7 @@ def _shown_failures(brief: Brief, tokens: int) -> list[Outcome]:
 
 
 def _test_code(brief: Brief, tests: Sequence[Outcome], helpers: Sequence[Piece], tokens: int) -> Shown:
-    """Return the tests' code and their helpers, and other failing tests with the room that is left."""
+    """Return the tests' code, their helpers and other failing tests. Any room that is left goes to nearby tests."""
     visible = brief.visible
 
     def code_of(some: Sequence[Outcome]) -> list[Piece]:
@@ -103,10 +103,10 @@ def _test_code(brief: Brief, tests: Sequence[Outcome], helpers: Sequence[Piece],
     files = {test.file for test in tests}
     own = choose(code_of(tests), visible.source, tokens, {}, with_imports=files)
     own = joined(own, choose(helpers, visible.source, tokens * 2 // 3, own))
-    left = tokens - _size(own, visible)
     others = code_of(failures.most_different(brief.failing, _OTHER_TESTS))
-    others += [neighbour for path, lines in code_of(tests) for neighbour in _neighbours(visible.source(path), lines)]
-    return joined(own, choose(others, visible.source, left, own))
+    own = joined(own, choose(others, visible.source, tokens * 2 // 3, own))
+    nearby = [piece for path, lines in code_of(tests) for piece in _neighbours(visible.source(path), lines)]
+    return joined(own, choose(nearby, visible.source, tokens - _size(own, visible), own))
 
 
 def _neighbours(source: Source, test: range) -> list[Piece]:
@@ -122,13 +122,19 @@ def _size(shown: Shown, visible: Visible) -> int:
 
 
 def _by_file(tests: Sequence[Outcome]) -> list[str]:
-    """Return a line for each file, with the names of its failing tests. A test's parameters are left out."""
-    files: dict[str, dict[str, None]] = {}
+    """Return a line for each file, with the names of its failing tests and the first few cases of each."""
+    files: dict[str, dict[str, list[str]]] = {}
     for test in tests:
-        name = test.id.removeprefix(f"{test.file}::").partition("[")[0] if "::" in test.id else test.id
-        files.setdefault(test.file, {})[name] = None
-    shown = list(files.items())[:_FAILING_FILES]
-    lines = [f"{file or 'Others'}: {listed(list(names), _NAMED_FAILURES // len(shown))}" for file, names in shown]
+        name, case = test.id, ""
+        if "::" in test.id:
+            name, _, case = test.id.removeprefix(f"{test.file}::").partition("[")
+        cases = files.setdefault(test.file, {}).setdefault(name, [])
+        if case:
+            cases.append(case.removesuffix("]")[:_CASE_WIDTH])
+    shown, lines = list(files.items())[:_FAILING_FILES], []
+    for file, functions in shown:
+        names = [f"{name}[{listed(cases, _CASES)}]" if cases else name for name, cases in functions.items()]
+        lines.append(f"{file or 'Others'}: {listed(names, _NAMED_FAILURES // len(shown))}")
     return lines if len(shown) == len(files) else [*lines, f"and tests in {len(files) - len(shown)} more files"]
 
 
@@ -171,12 +177,13 @@ def _uses(brief: Brief, code: Shown) -> dict[str, str]:
     """Return the other files that name each of the likeliest functions, which spares the model a search."""
     visible = brief.visible
     shown = [each for each in brief.ranked[:_MAIN_FILES] if each.definition.lines.start in code.get(each.path, ())]
-    homes = {each.definition.short_name: each.path for each in shown if each.definition.kind == "function"}
-    names = [name for name in homes if not name.startswith("__")]
+    functions = [each.definition.short_name for each in shown if each.definition.kind == "function"]
+    names = [name for name in functions if not name.startswith("__")]
     paths = [*visible.code, *(path for path in visible.paths if path.endswith(_PAGES))]
+    homes = {each.path for each in shown}
     found = files_with(visible.baseline, names, paths)
     return {
-        name: listed([path for path in found[name] if path != homes[name]], _SUSPECTS)
+        name: listed([path for path in found[name] if path not in homes], _SUSPECTS)
         for name in names
         if len(found[name]) <= _FILES  # a common word
     }

@@ -84,11 +84,12 @@ class Chooser:
         in_prompt = self._at(reversed(places_named(brief.prompt, self._visible)))
         innermost = self._at(place for test in self._tests for place in self._traceback(test)[:1])
         first = [*self._named_functions(), *likeliest[:1], *in_prompt, *innermost, *named]
+        data = self._data_files([*self._test_code, *self.helpers, *first])
         return self._showable(
             [
                 *(piece for path in brief.context for piece in _whole_file(self._visible, path)),
                 *first,
-                *self._data_files([*self._test_code, *self.helpers, *first])[:1],
+                *(piece for piece in data[:1] if len(piece[1]) <= _SHORT),
                 *likeliest,
                 *self._recently_changed(),
                 *self._surroundings(first[:1]),

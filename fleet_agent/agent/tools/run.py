@@ -20,7 +20,7 @@ _MAX_CHARACTERS = 8000
 
 def run(action: Run, session: Session) -> str:
     result = session.shell(action.command, changes_of(session.texts, session.brief.visible.baseline))
-    output, most = result.output.strip(), min(_MAX_CHARACTERS, 3 * session.tokens)
+    output, most = result.output.rstrip().lstrip("\n"), min(_MAX_CHARACTERS, 3 * session.tokens)
     if len(output) > most:
         gap = f"[{len(output) - most} characters cut: at most {most} are shown]"
         output = f"{output[: most // 2]}\n{gap}\n{output[-most // 2 :]}"
