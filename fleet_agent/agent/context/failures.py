@@ -66,13 +66,17 @@ def _trimmed(text: str, most: int) -> str:
 
 def most_different(tests: Iterable[Outcome], count: int) -> list[Outcome]:
     """Return one test for each way of failing and each function, before a second of any. A crash comes once."""
-    seen: dict[object, int] = {}
+    seen: set[tuple[str, object]] = set()
 
     def repeats(test: Outcome) -> int:
-        kinds = (test.id.partition("[")[0], summary(test).partition("\n")[0], test.frames[-1:] or test.id)
-        for kind in kinds:
-            seen[kind] = seen.get(kind, 0) + 1
-        return sum(seen[kind] > 1 for kind in kinds)
+        traits: set[tuple[str, object]] = {
+            ("function", test.id.partition("[")[0]),
+            ("message", summary(test).partition("\n")[0]),
+            ("place", test.frames[-1:] or test.id),
+        }
+        repeated = len(traits & seen)
+        seen.update(traits)
+        return repeated
 
     ordered = sorted(tests, key=repeats)
     crashes = {(summary(test), test.frames[-1:]) if test.crashed else test.id: test for test in reversed(ordered)}
