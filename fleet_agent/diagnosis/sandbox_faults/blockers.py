@@ -95,7 +95,7 @@ class Blockers:
         if limit[1] in ("processes", "output"):
             return f"it was {test.message}. Leave it out with pytest's --deselect"
         key = "memory" if limit[1] == "memory" else "timeout"
-        return f"it was stopped by a limit of ours ({test.message}). Raise `sandbox.{key}`"
+        return f"it was stopped by a sandbox limit ({test.message}). Raise `sandbox.{key}`"
 
     def _miss(self, miss: Miss) -> str:
         if miss.kind == "variable" and miss.name in self._withheld and self.is_named(miss.name):
