@@ -21,16 +21,16 @@ from fleet_agent.suite.hash_seed import may_hang_on_hashes
 from fleet_agent.suite.jobs import passes, passing_among, run_whole
 from fleet_agent.suite.other_tests import Checked
 from fleet_agent.suite.repeats import flaky_among, only_flaky, repeated
-from fleet_agent.suite.score import reaching_tests, tampering
+from fleet_agent.suite.score import SMALL_SUITE, reaching_tests, tampering
 from fleet_agent.suite.suite import Suite, results_after
-from fleet_agent.suite.triage import TRACE, suite_of, without_flaky
+from fleet_agent.suite.triage import RUN_TRACE, TRACE, suite_of, without_flaky
 
 Value = TypeVar("Value")
 HOLDOUT_FAILS = "it fails a holdout test"
 _SEEDS, _SEEDS_FOR_SETS = 1, 10  # further hash seeds; more for code whose order may depend on them
 _REPEATS = 12  # runs of the fixed tests
 _MAX_TESTS, _MAX_SENTINELS = 20, 8
-_SMALL_SUITE, _MAX_TRACED = 40, 12  # tests. Of a larger suite, only the fixed ones and a few others are traced
+_MAX_TRACED = 12  # tests. Of a large suite, only the fixed ones and a few others are traced
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,12 @@ class FinalCheck:
         self._evasion = silenced(patch.baseline, patch.changes, jobs) or meddling(patch.baseline, patch.changes, True)
 
         self._job = whole = jobs.whole(before, patch.changes)
-        is_one_run = bool(report or whole.command) or len(before.order) <= _SMALL_SUITE
+        is_one_run = bool(report or whole.command) or len(before.order) <= SMALL_SUITE
         others = list(filter(reaching_tests(patch, before).__contains__, before.passing))
         is_known = all(test.trace_is_whole for test in before.passing.values())
         self._has_all_tests = is_one_run or (is_known and len(others) <= _MAX_TRACED and len(fixed) <= _MAX_TESTS)
         some = whole if is_one_run else jobs.some(before, patch.changes, [*fixed[:_MAX_TESTS], *others[:_MAX_TRACED]])
-        traced = replace(some, trace=TRACE, trace_total=6 * TRACE)
+        traced = replace(some, trace=TRACE, trace_total=RUN_TRACE)
         if is_one_run:
             self._whole = self._traced = self._start(lambda: report or self._run_fresh(traced))
         else:

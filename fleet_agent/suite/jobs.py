@@ -120,13 +120,16 @@ class Jobs:
 
 
 def run_whole(sandbox: Sandbox, job: Job) -> Report:
-    """Run every test of the job. After one that takes the process down with it, carry on with the rest."""
+    """Run every test of the job. After one that takes the process down with it, carry on with the rest.
+
+    A job with `hopeful` tests is meant to end early.
+    """
     end = time.monotonic() + job.total
     report = last = sandbox.run(job)
     known = job.known or parametrized(report.collected)
     for _ in range(_MAX_RESTARTS):
         remaining = tuple(name for name in report.collected if name not in report.outcomes)
-        if not remaining or not last.outcomes or time.monotonic() >= end:
+        if not remaining or not last.outcomes or job.hopeful or time.monotonic() >= end:
             break
         last = sandbox.run(replace(job, only=remaining, known=known, total=end - time.monotonic()))
         outcomes, touched = {**report.outcomes, **last.outcomes}, report.touched + last.touched

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from difflib import SequenceMatcher
 
 from fleet_agent.core.baseline import Baseline, source_of
@@ -14,8 +15,11 @@ from fleet_agent.repo.workspace import Workspace
 from fleet_agent.sandbox.protocol import Job, Report
 from fleet_agent.suite.evasions import meddling, silenced
 from fleet_agent.suite.jobs import Jobs, appeared, passes, under
+from fleet_agent.suite.triage import RUN_TRACE, TRACE
 
 Run = Callable[[Job], Report]
+SMALL_SUITE = 40  # tests, all of which the final check traces
+_TRACING_SLACK = 2
 _FEW = 24  # with at most this many tests in play, all of them run every time
 _HOPEFUL = 8  # otherwise an attempt ends once this many of the failing tests have failed again
 FURTHER, _CRASH = 0.4, 0.15  # gain for a test that fails at a later line; loss for a crash
@@ -25,7 +29,10 @@ _NAMES_ITS_CAUSE = re.compile(r"^(Name|Import|ModuleNotFound)Error|unexpected ke
 _DEFINITION = re.compile(r"^(?:[ \t]*(?:async +)?(?:def|class) +(\w+)|(\w+) *[:=])", re.M)
 
 
-def score(candidate: Candidate, suite: SuiteResult, jobs: Jobs, workspace: Workspace, run: Run) -> Evaluation:
+def score(
+    candidate: Candidate, suite: SuiteResult, jobs: Jobs, workspace: Workspace, run: Run, run_all: Run
+) -> Evaluation:
+    """A model's patch is likely to reach the final check, so `run_all` makes that check's run, where it is small."""
     if why := meddling(candidate.baseline, candidate.changes) or silenced(candidate.baseline, candidate.changes, jobs):
         return Evaluation(
             reward=0, gain=-1, total=len(suite.failing) + len(suite.passing), failure=why, failed_test=COMMAND_ID
@@ -33,11 +40,17 @@ def score(candidate: Candidate, suite: SuiteResult, jobs: Jobs, workspace: Works
     # A command runs every test, so any that fails may turn out to be fixed.
     reaching = set(suite.failing) if jobs.plain.command else reaching_tests(candidate, suite)
     targets = list(dict.fromkeys([*candidate.origin.targets, *(name for name in suite.failing if name in reaching)]))
-    whole = bool(jobs.plain.command) or len(suite.passing) <= _FEW
+    is_small = bool(jobs.plain.command) or (len(suite.order) <= SMALL_SUITE and suite.failing.keys() <= set(targets))
+    is_final = candidate.origin.reasoned and is_small
+    whole = is_final or bool(jobs.plain.command) or len(suite.passing) <= _FEW
     guards = [name for name in suite.passing if whole or name in suite.sentinels or name in reaching]
     few = whole or len(targets) + len(guards) <= _FEW
     names = [*targets, *guards]
-    report = run(jobs.some(suite, candidate.changes, names, names if few else targets[:_HOPEFUL]))
+    job = jobs.some(suite, candidate.changes, names, names if few else targets[:_HOPEFUL])
+    if is_final and not job.command:
+        job = replace(jobs.whole(suite, candidate.changes), hopeful=job.hopeful, trace=TRACE, trace_total=RUN_TRACE)
+        job = replace(job, limits={**job.limits, **jobs.limits(suite, targets, _TRACING_SLACK)})
+    report = run_all(job) if is_final else run(job)
     if tampered := tampering(report, suite, workspace):
         return Evaluation(reward=0, gain=-1, total=len(names), failure=f"it changed {tampered}")
     deletes = _deletes_a_definition(candidate)
@@ -56,6 +69,8 @@ def score(candidate: Candidate, suite: SuiteResult, jobs: Jobs, workspace: Works
     passed = sum(passes(name, report) for name in aimed) + len(guards) + len(worse) - len(broken)
     total = len(aimed) + len(guards) + len(new)
     failing = [*worse, *(outcome for outcome in report.outcomes.values() if outcome.failing)]
+    if not job.command:
+        failing.sort(key=lambda outcome: outcome.id not in targets)
     failing.sort(key=lambda outcome: outcome.is_finding and workspace.is_protected(outcome.file))  # no edit fixes those
     still = next((outcome for outcome in failing if outcome.id not in suite.flaky), None)
     # Neither a finding nor a command's exit code, which passes only with the last of its tests, holds back a test.

@@ -50,9 +50,7 @@ class Suite:
         results = self.with_sentinels(candidate.baseline.suite)
         may_go = removed_tests(candidate) if self.jobs.task.update_tests else []
         results = replace(results, passing={name: test for name, test in results.passing.items() if name not in may_go})
-        # A command runs every test, and a model's patch is likely to go on to the final check.
-        run = self._run_all if self.jobs.plain.command and candidate.origin.reasoned else self._run_warm
-        evaluation = score(candidate, results, self.jobs, self.workspace, run)
+        evaluation = score(candidate, results, self.jobs, self.workspace, self._run_warm, self._run_all)
         if evaluation.fixed:
             self.add_sentinels(evaluation.broken[:1])
         return evaluation
@@ -114,7 +112,8 @@ class Suite:
         """Run a job of all the tests as the final check would, so that it need not run them again."""
         with closing(self.pool.open()) as sandbox:
             report = run_whole(sandbox, job)
-        if not report.stopped:
+        ended = {name for name, test in report.outcomes.items() if test.outcome != "timeout"}
+        if not report.stopped and ended.issuperset(report.collected):
             self._latest = job.edits, report
         return report
 

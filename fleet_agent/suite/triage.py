@@ -16,7 +16,7 @@ from fleet_agent.sandbox.protocol import Job, Report, Sandbox
 from fleet_agent.suite.jobs import Jobs, run_whole
 
 TRACE = 1_000_000  # calls and lines, in each phase of a test, for which its lines are recorded
-_FIRST_RUN_TRACE, _WATCHED_TRACE = 6 * TRACE, 4 * TRACE  # that the tests of a run share
+RUN_TRACE, _WATCHED_TRACE = 6 * TRACE, 4 * TRACE  # that the tests of a run share
 _FIRST_FAILURES, _TRACED = 4, 16  # a watched run traces these, and then one for each way of failing up to this many
 _NO_TESTS = 5  # pytest's exit code
 _RERUNS = 50  # failing tests that are run again; of more, it is safe to say that they are not flukes
@@ -30,7 +30,7 @@ def triage(pool: Pool, jobs: Jobs, placeholders: Mapping[str, str] = _NONE) -> S
     """
     if jobs.task.command:
         return _triage_command(pool, jobs)
-    first = replace(jobs.plain, trace=TRACE, trace_total=_FIRST_RUN_TRACE, keep_bytecode=True)
+    first = replace(jobs.plain, trace=TRACE, trace_total=RUN_TRACE, keep_bytecode=True)
     report = pool.run(lambda sandbox: run_whole(sandbox, first))
     suite = suite_of(report)
     if not report.outcomes and report.code == _NO_TESTS and not jobs.task.tests:

@@ -298,15 +298,15 @@ def test_a_test_that_fails_once_with_the_patch_and_never_again_does_not_refuse_i
     assert verdicts(repo(AGE), ["tests/unit"], [RIGHT])[0] == [refusal]
 
 
-def test_a_models_attempt_at_a_command_is_not_run_again_by_the_final_check(repo, serve, monkeypatch):
+@pytest.mark.parametrize("command", [None, "python -c 'from age import adult; assert adult(18)'"])
+def test_a_models_attempt_is_not_run_again_by_the_final_check(repo, serve, monkeypatch, command):
     ran, run = [], LocalSandbox.run
     monkeypatch.setattr(LocalSandbox, "run", lambda self, job: ran.append((self, job)) or run(self, job))
     serve(in_turn(fenced(RIGHT["age.py"].decode()), "VERDICT: accept"))
-    command = "python -c 'from age import adult; assert adult(18)'"
-    assert fleet_agent.fix(repo({"age.py": AGE["age.py"]}), command=command).status == "solved"
-    sandboxes = [sandbox for sandbox, job in ran if job.command == command and job.edits]
-    assert [sandbox.environment["PYTHONHASHSEED"] for sandbox in sandboxes] == ["0", "1", "1"]
-    assert sum(sandbox is sandboxes[0] for sandbox, _ in ran) == 1
+    assert fleet_agent.fix(repo({"age.py": AGE["age.py"]} if command else AGE), command=command).status == "solved"
+    runs = [(box, job) for box, job in ran if job.edits and job.command == (command or "") and not job.screening]
+    (sandbox,) = [box for box, _ in runs if box.environment["PYTHONHASHSEED"] == "0"]
+    assert sum(box is sandbox for box, _ in ran) == 1
 
 
 def test_only_changed_test_files_that_the_task_leaves_out_run_with_each_version(repo):
