@@ -73,4 +73,6 @@ def source_and_places(candidate: Candidate) -> str:
             last_line = hunk.around.start + hunk.new.rstrip().count("\n")
             places.append(label_at(new, new.offset(last_line + 1) - 1))
     source = _SOURCES.get(candidate.origin.generator, candidate.origin.generator.capitalize())
-    return f"{source} ({candidate.origin.how}), in {', '.join(dict.fromkeys(places))}"
+    if candidate.origin.generator not in ("model", "patch"):  # whose methods tell a reader nothing
+        source += f" ({candidate.origin.how})"
+    return f"{source}, in {', '.join(dict.fromkeys(places))}"
