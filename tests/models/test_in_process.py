@@ -96,6 +96,17 @@ def test_a_run_converses_with_the_model_in_this_process(repo, tiny, monkeypatch)
     assert result.tokens.reply == sum(reply.reply_tokens for reply in Run(result.run_dir).replies.values()) > 0
 
 
+def test_resume_replays_replies_that_were_decoded_together(repo, tiny, monkeypatch):
+    monkeypatch.setattr("fleet_agent.agent.conversation._SMALL_REPLY", 8)
+    monkeypatch.setattr("fleet_agent.pipeline.solver.Solver.max_wasted", 3)
+    first = fleet_agent.fix(repo(CALC), model=tiny, generators="conversation")
+    stored = Run(first.run_dir)
+    assert len(stored.requests) > len(stored.replies) > 2  # the rest were under way when the run gave up
+    monkeypatch.delattr(InProcessChat, "reply")
+    second = fleet_agent.resume(first.run_dir, attempts=50)
+    assert (second.status, second.error, Run(first.run_dir).replies) == ("unsolved", None, stored.replies)
+
+
 @pytest.mark.parametrize(
     ("others", "is_offered"), [({}, False), ({"other.py": "".join(f"LIMIT_{n} = 3\n" for n in range(2000))}, True)]
 )
