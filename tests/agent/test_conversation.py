@@ -55,7 +55,7 @@ def test_the_model_may_read_search_and_run_but_never_sees_what_is_held_out_or_se
     server = serve(in_turn(asks, calling("run", command=command), last, "VERDICT: accept"))
     result = fleet_agent.fix(committed(repo(files)), holdout="test_held.py test_names.py::test_too", env=["TOKEN"])
     answer = last_said(server.requests[1])
-    assert result.status == "solved" and "def far_away" in answer and "names.py:3: return name[0]" in answer
+    assert result.status == "solved" and "def far_away" in answer and "names.py:3:    return name[0]" in answer
     assert not any(secret in server.sent for secret in ("plum-4471", "1744-mulp", "Xu Yu"))
     assert "+A = 'BC'" in changed_lines(result) and result.requests == len(server.requests)
     assert fleet_agent.resume(result.run_dir).status == "solved" and result.requests == len(server.requests)

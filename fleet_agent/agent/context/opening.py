@@ -10,12 +10,13 @@ from fleet_agent.agent.context import failures
 from fleet_agent.agent.context.excerpts import Excerpt, Shown, choose, excerpts, joined
 from fleet_agent.agent.context.relevance import Brief, Chooser, Piece
 from fleet_agent.agent.context.visible import Visible
+from fleet_agent.agent.context.wording import places_named
 from fleet_agent.agent.render import listed
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.file_kinds import is_generated
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.core.source import Source
-from fleet_agent.languages.registry import outline
+from fleet_agent.languages.registry import CODE_SUFFIXES, outline
 from fleet_agent.languages.usages import files_with
 from fleet_agent.models.chat import estimate_tokens
 from fleet_agent.repo.change import hunks_between
@@ -69,7 +70,7 @@ def opening(brief: Brief, tokens: int, most_tokens: int, render: Callable[..., s
         "may_change": [f"{path}::{name}" if name else path for path, name in brief.scope.entries],
     }
     used = min(tokens // 2, estimate_tokens(render(has_more=True, **values)))
-    main_files = list(dict.fromkeys(path for path, _ in chooser.main))[:_MAIN_FILES]
+    main_files = list(dict.fromkeys(path for path, _ in chooser.main if path.endswith(CODE_SUFFIXES)))[:_MAIN_FILES]
     code = choose(chooser.main, visible.source, most_tokens - used, test_code, with_imports=main_files)
     left = tokens - used - _size(code, visible)
     code = joined(code, choose(chooser.related, visible.source, left, joined(test_code, code), main_files))
@@ -195,7 +196,9 @@ def _map(brief: Brief, tests: Sequence[Outcome], code: Shown, others: Sequence[s
         return {"other_files": listed(others, 2 * _FILES)}
     unseen = (each for each in brief.ranked if each.focus[0].start not in code.get(each.path, ()))
     suspects = [f"{each.path}::{each.definition.name}" for each in islice(unseen, _SUSPECTS)]
-    used = [path for test in tests for path in (*test.opened, *sorted(test.covered))]
+    shown = "\n".join(excerpt.block for excerpt in excerpts(code, brief.visible.source))
+    used = [path for path, _ in places_named(shown, brief.visible)]  # as by a comment
+    used += [path for test in tests for path in (*test.opened, *sorted(test.covered))]
     unnamed = set(others) - {label.partition(":")[0] for label in suspects}
     near = [*suspects, *(path for path in dict.fromkeys(used) if path in unnamed and not path.endswith("__init__.py"))]
     sizes = Counter("/".join(path.split("/")[:-1][:2]) for path in brief.visible.paths if "/" in path)

@@ -11,7 +11,7 @@ from fleet_agent.agent.context.ranking import Ranked, rank
 from fleet_agent.agent.context.visible import Visible, words_in
 from fleet_agent.agent.context.wording import definitions_named, most_alike, places_named
 from fleet_agent.core.conclusion import Rejection
-from fleet_agent.core.file_kinds import is_generated
+from fleet_agent.core.file_kinds import is_aside, is_generated
 from fleet_agent.core.outcome import Outcome, Place
 from fleet_agent.diagnosis.failures import missing_definition
 from fleet_agent.diagnosis.site import Scope, Site, matches
@@ -69,7 +69,7 @@ class Chooser:
         """`count` is the most pieces that are taken for any one reason."""
         self._brief, self._visible, self._tests, self._count = brief, brief.visible, tests, count
         self._test_code = [(test.file, lines) for test in tests for lines in lines_of_test(test, brief.visible)]
-        self._ran = sorted({path for test in tests for path in test.covered})
+        self._ran = sorted({path for test in tests for path in test.covered if not is_aside(path)})
         self.helpers = self._showable(self._test_helpers())
 
     def pieces(self) -> list[Piece]:
@@ -173,7 +173,8 @@ class Chooser:
                 is_constructor = found.short_name in _CONSTRUCTORS and found.owner in called
                 if ((is_named and is_in_reach) or is_constructor) and (path, found.lines) not in users:
                     used.append((path, found))
-        used.sort(key=lambda entry: (entry[1].kind == "class", not self._has_run(*entry)))
+        used = [(path, found) for path, found in used if found.kind != "class" or len(found.lines) <= _SHORT]
+        used.sort(key=lambda entry: not self._has_run(*entry))
         return [(path, _start(found)) for path, found in used[: 2 * self._count]]
 
     def _users(self, pieces: Sequence[Piece]) -> list[Piece]:

@@ -57,7 +57,7 @@ def _hits(pattern: re.Pattern[str], paths: Sequence[str], files: Files) -> list[
         if lines and len(hits) >= _MAX_HITS:
             cut.append(f"{path} ({len(lines)})")
             continue
-        hits += [f"{path}:{number}: {line.strip()[:_WIDTH]}" for number, line in lines[:_HITS_OF_A_FILE]]
+        hits += [f"{path}:{number}:{line.rstrip()[:_WIDTH]}" for number, line in lines[:_HITS_OF_A_FILE]]
         if others := [str(number) for number, _ in lines[_HITS_OF_A_FILE:]]:
             hits.append(f"{path}: also on lines {listed(others, _MAX_HITS)}")
     if cut:
