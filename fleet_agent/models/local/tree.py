@@ -61,7 +61,8 @@ class TreePasses:
     def compile(self, **options: Any) -> None:
         """Run short passes through `torch.compile`. They attend to the whole cache, so their shapes are fixed."""
         options = options or {"mode": "reduce-overhead"}  # which replays CUDA graphs
-        self._step = torch.compile(self._network.forward, dynamic=False, recompile_limit=_MAX_GRAPHS, **options)
+        options |= {"dynamic": False, "recompile_limit": _MAX_GRAPHS}
+        self._step = torch.compile(self._network.forward, **options)
         self._columns.doubles = True
 
     def run(self, nodes: Sequence[Node], wanted: Sequence[int], layer: int) -> list[Step]:
