@@ -41,7 +41,7 @@ def test_the_likeliest_repair_gives_the_file_back(right, wrong):
     assert edited(source.text, likeliest.edits) == WHOLE
 
 
-def test_syntax_errors_in_new_work_are_mended_and_the_work_stays(repo):
+def test_syntax_errors_in_new_work_are_fixed_and_the_work_stays(repo):
     folder = committed(repo(TEST | {"m.py": "def f(a, b):\n    return {'sum': a + b}\n"}))
     lay_out(folder, {"m.py": WHOLE.replace("0:", "0").replace("parts))", "parts)")})
     assert fleet_agent.fix(folder, apply=True).status == "solved"
@@ -64,18 +64,35 @@ def test_syntax_errors_in_new_work_are_mended_and_the_work_stays(repo):
             ["+def f(words, reverse=False):", "+    return sorted(words, reverse=reverse)"],
         ),
         (
+            "class A:\n    def __init__(self, n):\n        self.n = n\n"
+            "class f(A):\n    def __init__(self, n, m):\n        self.m = m\n"
+            "    def sum(self):\n        return self.n + self.m",
+            "f(2, 3).sum() == 5",
+            ["+        super().__init__(n)"],
+        ),
+        (
             "import numpy as np\ndef f(n):\n    return np.zeros(n, np.float)",
             "not f(2).any()",
             ["+    return np.zeros(n, float)"],
         ),
+        ("from math import no_such_thing, pi\nf = pi", "f > 3", ["+from math import pi"]),
     ],
-    ids=["self", "cls", "constant", "passed on", "advice"],
+    ids=["self", "cls", "constant", "passed on", "super", "advice", "unused import"],
 )
 def test_the_code_gets_what_the_error_says_that_it_lacks(repo, code, check, expected):
     result = fleet_agent.fix(
         repo({"m.py": code + "\n", "test_m.py": f"from m import f\ndef test_f():\n    assert {check}\n"})
     )
     assert result.status == "solved" and [line for line in changed_lines(result) if line[0] == "+"] == expected
+
+
+def test_an_exception_that_a_test_expects_is_defined_and_then_raised(repo):
+    test = (
+        "import pytest\nfrom m import Empty, mean\ndef test_some():\n    assert mean([1, 3]) == 2\n"
+        "def test_none():\n    with pytest.raises(Empty):\n        mean([])\n"
+    )
+    result = fleet_agent.fix(repo({"m.py": "def mean(xs):\n    return sum(xs) / len(xs)\n", "test_m.py": test}))
+    assert result.status == "solved" and {"+class Empty(Exception):", "+    if not xs:"} <= set(changed_lines(result))
 
 
 def test_a_special_method_that_a_test_needs_is_the_first_suspect(repo):

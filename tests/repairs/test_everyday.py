@@ -275,3 +275,38 @@ def test_an_await_is_certain_only_with_more_to_go_by_than_a_name(line, message, 
     code = f"async def get(key):\n    pass\nasync def f(d):\n    {line}\n"
     test = Outcome(id="t", outcome="failed", message=message, covered={"m.py": [4]})
     assert {draft.certain for draft in missing_awaits(Baseline({"m.py": code.encode()}), [test])} == {is_certain}
+
+
+@pytest.mark.parametrize(
+    ("statement", "used", "untested", "expected"),
+    [
+        ("from datetime import datetime", "datetime.datetime(5, 1, 1).year", "0", ["+import datetime"]),
+        (
+            "from datetime import datetime",
+            "datetime.datetime(5, 1, 1).year",
+            "datetime.now()",
+            ["+    return datetime(5, 1, 1).year"],
+        ),
+        (
+            "from datetime import datetime",
+            "datetime.timedelta(5).days",
+            "datetime.now()",
+            ["+import datetime", "+    return datetime.datetime.now()"],
+        ),
+        ("import datetime", "datetime.fromordinal(5).day", "datetime.now()", ["+from datetime import datetime"]),
+        (
+            "import datetime",
+            "datetime.fromordinal(5).day",
+            "datetime.timedelta(1)",
+            ["+    return datetime.datetime.fromordinal(5).day"],
+        ),
+        ("import copy", "copy(5)", "copy.deepcopy([])", ["+    return copy.copy(5)"]),
+    ],
+)
+def test_a_module_and_its_member_of_the_same_name_are_told_apart_in_untested_code(
+    repo, statement, used, untested, expected
+):
+    code = f"{statement}\n\n\ndef f():\n    return {used}\n\n\ndef untested():\n    return {untested}\n"
+    result = fleet_agent.fix(repo({"m.py": code, "test_m.py": "from m import f\ndef test_f():\n    assert f() == 5\n"}))
+    assert (result.status, result.generators) == ("solved", ["names"]), result
+    assert [line for line in changed_lines(result) if line.startswith("+")] == expected

@@ -73,3 +73,13 @@ def redirect(source: Source, node: ast.ImportFrom, alias: ast.alias, module: str
         old = "." * node.level + (node.module or "")
         moved = f"from {old} import {', '.join(others)}\n{' ' * node.col_offset}{moved}"
     return Edit.replacing(source, node, moved)
+
+
+def without(source: Source, node: ast.Import | ast.ImportFrom, alias: ast.alias) -> Edit:
+    """Return the edit that takes one name out of the statement, or the statement out if that is its only one."""
+    names, at = node.names, node.names.index(alias)
+    if len(names) == 1:
+        return Edit(source.path, source.offset(node.lineno), source.offset(syntax.last_line(node) + 1), "")
+    if alias is names[-1]:
+        return Edit(source.path, source.end(names[at - 1]), source.end(alias), "")
+    return Edit(source.path, source.start(alias), source.start(names[at + 1]), "")

@@ -13,7 +13,9 @@ from fleet_agent.diagnosis import failures
 from fleet_agent.languages.python import imports, references, syntax
 from fleet_agent.languages.python.references import Move, files_mentioning, members, renaming
 from fleet_agent.repairs.drafts import Draft, Permits
+from fleet_agent.repairs.error_fixes.classes import missing_super, new_exception
 from fleet_agent.repairs.error_fixes.import_sources import defining, import_statements, installed_homes
+from fleet_agent.repairs.error_fixes.module_or_member import module_or_member_fixes
 from fleet_agent.repairs.error_fixes.parameters import missing_self, new_parameter
 from fleet_agent.repairs.error_fixes.punctuation import syntax_repairs
 from fleet_agent.repairs.error_fixes.similar_names import VERY_NEAR, near_miss, nearest
@@ -36,6 +38,7 @@ class ErrorFixer:
 
     def drafts(self) -> Iterator[Draft]:
         message = self._test.message
+        yield from module_or_member_fixes(self._source, self._test)
         yield from syntax_repairs(self._source)
         yield from missing_self(self._baseline, message)
         if found := _UNDEFINED.search(message):
@@ -49,9 +52,11 @@ class ErrorFixer:
             yield from self._module(module)
         elif missing := failures.missing_definition(self._test):
             module, owner, name = missing
-            if module:
-                yield from self._moved(module, name)
+            yield from self._moved(module, name) if module else missing_super(self._baseline, owner)
             yield from self._advised(name)
+            yield from self._unused_import(name)
+            if self._in_test and module in self._modules and not defining(self._baseline, name, self._modules):
+                yield from new_exception(self._baseline.source(self._modules[module]), name, self._source)
             yield from self._misspelt_definition(owner, name) if self._in_test else self._misspelt_use(name)
 
     def _undefined(self, name: str) -> Iterator[Draft]:
@@ -122,6 +127,17 @@ class ErrorFixer:
                     statement += f" as {name}"
                 edit = imports.add_import(package, statement)
                 yield Draft(cost, f"export `{name}` from `{module}`", (edit,), certain=True)
+
+    def _unused_import(self, name: str) -> Iterator[Draft]:
+        """Drop the import of a name that exists nowhere, and that no file uses."""
+        source = self._source
+        if self._homes(name) or source.path.endswith("__init__.py"):
+            return
+        if any(len(re.findall(rf"\b{name}\b", other.text)) != 1 for other in files_mentioning(self._baseline, name)):
+            return
+        for node in source.nodes(ast.ImportFrom):
+            if alias := next((alias for alias in node.names if alias.name == name and not alias.asname), None):
+                yield Draft(2.0, f"drop the import of `{name}`", (imports.without(source, node, alias),), certain=True)
 
     def _advised(self, name: str) -> Iterator[Draft]:
         """Write what a library's message advises in place of the name that it has removed."""

@@ -1,0 +1,37 @@
+"""What a class lacks: the call of its base's `__init__` or, for an exception that a test expects, its definition."""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from fleet_agent.core.baseline import Baseline
+from fleet_agent.core.candidate import Edit
+from fleet_agent.core.source import Source
+from fleet_agent.languages.python import syntax
+from fleet_agent.languages.python.references import files_mentioning, members
+from fleet_agent.repairs.drafts import Draft
+
+
+def missing_super(baseline: Baseline, owner: str) -> Iterator[Draft]:
+    """Yield the call, with as many of the leading parameters as the base turns out to take."""
+    for source in files_mentioning(baseline, f"class {owner}"):
+        found = members(source)
+        kind, function = found.get(("", owner)), found.get((owner, "__init__"))
+        if not (isinstance(kind, ast.ClassDef) and kind.bases and isinstance(function, ast.FunctionDef)):
+            continue
+        if "__init__" not in syntax.mentioned(function) and (code := syntax.code_of(function)):
+            at, given = source.offset(syntax.first_line(code[0])), [arg.arg for arg in function.args.args[1:]]
+            for count in range(len(given) + 1):
+                call = f"super().__init__({', '.join(given[:count])})"
+                edit = Edit(source.path, at, at, f"{' ' * code[0].col_offset}{call}\n")
+                yield Draft(1.5 + 0.5 * count, f"add `{call}`", (edit,))
+
+
+def new_exception(home: Source, name: str, test: Source) -> Iterator[Draft]:
+    """Yield its definition, above the module's first function or class."""
+    if home.tree and re.search(rf"(raises|assertRaises\w*)\(\s*(\w+\.)*{name}\b", test.text):
+        definitions = [node for node in home.tree.body if isinstance(node, syntax.Function | ast.ClassDef)]
+        at = home.offset(syntax.first_line(definitions[0])) if definitions else len(home.text)
+        text = f"class {name}(Exception):\n    pass\n"
+        edit = Edit(home.path, at, at, f"{text}\n\n" if definitions else f"\n\n{text}")
+        yield Draft(4.0, f"define the exception `{name}`", (edit,), certain=True)
