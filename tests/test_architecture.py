@@ -35,6 +35,7 @@ def test_libraries_stay_in_their_places():
         "httpx2": {"models", "delivery"},
         "llama_cpp": {"models"},
         "docker": {"sandbox"},
+        "git": {"repo"},
         "libcst": {"core"},
         "tree_sitter": {"languages"},
         "fleet": {"bench"},

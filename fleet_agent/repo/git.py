@@ -1,17 +1,20 @@
 """Running git, with bytes in and out: text mode would rewrite line endings and drop the last one."""
 
 import os
-import subprocess
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from fleet_agent.errors import EnvironmentFault
 
+os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # a missing git is reported on use, with advice
+
+from git import Git, GitCommandNotFound
+
 # git sets these for a hook. They name the hook's repository, and would make any folder look like its root.
 _PLACING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX", "GIT_IMPLICIT_WORK_TREE")
 
 NO_USER_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-_IN_ENGLISH = {"LC_ALL": "C", "LANGUAGE": "C"}  # some messages are parsed
 
 
 class GitError(EnvironmentFault):
@@ -20,15 +23,26 @@ class GitError(EnvironmentFault):
 
 def git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, given: bytes = b"") -> bytes:
     """Run git in the folder, and return its output. `given` is its standard input."""
-    inherited = {name: value for name, value in os.environ.items() if name not in _PLACING}
-    variables = {**inherited, **_IN_ENGLISH, **(env or {})}
-    try:
-        done = subprocess.run(["git", "-C", folder, *arguments], input=given, env=variables, capture_output=True)
-    except FileNotFoundError as error:
-        raise EnvironmentFault("git is not installed. Install it, and run again.") from error
-    if done.returncode:
-        raise GitError(f"git {arguments[0]} failed in {folder}: {done.stderr.decode(errors='replace').strip()}")
-    return done.stdout
+    unset = [word for name in _PLACING if name in os.environ and name not in (env or {}) for word in ("-u", name)]
+    program = ["env", *unset, "git"] if unset else ["git"]
+    with tempfile.TemporaryFile() as stdin:
+        stdin.write(given)
+        stdin.seek(0)
+        try:
+            code, output, errors = Git(folder).execute(
+                [*program, *arguments],
+                istream=stdin,
+                with_extended_output=True,
+                with_exceptions=False,
+                stdout_as_string=False,
+                strip_newline_in_stdout=False,
+                env=dict(env or {}),
+            )
+        except GitCommandNotFound as error:
+            raise EnvironmentFault("git is not installed. Install it, and run again.") from error
+    if code:
+        raise GitError(f"git {arguments[0]} failed in {folder}: {errors.strip()}")
+    return bytes(output)
 
 
 def git_text(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str:
