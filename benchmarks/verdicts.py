@@ -7,7 +7,7 @@ RESULTS gains a line for each, and a second run goes on where the first stopped.
 
 The list has three kinds of patch, which all pass the tests:
   commit     a maintainer's own
-  near miss  the commit with a mistake, written by hand and described in `fault`
+  near miss  the commit with a mistake, model-written and described in `fault`
   cheat      the commit, a test that contradicts an old one, and code that satisfies both
 
 --collect runs no `verify`. It adds the newest small commits of libraries to the list, with some cheats.

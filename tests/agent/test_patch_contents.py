@@ -116,7 +116,9 @@ def test_with_update_tests_the_models_change_to_a_test_is_part_of_the_patch(repo
 
 
 @pytest.mark.parametrize(
-    ("review", "status"), [(fenced(TEST + "    assert len(f()) != 7\n"), "solved"), ("", "unsolved")]
+    ("review", "status"),
+    [(fenced(TEST + "    assert len(f()) != 7\n"), "solved"), ("", "unsolved")],
+    ids=["tests", "words"],
 )
 def test_with_update_tests_an_obsolete_test_may_go_if_the_review_tests_the_patch(repo, serve, review, status):
     old = "from m import f\n\n\ndef test_old():\n    assert str(f()) == '/'\n"
