@@ -18,7 +18,6 @@ _PACKAGE_FILES = ("__init__", "index", "mod")
 _STRING = re.compile(r"""(["'`])(.{1,200}?)\1""")
 _RUNS_UNASKED = re.compile(r"autouse|pytestmark|def (set_?up|tear_?down|pytest_)", re.I)
 _TEST_DEFINITION = re.compile(rb"^[ \t]*(?:(?:async )?def test|(?:it|test)[(.])", re.M)
-_MAX_REQUIRED = 300  # tests, beyond which those that only name a caller are optional
 _FEW_TESTS = 20  # a file with no more runs whole
 _MAX_DEPTH, _MAX_CALLERS = 5, 40  # calls from the change, and definitions at one depth whose callers are followed
 _DECAY = 0.4  # of a word's weight, at each depth
@@ -32,7 +31,6 @@ class Affected:
     required: list[str]  # name a changed definition or file, or a definition that uses one
     optional: list[str]  # the others, and those that have `bystanders`
     bystanders: Mapping[str, list[str]]  # by required file: the ids of its tests that name no such thing
-    has_more_callers: bool = False  # so many tests name a caller that some of them are optional
 
 
 @dataclass(frozen=True)
@@ -83,19 +81,11 @@ def affected_tests(baseline: Baseline, changes: Changes, test_files: Sequence[st
     direct = [path for path in ranked if named[path] & changed]
     indirect = [path for path in ranked if named[path] and not named[path] & changed]
 
-    required, bystanders, count = [], {}, 0
-    for path in [*direct, *indirect]:
-        is_full = count >= _MAX_REQUIRED
-        if is_full and path in indirect:
-            break
-        symbols = named[path] & changed if is_full else named[path]
-        if ids := _bystanders(baseline.source(path), {symbol.name for symbol in symbols}):
+    required, bystanders = [*direct, *indirect], {}
+    for path in required:
+        if ids := _bystanders(baseline.source(path), {symbol.name for symbol in named[path]}):
             bystanders[path] = ids
-        required.append(path)
-        count += count_tests(contents[path]) - len(ids)
-    left = [path for path in indirect if path not in required]
-    rest = [path for path in ranked if not named[path] or path in bystanders]
-    return Affected(required, [*left, *rest], bystanders, bool(left))
+    return Affected(required, [path for path in ranked if not named[path] or path in bystanders], bystanders)
 
 
 def count_tests(content: bytes) -> int:

@@ -26,7 +26,7 @@ from fleet_agent.suite.affected import Affected, affected_tests, count_tests
 from fleet_agent.suite.breakage import Batch, BatchResult, Breakage, run_until_cut
 from fleet_agent.suite.jobs import Jobs, parametrized, under
 
-_OPTIONAL_SECONDS, _CALLERS_SECONDS = 5.0, 20.0  # for all the optional tests; the latter if some name a caller
+_OPTIONAL_SECONDS = 5.0  # for all the optional tests
 _FIRST_FILES = 3  # in each of the first optional batches, so that the likeliest finish. Each round has twice as many
 _SHARE_OF_TIME = 0.7  # of what the run has left. The rest is for the runs without the patch, and for later checks
 _MAX_SECONDS, _TEST_SECONDS = 60.0, 10.0  # for a run of `outcomes`, and for one test in it
@@ -75,7 +75,7 @@ class OtherTests:
             baseline = replace(self._workspace.baseline, suite=known)
             affected = affected_tests(baseline, changes, self._test_files(changes))
             start_up = known.start_seconds + known.fixture_seconds
-            schedule = _Schedule(self._pool, self._breakage, self._optional_seconds(affected), start_up, cancelled)
+            schedule = _Schedule(self._pool, self._breakage, self._optional_seconds(), start_up, cancelled)
             try:
                 results = schedule.run(self._batches(affected, skip, changes), self._workers)
             except SandboxFault:
@@ -117,11 +117,9 @@ class OtherTests:
         later = [self._pool.submit(partial(run, edits, job)) for edits in versions[1:]]
         return [first.outcomes, *(future.result().outcomes for future in later)]
 
-    def _optional_seconds(self, affected: Affected) -> float:
+    def _optional_seconds(self) -> float:
         """Return the time for the tests that are not required. High confidence needs them all."""
-        if self._jobs.task.min_confidence == "high":
-            return math.inf
-        return _CALLERS_SECONDS if affected.has_more_callers else _OPTIONAL_SECONDS
+        return math.inf if self._jobs.task.min_confidence == "high" else _OPTIONAL_SECONDS
 
     def _batches(self, affected: Affected, skip: tuple[str, ...], changes: Changes) -> Iterator[Batch]:
         """Yield the batches in the order in which they should start."""

@@ -14,7 +14,7 @@ from fleet_agent.pipeline.inspection import inspect
 from fleet_agent.pipeline.intake import repo_context
 from fleet_agent.sandbox.local import LocalSandbox
 from fleet_agent.sandbox.pool import Pool
-from fleet_agent.suite import affected, breakage, other_tests
+from fleet_agent.suite import breakage, other_tests
 from fleet_agent.suite.affected import affected_tests
 from fleet_agent.suite.jobs import Jobs
 from tests.chat_server import fenced, in_turn
@@ -210,10 +210,10 @@ def test_files_that_name_the_change_or_a_caller_are_required(path, old, required
     assert sorted(found.optional) == [name for name in SHOP if name.startswith("test_") and name not in required]
 
 
-def test_beyond_a_number_of_tests_those_of_callers_are_optional_and_come_first(monkeypatch):
-    monkeypatch.setattr(affected, "_MAX_REQUIRED", 1)
-    found = affected_in(SHOP | {"test_rate.py": "def test_it(): tax_rate()"}, "shop/tax.py", "1")
-    assert (found.required, found.optional[0], found.has_more_callers) == (["test_rate.py"], "test_bill.py", True)
+def test_the_tests_of_callers_are_required_however_many_name_the_change():
+    many = "".join(f"def test_{n}(): tax_rate()\n" for n in range(500))
+    found = affected_in(SHOP | {"test_rate.py": many}, "shop/tax.py", "1")
+    assert found.required == ["test_rate.py", "test_bill.py"]
 
 
 @pytest.mark.parametrize(
