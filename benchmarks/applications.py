@@ -39,6 +39,7 @@ from typing import Any
 from oracle import oracle_for, serving
 
 HISTORY = 20
+GRACE = 15  # seconds past its time limit, after which a run counts as hung
 PROSE = re.compile(r"\.(md|rst)$|^docs?/|^(NEWS|CHANGE)[^/]*$")
 PNPM = ["npx", "--yes", "pnpm@10.18.0", "--config.manage-package-manager-versions=false"]
 REPORTED = ("status", "confidence", "timings", "warnings", "error")
@@ -226,7 +227,9 @@ def measure(case: Case, program: str, through: str, verb: str, timeout: float) -
     with serving(oracle), fixed(case) if verb == "verify" else nullcontext():
         plain = timed(case, case.tests, "plain", timeout)
         command = [*launcher(program, through), verb, "--json", "--sandbox", "local"]
-        command += [] if verb == "diagnose" else ["--server", oracle.url, "--out", str(case.folder / "runs")]
+        if verb != "diagnose":
+            command += ["--server", oracle.url, "--out", str(case.folder / "runs")]
+            command += ["--time-limit", f"{timeout - GRACE:.0f}"]
         command += [f"--include={Path(case.pythonpath, path)}" for path in case.generated]
         command += ["--command", case.command] if case.command else ["--", *case.pytest_args]
         outcome = timed(case, command, verb, timeout)

@@ -37,7 +37,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("interface", choices=("agent", "mcp"))
     parser.add_argument("verb", choices=("fix", "diagnose", "verify"))
-    for flag in ("--sandbox", "--server", "--out", "--command"):
+    for flag in ("--sandbox", "--server", "--out", "--time-limit", "--command"):
         parser.add_argument(flag)
     parser.add_argument("--include", action="append")
     arguments = [word for word in sys.argv[1:] if word != "--json"]
