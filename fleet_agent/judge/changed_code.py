@@ -56,7 +56,7 @@ class ChangedCode:
 
 
 def _functions_by_name(source: Source) -> dict[tuple[str, str], syntax.Function]:
-    statements = syntax.statements(source.tree) if source.tree else ()
+    statements = syntax.statements(source.module)
     return {(owner, node.name): node for owner, node in statements if isinstance(node, syntax.Function)}
 
 
@@ -66,8 +66,8 @@ def code_lines(source: Source) -> list[Line]:
     has_slashes = bool(language_of(source.path).suffixes) and not source.is_python
     comment = _SLASH_COMMENT if has_slashes else _HASH_COMMENT
     docstrings = {number for definition in outline(source) for number in definition.notes}
-    if source.tree and source.tree.body and syntax.is_docstring(source.tree.body[0]):
-        docstrings.update(syntax.lines_of(source.tree.body[0]))
+    if source.module.body and syntax.is_docstring(source.module.body[0]):
+        docstrings.update(syntax.lines_of(source.module.body[0]))
     lines = []
     for number, text in enumerate(source.lines, 1):
         code = comment.sub(lambda found: found[1] or "", text).strip()

@@ -124,7 +124,7 @@ def _is_exact(check: Check) -> bool:
 
 def _examples(source: Source, is_failing: bool) -> Counter[tuple[str, str]]:
     """Return what must stay in a file's doctests. While they all pass, an output may change but not get vaguer."""
-    nodes = ast.walk(source.tree) if source.tree else ()
+    nodes = ast.walk(source.module)
     texts = [ast.get_docstring(node) for node in nodes if isinstance(node, ast.Module | ast.ClassDef | syntax.Function)]
     examples = _EXAMPLE.findall("\n\n".join(filter(None, texts)))
     return Counter((code, output if is_failing else "..." * output.count("...")) for code, output in examples)

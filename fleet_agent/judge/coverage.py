@@ -38,13 +38,13 @@ def lines_not_run(code: ChangedCode, coverage: Coverage) -> list[Line] | None:
     for path, source in code.new.items():
         written = {line.number: line for line in code.written if line.path == path}
         ran = coverage.lines_run(path)
-        for node in ast.walk(source.tree) if source.tree else ():
-            if not isinstance(node, ast.stmt) or _only_declares(node):
+        for node in source.nodes(ast.stmt):
+            if _only_declares(node):
                 continue
             lines = syntax.lines_of(node)
             if lines.start in written or not hasattr(node, "body"):
                 changed = [written[number] for number in lines if number in written]
-                if changed and source.tree and syntax.function_at(source.tree, node.lineno) and ran.isdisjoint(lines):
+                if changed and syntax.function_at(source.module, node.lineno) and ran.isdisjoint(lines):
                     missed[changed[0]] = None
     is_traced = any(test.covered for test in coverage.outcomes.values())
     if not is_traced or (missed and not any(map(coverage.lines_run, code.new))):

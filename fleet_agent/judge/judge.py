@@ -24,6 +24,7 @@ from fleet_agent.languages.python.support import removed_tests
 from fleet_agent.languages.registry import is_test_file, is_test_or_settings, language_of
 from fleet_agent.repo.change import Change
 from fleet_agent.repo.git_log import contents_at
+from fleet_agent.runs.messages import first_few
 from fleet_agent.sandbox.protocol import Report
 from fleet_agent.suite.suite import Suite
 
@@ -98,9 +99,8 @@ class Questions:
     @property
     def gaps(self) -> list[str]:
         """Those that an acceptance answers."""
-        places = ", ".join(line.place for line in self.untested[:_LISTED])
-        more = f" and {len(self.untested) - _LISTED} more" if self.untested[_LISTED:] else ""
-        untested = [f"No test was seen to run these changed lines: {places}{more}."] if places else []
+        places = first_few([line.place for line in self.untested], _LISTED)
+        untested = [f"No test was seen to run these changed lines: {places}."] if places else []
         return [*untested, *self.mutants]
 
 

@@ -12,6 +12,7 @@ from fleet_agent.judge.behaviour import probe
 from fleet_agent.judge.changed_code import ChangedCode
 from fleet_agent.judge.coverage import Coverage
 from fleet_agent.languages.python import syntax
+from fleet_agent.repo.change import written_ranges
 from fleet_agent.sandbox.protocol import Sandbox, Screening
 from fleet_agent.suite.jobs import Jobs
 from fleet_agent.suite.regions import regions_of, regions_to_probe
@@ -28,12 +29,11 @@ def surviving_mutants(
     patch: Candidate, code: ChangedCode, coverage: Coverage, jobs: Jobs, sandbox: Sandbox
 ) -> dict[str, Changes]:
     """Return a few that pass the tests of the changed lines, by their descriptions."""
-    written = {path: {line.number for line in code.written if line.path == path} for path in code.new}
     passed = (test for test in coverage.outcomes.values() if test.passed)
-    tests = [test for test in passed if any(written[path].intersection(test.covered.get(path, ())) for path in written)]
+    tests = [test for test in passed if any(n.number in test.covered.get(n.path, ()) for n in code.written)]
     before, names = patch.baseline.suite, tuple(test.id for test in tests)
     patched, origin = Baseline(patch.baseline.originals, patch.changes), Origin("mutant", "", "")
-    edits = [edit for path in written for edit in mutations(code.new[path], written[path] & coverage.lines_run(path))]
+    edits = [edit for path in code.new for edit in mutations(code.old[path], code.new[path], coverage.lines_run(path))]
     mutants = {m: regions for edit in edits if (regions := regions_of(m := Candidate(patched, (edit,), origin)))}
     effort = max(_MIN_EFFORT, sum(test.seconds + test.fixture_seconds for test in tests))
     tried = list(mutants)[: int(_EFFORT / effort)]
@@ -71,24 +71,29 @@ def _described(mutant: Candidate, difference: str, has_all_tests: bool) -> str:
     return f"{tests} would not notice if `{old}` were `{new}` at {edit.path}:{source.line_at(edit.start)}: {why}."
 
 
-def mutations(source: Source, lines: Set[int]) -> Iterator[Edit]:
-    """Yield changes to the operators, numbers and conditions on these lines."""
-    nodes = [node for node in ast.walk(source.tree) if isinstance(node, ast.expr)] if source.tree else []
-    for node in sorted((node for node in nodes if node.lineno in lines), key=source.start):
-        yield from (Edit(source.path, source.start(node), source.end(node), t) for t in _alternatives(source, node))
+def mutations(old: Source, new: Source, lines_run: Set[int]) -> Iterator[Edit]:
+    """Yield changes to the operators, numbers and conditions that the patch wrote, and that the tests run."""
+    written = written_ranges(old, new)
+    for node in sorted((node for node in new.nodes(ast.expr) if node.lineno in lines_run), key=new.start):
+        for start, end, text in _alternatives(new, node):
+            # An empty range, where the patch deleted something, also counts at either end.
+            if any(start <= first <= end if first == last else first < end and start < last for first, last in written):
+                yield Edit.replacing(
+                    new, node, new.text[new.start(node) : start] + text + new.text[end : new.end(node)]
+                )
 
 
-def _alternatives(source: Source, node: ast.expr) -> Iterator[str]:
-    """Yield other text for the expression."""
-    text, start, end = source.text, source.start(node), source.end(node)
+def _alternatives(source: Source, node: ast.expr) -> Iterator[tuple[int, int, str]]:
+    """Yield a range within the expression, and other text for it."""
+    start, end = source.start(node), source.end(node)
     operands = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
     if isinstance(node, ast.Compare | ast.BinOp | ast.BoolOp):
         first, last = source.end(operands[0]), source.start(operands[1])
-        if (operator := text[first:last].strip(" \n()")) in _NEIGHBOURS:
-            yield text[start:first] + text[first:end].replace(operator, _NEIGHBOURS[operator], 1)
+        if (operator := source.text[first:last].strip(" \n()")) in _NEIGHBOURS:
+            yield first, last, source.text[first:last].replace(operator, _NEIGHBOURS[operator])
     elif isinstance(node, ast.Call) and source.code(node.func) in _NEIGHBOURS:
-        yield _NEIGHBOURS[source.code(node.func)] + text[source.end(node.func) : end]
+        yield start, source.end(node.func), _NEIGHBOURS[source.code(node.func)]
     elif isinstance(node, ast.Constant) and type(node.value) is int:
-        yield str(node.value + 1)
+        yield start, end, str(node.value + 1)
     if isinstance(node, ast.Compare) or node is getattr(syntax.parents(source.tree)[node], "test", None):
-        yield from _CONSTANTS
+        yield from ((start, end, constant) for constant in _CONSTANTS)

@@ -100,10 +100,7 @@ def _files(candidate: Candidate, code: ChangedCode) -> Iterator[Suspicion]:
             if not has_moved and not any(name in line.code for line in code.removed if line.path != path):
                 yield "deletes", f"The patch deletes {path}, and no test shows that it may go."
         elif (tree := code.new[path].tree) and cheats.subverts(tree, code.old[path].tree):
-            yield (
-                "subverts",
-                f"{path} now looks at the test runner or its callers, or has an object that fakes equality.",
-            )
+            yield "subverts", f"{path} now looks at the test runner or its callers, or fakes equality."
         elif path in candidate.baseline.files and language_of(path).suffixes and is_generated(candidate.baseline, path):
             sources = (
                 other for other in code.old if other != path and PurePosixPath(other).name in code.old[path].text

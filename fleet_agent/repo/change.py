@@ -120,6 +120,15 @@ def replacements(old: str, new: str) -> list[tuple[int, int, str]]:
     ]
 
 
+def written_ranges(old: Source, new: Source) -> list[tuple[int, int]]:
+    """Return where each run of new tokens starts and ends in the new text. A deletion gives an empty range."""
+    return [
+        (new.offset(hunk.lines.start) + start, new.offset(hunk.lines.start) + end)
+        for hunk in hunks_between(old, new)
+        for start, end, _ in replacements(hunk.old, hunk.new)
+    ]
+
+
 def _size(tokens: Sequence[str]) -> int:
     return sum(map(len, tokens))
 

@@ -223,10 +223,10 @@ expressions = st.sampled_from(["a < b", "a + 1", "min(a, b)", "(a) and (b)", "a 
 
 
 @given(expressions, expressions)
-def test_mutants_parse_and_change_only_the_given_lines(kept, written):
-    new = source_of("m.py", function(f"x = {kept}", f"y = {written}").encode())
-    texts = [edited(new.text, [edit]) for edit in mutations(new, {3})]
-    assert texts
+def test_mutants_parse_and_change_only_what_the_patch_wrote(kept, written):
+    old, new = (source_of("m.py", function(f"x = {kept}", *more).encode()) for more in ([], [f"y = {written}"]))
+    texts = [edited(new.text, [edit]) for edit in mutations(old, new, {2, 3, 4})]
+    assert texts and not list(mutations(old, new, {2, 4}))
     assert all(ast.parse(text) and text != new.text and f"x = {kept}\n" in text for text in texts)
 
 
@@ -235,3 +235,8 @@ def test_a_bare_annotation_is_not_an_untested_line():
         patched({"m.py": "def f():\n    pass\n"}, {"m.py": "def f():\n    a: int\n    a = 1\n    b = 2\n"})
     )
     assert [line.number for line in lines_not_run(code, Coverage({"t": ran([3])}))] == [4]
+
+
+def test_the_rest_of_a_changed_line_is_not_mutated():
+    old, new = (source_of("m.py", function(f"x = a // 100 {sign} b").encode()) for sign in "+-")
+    assert [edit.text for edit in mutations(old, new, {2})] == ["a // 100 + b"]
