@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fleet_agent.agent.context.excerpts import fenced
+from fleet_agent.runs.messages import first_few
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -17,8 +18,7 @@ def render(name: str, **values: Any) -> str:
 
 def listed(names: Sequence[str], most: int = 8) -> str:
     """Join the first few names, and say how many were left out."""
-    text = ", ".join(name[:200] for name in names[:most])
-    return f"{text} and {len(names) - most} more" if len(names) > most else text
+    return first_few([name[:200] for name in names], most)
 
 
 @cache

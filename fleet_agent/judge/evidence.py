@@ -37,13 +37,8 @@ class Evidence:
 
     @property
     def effects(self) -> list[str]:
-        """How many of the tried calls the patch changes, and a few of them."""
-        seen = self.behaviour
-        if seen is None:
-            return []
-        differing = len(seen.calls) - len(seen.unchanged)
-        count = f"The result changes for {differing} of {len(seen.calls)} calls, taken from the tests or close to them."
-        return [count, *seen.examples]
+        """A few calls whose result the patch changes."""
+        return self.behaviour.examples if self.behaviour else []
 
 
 def gather(passing: Sequence[tuple[Candidate, Evaluation]], suite: Suite, change: Change) -> list[Evidence]:

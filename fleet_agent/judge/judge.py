@@ -117,7 +117,7 @@ def judge(patch: Patch, case: Case, reviewer: Reviewer | None) -> Verdict:
         if reviewer and not verdict.doubts and not final.has_refused:
             asked = [*questions.doubts, *questions.gaps, *verdict.unchecked, *([_TELL_APART] if lookalikes else [])]
             try:
-                review = reviewer.review(patch.candidate, patch.author, asked, evidence.effects[1:], patch.purpose)
+                review = reviewer.review(patch.candidate, patch.author, asked, evidence.effects, patch.purpose)
                 if not all(reviewer.catches(review, other) for other in lookalikes):
                     return refused
                 verdict, questions = _answered(verdict, questions, review, reviewer)

@@ -11,6 +11,7 @@ from fleet_agent.judge.judge import Verdict
 from fleet_agent.languages.registry import is_test_file
 from fleet_agent.pipeline.inspection import Inspection
 from fleet_agent.runners.new_tests import TEST_DEFINITION
+from fleet_agent.runs.messages import first_few
 
 _TESTS_LEFT_OUT = "One of the tests that did not run may reach the change."
 
@@ -27,15 +28,17 @@ def with_gaps(conclusion: Conclusion, found: Inspection, verdict: Verdict | None
         warnings += check.others.notes
         gaps = doubts if conclusion.verified else warnings
         if check.still_red:
-            gaps.append(f"Set aside: {_some(sorted(check.still_red))}: it is flaky, and still fails with the patch.")
+            gaps.append(
+                f"Set aside: {first_few(sorted(check.still_red), 1)}: it is flaky, and still fails with the patch."
+            )
         if check.others.unfinished:
-            unfinished = _some(list(check.others.unfinished))
+            unfinished = first_few(list(check.others.unfinished), 1)
             gaps.append(f"There was no time for {unfinished}, which may use the changed code.")
         conclusion = replace(conclusion, tests_run=check.tests_run, not_run=tuple(check.others.notes))
         conclusion = replace(conclusion, reviewed=verdict.reviewed)
         if not check.refusal:
             if not check.new_tests and (unseen := _new_test_files(conclusion, found, verdict)):
-                warnings.append(f"The patch adds {_some(unseen)}, whose tests were not seen to run.")
+                warnings.append(f"The patch adds {first_few(unseen, 1)}, whose tests were not seen to run.")
             untested = None if verdict.untested_lines is None else tuple(verdict.untested_lines)
             unchecked = (*verdict.unchecked, _TESTS_LEFT_OUT) if check.others.left_out else tuple(verdict.unchecked)
             conclusion = replace(conclusion, unchecked=unchecked, untested_lines=untested)
@@ -66,7 +69,3 @@ def _concerns_the_patch(conclusion: Conclusion, found: Inspection) -> bool:
     files = {name.partition("::")[0] for name in found.baseline.suite.blocked}
     texts = [found.baseline.source(path).text for path in files]
     return any(not text or name in text for text in texts for name in names)
-
-
-def _some(names: list[str]) -> str:
-    return f"{names[0]} and {len(names) - 1} more" if names[1:] else names[0]

@@ -20,6 +20,7 @@ from fleet_agent.errors import EnvironmentFault
 from fleet_agent.repo.workspace import Workspace
 from fleet_agent.runners.pytest import TEST_FILE
 from fleet_agent.runners.registry import detected_command
+from fleet_agent.runs.messages import first_few
 from fleet_agent.sandbox.pool import Pool, Worker
 from fleet_agent.sandbox.protocol import Job, Report, Sandbox, SandboxFault
 from fleet_agent.suite.affected import Affected, affected_tests, count_tests
@@ -204,12 +205,12 @@ class OtherTests:
             notes.append("There was no time to run all of the project's other tests.")
         flaky = sorted(name for result in results for name in result.flaky)
         if flaky:
-            notes.append(f"The final check left out what is flaky without the patch: {_some(flaky)}.")
+            notes.append(f"The final check left out what is flaky without the patch: {first_few(flaky, 1)}.")
         red = sorted(name or "conftest.py" for name, test in outcomes.items() if test.failing and name not in flaky)
         if red:
-            notes.append(f"The final check left out what does not pass without the patch: {_some(red)}.")
+            notes.append(f"The final check left out what does not pass without the patch: {first_few(red, 1)}.")
         if self._deselected:
-            notes.append(f"The final check left out what you deselected: {_some(self._deselected)}.")
+            notes.append(f"The final check left out what you deselected: {first_few(self._deselected, 1)}.")
         return Checked(passed, notes=notes, left_out=left_out, unfinished=unfinished)
 
     def _not_run(self, result: BatchResult) -> tuple[list[str], int]:
@@ -297,7 +298,3 @@ def _by_folder(batch: Batch) -> list[Batch]:
     for path in batch.files:
         folders.setdefault(posixpath.dirname(path), []).append(path)
     return [replace(batch, job=replace(batch.job, files=tuple(files)), files=files) for files in folders.values()]
-
-
-def _some(names: Sequence[str]) -> str:
-    return names[0] + (f" and {len(names) - 1} more" if names[1:] else "")

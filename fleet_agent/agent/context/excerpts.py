@@ -10,6 +10,7 @@ from fleet_agent.agent.context.visible import WORD
 from fleet_agent.core.source import Source
 from fleet_agent.languages.registry import language_of, outline
 from fleet_agent.models.chat import estimate_tokens
+from fleet_agent.runs.messages import first_few
 
 Shown = Mapping[str, frozenset[int]]  # the lines of each file that a conversation has shown
 GAP = "⋮"
@@ -83,7 +84,7 @@ def excerpts(chosen: Shown, source_at: Callable[[str], Source], outlined: Collec
         left_out = [d for d in outline(source) if d.kind in ("function", "class") and d.lines.start not in lines]
         in_view = {d.name for d in outline(source) if d.lines.start in lines} | {""}
         names = list(dict.fromkeys(d.short_name for d in left_out if d.owner in in_view)) if path in outlined else []
-        others = ", ".join(names[:_NAMES]) + (f" and {len(names) - _NAMES} more" if names[_NAMES:] else "")
+        others = first_few(names, _NAMES)
         found.append(Excerpt(path, fenced(text, language_of(path).tags[0]), len(lines) >= len(source.lines), others))
     return found
 
