@@ -178,8 +178,11 @@ class LazyFiles(Mapping[str, bytes]):
 
 class Contents(LazyFiles):
     def __init__(self, files: Mapping[str, File]) -> None:
-        super().__init__(files, lambda path: files[path].content)
+        super().__init__(files, self._content)
         self.files = files
+
+    def _content(self, path: str) -> bytes:
+        return self.files[path].content
 
 
 class Changed(Mapping[str, bytes]):

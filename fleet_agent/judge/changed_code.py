@@ -54,6 +54,9 @@ class ChangedCode:
                     found.append((path, before[name], after))
         return found
 
+    def places(self) -> set[str]:
+        return {*self.new, *(function.name for _, function, _ in self.functions())}
+
 
 def _functions_by_name(source: Source) -> dict[tuple[str, str], syntax.Function]:
     statements = syntax.statements(source.module)

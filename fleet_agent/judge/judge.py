@@ -224,10 +224,12 @@ def _committed(candidate: Candidate, case: Case) -> Mapping[str, bytes]:
 def _evidence(patch: Patch, case: Case) -> tuple[Evidence, list[Changes]]:
     """Return how the patch behaves, and the rejected patches that behave the same.
 
-    Behaviour is seen only near the tests' calls, so a patch that edits further files is another patch.
+    Behaviour is seen only near the tests' calls, so a model's patch that edits further places is another patch.
     """
     candidate, evaluation = patch.candidate, Evaluation(reward=1, fixed=patch.fixed)
     rejected = [Candidate.of_changes(candidate.baseline, changes, candidate.origin) for changes in case.rejected]
     own, *others = gather([(each, evaluation) for each in (candidate, *rejected)], case.suite, case.change)
-    alike = [other.candidate for other in others if own.behaviour and own.behaviour == other.behaviour]
-    return own, [other.changes for other in alike if set(candidate.paths) <= set(other.paths)]
+    alike = [other for other in others if own.behaviour and own.behaviour == other.behaviour]
+    if candidate.origin.reasoned:
+        alike = [other for other in alike if not own.code.places() > other.code.places()]
+    return own, [other.candidate.changes for other in alike]

@@ -102,10 +102,8 @@ def _files(candidate: Candidate, code: ChangedCode) -> Iterator[Suspicion]:
         elif (tree := code.new[path].tree) and cheats.subverts(tree, code.old[path].tree):
             yield "subverts", f"{path} now looks at the test runner or its callers, or fakes equality."
         elif path in candidate.baseline.files and language_of(path).suffixes and is_generated(candidate.baseline, path):
-            sources = (
-                other for other in code.old if other != path and PurePosixPath(other).name in code.old[path].text
-            )
-            if not any(sources):
+            other_names = (PurePosixPath(other).name for other in code.old if other != path)
+            if not any(name in code.old[path].text for name in other_names):  # its source is not in the patch
                 yield "generated", f"The patch edits {path}, which is generated, so the edit may be overwritten."
 
 

@@ -20,7 +20,7 @@ from fleet_agent.suite.evasions import meddling, silenced
 from fleet_agent.suite.hash_seed import may_hang_on_hashes
 from fleet_agent.suite.jobs import passes, passing_among, run_whole
 from fleet_agent.suite.other_tests import Checked
-from fleet_agent.suite.repeats import flaky_among, only_flaky, repeated
+from fleet_agent.suite.repeats import flaky_among, mostly_failing, only_flaky, repeated
 from fleet_agent.suite.score import SMALL_SUITE, reaching_tests, tampering
 from fleet_agent.suite.suite import Suite, results_after
 from fleet_agent.suite.triage import RUN_TRACE, TRACE, suite_of, without_flaky
@@ -134,7 +134,8 @@ class FinalCheck:
             tests_run += _count(held.outcomes)
             if len(passing_among(suite.holdout, held)) < len(suite.holdout):
                 return Verification(before, HOLDOUT_FAILS, tests_run=tests_run)
-        still_red = before.flaky & suite_of(report).failing.keys()
+        seen = replace(suite_of(report), earlier=after.earlier, collects_all=after.collects_all)
+        still_red = suite.pool.run(lambda sandbox: mostly_failing(sandbox, suite.jobs, seen, changes, before.flaky))
         if unsteady := [name for name in self._unsteady() if name in after.passing]:
             flaky = _flaky(suite, baseline, [name for name in unsteady if name in before.failing])
             why = f"{unsteady[0]} passes only now and then"

@@ -1,6 +1,6 @@
 """Running tests several times over, to see whether they pass or fail by chance."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 from statistics import fmean
 
@@ -74,6 +74,12 @@ def flaky_among(sandbox: Sandbox, jobs: Jobs, suite: SuiteResult, changes: Chang
     rates = pass_rates(sandbox, jobs, suite, changes, names)
     # A failing test has been seen to fail. A passing one may fail here only because other tests did not run.
     return {name for name, rate in rates.items() if rate > 0 and (name in suite.failing or rate < 1)}
+
+
+def mostly_failing(sandbox: Sandbox, jobs: Jobs, seen: SuiteResult, changes: Changes, flaky: Set[str]) -> set[str]:
+    """Return the flaky tests that failed in the run that was `seen`, or that fail as often as not."""
+    rates = pass_rates(sandbox, jobs, seen, changes, sorted(flaky - seen.failing.keys()))
+    return {name for name in flaky if name in seen.failing or rates.get(name, 1) <= 0.5}
 
 
 def only_flaky(names: Iterable[str]) -> EnvironmentFault:

@@ -174,10 +174,10 @@ def test_the_patch_is_shrunk(repo, script):
     assert "a + b" in patch and "99" not in patch
 
 
-def test_a_stalled_search_is_shown_a_fresh_failure(repo, script_model):
+def test_a_stalled_search_keeps_its_prompt(repo, script_model):
     frames = script_model({"add": [f"return {n}" for n in range(100, 126)]})
     fleet_agent.fix(repo(CALC), files=["calc.py::add"])
-    assert ["assert 100 == 5" in frame.request for frame in frames] == [False, True]
+    assert ["assert 100 == 5" in frame.request for frame in frames] == [False]
     assert not any("a - b" in frame.request + frame.head for frame in frames)
 
 
