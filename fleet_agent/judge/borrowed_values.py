@@ -18,6 +18,7 @@ _RETURNED = re.compile(rf"(?:^|\breturn|\belse|[)\w] *\{{) *{_CONSTANT}{_END}|\?
 _COMPARED = re.compile(rf"(?:(?<![.\w])\w+ ===?|\.\w+ ===?(?! \d{{1,3}}\b)|\bcase|\bin) [(\[{{]?({_LITERAL})")
 _CONDITION = re.compile(r"\b(if|elif|case|match)\b|\? | => |\}(\[|\.get\()|= \{.*\}")  # or a table to look in
 _WORD = re.compile(r'"[-./]*[A-Za-z_][\w./-]*"')  # such as an option's name, which belongs to the interface
+_KEY = re.compile(rf"(\.get\(|\w\[)({STRING})")  # a key that is read is part of the interface too
 _TABLE = 2  # lines of one shape, to which a fix may add a row
 
 
@@ -45,7 +46,7 @@ def borrowed_values(code: ChangedCode, baseline: Baseline, wrote_the_tests: bool
 
 def _answers(line: str, conditions: str, given: set[str]) -> set[str]:
     """Return the values that the line returns, or that it gives for an input when both are the tests' own."""
-    values = _values(f"{conditions} {line}")
+    values = _values(_KEY.sub("", f"{conditions} {line}"))
     theirs = {value for value in values if value.strip('"') in "".join(given)}
     if conditions and len(theirs) > 1 and (theirs == values or conditions != line):
         return theirs

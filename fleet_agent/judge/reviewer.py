@@ -61,8 +61,7 @@ class Reviewer:
             answer = self._chat.ask(candidate.changes, author, question)
         except NoAnswer as reason:
             return Review(failure=str(reason))
-        verdict = verdict_in(answer)
-        if verdict is None:
+        if (verdict := verdict_in(answer)) is None:
             return Review(failure="it gave no verdict")
         accepts, reason_given = verdict
         text = next((block for block in _TESTS.findall(answer) if TEST_DEFINITION.search(block)), "")
