@@ -15,19 +15,10 @@ _HARMLESS = {
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENBLAS_CORETYPE", "MKL_NUM_THREADS", "SOURCE_DATE_EPOCH"),
 }
 # These describe the host's own files and sessions, and would mean nothing inside.
-_OF_THE_HOST: tuple[str, ...] = (
-    "XDG_",
-    "VIRTUAL_ENV",
-    "CONDA_",
-    "PYTHON",
-    "PYTEST_",
-    "PWD",
-    "OLDPWD",
-    "TMP",
-    "TEMP",
-    "FLEET_AGENT_",
+_OF_THE_HOST = (
+    *("XDG_", "VIRTUAL_ENV", "CONDA_", "PYTHON", "PYTEST_", "PWD", "OLDPWD", "TMP", "TEMP", "FLEET_AGENT_"),
+    *("SSL_CERT_", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
 )
-_OF_THE_HOST += ("SSL_CERT_", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _CREDENTIAL = re.compile(r"(?i)--[\w-]*(passw|token|secret|key|auth|credential)|://\S*@")
 
 
