@@ -23,6 +23,10 @@ class Definition:
         return self.name.rpartition(".")[2]
 
     @property
+    def body(self) -> range:
+        return range(self.header.stop, self.lines.stop)
+
+    @property
     def owner(self) -> str:
         return self.name.rpartition(".")[0]
 

@@ -20,7 +20,7 @@ from fleet_agent.languages.registry import outline
 
 # Each clue is between 0 and 1. The weights are rounded from a logistic fit to real commits of web and command-line
 # applications, some of which are in benchmarks/applications.json.
-WEIGHTS = {
+_WEIGHTS = {
     "coverage": 2.0,  # failing tests run it, and few passing tests do
     "suspect": 1.0,  # the diagnosis names it
     "suspect_file": 1.5,
@@ -47,9 +47,9 @@ class Ranked:
 
 def rank(visible: Visible, sites: Sequence[Site], prompt: str) -> list[Ranked]:
     """Return the functions and variables of the likeliest few files, best first."""
-    clues = clues_for(visible, sites, prompt)
+    clues = _clues(visible, sites, prompt)
     odds = {
-        place: math.exp(sum(WEIGHTS[name] * value for name, value in each.items())) for place, each in clues.items()
+        place: math.exp(sum(_WEIGHTS[name] * value for name, value in each.items())) for place, each in clues.items()
     }
     total = sum(odds.values())
     ranked = []
@@ -59,7 +59,8 @@ def rank(visible: Visible, sites: Sequence[Site], prompt: str) -> list[Ranked]:
     return sorted(ranked, key=lambda each: -each.chance)
 
 
-def clues_for(visible: Visible, sites: Sequence[Site], prompt: str) -> dict[tuple[str, Definition], dict[str, float]]:
+def _clues(visible: Visible, sites: Sequence[Site], prompt: str) -> dict[tuple[str, Definition], dict[str, float]]:
+    """Return each definition's value for every clue in `_WEIGHTS`."""
     failing = list(visible.baseline.suite.failing.values())[:_TESTS]
     tests = most_different(failing, _DIFFERENT_TESTS)
     logged = [place for test in tests for place in places_named(test.printed, visible)]
@@ -85,7 +86,7 @@ def clues_for(visible: Visible, sites: Sequence[Site], prompt: str) -> dict[tupl
         (path, found): {
             **files[path],
             **{name: values[path, found] for name, values in shared.items()},
-            "coverage": max((coverage[path].get(line, 0.0) for line in _body(found)), default=0.0),
+            "coverage": max((coverage[path].get(line, 0.0) for line in found.body), default=0.0),
             "suspect": _suspicion(site for site in sites if _is_in(site, path, found)),
             "logged": float(any(file == path and line in found.lines for file, line in logged)),
         }
@@ -147,10 +148,6 @@ def _suspicion(sites: Iterable[Site]) -> float:
 
 def _is_in(site: Site, path: str, found: Definition) -> bool:
     return site.span.source.path == path and site.span.lines.start in found.lines
-
-
-def _body(found: Definition) -> range:
-    return range(found.header.stop, found.lines.stop)
 
 
 def _text_of(test: Outcome, visible: Visible) -> str:

@@ -264,8 +264,8 @@ class Chooser:
         return [piece for group in kept.values() for piece in group]
 
     def _has_run(self, path: str, found: Definition) -> bool:
-        body = range(found.header.stop, found.lines.stop)
-        return found.kind == "function" and any(n in body for test in self._tests for n in test.covered.get(path, ()))
+        ran = (line for test in self._tests for line in test.covered.get(path, ()))
+        return found.kind == "function" and any(line in found.body for line in ran)
 
     def _is_own(self, path: str) -> bool:
         return self._visible.can_show(path) and not is_generated(self._visible.baseline, path)
