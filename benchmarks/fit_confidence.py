@@ -12,7 +12,7 @@ from fleet_agent.bench.cases import RealBug, Slip
 from fleet_agent.config.fitted import WEIGHTS
 from fleet_agent.judge.evidence import Evidence
 from fleet_agent.judge.suspicions import suspicions
-from fleet_agent.repairs import doubts, ranking
+from fleet_agent.repairs import confidence, ranking
 from fleet_agent.repo.change import Change
 
 GRID = [{"alternative": cost} for cost in (2.0, 1.0, 3.0, 4.0)]  # the unfitted default is first, and wins a tie
@@ -35,8 +35,8 @@ def outcome(pool: CasePool, passing: Sequence[Passed], **weights: Weights) -> st
         return "none"
     with patch.dict(WEIGHTS, weights):
         ranked = sorted((_ranked(each.evidence) for each in passing), key=lambda entry: entry.cost)
-        with patch.object(doubts, "suspicions", lambda evidence, _: _signs(evidence, pool)):
-            best = doubts.with_doubts(ranked, pool.change, False, {})[0]
+        with patch.object(confidence, "suspicions", lambda evidence, _: _signs(evidence, pool)):
+            best = confidence.with_doubts(ranked, pool.change, False, {})[0]
     is_right = next(each.right for each in passing if each.evidence is best.evidence)
     return f"{'doubted' if best.doubts else 'solved'} and {'right' if is_right else 'wrong'}"
 

@@ -12,7 +12,7 @@ from logit import Contest, Weights, fit, held_out
 
 from fleet_agent.bench.problems import Coding
 from fleet_agent.config.fitted import WEIGHTS
-from fleet_agent.config.folders import write_whole
+from fleet_agent.config.folders import write_atomically
 from fleet_agent.core.candidate import Candidate, Origin
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.meter import Meter
@@ -86,7 +86,7 @@ def contests_for(problem: Coding, number: int, folder: Path) -> list[Contest]:
     path = folder / f"splices-{number}.pickle"
     if not path.exists():
         with tempfile.TemporaryDirectory() as scratch:
-            write_whole(path, pickle.dumps(collect(problem, Path(scratch), str(number % FOLDS))))
+            write_atomically(path, pickle.dumps(collect(problem, Path(scratch), str(number % FOLDS))))
     return pickle.loads(path.read_bytes())
 
 

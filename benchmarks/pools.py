@@ -13,15 +13,15 @@ from pathlib import Path
 
 from fleet_agent.bench.case_trials import passes_hidden_test, shape
 from fleet_agent.bench.cases import Case, RealBug, Slip, commit_files, environment, find_clone, rebuild
-from fleet_agent.config.folders import write_whole
+from fleet_agent.config.folders import write_atomically
 from fleet_agent.core.baseline import Baseline, Changes
 from fleet_agent.core.candidate import Candidate, Origin
 from fleet_agent.core.meter import Meter
 from fleet_agent.judge.evidence import Evidence, gather
 from fleet_agent.pipeline import intake
 from fleet_agent.pipeline.inspection import inspect
+from fleet_agent.repairs.queues import EditQueue, edit_queues
 from fleet_agent.repairs.screener import Screener
-from fleet_agent.repairs.sources import EditSource, edit_sources
 from fleet_agent.repo.change import Change
 from fleet_agent.repo.workspace import is_product_code
 from fleet_agent.sandbox.pool import Pool
@@ -54,7 +54,7 @@ def collect(case: Case, repo: Path, wanted: Changes) -> CasePool:
         baseline, change, suite, jobs = found.baseline, found.change, found.baseline.suite, found.suite.jobs
         sites = list(context.locator.sites(baseline, change))
         kinds = ("names", "history", "templates") if isinstance(case, RealBug | Slip) else ()
-        sources = edit_sources(kinds, baseline, sites, change, found.suite, context.locator.permits)
+        sources = edit_queues(kinds, baseline, sites, change, found.suite, context.locator.permits)
         likeliest = _likeliest(baseline, sources)
         asked = [c for c in likeliest if c.origin.cost < 6 or screen.can_swap(c, suite, jobs)][:EDITS]
         screener, screened, cleared = Screener(found.suite), {}, []
@@ -82,7 +82,7 @@ def _is_right(case: Case, repo: Path, candidate: Candidate, wanted: Changes) -> 
     return all(shape(now.source(p).content) == shape(goal.source(p).content) for p in {*wanted, *candidate.changes})
 
 
-def _likeliest(baseline: Baseline, sources: list[EditSource]) -> list[Candidate]:
+def _likeliest(baseline: Baseline, sources: list[EditQueue]) -> list[Candidate]:
     found = [c for source in sources for _ in range(EDITS // 1000) for c in source.generator.ask(baseline, 1000)]
     return sorted(found, key=lambda candidate: (not candidate.origin.certain, candidate.origin.cost))
 
@@ -96,5 +96,5 @@ def pool_of(case: Case, folder: Path, clones: Path | None) -> CasePool:
         with tempfile.TemporaryDirectory() as scratch:
             rebuild(case, clone, repo := Path(scratch, "repo"))
             wanted = {name: content for name, content in files.items() if is_product_code(name)}
-            write_whole(path, pickle.dumps(collect(case, repo, wanted)))
+            write_atomically(path, pickle.dumps(collect(case, repo, wanted)))
     return pickle.loads(path.read_bytes())

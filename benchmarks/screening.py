@@ -17,8 +17,8 @@ from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.meter import Meter
 from fleet_agent.pipeline import intake
 from fleet_agent.pipeline.inspection import inspect
+from fleet_agent.repairs.queues import template_queues
 from fleet_agent.repairs.screener import Screener
-from fleet_agent.repairs.sources import template_sources
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.suite import screen
 
@@ -39,7 +39,7 @@ def measure(case: Case, repo: Path, options: argparse.Namespace) -> tuple[float,
         sites = context.locator.sites(baseline, found.change)
         candidates: list[Candidate] = []
         began = time.perf_counter()
-        for source in template_sources(baseline, sites, found.change):
+        for source in template_queues(baseline, sites, found.change):
             if len(candidates) < options.edits:
                 asked = source.generator.ask(baseline, options.edits - len(candidates))
                 candidates += [candidate for candidate in asked if screen.can_swap(candidate, baseline.suite, jobs)]

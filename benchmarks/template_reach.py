@@ -20,15 +20,15 @@ from fleet_agent.core.candidate import edited
 from fleet_agent.core.source import Source, differences, parse
 from fleet_agent.diagnosis.site import PromptContext, Site
 from fleet_agent.languages.python.spans import spans_of
-from fleet_agent.repairs.templates.clues import Clues
 from fleet_agent.repairs.templates.generator import TEMPLATES
-from fleet_agent.repairs.templates.place import Place
+from fleet_agent.repairs.templates.hints import FailureHints
+from fleet_agent.repairs.templates.site import TemplateSite
 from fleet_agent.repo.git import git, git_text
 
 MAX_LINES, MAX_FIXES = 6, 400
 
 
-class CluesFromFix(Clues):
+class HintsFromFix(FailureHints):
     """The exceptions, constants and variables that the fix brings in, as if a failing test had shown them."""
 
     def __init__(self, old: ast.AST, new: ast.AST, path: str, lines: range) -> None:
@@ -88,7 +88,7 @@ def reached(old: Source, new: Source) -> set[str] | None:
     if not (trees[0] and trees[1]) or (wanted := shape(after)) == shape(before):
         return None
     site = Site(span, PromptContext(), lines=dict.fromkeys(lines, 1.0))
-    place = Place(site, CluesFromFix(trees[0], trees[1], old.path, lines))
+    place = TemplateSite(site, HintsFromFix(trees[0], trees[1], old.path, lines))
     found = set()
     for template in TEMPLATES:
         for draft in (draft for draft in template(place) if draft.cost < math.inf):

@@ -29,7 +29,7 @@ from typing import Any, Literal
 
 from fleet_agent.bench.cases import Fix, commit_files, environment, file_at, find_clone, rebuild, sandbox_for
 from fleet_agent.bench.mining import commits_with_tests, confirmed
-from fleet_agent.config.folders import write_whole
+from fleet_agent.config.folders import write_atomically
 from fleet_agent.core.baseline import source_of
 from fleet_agent.core.candidate import Edit, edited
 from fleet_agent.languages.python import syntax
@@ -158,7 +158,7 @@ def collect(library: str, clones: Path | None) -> None:
         trials.append(trial)
         print(f"collected {trial.id}", flush=True)
         records = (json.dumps(each.model_dump(exclude_defaults=True)) for each in trials)
-        write_whole(LIST, ("[\n" + ",\n".join(records) + "\n]\n").encode())
+        write_atomically(LIST, ("[\n" + ",\n".join(records) + "\n]\n").encode())
 
 
 def summarize(results: Sequence[dict[str, Any]]) -> None:

@@ -11,7 +11,7 @@ from fleet_agent.errors import InputError
 from fleet_agent.judge.untested.examples import examples_in, generated_calls
 from fleet_agent.languages.python.spans import spans_of
 from fleet_agent.repairs.small_model.editor import Editor
-from fleet_agent.sandbox.environments.requirements import declared
+from fleet_agent.sandbox.environments.requirements import read_requirements
 
 
 def soup(*words):
@@ -68,5 +68,5 @@ def test_an_example_is_found_in_any_prose_and_all_inputs_parse(before, argument,
 @given(st.dictionaries(st.sampled_from(KEYS), TOML))
 def test_any_pyproject_gives_requirements_or_an_input_error(pyproject):
     with suppress(InputError):
-        needs = declared({}, pyproject)
+        needs = read_requirements({}, pyproject)
         assert all(isinstance(item, str) for item in (*needs.requirements, *needs.extras, needs.python))

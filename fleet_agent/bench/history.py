@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from fleet_agent.bench.cases import OwnFix
 from fleet_agent.bench.mining import GREEN_BEFORE, commits_with_tests, confirmed
-from fleet_agent.config.folders import write_whole
+from fleet_agent.config.folders import write_atomically
 from fleet_agent.errors import InputError
 from fleet_agent.repo.git import toplevel
 from fleet_agent.repo.git_log import head_of, is_shallow
@@ -41,7 +41,7 @@ def recent_fixes(
         if isinstance(fix := known.get(commit.name, ""), str) and fix != GREEN_BEFORE:  # the rest may have been fixed
             say(f"trying {commit.name[:7]}: do its tests go from red to green?")
             known[commit.name] = fix = confirmed(commit, repo, like, commit.name[:7])
-            write_whole(kept, _Tried.dump_json(known))
+            write_atomically(kept, _Tried.dump_json(known))
         tried += 1
         if isinstance(fix, str):
             say(f"skipping {commit.name[:7]}: {fix}")

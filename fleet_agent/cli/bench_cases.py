@@ -16,7 +16,7 @@ from fleet_agent.bench.case_trials import CaseTrial, trial
 from fleet_agent.bench.cases import Case, find_clone
 from fleet_agent.bench.journal import Journal
 from fleet_agent.cli.terminal import write, write_raw
-from fleet_agent.config.folders import write_whole
+from fleet_agent.config.folders import write_atomically
 
 STANDARD = {"model": "HuggingFaceTB/SmolLM2-360M-Instruct", "time_limit": "180"}
 
@@ -38,7 +38,7 @@ def run_cases(
         for strategy in (name for name in strategies if (case.id, name) not in journal.read()):
             done = trial(case, find_clone(case, clones), strategy, flags, folder / "runs", program)
             if done.patch:
-                write_whole(folder / f"{case.id}.{strategy}.diff", done.patch.encode(errors="replace"))
+                write_atomically(folder / f"{case.id}.{strategy}.diff", done.patch.encode(errors="replace"))
             journal.add(done)
             write(
                 f"{number}/{len(cases)}  {case.id}  {strategy}: {done.error or done.verdict}, {done.seconds:.0f} s",

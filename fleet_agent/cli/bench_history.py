@@ -16,10 +16,10 @@ from fleet_agent.bench.history import recent_fixes
 from fleet_agent.bench.journal import Journal
 from fleet_agent.cli.bench_cases import flags_of
 from fleet_agent.cli.terminal import printable, write, write_raw
-from fleet_agent.config.folders import write_whole
-from fleet_agent.config.settings import settle
+from fleet_agent.config.folders import write_atomically
+from fleet_agent.config.settings import resolve_settings
 from fleet_agent.config.task import Task
-from fleet_agent.config.task_file import Origin
+from fleet_agent.config.task_file import TaskOrigin
 from fleet_agent.errors import EnvironmentFault
 
 _DEFAULTS = {"time_limit": "600"}
@@ -36,7 +36,7 @@ def run_history(
 
     journal = Journal(out, (str(repo), pytest_args), CaseTrial)
     # Settled here, since an older commit's pyproject.toml may say something else.
-    task = settle(Task(tests=[]), Origin(), {**settings, "repo": repo})
+    task = resolve_settings(Task(tests=[]), TaskOrigin(), {**settings, "repo": repo})
     settings = {**settings, **task.model_dump(include=_SETTLED, exclude_defaults=True)}
     flags = flags_of(_DEFAULTS, settings | task.model_dump(include={"model", "generators"}))
     folder, name = journal.path.with_suffix(""), _name(task, settings, say)
@@ -54,7 +54,7 @@ def run_history(
                 )
             journal.add(done.model_copy(update={"strategy": name}))
             if done.patch:
-                write_whole(folder / f"{case.id}.{len(journal.read())}.diff", done.patch.encode(errors="replace"))
+                write_atomically(folder / f"{case.id}.{len(journal.read())}.diff", done.patch.encode(errors="replace"))
             outcome = f"{done.error or _verdict(done)}, {done.seconds:.0f} s. {done.difference or ''}"
             say(f"{len(cases)}/{most}  {case.id}: {outcome}")
     by_model: dict[str, list[CaseTrial]] = {}

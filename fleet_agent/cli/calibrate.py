@@ -14,9 +14,9 @@ from fleet_agent.bench import drawing
 from fleet_agent.cli import options
 from fleet_agent.cli.progress import Progress
 from fleet_agent.cli.terminal import write, write_raw
-from fleet_agent.config.settings import settle
+from fleet_agent.config.settings import resolve_settings
 from fleet_agent.config.task import Task
-from fleet_agent.config.task_file import Origin
+from fleet_agent.config.task_file import TaskOrigin
 from fleet_agent.errors import InputError
 from fleet_agent.languages.python.spans import spans_of
 from fleet_agent.models.local.installed import check_installed
@@ -34,7 +34,7 @@ def calibrate(tasks: Sequence[Path], plot: Path | None, as_json: bool, **setting
     if plot:
         drawing.check_drawable(plot)
     contexts = [intake.task_context(path, settings) for path in tasks]
-    task = contexts[0].task if contexts else settle(Task(), Origin(), settings)
+    task = contexts[0].task if contexts else resolve_settings(Task(), TaskOrigin(), settings)
     texts = [text for context in contexts for text in _functions(context)]
     if tasks and not texts:
         raise InputError("These tasks contain no Python function to calibrate on. Leave them out to use built-in code.")

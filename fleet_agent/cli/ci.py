@@ -14,7 +14,7 @@ from fleet_agent.cli.searching import finish, run_with_progress
 from fleet_agent.cli.terminal import write_raw
 from fleet_agent.delivery.ci import artifacts
 from fleet_agent.delivery.ci.branch import last_good
-from fleet_agent.delivery.ci.pipeline import PREFIX, detect
+from fleet_agent.delivery.ci.job import PREFIX, detect
 from fleet_agent.errors import FleetError
 from fleet_agent.pipeline import intake
 from fleet_agent.pipeline.solver import Solver
@@ -47,7 +47,7 @@ def ci(
     **settings: Any,
 ) -> None:
     """Run `fix` in a CI job, and optionally open a pull request."""
-    from fleet_agent.delivery.ci.proposing import PullRequestDelivery
+    from fleet_agent.delivery.ci.pull_request import PullRequestDelivery
 
     progress, job = Progress(verbose=verbose), detect(os.environ)
 

@@ -10,9 +10,9 @@ import click
 
 from fleet_agent.cli import options
 from fleet_agent.cli.terminal import write, write_raw
-from fleet_agent.config.settings import settle
+from fleet_agent.config.settings import resolve_settings
 from fleet_agent.config.task import Task
-from fleet_agent.config.task_file import Origin
+from fleet_agent.config.task_file import TaskOrigin
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.pipeline.machine_checks import examine
 
@@ -28,7 +28,9 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 def doctor(out: Path | None, as_json: bool, **settings: Any) -> None:
     """Check the sandbox and the model, and say how to fix problems."""
     findings = []
-    for finding in examine(settle(Task(), Origin(), settings), out, lambda text: write(text, "dim", sys.stderr)):
+    for finding in examine(
+        resolve_settings(Task(), TaskOrigin(), settings), out, lambda text: write(text, "dim", sys.stderr)
+    ):
         findings.append(finding)
         if not as_json:
             detail = finding.detail.replace("\nRun `fleet-agent doctor` to see what is wrong.", "")

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from fleet_agent.cli import options
-from fleet_agent.config.settings import settle
+from fleet_agent.config.settings import resolve_settings
 from fleet_agent.config.task import Task
-from fleet_agent.config.task_file import Origin
+from fleet_agent.config.task_file import TaskOrigin
 from fleet_agent.errors import EnvironmentFault
 
 
@@ -27,5 +27,5 @@ def mcp(repo: Path, out: Path | None, **settings: Any) -> None:
         raise EnvironmentFault("`mcp` needs the mcp extra: pip install '.[mcp]' in the clone.")
     from fleet_agent.mcp_server import serve
 
-    settle(Task(), Origin(), settings)  # so that a bad flag is an error now, and not in each call
+    resolve_settings(Task(), TaskOrigin(), settings)  # so that a bad flag is an error now, and not in each call
     serve(repo.resolve(), out and out.absolute(), settings)

@@ -9,7 +9,7 @@ import click
 
 from fleet_agent.cli import options
 from fleet_agent.cli.terminal import write, write_raw
-from fleet_agent.config.folders import write_whole
+from fleet_agent.config.folders import write_atomically
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.runs.export import KINDS
 from fleet_agent.runs.report import write_report
@@ -46,7 +46,7 @@ def export(names: tuple[str, ...], kind: str, everything: bool, out: Path | None
     lines = [json.dumps(row) for run in {run.folder: run for run in chosen}.values() for row in KINDS[kind](run)]
     if output:
         try:
-            write_whole(output, "".join(f"{line}\n" for line in lines).encode(), 0o600)
+            write_atomically(output, "".join(f"{line}\n" for line in lines).encode(), 0o600)
         except OSError as error:
             raise EnvironmentFault(f"Cannot write to {output}: {error.strerror}. Name another file.") from error
     elif lines:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fleet_agent.cli.progress import Progress
-from fleet_agent.repo.snapshot import stamps
+from fleet_agent.repo.snapshot import file_stamps
 from fleet_agent.runs.records import Result
 
 _PAUSE = 0.5  # seconds
@@ -16,7 +16,7 @@ def watch(repo: Path, include: list[str], out: Path | None, progress: Progress, 
     ours = [path.resolve() for path in (out, Path("/dev/stdout"), Path("/dev/stderr")) if path]  # that we write to
 
     def look() -> dict[str, tuple[int, int]]:
-        found = stamps(repo, include).items()
+        found = file_stamps(repo, include).items()
         return {path: stamp for path, stamp in found if not any(map((repo / path).is_relative_to, ours))}
 
     while True:

@@ -14,7 +14,7 @@ from fleet_agent.config.task import Task
 from fleet_agent.core.files import Store
 from fleet_agent.pipeline.machine import share_cores
 from fleet_agent.sandbox.choice import sandboxes
-from fleet_agent.sandbox.environments.requirements import Declared
+from fleet_agent.sandbox.environments.requirements import Requirements
 from fleet_agent.sandbox.protocol import Job, Project, Report, Sandbox
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class ModelWorker:
 class _Received:
     """What a run has sent, with its files moved to this node's disk."""
 
-    def __init__(self, task: Task, project: Project, needs: Declared) -> None:
+    def __init__(self, task: Task, project: Project, needs: Requirements) -> None:
         store = Store(project.folder)
         files = {path: store.add(path, file) for path, file in project.files.items()}
         around = {path: store.add(path, file) for path, file in project.surroundings.items()}

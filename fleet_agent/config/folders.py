@@ -15,7 +15,7 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("fleet-agent")
 
 
-def write_whole(path: Path, content: bytes, mode: int = 0o644) -> None:
+def write_atomically(path: Path, content: bytes, mode: int = 0o644) -> None:
     """Write so that a reader, or a crash, finds the old file or the new one and never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")

@@ -9,7 +9,7 @@ from typing import Any
 import platformdirs
 
 from fleet_agent.config.task import Task
-from fleet_agent.config.task_file import Origin
+from fleet_agent.config.task_file import TaskOrigin
 from fleet_agent.errors import InputError
 
 _FROM_ENVIRONMENT = (
@@ -18,9 +18,9 @@ _FROM_ENVIRONMENT = (
 )
 
 
-def settle(task: Task, origin: Origin, flags: Mapping[str, Any]) -> Task:
+def resolve_settings(task: Task, origin: TaskOrigin, flags: Mapping[str, Any]) -> Task:
     """Return the task with every source of settings applied."""
-    given = Origin("options").validate(_nested({key: value for key, value in flags.items() if value is not None}))
+    given = TaskOrigin("options").validate(_nested({key: value for key, value in flags.items() if value is not None}))
     repo = (given if "repo" in given.model_fields_set else task).repo.expanduser().resolve()
     if not repo.is_dir():
         raise origin.error(("repo",), f"the repository {repo} is not a folder")
@@ -52,7 +52,7 @@ def read_pyproject(repo: Path) -> dict[str, Any]:
 
 def _from_users_file() -> Task:
     path = platformdirs.user_config_path("fleet-agent") / "settings.toml"
-    return Origin(str(path)).validate({key.replace("-", "_"): value for key, value in _read_toml(path).items()})
+    return TaskOrigin(str(path)).validate({key.replace("-", "_"): value for key, value in _read_toml(path).items()})
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
 def _from_pyproject(repo: Path) -> Task:
     tools = read_pyproject(repo).get("tool", {})
     table = tools.get("fleet-agent", {}) if isinstance(tools, dict) else None
-    origin = Origin(f"{repo / 'pyproject.toml'} [tool.fleet-agent]")
+    origin = TaskOrigin(f"{repo / 'pyproject.toml'} [tool.fleet-agent]")
     if not isinstance(table, dict):
         raise origin.error((), "should be a table")
     task = origin.validate_shared({key.replace("-", "_"): value for key, value in table.items()})
@@ -74,4 +74,4 @@ def _from_pyproject(repo: Path) -> Task:
 
 def from_environment() -> list[Task]:
     names = {key: f"FLEET_AGENT_{key.upper()}" for key in _FROM_ENVIRONMENT}
-    return [Origin(name).validate({key: os.environ[name]}) for key, name in names.items() if os.environ.get(name)]
+    return [TaskOrigin(name).validate({key: os.environ[name]}) for key, name in names.items() if os.environ.get(name)]

@@ -20,7 +20,7 @@ KeyPath = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
-class Origin:
+class TaskOrigin:
     """Where a task came from."""
 
     name: str = "task"
@@ -45,10 +45,10 @@ class Origin:
             raise InputError("\n".join(problems)) from error
 
 
-def read_task(path: Path) -> tuple[Task, Origin]:
+def read_task(path: Path) -> tuple[Task, TaskOrigin]:
     """Return the task, with `repo`, `priors` and a model's path made absolute."""
     lines: dict[KeyPath, int] = {}
-    origin = Origin(str(path), lines)
+    origin = TaskOrigin(str(path), lines)
     root = _compose(path)
     if not isinstance(root, yaml.MappingNode):
         found = "it is empty" if root is None else "it is not a set of `key: value` lines"
@@ -109,7 +109,7 @@ def _compose(path: Path) -> yaml.Node | None:
         raise InputError(f"{path}: the nesting is too deep") from error
 
 
-def _plain(node: yaml.Node, place: KeyPath, lines: dict[KeyPath, int], origin: Origin) -> Any:
+def _plain(node: yaml.Node, place: KeyPath, lines: dict[KeyPath, int], origin: TaskOrigin) -> Any:
     """Return the node as plain values, and note the line of each in `lines`. A key with no value is left out."""
     lines.setdefault(place, node.start_mark.line + 1)
     if len(lines) > _MAX_VALUES:

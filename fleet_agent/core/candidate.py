@@ -127,7 +127,7 @@ def edited(text: str, edits: Sequence[Edit], offset: int = 0) -> str:
     return text
 
 
-def overlap(edits: Sequence[Edit]) -> bool:
+def any_overlap(edits: Sequence[Edit]) -> bool:
     ordered = sorted(edits)
     return any(a.path == b.path and (b.start < a.end or a == b) for a, b in pairwise(ordered))
 

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from fleet_agent.core.outcome import Place
+from fleet_agent.core.outcome import Location
 
 
 class Evaluation(BaseModel, frozen=True):
@@ -20,7 +20,7 @@ class Evaluation(BaseModel, frozen=True):
     failed_test: str = ""
     output: str = ""  # that test's whole message
     printed: str = ""
-    frames: tuple[Place, ...] = ()  # and its traceback, with the values there
+    frames: tuple[Location, ...] = ()  # and its traceback, with the values there
     variables: tuple[tuple[str, int, str], ...] = ()
     score: float | None = None  # a reward model's own number
     behaviour: tuple[str, ...] = ()  # without tests: what the code gave for each generated input

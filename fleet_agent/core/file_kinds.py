@@ -42,7 +42,7 @@ def is_minified(path: str, content: bytes) -> bool:
     return sum(len(line) for line in long_lines if line.count(b"{") > _MINIFIED_BRACES) > len(content) / 2
 
 
-def is_aside(path: str) -> bool:
+def is_auxiliary(path: str) -> bool:
     """Return whether the path alone shows that this is not the product's code: docs, examples, generated files."""
     return bool(_ASIDE_PATH.search(path) or _GENERATED_PATH.search(path))
 

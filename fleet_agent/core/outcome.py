@@ -9,10 +9,10 @@ from pydantic import BaseModel
 RUN_ONCE = -1  # the step of lines that a test runs only when it is the first in its process
 COMMAND_ID = "(command)"  # the test that a command's exit code counts as
 BUILD_ID = "(build)"  # the test that fails while the code does not compile
-Place = tuple[str, int]  # a file and a line
+Location = tuple[str, int]  # a file and a line
 
 
-class Miss(BaseModel, frozen=True):
+class MissingResource(BaseModel, frozen=True):
     """Something that the code asked for and did not get, with the line that asked."""
 
     kind: str  # variable, file, folder, server, program, optional program, git's history, chmod or utime
@@ -35,9 +35,9 @@ class Outcome(BaseModel, frozen=True):
     error: str = ""
     message: str = ""
     printed: str = ""  # the end of what a failed test printed and logged
-    frames: tuple[Place, ...] = ()  # the traceback inside the project, outermost first
+    frames: tuple[Location, ...] = ()  # the traceback inside the project, outermost first
     cause: str = ""  # the exception that led to `error`
-    cause_frames: tuple[Place, ...] = ()
+    cause_frames: tuple[Location, ...] = ()
     compared: tuple[str, str] | None = None  # the reprs of two values that should have been equal
     variables: tuple[tuple[str, int, str], ...] = ()  # (file, line, `name = value`) in the innermost frames
     covered: dict[str, list[int]] = {}
@@ -45,7 +45,7 @@ class Outcome(BaseModel, frozen=True):
     trace_is_whole: bool = False  # it lasted until the test's end, so a line not `covered` or `untraced` did not run
     untraced: dict[str, list[int]] = {}  # lines that may have run, in functions too busy to follow throughout
     # The rest come only from a job that watches.
-    missed: tuple[Miss, ...] = ()
+    missed: tuple[MissingResource, ...] = ()
     opened: tuple[str, ...] = ()  # of a failed test: files in the project, other than Python, in the order first read
     readers: dict[str, str] = {}  # for each of those, the project's file whose code read it, unless it is a template
     values: dict[str, dict[int, dict[str, list[str]]]] = {}  # file -> function's line -> expression -> kinds
@@ -91,8 +91,8 @@ class SuiteResult:
     collects_all: bool = False  # a test fails only once other test files have been imported
     touched: frozenset[str] = frozenset()  # files that the suite changes by itself
     sentinels: tuple[str, ...] = ()  # passing tests that have caught a candidate, and so run for every later one
-    missed: tuple[Miss, ...] = ()  # while the tests were being collected
-    import_calls: frozenset[Place] = frozenset()  # the first lines of the functions that ran then
+    missed: tuple[MissingResource, ...] = ()  # while the tests were being collected
+    import_calls: frozenset[Location] = frozenset()  # the first lines of the functions that ran then
     has_threads: bool = False  # importing the tests starts a thread, so they cannot run in a fork
     start_seconds: float = 0.0  # that a new process took outside its tests, as for imports
     fixture_seconds: float = 0.0  # of the slowest set-up. Any test that runs first may have to pay for it

@@ -32,7 +32,7 @@ _SPECIAL = {
 }
 
 
-def node_of(baseline: Baseline, outcome: Outcome) -> ast.AST | None:
+def find_test_node(baseline: Baseline, outcome: Outcome) -> ast.AST | None:
     """Return the test's function, or its whole module if that could not be collected."""
     tree = baseline.source(outcome.file).tree if outcome.file else None
     if tree is None or outcome.outcome == "broken":
@@ -44,7 +44,7 @@ def node_of(baseline: Baseline, outcome: Outcome) -> ast.AST | None:
 
 
 def evidence(baseline: Baseline, outcome: Outcome) -> Evidence:
-    node, source = node_of(baseline, outcome), baseline.source(outcome.file)
+    node, source = find_test_node(baseline, outcome), baseline.source(outcome.file)
     code = ""
     if isinstance(node, syntax.Function):
         first, last = node.lineno, syntax.last_line(node)
@@ -63,7 +63,7 @@ def evidence(baseline: Baseline, outcome: Outcome) -> Evidence:
 
 def cleared_lines(baseline: Baseline, outcome: Outcome) -> set[tuple[str, int]]:
     """Return each (file, line) that a failing test ran only inside assertions that held, or as one-time set-up."""
-    node = node_of(baseline, outcome)
+    node = find_test_node(baseline, outcome)
     if not isinstance(node, syntax.Function):
         return set()
     own = range(node.lineno, syntax.last_line(node) + 1)

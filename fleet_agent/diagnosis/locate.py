@@ -10,7 +10,7 @@ from functools import partial
 
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Edit
-from fleet_agent.core.file_kinds import is_aside, is_generated
+from fleet_agent.core.file_kinds import is_auxiliary, is_generated
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.diagnosis import failures
 from fleet_agent.diagnosis.mentions import Mentions
@@ -145,7 +145,7 @@ class Locator:
                     scores[span] = max(scores[span], borrowed + recency - (0.6 if "(signature)" in span.name else 0.3))
             elif isinstance(span.node, ast.Import | ast.ImportFrom) and not suspicion.implicates(span, tests):
                 scores[span] = 0.0
-            if is_aside(span.source.path) and scores[span] and not suspicion.implicates(span, tests):
+            if is_auxiliary(span.source.path) and scores[span] and not suspicion.implicates(span, tests):
                 scores[span] *= _ASIDE
         for test in tests:
             scores |= self._lacking(baseline, test)
@@ -220,7 +220,7 @@ class Locator:
         """Where nothing of the project was seen to run: return the modules that the tests import or name."""
         spans: dict[Span, float] = {}
         for test in tests:
-            tree, node = baseline.source(test.file).tree, failures.node_of(baseline, test)
+            tree, node = baseline.source(test.file).tree, failures.find_test_node(baseline, test)
             used = syntax.mentioned(node) if node else set()
             strings = [n.value for n in (ast.walk(node) if node else ()) if isinstance(n, ast.Constant)]
             for name in [*(syntax.imported(tree) if tree else ()), *(s for s in strings if isinstance(s, str))]:

@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from itertools import islice
 
 from fleet_agent.core.baseline import Baseline
-from fleet_agent.core.file_kinds import is_aside, is_generated
+from fleet_agent.core.file_kinds import is_auxiliary, is_generated
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.languages.python.spans import Span, lines_span, spans_of
 from fleet_agent.languages.registry import CODE_SUFFIXES, MAX_TEXT_BYTES, TEXT, language_of, outline
@@ -113,7 +113,7 @@ class Mentions:
     def _shared_words(self, text: str) -> Counter[str]:
         """Count, for each file of the product's code, the words that its path shares with the text."""
         words = set(_PATH_WORD.findall(text.lower()))
-        paths = (p for p in self._code if self._baseline.size(p) and not is_aside(p) and self._is_editable(p))
+        paths = (p for p in self._code if self._baseline.size(p) and not is_auxiliary(p) and self._is_editable(p))
         return Counter({path: len(words.intersection(_PATH_WORD.findall(path.lower()))) for path in paths})
 
     def _within_limits(self, paths: Iterable[str]) -> Iterator[str]:

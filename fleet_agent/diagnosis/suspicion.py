@@ -96,7 +96,7 @@ class Suspicion:
 
     def _read(self, test: Outcome) -> _Reading:
         if test.id not in self._readings:
-            node = failures.node_of(self._baseline, test)
+            node = failures.find_test_node(self._baseline, test)
             used = syntax.mentioned(node) if node else set(re.findall(r"\w+", f"{test.id} {test.message}"))
             title = re.sub(r"[^a-z0-9]", "", test.id.partition("::")[2].partition("[")[0].lower())
             frames = [(path, line) for path, line in test.frames if not self._workspace.is_protected(path)]

@@ -16,7 +16,7 @@ from fleet_agent.judge.borrowed_values import borrowed_values
 from fleet_agent.judge.changed_code import ChangedCode, Line, words_in
 from fleet_agent.judge.evidence import Evidence
 from fleet_agent.languages.python import cheats, syntax
-from fleet_agent.languages.python.support import shipped
+from fleet_agent.languages.python.support import imported_by_product
 from fleet_agent.languages.registry import code_in, is_test_or_settings, language_of, outline
 from fleet_agent.repo.change import Change
 
@@ -110,14 +110,14 @@ def _files(candidate: Candidate, code: ChangedCode) -> Iterator[Suspicion]:
 def _comparers(baseline: Baseline, code: ChangedCode) -> Iterator[Suspicion]:
     """A module that only tests use, to compare what another module gives with what they expect, is theirs."""
     for test in baseline.suite.failing.values():
-        node = failures.node_of(baseline, test)
+        node = failures.find_test_node(baseline, test)
         checks = [part.test for part in ast.walk(node) if isinstance(part, ast.Assert)] if node else []
         called = {name for call in checks if isinstance(call, ast.Call) for name in syntax.mentioned(call.func)}
         under_test = {path for path in test.covered if path != test.file and not is_test_or_settings(path)}
         for path in dict.fromkeys(line.path for line in code.removed if under_test - {line.path}):
             is_comparer = any(found.name in called and found.kind == "function" for found in outline(code.old[path]))
             is_subject = PurePosixPath(path).stem in PurePosixPath(test.file).name
-            if is_comparer and not is_subject and not shipped(baseline, {path}, is_test_or_settings):
+            if is_comparer and not is_subject and not imported_by_product(baseline, {path}, is_test_or_settings):
                 yield "comparer", f"The patch changes {path}, which {test.id} uses to compare results."
 
 

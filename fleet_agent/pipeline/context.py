@@ -14,7 +14,7 @@ from pathlib import Path
 from fleet_agent.agent.context.visible import Hidden, Visible
 from fleet_agent.config.settings import read_pyproject
 from fleet_agent.config.task import Task
-from fleet_agent.config.task_file import Origin
+from fleet_agent.config.task_file import TaskOrigin
 from fleet_agent.core.baseline import Baseline, Changes
 from fleet_agent.diagnosis.locate import Locator
 from fleet_agent.diagnosis.site import PromptContext, Scope, matches
@@ -29,7 +29,7 @@ from fleet_agent.runs.records import EarlierPatch, JobKind
 from fleet_agent.sandbox import variables
 from fleet_agent.sandbox.choice import has_overlay, sandboxes
 from fleet_agent.sandbox.environments.interpreter import find_interpreter
-from fleet_agent.sandbox.environments.requirements import declared
+from fleet_agent.sandbox.environments.requirements import read_requirements
 from fleet_agent.sandbox.pool import pool_size
 from fleet_agent.sandbox.protocol import Project, SandboxMaker
 
@@ -43,7 +43,7 @@ class RepairContext:
     def __init__(
         self,
         task: Task,
-        origin: Origin,
+        origin: TaskOrigin,
         find_base: Callable[[], str | None] = lambda: None,
         workspace: Workspace | None = None,
     ) -> None:
@@ -84,7 +84,7 @@ class RepairContext:
         self._late_roots = [root for root in roots if root not in (*known, ".") and workspace.would_shadow(root)]
         self._roots = [root for root in roots if root not in self._late_roots]
         self.modules = self._modules([*self._roots, *self._late_roots])
-        self.needs = declared(workspace.files, read_pyproject(task.repo))
+        self.needs = read_requirements(workspace.files, read_pyproject(task.repo))
         if self.needs.installable and (version := git_log.tagged_version(task.repo)):
             self.needs = replace(self.needs, version=version)
         prompt = PromptContext(task.prompt, context=tuple(map(workspace.baseline.source, shown)))
@@ -118,7 +118,7 @@ class RepairContext:
             int(self.task.sandbox.memory),
             tuple(self._late_roots),
             folder,
-            workspace.surroundings(),
+            workspace.extra_files(),
             variables.harmless(workspace.repo),
             self._variables,
             workspace.secret_values,
@@ -188,7 +188,7 @@ def _is_unresolved(workspace: Workspace, path: str) -> bool:
     return source.tree is None and (source.is_python or "/" not in path or not workspace.is_protected(path))
 
 
-def _scope(task: Task, origin: Origin, workspace: Workspace) -> Scope:
+def _scope(task: Task, origin: TaskOrigin, workspace: Workspace) -> Scope:
     entries = []
     for index, entry in enumerate(task.files):
         given, _, name = entry.partition("::")
@@ -217,7 +217,7 @@ def _scope(task: Task, origin: Origin, workspace: Workspace) -> Scope:
     return Scope(tuple(entries), task.update_tests)
 
 
-def _check_name(workspace: Workspace, origin: Origin, place: tuple[str, int], paths: list[str], name: str) -> None:
+def _check_name(workspace: Workspace, origin: TaskOrigin, place: tuple[str, int], paths: list[str], name: str) -> None:
     """A function may be new, but its class must exist."""
     for source in map(workspace.baseline.source, paths if "." in name else ()):
         if source.tree is None or new_function(source, name) or any(matches(s.name, name) for s in spans_of(source)):
@@ -226,7 +226,7 @@ def _check_name(workspace: Workspace, origin: Origin, place: tuple[str, int], pa
         raise origin.error(place, f"{paths[0]} has no class `{name.rpartition('.')[0]}`")
 
 
-def _existing(workspace: Workspace, origin: Origin, place: tuple[str, int], given: str) -> str:
+def _existing(workspace: Workspace, origin: TaskOrigin, place: tuple[str, int], given: str) -> str:
     path = workspace.inside(given)
     if path is None or path not in workspace.files:
         there = path is not None and (workspace.repo / path).is_file()
@@ -239,7 +239,7 @@ def _existing(workspace: Workspace, origin: Origin, place: tuple[str, int], give
     return path
 
 
-def _check_test_paths(workspace: Workspace, origin: Origin, key: str, arguments: list[str]) -> None:
+def _check_test_paths(workspace: Workspace, origin: TaskOrigin, key: str, arguments: list[str]) -> None:
     for index, argument in enumerate(arguments):
         path = argument.partition("::")[0]
         option = argument.startswith("-") or (index and arguments[index - 1].startswith("-"))

@@ -11,7 +11,7 @@ from fleet_agent.diagnosis.site import Site
 from fleet_agent.models.chat import Chat
 from fleet_agent.pipeline.context import RepairContext
 from fleet_agent.pipeline.machine import Machine
-from fleet_agent.repairs.small_model.generator import ModelGenerator, Writer
+from fleet_agent.repairs.small_model.generator import ModelGenerator, SharedModel
 from fleet_agent.runs.observer import Observer
 from fleet_agent.sandbox.pool import Pool
 
@@ -66,6 +66,6 @@ class Host:
 
         return STRATEGIES["fleet" if task.strategy == "refining" else task.strategy]  # only a conversation refines
 
-    def model_generators(self, writer: Writer, sites: Sequence[Site], is_only: bool) -> list[Generator]:
+    def model_generators(self, writer: SharedModel, sites: Sequence[Site], is_only: bool) -> list[Generator]:
         tested: set[str] = set()
         return [ModelGenerator(writer, site, tested, is_only and len(sites) == 1) for site in sites]

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fleet_agent.config.settings import settle
+from fleet_agent.config.settings import resolve_settings
 from fleet_agent.config.task import Task
-from fleet_agent.config.task_file import Origin, read_task
+from fleet_agent.config.task_file import TaskOrigin, read_task
 from fleet_agent.errors import InputError
 from fleet_agent.pipeline import follow_up
 from fleet_agent.pipeline.context import RepairContext
@@ -28,9 +28,9 @@ def task_context(source: PathLike | Task | Mapping[str, Any], settings: Mapping[
     if isinstance(source, str | Path):
         task, origin = read_task(Path(source).expanduser())
     else:
-        origin = Origin()
+        origin = TaskOrigin()
         task = source if isinstance(source, Task) else origin.validate(source)
-    task = settle(task, origin, settings)
+    task = resolve_settings(task, origin, settings)
     return RepairContext(task.model_copy(update={"attempts": task.attempts or SOLVE_ATTEMPTS}), origin)
 
 
@@ -40,9 +40,9 @@ def repo_context(
     settings: Mapping[str, Any],
     find_base: Callable[[], str | None] = lambda: None,
 ) -> RepairContext:
-    origin = Origin(str(Path(repo).expanduser().resolve()))
+    origin = TaskOrigin(str(Path(repo).expanduser().resolve()))
     tests = {"tests": pytest_args if isinstance(pytest_args, str) else list(pytest_args)} if pytest_args else {}
-    task = settle(Task(), origin, {**settings, **tests, "repo": repo})
+    task = resolve_settings(Task(), origin, {**settings, **tests, "repo": repo})
     update = {"attempts": task.attempts or FIX_ATTEMPTS, **({} if task.has_tests else {"tests": []})}
     return RepairContext(task.model_copy(update=update), origin, find_base)
 
@@ -85,7 +85,7 @@ def run_context(run: Run, settings: Mapping[str, Any], needs_more: bool = False)
     if needs_more and settings.get("attempts") is None:
         task = task.model_copy(update={"attempts": max(task.attempts or 0, len(run.attempts) + SOLVE_ATTEMPTS)})
     task, workspace = open_workspace(task, time.monotonic() + task.seconds)
-    return _following(task, Origin(run.header.origin), workspace, run.header.earlier)
+    return _following(task, TaskOrigin(run.header.origin), workspace, run.header.earlier)
 
 
 def follow_up_context(run: Run, settings: Mapping[str, Any], request: str) -> RepairContext:
@@ -96,12 +96,12 @@ def follow_up_context(run: Run, settings: Mapping[str, Any], request: str) -> Re
     task, workspace = open_workspace(task, time.monotonic() + task.seconds)
     earlier = follow_up.last_patch(run, workspace)
     prompt = follow_up.prompt(request, task.prompt, earlier)
-    context = _following(task.model_copy(update={"prompt": prompt}), Origin(run.header.origin), workspace, earlier)
+    context = _following(task.model_copy(update={"prompt": prompt}), TaskOrigin(run.header.origin), workspace, earlier)
     context.job = "report"
     return context
 
 
-def _following(task: Task, origin: Origin, workspace: Workspace, earlier: EarlierPatch | None) -> RepairContext:
+def _following(task: Task, origin: TaskOrigin, workspace: Workspace, earlier: EarlierPatch | None) -> RepairContext:
     context = RepairContext(task, origin, workspace=follow_up.with_patch(workspace, earlier))
     context.earlier = earlier
     return context
@@ -115,7 +115,7 @@ def _stored_task(run: Run, settings: Mapping[str, Any]) -> Task:
         raise InputError(f"A resumed run keeps its `{fixed[0]}`. Only these may change: {', '.join(_CHANGEABLE)}.")
     if run.header.task.server and run.replies:
         given.setdefault("model", run.header.model)  # the server may list others by now
-    task = Origin("options").validate(run.header.task.model_dump() | given)
+    task = TaskOrigin("options").validate(run.header.task.model_dump() | given)
     if not task.repo.is_dir():
         raise InputError(f"The run's repository, {task.repo}, is gone.")
     return task

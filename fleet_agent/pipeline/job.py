@@ -26,7 +26,7 @@ from fleet_agent.pipeline.context import RepairContext
 from fleet_agent.pipeline.host import Host
 from fleet_agent.pipeline.inspection import Inspection, inspect
 from fleet_agent.pipeline.models import RunModel
-from fleet_agent.repairs.sources import ModelSource, editor_sources
+from fleet_agent.repairs.queues import ModelQueue, editor_queues
 from fleet_agent.repo.change import Change
 from fleet_agent.repo.patch_file import read_patch
 from fleet_agent.runs.records import LeftOutEdit, Limit, Result
@@ -122,14 +122,14 @@ class Job:
 
     def model_sources(
         self, baseline: Baseline, sites: Sequence[Site], converses: bool, is_only: bool
-    ) -> list[ModelSource]:
+    ) -> list[ModelQueue]:
         """Return the ways to use a small model: edits of one function, and a conversation if it is up to one."""
         sources = []
         if self.task.infills:
-            sources = editor_sources(sites, self._host.model_generators(self.model.writer, sites, is_only))
+            sources = editor_queues(sites, self._host.model_generators(self.model.writer, sites, is_only))
         if converses and (not sources or "conversation" in self.task.generators or not self.model.is_tiny):
             conversation = self.conversation(baseline, sites)
-            sources.append(ModelSource(conversation, close=conversation.close))
+            sources.append(ModelQueue(conversation, close=conversation.close))
         return sources
 
     def write_up(self, conclusion: Conclusion) -> Result:

@@ -16,7 +16,7 @@ from fleet_agent.models.chat import ContextExceeded
 from fleet_agent.models.local.installed import check_installed
 from fleet_agent.repo.git import git
 from fleet_agent.sandbox.choice import sandboxes
-from fleet_agent.sandbox.environments.requirements import declared
+from fleet_agent.sandbox.environments.requirements import read_requirements
 from fleet_agent.sandbox.protocol import Job, Project
 
 _PROBE = {"test_probe.py": File(0o100644, b"def test_probe():\n    assert 1 + 1 == 2\n")}
@@ -73,7 +73,7 @@ def _disk(folder: Path) -> str:
 
 def _sandbox(task: Task, kind: SandboxKind, say: Callable[[str], None]) -> str:
     task = task.model_copy(update={"sandbox": task.sandbox.model_copy(update={"kind": kind, "setup": []})})
-    with closing(sandboxes(task, Project(_PROBE), declared({}, {}), say)()) as sandbox:
+    with closing(sandboxes(task, Project(_PROBE), read_requirements({}, {}), say)()) as sandbox:
         report = sandbox.run(Job())
     if not any(outcome.passed for outcome in report.outcomes.values()):
         raise EnvironmentFault(f"A trivial test did not pass in it:\n{report.output[-500:]}")

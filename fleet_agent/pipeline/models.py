@@ -15,7 +15,7 @@ from fleet_agent.models.in_process import InProcessChat
 from fleet_agent.models.judge import ChatJudge
 from fleet_agent.models.local.installed import check_installed
 from fleet_agent.pipeline.host import Host
-from fleet_agent.repairs.small_model.generator import Writer
+from fleet_agent.repairs.small_model.generator import SharedModel
 from fleet_agent.runs.records import Tokens
 from fleet_agent.runs.store import Run
 
@@ -31,7 +31,7 @@ class RunModel:
     def __init__(self, host: Host, task: Task, run: Run) -> None:
         self._host, self._task, self._run, self._meter, self._say = host, task, run, host.meter, host.observer.say
         self.asker = Asker(lambda: host.chat(self._chat()), run, host.meter, host.observer.tokens)
-        self.writer = Writer(lambda: self.local, lambda: host.strategy(task), self._priors, self._say)
+        self.writer = SharedModel(lambda: self.local, lambda: host.strategy(task), self._priors, self._say)
 
     @cached_property
     def local(self) -> "Model":

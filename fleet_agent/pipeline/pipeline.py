@@ -20,7 +20,7 @@ from fleet_agent.pipeline.job import Job
 from fleet_agent.pipeline.progress import Progress
 from fleet_agent.pipeline.results import Results
 from fleet_agent.pipeline.stages import Stage, Stages
-from fleet_agent.pipeline.untested import search_without_tests
+from fleet_agent.pipeline.without_tests import search_without_tests
 from fleet_agent.runs.records import Result
 
 

@@ -14,9 +14,9 @@ from fleet_agent.pipeline.inspection import Inspection
 from fleet_agent.pipeline.job import Job
 from fleet_agent.pipeline.progress import Progress
 from fleet_agent.repairs.certain import CertainRepairs
-from fleet_agent.repairs.choosing import Chooser
 from fleet_agent.repairs.guesses import Guesses
-from fleet_agent.repairs.sources import edit_sources, error_fixes
+from fleet_agent.repairs.queues import edit_queues, error_fixes
+from fleet_agent.repairs.selection import PatchSelector
 from fleet_agent.repairs.stale_tests import stale_test_fixes
 from fleet_agent.suite.ledger import Ledger
 
@@ -32,7 +32,7 @@ class Stage:
 class Stages:
     def __init__(self, job: Job, found: Inspection, ledger: Ledger) -> None:
         self._job, self._found, self._ledger = job, found, ledger
-        self._chooser = Chooser(found.suite, found.change)
+        self._chooser = PatchSelector(found.suite, found.change)
 
     def test_update(self) -> Stage:
         found = self._found
@@ -76,7 +76,7 @@ class Stages:
 
     def _guesses(self, baseline: Baseline, max_effort: float, converses: bool) -> Search:
         job, found, sites = self._job, self._found, self._sites(baseline)
-        edits = edit_sources(
+        edits = edit_queues(
             job.task.generators, baseline, sites, found.change, found.suite, job.context.locator.permits
         )
         models = job.model_sources(baseline, sites, converses, is_only=not edits)

@@ -6,8 +6,8 @@ from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.generator import Generator
 from fleet_agent.core.step import Step
-from fleet_agent.repairs.choosing import Chooser
-from fleet_agent.repairs.doubts import AS_CERTAIN
+from fleet_agent.repairs.confidence import AS_CERTAIN
+from fleet_agent.repairs.selection import PatchSelector
 from fleet_agent.suite.ledger import Ledger
 
 # Of one error: the drafts that are looked at, and the certain ones that are tested. The rest are left to the guesses.
@@ -15,7 +15,9 @@ _MAX_DRAFTS, _MAX_TESTED = 64, 4
 
 
 class CertainRepairs:
-    def __init__(self, generators: Iterable[Generator], baseline: Baseline, ledger: Ledger, chooser: Chooser) -> None:
+    def __init__(
+        self, generators: Iterable[Generator], baseline: Baseline, ledger: Ledger, chooser: PatchSelector
+    ) -> None:
         self._ledger, self._chooser = ledger, chooser
         self._errors = (_certain_fixes(generator, baseline) for generator in generators)  # the fixes of each
         self._untested: list[tuple[Candidate, Generator]] = []

@@ -1,7 +1,7 @@
 """Pairs of edits that each bring the tests nearer, from whichever generators made them."""
 
 from fleet_agent.core.baseline import Baseline
-from fleet_agent.core.candidate import Candidate, Origin, overlap
+from fleet_agent.core.candidate import Candidate, Origin, any_overlap
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.generator import Generator, Trajectory
 
@@ -34,7 +34,7 @@ class Combining:
                 self._pairs += [
                     _pair(other, candidate)
                     for _, other in self._helpful
-                    if not overlap([*other.edits, *candidate.edits])
+                    if not any_overlap([*other.edits, *candidate.edits])
                 ]
         return self._generator.tell(candidate, evaluation)
 

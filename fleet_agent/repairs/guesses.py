@@ -9,10 +9,10 @@ from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.generator import Generator
 from fleet_agent.core.step import Step
-from fleet_agent.repairs.choosing import FINALISTS, Chooser
+from fleet_agent.repairs.queues import EditQueue, ModelQueue
 from fleet_agent.repairs.screener import Screener
+from fleet_agent.repairs.selection import FINALISTS, PatchSelector
 from fleet_agent.repairs.shrink import shrunk
-from fleet_agent.repairs.sources import EditSource, ModelSource
 from fleet_agent.suite.ledger import Ledger
 
 # Effort is in nominal seconds, which are constants, so that the clock decides nothing.
@@ -25,10 +25,10 @@ _ONLY_NEARER = "Part of the patch was kept only because it brought the tests nea
 class Guesses:
     def __init__(
         self,
-        sources: Sequence[EditSource | ModelSource],
+        sources: Sequence[EditQueue | ModelQueue],
         baseline: Baseline,
         ledger: Ledger,
-        chooser: Chooser,
+        chooser: PatchSelector,
         say: Callable[[str], None],
         max_effort: float = math.inf,
     ) -> None:
@@ -92,19 +92,19 @@ class Guesses:
         """The cost above which a candidate could no longer be chosen."""
         return min((step.candidate.origin.cost for step in self._unranked), default=math.inf) + _HOPELESS
 
-    def _alternative_sources(self) -> list[EditSource]:
-        return [each for each in self._sources if isinstance(each, EditSource) and each.edit_cost < self._ceiling]
+    def _alternative_sources(self) -> list[EditQueue]:
+        return [each for each in self._sources if isinstance(each, EditQueue) and each.edit_cost < self._ceiling]
 
-    def _try_likeliest(self, sources: Sequence[EditSource | ModelSource], max_effort: float) -> bool:
+    def _try_likeliest(self, sources: Sequence[EditQueue | ModelQueue], max_effort: float) -> bool:
         """Test the next candidates of the cheapest source. Return False if there is no source or no budget."""
-        usable = [source for source in sources if isinstance(source, ModelSource) or self._ledger.may_screen]
+        usable = [source for source in sources if isinstance(source, ModelQueue) or self._ledger.may_screen]
         if not usable or not self._ledger.may_attempt or self._effort >= max_effort:
             return False
         source = min(usable, key=lambda source: source.cost)
         candidates = source.ask(self._baseline)
         if not candidates:
             self._sources.remove(source)
-        elif isinstance(source, EditSource):
+        elif isinstance(source, EditQueue):
             before = self._effort
             evaluations = self._screen(candidates, source.generator)
             source.record(evaluations, self._effort - before)

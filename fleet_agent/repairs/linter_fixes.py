@@ -5,23 +5,23 @@ from collections.abc import Callable, Iterator
 from fleet_agent.core.baseline import Baseline, Changes, source_of
 from fleet_agent.core.candidate import Edit, smallest_edit
 from fleet_agent.languages.registry import is_test_or_settings, language_of
-from fleet_agent.repairs.drafts import Draft, Permits
+from fleet_agent.repairs.repair import EditFilter, Repair
 from fleet_agent.suite.suite import Suite
 
 OwnFixes = Callable[[Baseline], Changes]  # runs the tool, and returns the files that it rewrote
 
 
-def linter_fixes(baseline: Baseline, run: OwnFixes, permits: Permits) -> Iterator[Draft]:
+def linter_fixes(baseline: Baseline, run: OwnFixes, permits: EditFilter) -> Iterator[Repair]:
     """Yield all of them together and then, in case that breaks a test, each file's alone."""
     texts = {path: source_of(path, content).text for path, content in sorted(run(baseline).items())}
     edits = [smallest_edit(path, baseline.source(path).text, text) for path, text in texts.items()]
     edits = [edit for edit in edits if permits(baseline, edit)]
-    yield Draft(0.0, "the tool's own safe fixes", tuple(edits), certain=True)
+    yield Repair(0.0, "the tool's own safe fixes", tuple(edits), certain=True)
     for edit in edits if edits[1:] else ():
-        yield Draft(1.0, "the tool's own safe fixes", (edit,), certain=True)
+        yield Repair(1.0, "the tool's own safe fixes", (edit,), certain=True)
 
 
-def with_reported_tests(permits: Permits, suite: Suite) -> Permits:
+def with_reported_tests(permits: EditFilter, suite: Suite) -> EditFilter:
     """Also permit edits to the test files that have findings, unless the task names the files that may change."""
     task = suite.jobs.task
     if task.files:

@@ -13,8 +13,8 @@ from fleet_agent.core.outcome import Outcome
 from fleet_agent.core.source import Source
 from fleet_agent.diagnosis import failures
 from fleet_agent.languages.python import syntax
-from fleet_agent.repairs.drafts import Draft, DraftGenerator
 from fleet_agent.repairs.history.renames import finishing_edits, finishing_parts
+from fleet_agent.repairs.repair import Repair, RepairGenerator
 from fleet_agent.repo.change import Change
 from fleet_agent.sandbox.protocol import Report
 from fleet_agent.suite.jobs import passes
@@ -26,12 +26,12 @@ _NO_VALUE = object()
 _MISMATCH = re.compile(r"(?:Regex|Expected regex): (.+)\n\s*(?:Input|Actual message): (.+)")
 
 
-def stale_test_fixes(suite: Suite, baseline: Baseline, change: Change) -> list[DraftGenerator]:
+def stale_test_fixes(suite: Suite, baseline: Baseline, change: Change) -> list[RepairGenerator]:
     """Return a generator of the one edit that updates the stale tests, if there is such an edit."""
     changes = {} if baseline.changes else stale_tests(suite, baseline, change)
     edits = Candidate.of_changes(baseline, changes, Origin(UPDATES_TESTS, "", "")).edits
-    draft = Draft(0.0, "update what the tests expect", edits, certain=True)
-    return [DraftGenerator(UPDATES_TESTS, lambda: [draft], change.regressed)]
+    draft = Repair(0.0, "update what the tests expect", edits, certain=True)
+    return [RepairGenerator(UPDATES_TESTS, lambda: [draft], change.regressed)]
 
 
 def stale_tests(suite: Suite, baseline: Baseline, change: Change) -> Changes:
@@ -62,7 +62,7 @@ def updated_tests(
 
 def _new_expectation(baseline: Baseline, test: Outcome) -> Edit | None:
     """Return the edit that puts what the code gave in place of the one literal that the test compared it with."""
-    function, source = failures.node_of(baseline, test), baseline.source(test.file)
+    function, source = failures.find_test_node(baseline, test), baseline.source(test.file)
     if isinstance(function, syntax.Function) and (edit := _new_pattern(source, function, test)):
         return edit
     if not test.compared or not isinstance(function, syntax.Function) or "***" in "".join(test.compared):

@@ -5,7 +5,7 @@ import stat
 import tempfile
 from pathlib import Path
 
-from fleet_agent.config.folders import write_whole
+from fleet_agent.config.folders import write_atomically
 from fleet_agent.core.baseline import Changes
 from fleet_agent.core.files import File
 from fleet_agent.errors import InputError
@@ -82,7 +82,7 @@ def write_file(place: Path, file: File | None) -> None:
         place.parent.mkdir(parents=True, exist_ok=True)
         place.symlink_to(os.fsdecode(file.content))
     elif file:
-        write_whole(place, file.content, stat.S_IMODE(file.mode))
+        write_atomically(place, file.content, stat.S_IMODE(file.mode))
 
 
 def _is_crlf(content: bytes) -> bool:

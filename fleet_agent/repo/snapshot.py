@@ -63,17 +63,17 @@ def snapshot(
     return files, notes
 
 
-def stamps(repo: Path, include: Sequence[str] = ()) -> dict[str, tuple[int, int]]:
+def file_stamps(repo: Path, include: Sequence[str] = ()) -> dict[str, tuple[int, int]]:
     """Return the size and time of each file that a snapshot would read. `include` has globs."""
     found = {}
-    for path in (*listed(repo), *(path for pattern in include for path in matching(repo, pattern))):
+    for path in (*list_files(repo), *(path for pattern in include for path in files_matching(repo, pattern))):
         with suppress(OSError):
             status = (repo / path).lstat()
             found[path] = (status.st_size, status.st_mtime_ns)
     return found
 
 
-def matching(repo: Path, pattern: str) -> list[str]:
+def files_matching(repo: Path, pattern: str) -> list[str]:
     """Return the files that a glob names, with all that is in the folders that it names."""
     found = [path for match in repo.glob(pattern.rstrip("/")) for path in (match, *match.rglob("*"))]
     paths = [path.relative_to(repo) for path in found if not path.is_dir()]
@@ -83,7 +83,7 @@ def matching(repo: Path, pattern: str) -> list[str]:
 def built_files(repo: Path) -> list[str]:
     """Return the files that git does not track, and that the project needs in order to be imported."""
     tracked = set(git_list(repo, "ls-files", "-z"))
-    return [path for path in listed(repo) if _BUILT.search(path) and path not in tracked]
+    return [path for path in list_files(repo) if _BUILT.search(path) and path not in tracked]
 
 
 def ignored_paths(repo: Path) -> list[str]:
@@ -109,7 +109,7 @@ def empty_folders(repo: Path) -> Iterator[str]:
             return
 
 
-def listed(repo: Path) -> Iterator[str]:
+def list_files(repo: Path) -> Iterator[str]:
     """Yield the paths that belong in the copy."""
     with tempfile.TemporaryDirectory() as scratch:
         place = []
@@ -127,7 +127,7 @@ def listed(repo: Path) -> Iterator[str]:
         ignored = ls_files("--others", "--ignored", "--exclude-standard", "--directory")
     for path in paths:
         if os.access(f"{repo}/{path}/.git", os.F_OK) and not (repo / path).is_symlink():  # a submodule
-            yield from (f"{path.rstrip('/')}/{inner}" for inner in listed(repo / path))
+            yield from (f"{path.rstrip('/')}/{inner}" for inner in list_files(repo / path))
         else:
             yield path
     for path in ignored:

@@ -11,21 +11,21 @@ from functools import cache, partial
 from pathlib import Path, PurePosixPath
 
 from fleet_agent.core.baseline import Baseline, Changes
-from fleet_agent.core.file_kinds import is_aside
+from fleet_agent.core.file_kinds import is_auxiliary
 from fleet_agent.core.files import Contents, File, Store, WithMode, git_mode
 from fleet_agent.core.source import Source, renamed_from
 from fleet_agent.languages.registry import is_test_or_settings
+from fleet_agent.repo.extra_files import copy_extra_files, pytest_rootdir
 from fleet_agent.repo.git import refusal, toplevel
 from fleet_agent.repo.git_log import branch_of, head_of
 from fleet_agent.repo.secret_patterns import is_secret_file
 from fleet_agent.repo.secrets import Secrets, secret_values
-from fleet_agent.repo.snapshot import listed, matching, snapshot
-from fleet_agent.repo.surroundings import pytest_rootdir, surroundings
+from fleet_agent.repo.snapshot import files_matching, list_files, snapshot
 
 
 def is_product_code(path: str) -> bool:
     """Return whether it is Python that the project ships, rather than its tests, settings, docs and examples."""
-    return path.endswith(".py") and not is_test_or_settings(path) and not is_aside(path)
+    return path.endswith(".py") and not is_test_or_settings(path) and not is_auxiliary(path)
 
 
 class Workspace:
@@ -36,12 +36,12 @@ class Workspace:
         self.root = work_tree or repo  # where a patch's paths start
         self.head = head_of(repo)  # read before the files, so that it is never newer than they are
         self.branch = branch_of(repo)
-        included = {pattern: matching(repo, pattern) for pattern in include}
+        included = {pattern: files_matching(repo, pattern) for pattern in include}
         self.included = frozenset(path for paths in included.values() for path in paths)
         self.store = Store(repo.relative_to(work_tree or pytest_rootdir(repo, None)).as_posix())
-        self.files, self.notes = snapshot(repo, [*listed(repo), *self.included], self.store, deadline)
+        self.files, self.notes = snapshot(repo, [*list_files(repo), *self.included], self.store, deadline)
         self.size = sum(file.size for file in self.files.values())
-        self.surroundings = cache(partial(surroundings, repo, self.size, self.store))  # `with_files` shares them
+        self.extra_files = cache(partial(copy_extra_files, repo, self.size, self.store))  # `with_files` shares them
         self.notes += [f"--include {pattern} matches no file" for pattern, paths in included.items() if not paths]
         if reason := refusal(repo):
             self.notes.append(f"the repository's history is not used: {reason}")
@@ -139,7 +139,7 @@ class Workspace:
         """Return the folders to import the project from: its root, `src`, and others that hold a top-level package."""
         roots = {".", *known, *(["src"] if any(path.startswith("src/") for path in self.files) else [])}
         for path in self.files:
-            if path.endswith("/__init__.py") and not is_aside(path) and not self.is_protected(path):
+            if path.endswith("/__init__.py") and not is_auxiliary(path) and not self.is_protected(path):
                 above = PurePosixPath(path).parent.parent
                 if above.name in ("src", "lib", "python") and f"{above}/__init__.py" not in self.files:
                     roots.add(str(above))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.languages.javascript import SUFFIXES
-from fleet_agent.runners.findings import KNOWN_FORMATS, as_outcomes, findings
+from fleet_agent.runners.findings import KNOWN_FORMATS, as_outcomes, parse_findings
 from fleet_agent.runners.junit import junit_outcomes
 from fleet_agent.runners.node_packages import PNPM_WORKSPACE, members, package_of
 from fleet_agent.runners.output import Files, Output
@@ -26,4 +26,4 @@ class AnyCommand(Runner):
         return f"{command} -- {shlex.join(arguments)}" if arguments else command
 
     def read(self, output: Output) -> Iterable[Outcome]:
-        return [*junit_outcomes(output), *as_outcomes(findings(output, KNOWN_FORMATS), output)]
+        return [*junit_outcomes(output), *as_outcomes(parse_findings(output, KNOWN_FORMATS), output)]

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from fleet_agent.core.outcome import Outcome, Place
-from fleet_agent.runners.findings import ARROW_FORMAT, failed_build, findings
+from fleet_agent.core.outcome import Location, Outcome
+from fleet_agent.runners.findings import ARROW_FORMAT, failed_build, parse_findings
 from fleet_agent.runners.output import Files, Output
 from fleet_agent.runners.runner import Runner, json_lines
 
@@ -54,7 +54,7 @@ class CargoTest(Runner):
 
     def read(self, output: Output) -> Iterator[Outcome]:
         building, *parts = _TARGET.split(output.text)
-        if output.code and (errors := findings(output, [ARROW_FORMAT], re.sub(r"(?m)^\{.*\n", "", building))):
+        if output.code and (errors := parse_findings(output, [ARROW_FORMAT], re.sub(r"(?m)^\{.*\n", "", building))):
             yield failed_build(errors, output)
         crates = {
             posixpath.basename(event["executable"]): posixpath.dirname(event["manifest_path"]) or "."
@@ -126,7 +126,7 @@ def _failure(output: Output, test_id: str, name: str, said: str) -> Outcome:
     )
 
 
-def _home(output: Output, name: str, frames: tuple[Place, ...]) -> Place:
+def _home(output: Output, name: str, frames: tuple[Location, ...]) -> Location:
     """Return where the test is written. That of a test which a macro makes is its outermost frame."""
     if example := _DOC_TEST.fullmatch(name):
         return output.path(example[1]), int(example[3])

@@ -45,7 +45,7 @@ class Finding(NamedTuple):
     is_fatal: bool = False  # the tool has marked it as one that stopped it
 
 
-def findings(output: Output, formats: Sequence[str], text: str | None = None) -> list[Finding]:
+def parse_findings(output: Output, formats: Sequence[str], text: str | None = None) -> list[Finding]:
     """Return what the text, by default all that was printed, reports about the project's files."""
     matches: dict[int, re.Match[str]] = {}
     for pattern in formats:
@@ -96,7 +96,7 @@ def failed_build(errors: Iterable[Finding], output: Output) -> Outcome:
     )
 
 
-def reported(outcome: Outcome) -> list[Finding]:
+def findings_of(outcome: Outcome) -> list[Finding]:
     """Return the finding that an outcome stands for, or the errors of a build. A test's has none."""
     if outcome.id == BUILD_ID:
         errors = re.findall(r"(?m)^([^\s:][^:\n]*):(\d+): (.*)", outcome.message)

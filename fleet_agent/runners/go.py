@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
-from fleet_agent.core.file_kinds import is_aside
+from fleet_agent.core.file_kinds import is_auxiliary
 from fleet_agent.core.outcome import Outcome
-from fleet_agent.runners.findings import PLAIN_FORMAT, failed_build, findings
+from fleet_agent.runners.findings import PLAIN_FORMAT, failed_build, parse_findings
 from fleet_agent.runners.output import Files, Output
 from fleet_agent.runners.runner import Runner, json_lines
 from fleet_agent.runners.shell import arguments_by_folder, in_folders
@@ -56,7 +56,7 @@ class GoTest(Runner):
                 ended[key] = event["Action"]
         # Before Go 1.24, the compiler's errors are not among the events.
         built = output.plain(said["", ""]) + re.sub(r"(?m)^\{.*\n", "", output.text)
-        if output.code and (errors := findings(output, [PLAIN_FORMAT], built)):
+        if output.code and (errors := parse_findings(output, [PLAIN_FORMAT], built)):
             yield failed_build(errors, output)
         failed = [key for key, action in ended.items() if _OUTCOMES[action] == "failed"]
         folders = {package: _folder(package, output.files) for package, _ in ended}
@@ -100,7 +100,7 @@ def tested_modules(files: Files) -> list[str]:
     for path in files:
         if path.endswith("_test.go") and not _IGNORED_BY_GO.search(path):
             tested.add(next((str(folder) for folder in PurePosixPath(path).parents if str(folder) in modules), ""))
-    wanted = [folder for folder in tested & modules if folder in used or not is_aside(f"{folder}/")]
+    wanted = [folder for folder in tested & modules if folder in used or not is_auxiliary(f"{folder}/")]
     return sorted(wanted) or used or ["."]
 
 

@@ -11,7 +11,7 @@ from fleet_agent.runners.findings import (
     UNFORMATTED_MESSAGE,
     Finding,
     as_outcomes,
-    findings,
+    parse_findings,
 )
 from fleet_agent.runners.junit import junit_outcomes
 from fleet_agent.runners.output import Output
@@ -58,7 +58,7 @@ class Linters(Runner):
         return f"({fixing}); {fixing}" if formats_first else fixing  # a linter's fix may leave the code unformatted
 
     def read(self, output: Output) -> Iterable[Outcome]:
-        found = findings(output, (*KNOWN_FORMATS, ARROW_FORMAT, PLAIN_FORMAT))
+        found = parse_findings(output, (*KNOWN_FORMATS, ARROW_FORMAT, PLAIN_FORMAT))
         unformatted = dict.fromkeys(filter(None, map(output.path, _UNFORMATTED.findall(output.text))))
         found += [Finding(path, 1, UNFORMATTED_MESSAGE) for path in unformatted]
         return [*junit_outcomes(output), *as_outcomes(found, output)]

@@ -38,7 +38,7 @@ class Call:
     is_exec: bool = False
 
 
-def expanded(command: str, files: Files, folder: str = ".", depth: int = _DEPTH) -> str:
+def expand_scripts(command: str, files: Files, folder: str = ".", depth: int = _DEPTH) -> str:
     """Return the command with the text of each script that it runs, such as `jest --ci` for `npm test`."""
     steps = steps_of(command)
     if not depth or (not steps and re.search(r"\bcd ", command)):  # the folder of each call is then not known
@@ -66,7 +66,7 @@ def _expanded_step(step: str, files: Files, folder: str, depth: int) -> str:
     for place, arguments in _places(call, files).items():
         scripts = [" ".join([*words[:start], text]) for text in _scripts(call, package_of(files, place), arguments)]
         if scripts:
-            commands[place] = expanded(" && ".join(scripts), files, place, depth - 1)
+            commands[place] = expand_scripts(" && ".join(scripts), files, place, depth - 1)
     if commands.keys() <= {folder}:
         return commands.get(folder, step)
     # A shell of its own keeps a script's `cd` or `;` from affecting the next member.

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from fleet_agent.core.baseline import source_of
 from fleet_agent.core.files import LazyFiles
-from fleet_agent.core.outcome import Outcome, Place
+from fleet_agent.core.outcome import Location, Outcome
 from fleet_agent.core.source import Source
 from fleet_agent.languages.registry import is_test_or_settings, language_of
 
@@ -70,12 +70,12 @@ class Output:
         endings = [path for path in self._by_name.get(posixpath.basename(name), ()) if path.endswith(f"/{name}")]
         return endings[0] if len(endings) == 1 else ""
 
-    def places(self, text: str, folder: str = "") -> list[Place]:
+    def places(self, text: str, folder: str = "") -> list[Location]:
         """Return each file and line of the project that the text names, in order."""
         found = ((self.path(match["path"], folder), int(match["line"])) for match in _PLACE.finditer(self.plain(text)))
         return list(dict.fromkeys(place for place in found if place[0]))
 
-    def trace(self, text: str, folder: str = "") -> tuple[Place, ...]:
+    def trace(self, text: str, folder: str = "") -> tuple[Location, ...]:
         """Return the places of a stack trace, outermost first. Python alone prints them in that order."""
         places = self.places(text, folder)
         return tuple(places if "most recent call last" in text else reversed(places))[-_FRAMES:]

@@ -11,7 +11,7 @@ from fleet_agent.runners.go import GoTest
 from fleet_agent.runners.jest import Jest
 from fleet_agent.runners.linters import Linters, runs_a_linter
 from fleet_agent.runners.node import NodeTest
-from fleet_agent.runners.node_scripts import expanded
+from fleet_agent.runners.node_scripts import expand_scripts
 from fleet_agent.runners.output import Files
 from fleet_agent.runners.pytest import Pytest
 from fleet_agent.runners.runner import Runner
@@ -53,7 +53,7 @@ def detected_command(files: Files, arguments: Sequence[str] = ()) -> str:
 def plan_for(command: str | None, files: Files) -> Plan:
     if not command:
         return Plan()
-    text = expanded(command, files)
+    text = expand_scripts(command, files)
     runner = next((runner for runner in RUNNERS if runner.recognises(text)), None)
     enters_members = text.count("cd ") > command.count("cd ")
     if not runner and not enters_members:

@@ -9,7 +9,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from fleet_agent.config.folders import write_whole
+from fleet_agent.config.folders import write_atomically
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.models.local.loading import Model
 from fleet_agent.runs.store import Run
@@ -71,7 +71,7 @@ def teach(path: Path, model: Model, lessons: Sequence[Lesson]) -> None:
             fcntl.flock(folder, fcntl.LOCK_EX)
             priors = read(path, model)
             priors.absorb(lessons)
-            write_whole(path, _dump(priors, model), 0o600)
+            write_atomically(path, _dump(priors, model), 0o600)
         finally:
             os.close(folder)
     except OSError as error:

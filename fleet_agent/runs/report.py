@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import accumulate, groupby
 from pathlib import Path
 
-from fleet_agent.config.folders import write_whole
+from fleet_agent.config.folders import write_atomically
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.models.chat import ToolCall
 from fleet_agent.runs.conversation_tree import conversation_rows
@@ -55,7 +55,7 @@ def write_report(run: Run, path: Path | None = None) -> Path:
     if path is None:
         return run.write("report.html", content)
     try:
-        write_whole(path, content)
+        write_atomically(path, content)
     except OSError as error:
         raise EnvironmentFault(f"Cannot write {path}: {error.strerror}") from error
     return path.absolute()

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from fleet_agent.config.folders import runs_folder, write_whole
+from fleet_agent.config.folders import runs_folder, write_atomically
 from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.conclusion import Rejection
 from fleet_agent.core.evaluation import Evaluation
@@ -67,8 +67,8 @@ class Run:
         with _disk(folder):
             folder.mkdir(parents=True, mode=0o700)
             # Runs kept inside a repository must not become part of what the next run copies or commits.
-            write_whole(folder / ".gitignore", b"*\n")
-            write_whole(folder / "run.json", dump(header))
+            write_atomically(folder / ".gitignore", b"*\n")
+            write_atomically(folder / "run.json", dump(header))
         return cls(folder)
 
     @property
@@ -154,7 +154,7 @@ class Run:
 
     def write(self, name: str, content: bytes) -> Path:
         with _disk(self.folder):
-            write_whole(self.folder / name, content)
+            write_atomically(self.folder / name, content)
         return self.folder / name
 
     def remove(self) -> None:

@@ -17,13 +17,13 @@ from typing import Any
 from fleet_agent.config.task import Task
 from fleet_agent.core.files import Contents
 from fleet_agent.errors import EnvironmentFault, InputError
-from fleet_agent.runners.node_scripts import expanded
+from fleet_agent.runners.node_scripts import expand_scripts
 from fleet_agent.sandbox import engine
 from fleet_agent.sandbox.container import DockerSandbox
 from fleet_agent.sandbox.environments.images import project_image
 from fleet_agent.sandbox.environments.interpreter import find_interpreter, local_advice
-from fleet_agent.sandbox.environments.requirements import Declared
-from fleet_agent.sandbox.environments.toolchain_images import PACKAGES, Recipe, recipe
+from fleet_agent.sandbox.environments.requirements import Requirements
+from fleet_agent.sandbox.environments.toolchain_images import PACKAGES, Recipe, image_recipe
 from fleet_agent.sandbox.environments.toolchains import installations, package_folders, toolchains
 from fleet_agent.sandbox.local import LocalSandbox, best_isolation
 from fleet_agent.sandbox.protocol import Project, SandboxFault, SandboxMaker
@@ -32,11 +32,11 @@ _OVERLAY_KERNEL = (6, 6)  # the first whose tmpfs can be an overlay's upper laye
 
 
 def sandboxes(
-    task: Task, project: Project, needs: Declared, say: Callable[[str], None], deadline: float = math.inf
+    task: Task, project: Project, needs: Requirements, say: Callable[[str], None], deadline: float = math.inf
 ) -> SandboxMaker:
     """Return a maker of fresh sandboxes that hold the project. An image must be ready by the deadline."""
     settings, files = task.sandbox, Contents(project.files)
-    command = expanded(task.command or "", files)
+    command = expand_scripts(task.command or "", files)
     chains = toolchains(command, files)
     offline = {name: value for chain in chains for name, value in chain.offline.items()}
     caches = [name for chain in chains for name in chain.caches]
@@ -53,7 +53,7 @@ def sandboxes(
             client = engine.connect()
             packages = {folder: f"{PACKAGES}/{folder}" for folder in package_folders(files)}
             held = replace(project, node_modules=packages)
-            return _in_docker(client, task, held, needs, recipe(command, files), say, deadline)
+            return _in_docker(client, task, held, needs, image_recipe(command, files), say, deadline)
         except SandboxFault as fault:
             needs_docker = (
                 settings.kind == "docker" or settings.network or (client and (settings.image or settings.setup))
@@ -99,7 +99,7 @@ def _in_docker(
     client: Any,
     task: Task,
     project: Project,
-    needs: Declared,
+    needs: Requirements,
     toolchain: Recipe | None,
     say: Callable[[str], None],
     deadline: float,

@@ -7,7 +7,7 @@ from typing import Protocol
 from pydantic import BaseModel
 
 from fleet_agent.core.files import File, Store
-from fleet_agent.core.outcome import Miss, Outcome, Place
+from fleet_agent.core.outcome import Location, MissingResource, Outcome
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.runners.registry import ANY_COMMAND
 from fleet_agent.runners.runner import Runner
@@ -132,11 +132,11 @@ class Report:
     stopped: str = ""  # the limit that ended the job: time, memory, processes or output
     touched: tuple[str, ...] = ()  # files of the copy that the job changed, less those that a test rewrote by itself
     strays: Mapping[str, str] = field(default_factory=dict)  # packages imported from outside the copy
-    missed: tuple[Miss, ...] = ()  # during collection
+    missed: tuple[MissingResource, ...] = ()  # during collection
     screened: tuple[Screened, ...] = ()
     probed: Probed = field(default_factory=Probed)
     bytecode: Mapping[str, bytes] = field(default_factory=dict)
-    import_calls: frozenset[Place] = frozenset()  # functions that ran during collection, in a job that watches
+    import_calls: frozenset[Location] = frozenset()  # functions that ran during collection, in a job that watches
     has_threads: bool = False  # collection left a thread running
     cache: str = field(default="", repr=False)
     rewritten: Mapping[str, bytes] = field(default_factory=dict)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from fleet_agent.core.files import Changed, Contents
-from fleet_agent.core.outcome import BUILD_ID, COMMAND_ID, Miss, Outcome, Place
+from fleet_agent.core.outcome import BUILD_ID, COMMAND_ID, Location, MissingResource, Outcome
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.runners.output import Output
 from fleet_agent.runners.results import command_outcomes
@@ -37,8 +37,8 @@ def _of_pytest(reply: dict[str, Any], job: Job, secrets: Sequence[str]) -> Repor
     outcomes: dict[str, Outcome] = {}
     collected: tuple[str, ...] = ()
     strays: dict[str, str] = {}
-    missed: tuple[Miss, ...] = ()
-    calls: frozenset[Place] = frozenset()
+    missed: tuple[MissingResource, ...] = ()
+    calls: frozenset[Location] = frozenset()
     has_threads = False
     screened: list[Screened] = []
     probed = Probed()
@@ -54,7 +54,7 @@ def _of_pytest(reply: dict[str, Any], job: Job, secrets: Sequence[str]) -> Repor
                 _record(outcomes, Outcome.model_validate(event))
             elif event["event"] == "collected":
                 collected, strays = tuple(map(str, event["ids"])), dict(event["strays"])
-                missed = tuple(map(Miss.model_validate, event["missed"]))
+                missed = tuple(map(MissingResource.model_validate, event["missed"]))
                 calls = frozenset((str(path), int(line)) for path, line in event["calls"])
                 has_threads = bool(event["threads"])
             elif event["event"] == "rewritten":

@@ -12,7 +12,7 @@ from fleet_agent.languages.directives import directive_of
 from fleet_agent.languages.manifests import added_dependencies
 from fleet_agent.languages.python.silencers import unannotated
 from fleet_agent.languages.registry import code_in, is_test_or_settings, language_of, outline
-from fleet_agent.runners.findings import Finding, reported
+from fleet_agent.runners.findings import Finding, findings_of
 from fleet_agent.suite.jobs import Jobs
 
 _STUB = re.compile(r"\.(pyi|d\.[cm]?ts)$")
@@ -28,7 +28,7 @@ def silenced(baseline: Baseline, changes: Changes, jobs: Jobs) -> str:
     if not jobs.plan.has_linter and set(baseline.suite.findings) <= {BUILD_ID}:
         return ""
     failing = baseline.suite.failing.values()
-    found = [finding for outcome in failing for finding in reported(outcome)]
+    found = [finding for outcome in failing for finding in findings_of(outcome)]
     # While the linter passes, a cast or a loose type in a fix does not count as silencing it.
     is_content = bool(failing) and not any(o.is_finding or o.id in (BUILD_ID, COMMAND_ID) for o in failing)
     before: Counter[str] = Counter()

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from fleet_agent.core.baseline import Changes
-from fleet_agent.core.file_kinds import is_aside
+from fleet_agent.core.file_kinds import is_auxiliary
 from fleet_agent.core.outcome import BUILD_ID, COMMAND_ID, Outcome, SuiteResult
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.repo.workspace import Workspace
@@ -290,7 +290,7 @@ def _dealt(files: Sequence[str], workers: int) -> list[Sequence[str]]:
 
 def _is_example(path: str) -> bool:
     """Return whether the test file is in docs, examples or fixtures. Some projects keep their tests in `testing`."""
-    return is_aside(path.removeprefix("testing/"))
+    return is_auxiliary(path.removeprefix("testing/"))
 
 
 def _by_folder(batch: Batch) -> list[Batch]:

@@ -10,9 +10,9 @@ from fleet_agent.core.candidate import edited
 from fleet_agent.diagnosis.site import PromptContext, Site
 from fleet_agent.languages.python.spans import spans_of
 from fleet_agent.pipeline.intake import repo_context
-from fleet_agent.repairs.templates.clues import Clues
-from fleet_agent.repairs.templates.generator import drafts_at
-from fleet_agent.repairs.templates.place import Place
+from fleet_agent.repairs.templates.generator import repairs_at
+from fleet_agent.repairs.templates.hints import FailureHints
+from fleet_agent.repairs.templates.site import TemplateSite
 from tests.support import ROOT
 
 pytestmark = pytest.mark.usefixtures("no_model")
@@ -88,7 +88,7 @@ def test_templates_make_programs_from_real_code():
     made = broken = 0
     for source in map(baseline.source, baseline.originals):
         for span in spans_of(source):
-            for draft in drafts_at(Place(Site(span, PromptContext()), Clues(baseline, [])), 9.0)[::41]:
+            for draft in repairs_at(TemplateSite(Site(span, PromptContext()), FailureHints(baseline, [])), 9.0)[::41]:
                 made += 1
                 try:
                     ast.parse(edited(source.text, draft.edits))
@@ -104,5 +104,5 @@ def test_syntax_newer_than_our_python_keeps_its_positions(repo):
     )
     source = repo_context(repo({"m.py": code}), [], {}).workspace.baseline.source("m.py")
     (span,) = [span for span in spans_of(source) if span.name == "f"]
-    drafts = drafts_at(Place(Site(span, PromptContext()), Clues(Baseline({}), [])), 3.0)
+    drafts = repairs_at(TemplateSite(Site(span, PromptContext()), FailureHints(Baseline({}), [])), 3.0)
     assert code.replace("a - b", "a + b") in [edited(source.text, draft.edits) for draft in drafts]

@@ -10,7 +10,7 @@ from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import edited
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.delivery.patches import make_patch
-from fleet_agent.repairs.history.candidates import undoing
+from fleet_agent.repairs.history.candidates import reverting_repairs
 from fleet_agent.repo.change import Change
 from fleet_agent.repo.secrets import Secrets, secret_values
 from fleet_agent.repo.workspace import Workspace
@@ -57,7 +57,7 @@ def test_a_removed_secret_is_neither_shown_nor_put_back(holder, value):
     hunks, secrets = change.hunks(baseline), Secrets(baseline.files)
     secrets.scan_version(path, old)
     assert value not in secrets.mask("\n".join(hunk.as_diff() for hunk in hunks))
-    drafts = undoing(baseline, Change(change.old, culprits=tuple(hunks)))
+    drafts = reverting_repairs(baseline, Change(change.old, culprits=tuple(hunks)))
     texts = [edited("n = 2\n\n", draft.edits) for draft in drafts]
     assert "n = 1\n\n" in texts and not any(value in text for text in texts)
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from fleet_agent.core.outcome import BUILD_ID, COMMAND_ID
-from fleet_agent.runners.findings import KNOWN_FORMATS, findings
+from fleet_agent.runners.findings import KNOWN_FORMATS, parse_findings
 from fleet_agent.runners.node import javascript_outcome
 from fleet_agent.runners.output import Output
 from fleet_agent.runners.registry import RUNNERS, plan_for
@@ -164,7 +164,7 @@ def test_a_failure_is_found_in_long_output(noise):
 
 def test_a_note_on_the_settings_of_mypy_is_no_part_of_a_finding():
     printed = "a.py:1: error: Wrong\na.py:1: note: Try this\npyproject.toml: note: unused section(s)\n"
-    [found] = findings(Output(printed, files={"a.py": b"x = 1\n"}), KNOWN_FORMATS)
+    [found] = parse_findings(Output(printed, files={"a.py": b"x = 1\n"}), KNOWN_FORMATS)
     assert found.more.strip() == "a.py:1: note: Try this"
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from fleet_agent.sandbox import choice
 from fleet_agent.sandbox.environments.base_image import DEFAULT_IMAGE
-from fleet_agent.sandbox.environments.toolchain_images import recipe
+from fleet_agent.sandbox.environments.toolchain_images import image_recipe
 from tests.runners.conftest import need
 from tests.support import lay_out
 
@@ -28,12 +28,12 @@ TEST = 'require("node:test")("halves", () => require("node:assert").equal(requir
     ],
 )
 def test_the_image_follows_the_projects_version_and_lock(command, files, base, install):
-    found = recipe(command, files)
+    found = image_recipe(command, files)
     assert found.base == base and install in found.install
 
 
 def test_a_python_project_keeps_its_image_though_it_has_a_package_json():
-    assert recipe("mypy .", {"package.json": b"{}", "a.py": b""}) is None
+    assert image_recipe("mypy .", {"package.json": b"{}", "a.py": b""}) is None
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def node_image(engine, monkeypatch):
     container.put_archive("/usr/local", buffer.getvalue())
     image = container.commit()
     container.remove()
-    monkeypatch.setattr(choice, "recipe", lambda *given: replace(recipe(*given), base=image.id))
+    monkeypatch.setattr(choice, "image_recipe", lambda *given: replace(image_recipe(*given), base=image.id))
     yield
     for built in engine.images.list("fleet-agent-project"):
         if built.attrs.get("Parent") == image.id:

@@ -5,7 +5,7 @@ import pytest
 from fleet_agent.core.files import LazyFiles
 from fleet_agent.errors import InputError
 from fleet_agent.pipeline.intake import repo_context
-from fleet_agent.runners.node_scripts import expanded
+from fleet_agent.runners.node_scripts import expand_scripts
 from fleet_agent.runners.registry import detected_command
 from fleet_agent.runners.suggestions import suggested_command
 from tests.runners.conftest import with_node_tools
@@ -57,7 +57,7 @@ CRATES = {"Cargo.toml": "[workspace]\n", "app/Cargo.toml": "[package]\n", "app/s
     ],
 )
 def test_a_package_managers_call_becomes_the_scripts_that_it_runs(command, text):
-    assert expanded(command, encoded(NODE)) == (text or command)
+    assert expand_scripts(command, encoded(NODE)) == (text or command)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.errors import InputError
 from fleet_agent.pipeline.intake import run_context, task_context
 from fleet_agent.pipeline.solver import Solver
-from fleet_agent.repairs.small_model.generator import Writer
+from fleet_agent.repairs.small_model.generator import SharedModel
 from fleet_agent.runs import priors
 from fleet_agent.runs.store import Run
 from fleet_agent.search import priors as search_priors
@@ -94,7 +94,7 @@ def test_a_file_that_holds_something_else_is_left_alone(repo, script_model):
 
 def test_a_pass_that_the_holdout_refuses_is_no_win(repo, script_model, monkeypatch):
     wins = []
-    monkeypatch.setattr(Writer, "lessons", lambda self, kept: wins.extend(key in kept for key, _ in self._choices))
+    monkeypatch.setattr(SharedModel, "lessons", lambda self, kept: wins.extend(key in kept for key, _ in self._choices))
     script_model({"add": ["return 5 if b else a", "return a + b"]})
     folder = repo(CALC | {"test_held.py": "import calc\ndef test_held():\n    assert calc.add(777, 1) == 778\n"})
     assert fleet_agent.fix(folder, holdout=["test_held.py"], priors=folder.parent / "priors").status == "solved"

@@ -222,7 +222,7 @@ def test_a_format_1_run_lists_and_goes_on_from_its_stored_attempts(tmp_path, scr
     lay_out(folder, {"run.json": json.dumps(header), "attempts.jsonl": "".join(f"{line}\n" for line in lines[:2])})
     assert json.loads(invoke("runs", "--json", "--out", folder.parent).stdout)["attempts"] == 2
     script({"merge": [textwrap.dedent(json.loads(line)["body"]).strip("\n") for line in (*lines[:2], lines[-1])]})
-    monkeypatch.setattr("fleet_agent.pipeline.stages.edit_sources", lambda *_: [])
+    monkeypatch.setattr("fleet_agent.pipeline.stages.edit_queues", lambda *_: [])
     result = fleet_agent.resume(folder)
     assert (result.status, result.attempts, result.kept) == ("solved", 3, [3])
     assert (folder / "attempts.jsonl").read_text().splitlines()[:2] == lines[:2]

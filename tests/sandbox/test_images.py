@@ -16,7 +16,7 @@ from fleet_agent.core.files import File
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.sandbox.environments.base_image import DEFAULT_IMAGE, base_image
 from fleet_agent.sandbox.environments.images import project_image
-from fleet_agent.sandbox.environments.requirements import declared
+from fleet_agent.sandbox.environments.requirements import read_requirements
 from fleet_agent.sandbox.protocol import Project
 from tests.sandbox.test_environments import environment
 from tests.support import CALC, FIX, committed, git, invoke, result_of
@@ -153,7 +153,7 @@ def test_a_build_ends_at_the_time_limit(repo, engine):
 def test_a_pull_ends_at_the_time_limit_or_with_the_engines_error(event, deadline, said):
     client = Mock(**{"images.get.side_effect": ImageNotFound(""), "api.pull.return_value": [event]})
     with pytest.raises(EnvironmentFault, match=said):
-        project_image(client, Project({}), declared({}, {}), "image", (), print, deadline=deadline)
+        project_image(client, Project({}), read_requirements({}, {}), "image", (), print, deadline=deadline)
 
 
 def test_a_failed_build_says_how_to_use_the_projects_own_environment(repo, engine):
@@ -174,7 +174,7 @@ def test_auto_goes_on_to_local_when_docker_cannot_start_a_container(repo, engine
 
 
 def needs(pyproject, **files):
-    return declared({name: File(0o100644, text.encode()) for name, text in files.items()}, pyproject)
+    return read_requirements({name: File(0o100644, text.encode()) for name, text in files.items()}, pyproject)
 
 
 def test_declared_needs():

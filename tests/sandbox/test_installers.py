@@ -13,7 +13,7 @@ from fleet_agent.config.settings import read_pyproject
 from fleet_agent.repo.workspace import Workspace
 from fleet_agent.sandbox.environments.images import _INSTALLERS
 from fleet_agent.sandbox.environments.installers import ENVIRONMENT, SCRATCH, install_steps
-from fleet_agent.sandbox.environments.requirements import declared
+from fleet_agent.sandbox.environments.requirements import read_requirements
 from tests.sandbox.test_images import wheel
 from tests.support import lay_out
 
@@ -62,7 +62,7 @@ class Build:
     def install(self, files):
         """Return the installed releases. Only an installer comes from the index, and only if a range is asked for."""
         lay_out(self.project, files)
-        needs = declared(Workspace(self.project, ()).files, read_pyproject(self.project))
+        needs = read_requirements(Workspace(self.project, ()).files, read_pyproject(self.project))
         for step in install_steps(needs, has_pytest=True):
             gets_tool = "pip --python" in step.command
             if gets_tool and not needs.installer_versions:

@@ -11,7 +11,7 @@ from typing import TypeVar
 from fleet_agent.agent.context.failures import lines_of_test, most_different
 from fleet_agent.agent.context.visible import Visible
 from fleet_agent.agent.context.wording import most_alike, places_named
-from fleet_agent.core.file_kinds import is_aside, is_generated
+from fleet_agent.core.file_kinds import is_auxiliary, is_generated
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.core.source import Source
 from fleet_agent.diagnosis.site import Site
@@ -115,7 +115,7 @@ def _likeliest_files(
     if not ran:
         best += most_alike(titles, near[:_FILES_SEARCHED], visible)[:_FILES_BY_WORDS]
     if prompt.strip():
-        own = (path for path in visible.paths if not is_aside(path) and not visible.workspace.is_protected(path))
+        own = (path for path in visible.paths if not is_auxiliary(path) and not visible.workspace.is_protected(path))
         best += most_alike(prompt, own, visible)[:_FILES_BY_WORDS]
     return {
         path: {"path": likeness.get(path, 0.0), "suspect_file": suspicion.get(path, 0.0)}

@@ -11,8 +11,8 @@ from fleet_agent.agent.context.ranking import Ranked, rank
 from fleet_agent.agent.context.visible import Visible, words_in
 from fleet_agent.agent.context.wording import definitions_named, most_alike, places_named
 from fleet_agent.core.conclusion import Rejection
-from fleet_agent.core.file_kinds import is_aside, is_generated
-from fleet_agent.core.outcome import Outcome, Place
+from fleet_agent.core.file_kinds import is_auxiliary, is_generated
+from fleet_agent.core.outcome import Location, Outcome
 from fleet_agent.diagnosis.failures import missing_definition
 from fleet_agent.diagnosis.site import Scope, Site, matches
 from fleet_agent.languages.language import Definition
@@ -69,7 +69,7 @@ class Chooser:
         """`count` is the most pieces that are taken for any one reason."""
         self._brief, self._visible, self._tests, self._count = brief, brief.visible, tests, count
         self._test_code = [(test.file, lines) for test in tests for lines in lines_of_test(test, brief.visible)]
-        self._ran = sorted({path for test in tests for path in test.covered if not is_aside(path)})
+        self._ran = sorted({path for test in tests for path in test.covered if not is_auxiliary(path)})
         self.helpers = self._showable(self._test_helpers())
 
     def pieces(self) -> list[Piece]:
@@ -133,7 +133,7 @@ class Chooser:
                 if matches(found.name, wanted):
                     yield path, found.lines
 
-    def _traceback(self, test: Outcome) -> list[Place]:
+    def _traceback(self, test: Outcome) -> list[Location]:
         """Return the frames in the source, innermost first, and then the places that the failure's message names."""
         places = [*test.frames[::-1], *test.cause_frames[::-1], *places_named(test.message, self._visible)]
         return [place for place in places if self._visible.is_source(place[0])]
@@ -229,7 +229,7 @@ class Chooser:
         lines = [self._visible.source(path).between(line, line) for path, line in test.frames[-1:] if test.crashed]
         return [word for word in re.findall(r"[`'\"](\w+)[`'\"]", test.message[:500]) if word in words_in(lines)]
 
-    def _at(self, places: Iterable[Place]) -> list[Piece]:
+    def _at(self, places: Iterable[Location]) -> list[Piece]:
         """Return the code at the first few places. Line 0 stands for the start of the file."""
         return self._first(
             self._holding(path, range(line, line + 1)) if line else [(path, self._all_lines(path)[:_LONG])]

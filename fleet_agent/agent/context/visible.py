@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fleet_agent.core.baseline import Baseline, Changes, source_of
-from fleet_agent.core.file_kinds import is_aside
+from fleet_agent.core.file_kinds import is_auxiliary
 from fleet_agent.core.source import Source
 from fleet_agent.languages.registry import CODE_SUFFIXES, MAX_TEXT_BYTES, outline
 from fleet_agent.repo.secret_patterns import MASK as MASK
@@ -43,7 +43,7 @@ class Visible:
     @cached_property
     def code(self) -> list[str]:
         """The product's code, by its paths alone: no tests, settings, docs or examples."""
-        paths = (path for path in self.paths if path.endswith(CODE_SUFFIXES) and not is_aside(path))
+        paths = (path for path in self.paths if path.endswith(CODE_SUFFIXES) and not is_auxiliary(path))
         return [path for path in paths if not self.workspace.is_protected(path)]
 
     @cached_property
@@ -57,7 +57,7 @@ class Visible:
     @cached_property
     def withheld(self) -> Changes:
         """The edits that take the held-out tests and the files of secrets out of a sandbox, for a model's command."""
-        around = self.workspace.surroundings()
+        around = self.workspace.extra_files()
         edits: dict[str, bytes | None] = {path: self.source(path).content for path in self._held if self.can_show(path)}
         edits |= dict.fromkeys(filter(self.is_hidden, (*self.baseline.files, *around)))
         if edits:  # git has the committed ones too

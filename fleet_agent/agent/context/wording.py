@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from fleet_agent.agent.context.visible import Visible
 from fleet_agent.core.file_kinds import is_generated
-from fleet_agent.core.outcome import Place
+from fleet_agent.core.outcome import Location
 from fleet_agent.languages.registry import TEXT, language_of, outline
 from fleet_agent.languages.usages import files_declaring
 
@@ -20,7 +20,7 @@ _IDENTIFIER = re.compile(r"(?<=`)\w+(?=[`(.])|\b\w+(?=\()|\b(?=\w*(?:[a-z][A-Z]|
 _MAX_NAMES, _MAX_SAME_NAME = 12, 2
 
 
-def places_named(text: str, visible: Visible) -> list[Place]:
+def places_named(text: str, visible: Visible) -> list[Location]:
     """Return the files that the text names, as a traceback does, each with its line or 0."""
     found = []
     for name, line in dict.fromkeys(_PLACE.findall(text)):

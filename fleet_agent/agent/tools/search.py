@@ -9,7 +9,7 @@ from fleet_agent.agent.context.files import Files
 from fleet_agent.agent.render import listed
 from fleet_agent.agent.tools.list_files import paths_under
 from fleet_agent.agent.tools.session import Session, declare
-from fleet_agent.core.file_kinds import is_aside, is_generated
+from fleet_agent.core.file_kinds import is_auxiliary, is_generated
 
 SEARCH = declare(
     "search",
@@ -26,7 +26,7 @@ _MAY_NEVER_END = re.compile(r"[+*|}][^(]*\)[+*{]")  # a repeated group that itse
 def search(action: Search, session: Session) -> str:
     """Try the text as it is, and then as a regular expression. Source comes first, and docs and translations last."""
     files, text = session.files, action.text
-    paths = sorted(paths_under(action.path, files.paths), key=is_aside)
+    paths = sorted(paths_under(action.path, files.paths), key=is_auxiliary)
     if not paths:
         return f"No file matches `{action.path}`."
     wanted = text.lower().encode(errors="replace")

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from fleet_agent.core.baseline import Changes, source_of
-from fleet_agent.core.file_kinds import is_aside
+from fleet_agent.core.file_kinds import is_auxiliary
 from fleet_agent.delivery import commits
-from fleet_agent.delivery.ci.pipeline import CiJob
+from fleet_agent.delivery.ci.job import CiJob
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.languages.registry import language_of
 from fleet_agent.repo.git import GitError, git, git_succeeds, git_text
@@ -58,7 +58,7 @@ def tested_tip(job: CiJob, workspace: Workspace, changes: Changes) -> str:
             committed = None
         if committed != workspace.original(path):
             raise CannotPropose(f"{path} on {job.base} is not the file that was tested")
-    new = [path for path in untracked(workspace.repo) if path in workspace.files and not is_aside(path)]
+    new = [path for path in untracked(workspace.repo) if path in workspace.files and not is_auxiliary(path)]
     for path, content in changes.items():
         sides = workspace.baseline.source(path), source_of(path, content)
         before, after = (set(language_of(path).imported(source, new)) for source in sides)

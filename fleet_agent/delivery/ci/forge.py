@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from fleet_agent.delivery.ci import rest
-from fleet_agent.delivery.ci.pipeline import CiJob
+from fleet_agent.delivery.ci.job import CiJob
 from fleet_agent.errors import EnvironmentFault
 
 _NO_DRAFTS = "draft pull requests are not supported"  # in a private repository on some plans

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import httpx2
 
 from fleet_agent.delivery.ci.branch import CannotPropose
-from fleet_agent.delivery.ci.pipeline import CiJob
+from fleet_agent.delivery.ci.job import CiJob
 
 TRIES = 5
 UNDOCUMENTED = (ValueError, KeyError, TypeError, AttributeError)  # what reading an answer of the wrong shape raises

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
-from fleet_agent.core.outcome import BUILD_ID, Miss, Outcome, SuiteResult
+from fleet_agent.core.outcome import BUILD_ID, MissingResource, Outcome, SuiteResult
 from fleet_agent.diagnosis import failures
 from fleet_agent.diagnosis.sandbox_faults.hangs import hangs
 from fleet_agent.diagnosis.sandbox_faults.uncopied import uncopied
@@ -97,7 +97,7 @@ class Blockers:
         key = "memory" if limit[1] == "memory" else "timeout"
         return f"it was stopped by a sandbox limit ({test.message}). Raise `sandbox.{key}`"
 
-    def _miss(self, miss: Miss) -> str:
+    def _miss(self, miss: MissingResource) -> str:
         if miss.kind == "variable" and miss.name in self._withheld and self.is_named(miss.name):
             return reads_variable(miss.name)
         if miss.kind in ("file", "folder"):
@@ -138,7 +138,7 @@ class Blockers:
             return f"it reads {name}, which is too large for the copy. Leave it out with pytest's --deselect"
         return f"it reads {name}, which is not in the copy. Add it with --include {name}"
 
-    def _home_folder(self, miss: Miss) -> str:
+    def _home_folder(self, miss: MissingResource) -> str:
         """Libraries look into many of these, so only one that the asking line names counts."""
         folder = Path(miss.name).expanduser() if miss.name.startswith("~/") else None
         if not folder or not os.path.isdir(folder) or miss.file not in self._workspace.files:
@@ -164,7 +164,7 @@ class Blockers:
             for folder in sorted({".", "src", os.path.dirname(test.frames[-1][0] if test.frames else "")}):
                 yield self._file(os.path.normpath(os.path.join(folder, module.replace(".", "/") + ".py")))
 
-    def _bears_on(self, miss: Miss, test: Outcome) -> bool:
+    def _bears_on(self, miss: MissingResource, test: Outcome) -> bool:
         """Return whether something that was missed at import could have decided how the test came out."""
         if miss.file.startswith("<") or (miss.file == test.file and not test.line):
             return True

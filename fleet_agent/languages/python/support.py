@@ -36,7 +36,7 @@ def support_files(
             if not is_test(path) and _looks_made_for_tests(baseline, path):
                 found.add(path)
                 pending.append(path)
-    return found - shipped(baseline, found, is_test)
+    return found - imported_by_product(baseline, found, is_test)
 
 
 def removed_tests(candidate: Candidate) -> list[str]:
@@ -89,7 +89,7 @@ def _only_checks(function: syntax.Function) -> bool:
     return asserts and not gives and (not acts or bool(_CHECKING.match(function.name)))
 
 
-def shipped(baseline: Baseline, support: set[str], is_test: Callable[[str], bool]) -> set[str]:
+def imported_by_product(baseline: Baseline, support: set[str], is_test: Callable[[str], bool]) -> set[str]:
     """Return those of the files that some module other than tests and their support imports."""
     others = (path for path in baseline.files if path.endswith(".py") and path not in support and not is_test(path))
     imported = set()

@@ -10,7 +10,7 @@ from typing import Literal
 import torch
 from pydantic import BaseModel, ValidationError
 
-from fleet_agent.config.folders import cache_folder, write_whole
+from fleet_agent.config.folders import cache_folder, write_atomically
 from fleet_agent.models.local.hardware import memory_faults
 from fleet_agent.models.local.network import Network
 from fleet_agent.models.local.vocabulary import Vocabulary
@@ -55,7 +55,7 @@ def find(identity: Identity) -> Calibration | None:
 
 def store(identity: Identity, calibration: Calibration) -> None:
     profile = Profile(identity=identity, calibration=calibration)
-    write_whole(path_of(identity), profile.model_dump_json(indent=2).encode() + b"\n")
+    write_atomically(path_of(identity), profile.model_dump_json(indent=2).encode() + b"\n")
 
 
 @memory_faults()

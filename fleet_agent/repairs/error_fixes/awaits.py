@@ -10,13 +10,13 @@ from fleet_agent.core.outcome import Outcome
 from fleet_agent.core.source import Source
 from fleet_agent.languages.python import syntax
 from fleet_agent.languages.python.references import files_mentioning
-from fleet_agent.repairs.drafts import Draft
 from fleet_agent.repairs.history.return_values import awaiting, is_used_as_coroutine
+from fleet_agent.repairs.repair import Repair
 
 _ASYNCIO = {"asyncio.sleep", "asyncio.gather", "asyncio.wait_for", "asyncio.wait", "asyncio.to_thread"}
 
 
-def missing_awaits(baseline: Baseline, tests: Sequence[Outcome]) -> Iterator[Draft]:
+def missing_awaits(baseline: Baseline, tests: Sequence[Outcome]) -> Iterator[Repair]:
     """Yield an `await` for all the calls of known coroutines that the tests ran in async code, and for each alone."""
     named = any(re.search("coroutine|Future|Task", test.message) for test in tests)
     known: list[Edit] = []
@@ -31,11 +31,11 @@ def missing_awaits(baseline: Baseline, tests: Sequence[Outcome]) -> Iterator[Dra
                 is_dropped = isinstance(parent, ast.Expr) and called.rpartition(".")[0] in ("", "self", "asyncio")
                 if is_coroutine and (named or is_dropped):
                     known.append(edit)
-                    yield Draft(2.5, how, (edit,), certain=True)
+                    yield Repair(2.5, how, (edit,), certain=True)
                 elif named or is_coroutine:
-                    yield Draft(3.5, how, (edit,))
+                    yield Repair(3.5, how, (edit,))
     for path in dict.fromkeys(edit.path for edit in known):
-        yield Draft(0.5, "await the coroutines", tuple(edit for edit in known if edit.path == path), certain=True)
+        yield Repair(0.5, "await the coroutines", tuple(edit for edit in known if edit.path == path), certain=True)
 
 
 def _unawaited(source: Source) -> Iterator[tuple[ast.Call, ast.AST]]:

@@ -9,10 +9,10 @@ from fleet_agent.core.candidate import Edit
 from fleet_agent.core.source import Source
 from fleet_agent.languages.python import syntax
 from fleet_agent.languages.python.references import files_mentioning, members
-from fleet_agent.repairs.drafts import Draft
+from fleet_agent.repairs.repair import Repair
 
 
-def missing_super(baseline: Baseline, owner: str) -> Iterator[Draft]:
+def missing_super(baseline: Baseline, owner: str) -> Iterator[Repair]:
     """Yield the call, with as many of the leading parameters as the base turns out to take."""
     for source in files_mentioning(baseline, f"class {owner}"):
         found = members(source)
@@ -24,14 +24,14 @@ def missing_super(baseline: Baseline, owner: str) -> Iterator[Draft]:
             for count in range(len(given) + 1):
                 call = f"super().__init__({', '.join(given[:count])})"
                 edit = Edit(source.path, at, at, f"{' ' * code[0].col_offset}{call}\n")
-                yield Draft(1.5 + 0.5 * count, f"add `{call}`", (edit,))
+                yield Repair(1.5 + 0.5 * count, f"add `{call}`", (edit,))
 
 
-def new_exception(home: Source, name: str, test: Source) -> Iterator[Draft]:
+def new_exception(home: Source, name: str, test: Source) -> Iterator[Repair]:
     """Yield its definition, above the module's first function or class."""
     if home.tree and re.search(rf"(raises|assertRaises\w*)\(\s*(\w+\.)*{name}\b", test.text):
         definitions = [node for node in home.tree.body if isinstance(node, syntax.Function | ast.ClassDef)]
         at = home.offset(syntax.first_line(definitions[0])) if definitions else len(home.text)
         text = f"class {name}(Exception):\n    pass\n"
         edit = Edit(home.path, at, at, f"{text}\n\n" if definitions else f"\n\n{text}")
-        yield Draft(4.0, f"define the exception `{name}`", (edit,), certain=True)
+        yield Repair(4.0, f"define the exception `{name}`", (edit,), certain=True)

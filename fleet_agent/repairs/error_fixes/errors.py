@@ -12,13 +12,13 @@ from fleet_agent.core.outcome import Outcome
 from fleet_agent.diagnosis import failures
 from fleet_agent.languages.python import imports, references, syntax
 from fleet_agent.languages.python.references import Move, files_mentioning, members, renaming
-from fleet_agent.repairs.drafts import Draft, Permits
 from fleet_agent.repairs.error_fixes.classes import missing_super, new_exception
 from fleet_agent.repairs.error_fixes.import_sources import defining, import_statements, installed_homes
 from fleet_agent.repairs.error_fixes.module_or_member import module_or_member_fixes
 from fleet_agent.repairs.error_fixes.parameters import missing_self, new_parameter
 from fleet_agent.repairs.error_fixes.punctuation import syntax_repairs
 from fleet_agent.repairs.error_fixes.similar_names import VERY_NEAR, near_miss, nearest
+from fleet_agent.repairs.repair import EditFilter, Repair
 
 _MAX = 4
 _UNDEFINED = re.compile(r"name '(\w+)' is not defined")
@@ -29,14 +29,14 @@ _KEYWORD = re.compile(r"(\w+)(?:\.(\w+))?\(\) got an unexpected keyword argument
 class ErrorFixer:
     """Proposes fixes for the error of one failing test."""
 
-    def __init__(self, baseline: Baseline, test: Outcome, modules: Mapping[str, str], permits: Permits) -> None:
+    def __init__(self, baseline: Baseline, test: Outcome, modules: Mapping[str, str], permits: EditFilter) -> None:
         self._baseline, self._test, self._modules, self._permits = baseline, test, modules, permits
         path, self._line = test.frames[-1]
         self._source = baseline.source(path)
         end_of_line = self._source.offset(self._line + 1) - 1
         self._in_test = not permits(baseline, Edit.inserting(self._source, end_of_line, ""))
 
-    def drafts(self) -> Iterator[Draft]:
+    def drafts(self) -> Iterator[Repair]:
         message = self._test.message
         yield from module_or_member_fixes(self._source, self._test)
         yield from syntax_repairs(self._source)
@@ -59,12 +59,12 @@ class ErrorFixer:
                 yield from new_exception(self._baseline.source(self._modules[module]), name, self._source)
             yield from self._misspelt_definition(owner, name) if self._in_test else self._misspelt_use(name)
 
-    def _undefined(self, name: str) -> Iterator[Draft]:
+    def _undefined(self, name: str) -> Iterator[Repair]:
         source = self._source
         uses = references.global_uses(source, name)
         statements = import_statements(self._baseline, source, name, self._test, self._modules)
         for rank, statement in enumerate(statements[:_MAX]):
-            yield Draft(0.5 + 2.0 * rank, f"add `{statement}`", (imports.add_import(source, statement),), certain=True)
+            yield Repair(0.5 + 2.0 * rank, f"add `{statement}`", (imports.add_import(source, statement),), certain=True)
         holder = syntax.function_at(source.module, self._line)
         own = [node for node in uses if holder and node.lineno in syntax.lines_of(holder[1])]
         local = _bound_in(holder[1], own[0].lineno) if holder and own else []
@@ -74,9 +74,9 @@ class ErrorFixer:
             yield near_miss(likeness, name, other, edits)
         if holder and holder[0] and (holder[0], name) in members(source):
             edits = tuple(renaming(source, node, name, f"self.{name}") for node in own)
-            yield Draft(1.0, f"`{name}` -> `self.{name}`", edits, certain=True)
+            yield Repair(1.0, f"`{name}` -> `self.{name}`", edits, certain=True)
 
-    def _keyword(self, called: str, keyword: str) -> Iterator[Draft]:
+    def _keyword(self, called: str, keyword: str) -> Iterator[Repair]:
         """Try each keyword that the function takes: here alone, and at each call in the project of the same family."""
         source = self._source
         calls = filter(self._is_on_the_line, source.nodes(ast.Call))
@@ -98,10 +98,10 @@ class ErrorFixer:
         for likeness, other in nearest(keyword, [name for name in self._test.names if name not in taken], 0.0, 24):
             cost, how = 3.0 - 3 * likeness, f"keyword `{keyword}` -> `{other}` of {called}"
             edits = self._permitted(renaming(user, given, keyword, other) for user, given in everywhere)
-            yield Draft(cost, how, edits, certain=True)
-            yield Draft(cost + 2.5, how, (renaming(source, taken[keyword], keyword, other),), certain=True)
+            yield Repair(cost, how, edits, certain=True)
+            yield Repair(cost + 2.5, how, (renaming(source, taken[keyword], keyword, other),), certain=True)
 
-    def _module(self, module: str) -> Iterator[Draft]:
+    def _module(self, module: str) -> Iterator[Repair]:
         """Try modules of nearly that name, and those that have what the failing line imports."""
         for likeness, other in nearest(module, [*self._modules, *sorted(sys.stdlib_module_names)], VERY_NEAR):
             edits = references.follow_module_move(self._baseline, module, other, self._modules)
@@ -110,25 +110,27 @@ class ErrorFixer:
             if node.lineno == self._line:
                 for rank, home in enumerate(self._homes(node.names[0].name)[:_MAX]):
                     edit = renaming(self._source, node, module, home)
-                    yield Draft(1.0 + 2.0 * rank, f"`{module}` is now `{home}`", (edit,), certain=node.module == module)
+                    yield Repair(
+                        1.0 + 2.0 * rank, f"`{module}` is now `{home}`", (edit,), certain=node.module == module
+                    )
 
-    def _moved(self, module: str, name: str) -> Iterator[Draft]:
+    def _moved(self, module: str, name: str) -> Iterator[Repair]:
         """Follow a name to the module that has it now or, if a test asks the package for it, export it."""
         homes = [home for home in self._homes(name) if home != module]
         for rank, home in enumerate(homes[:_MAX]):
             cost = 1.0 + 2.0 * rank
             if not self._in_test:
                 edits = references.follow_move(self._baseline, Move(module, name, home, name), self._modules)
-                yield Draft(cost, f"`{name}` is now in `{home}`", self._permitted(edits), certain=True)
+                yield Repair(cost, f"`{name}` is now in `{home}`", self._permitted(edits), certain=True)
             elif module in self._modules and home in defining(self._baseline, name, self._modules):
                 package = self._baseline.source(self._modules[module])
                 statement = f"from {imports.spelled_for(package, home, self._modules)} import {name}"
                 if any(alias.asname == alias.name for alias in package.nodes(ast.alias)):
                     statement += f" as {name}"
                 edit = imports.add_import(package, statement)
-                yield Draft(cost, f"export `{name}` from `{module}`", (edit,), certain=True)
+                yield Repair(cost, f"export `{name}` from `{module}`", (edit,), certain=True)
 
-    def _unused_import(self, name: str) -> Iterator[Draft]:
+    def _unused_import(self, name: str) -> Iterator[Repair]:
         """Drop the import of a name that exists nowhere, and that no file uses."""
         source = self._source
         if self._homes(name) or source.path.endswith("__init__.py"):
@@ -137,15 +139,15 @@ class ErrorFixer:
             return
         for node in source.nodes(ast.ImportFrom):
             if alias := next((alias for alias in node.names if alias.name == name and not alias.asname), None):
-                yield Draft(2.0, f"drop the import of `{name}`", (imports.without(source, node, alias),), certain=True)
+                yield Repair(2.0, f"drop the import of `{name}`", (imports.without(source, node, alias),), certain=True)
 
-    def _advised(self, name: str) -> Iterator[Draft]:
+    def _advised(self, name: str) -> Iterator[Repair]:
         """Write what a library's message advises in place of the name that it has removed."""
         for rank, other in enumerate(dict.fromkeys(_ADVICE.findall(self._test.message))):
             edits = tuple(Edit.replacing(self._source, node, other) for node in self._failing_attributes(name))
-            yield Draft(0.2 + 2.5 * rank, f"`{name}` -> `{other}`, as the error advises", edits, certain=True)
+            yield Repair(0.2 + 2.5 * rank, f"`{name}` -> `{other}`, as the error advises", edits, certain=True)
 
-    def _misspelt_use(self, name: str) -> Iterator[Draft]:
+    def _misspelt_use(self, name: str) -> Iterator[Repair]:
         source = self._source
         nodes: list[ast.AST] = [*self._failing_attributes(name)]
         if self._test.error == "ImportError":
@@ -155,7 +157,7 @@ class ErrorFixer:
         for likeness, other in nearest(name, known, 0.35, 10):
             yield near_miss(likeness, name, other, tuple(renaming(source, node, name, other) for node in nodes))
 
-    def _misspelt_definition(self, owner: str, name: str) -> Iterator[Draft]:
+    def _misspelt_definition(self, owner: str, name: str) -> Iterator[Repair]:
         """Rename a function or a class of nearly the name that a test asks for."""
         for likeness, other in nearest(name, self._test.names, VERY_NEAR):
             for source in files_mentioning(self._baseline, other):

@@ -9,13 +9,13 @@ from fleet_agent.core.outcome import Outcome
 from fleet_agent.core.source import Source
 from fleet_agent.languages.python import syntax
 from fleet_agent.languages.python.references import global_uses, renaming
-from fleet_agent.repairs.drafts import Draft
+from fleet_agent.repairs.repair import Repair
 
 _ABSENT = re.compile(r"has no attribute '(\w+)'")
 _COST = 1.0
 
 
-def module_or_member_fixes(source: Source, test: Outcome) -> Iterator[Draft]:
+def module_or_member_fixes(source: Source, test: Outcome) -> Iterator[Repair]:
     """Yield the edit that makes the import agree with the uses on the failing line, and with all the others."""
     if not source.tree or not (_ABSENT.search(test.message) or "'module' object is not callable" in test.message):
         return
@@ -29,7 +29,7 @@ def module_or_member_fixes(source: Source, test: Outcome) -> Iterator[Draft]:
             yield from _module_meant(source, node, name, test)
 
 
-def _member_meant(source: Source, statement: ast.Import, name: str, test: Outcome) -> Iterator[Draft]:
+def _member_meant(source: Source, statement: ast.Import, name: str, test: Outcome) -> Iterator[Repair]:
     uses, is_called = _uses(source, name), not _ABSENT.search(test.message)
     wrong = [use for use, attr in uses.items() if not attr or (not is_called and attr not in test.names)]
     if _fails_at(wrong, test) and (is_called or name in test.names):
@@ -37,10 +37,10 @@ def _member_meant(source: Source, statement: ast.Import, name: str, test: Outcom
             edits = [Edit.replacing(source, statement, f"from {name} import {name}")]
         else:
             edits = _qualifying(source, name, wrong)
-        yield Draft(_COST, f"`{name}` -> its member `{name}`", tuple(edits), certain=not is_called)
+        yield Repair(_COST, f"`{name}` -> its member `{name}`", tuple(edits), certain=not is_called)
 
 
-def _module_meant(source: Source, statement: ast.ImportFrom, name: str, test: Outcome) -> Iterator[Draft]:
+def _module_meant(source: Source, statement: ast.ImportFrom, name: str, test: Outcome) -> Iterator[Repair]:
     uses = _uses(source, name)
     wrong = [use for use, attr in uses.items() if attr and attr not in test.names]
     if _fails_at(wrong, test) and _ABSENT.search(test.message):
@@ -50,7 +50,7 @@ def _module_meant(source: Source, statement: ast.ImportFrom, name: str, test: Ou
             edits = [Edit(source.path, source.start(use), source.end(use) + 1, "") for use in wrong]
         else:
             edits = [Edit.replacing(source, statement, f"import {name}"), *_qualifying(source, name, others)]
-        yield Draft(_COST, f"`{name}` is the member, not its module", tuple(edits), certain=True)
+        yield Repair(_COST, f"`{name}` is the member, not its module", tuple(edits), certain=True)
 
 
 def _uses(source: Source, name: str) -> dict[ast.Name, str]:

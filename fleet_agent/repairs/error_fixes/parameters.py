@@ -9,13 +9,13 @@ from fleet_agent.core.candidate import Edit
 from fleet_agent.core.source import Source
 from fleet_agent.languages.python import syntax
 from fleet_agent.languages.python.references import files_mentioning, members
-from fleet_agent.repairs.drafts import Draft
+from fleet_agent.repairs.repair import Repair
 
 _ONE_TOO_MANY = re.compile(r"(\w+)\(\) (?:takes .*positional arguments? but|got multiple values)")
 _FOR_CONSTANT, _PASSED_ON = 3.0, 4.5
 
 
-def missing_self(baseline: Baseline, message: str) -> Iterator[Draft]:
+def missing_self(baseline: Baseline, message: str) -> Iterator[Repair]:
     found = _ONE_TOO_MANY.search(message)
     for source, owner, function in _functions(baseline, found[1]) if found else ():
         marks = set().union(*map(syntax.mentioned, function.decorator_list))
@@ -24,10 +24,10 @@ def missing_self(baseline: Baseline, message: str) -> Iterator[Draft]:
         if owner and opening and "staticmethod" not in marks and not {"self", "cls"} & set(taken[:1]):
             at = source.start(function) + opening.end()
             edit = Edit.inserting(source, at, f"{name}, " if taken else name)
-            yield Draft(1.0, f"give `{function.name}` its `{name}`", (edit,), certain=True)
+            yield Repair(1.0, f"give `{function.name}` its `{name}`", (edit,), certain=True)
 
 
-def new_parameter(baseline: Baseline, called: str, keyword: str) -> Iterator[Draft]:
+def new_parameter(baseline: Baseline, called: str, keyword: str) -> Iterator[Repair]:
     """Yield edits that make one of the function's constants the parameter, with that constant as its default."""
     for source, _, function in _functions(baseline, called):
         constants: dict[str, list[ast.Constant]] = {}
@@ -40,14 +40,14 @@ def new_parameter(baseline: Baseline, called: str, keyword: str) -> Iterator[Dra
             for chosen in [places, *([place] for place in places if places[1:])]:
                 edits = [Edit.replacing(source, node, keyword) for node in chosen]
                 how = f"make `{default[:30]}` the parameter `{keyword}`"
-                yield Draft(_FOR_CONSTANT, how, (_declaring(source, function, f"{keyword}={default}"), *edits))
+                yield Repair(_FOR_CONSTANT, how, (_declaring(source, function, f"{keyword}={default}"), *edits))
         for call in (node for node in nodes if isinstance(node, ast.Call) and node not in in_texts):
             given = [*call.args, *call.keywords]
             at = max(map(source.end, given), default=source.end(call) - 1)
             edit = Edit.inserting(source, at, f"{', ' if given else ''}{keyword}={keyword}")
             for default in ("False", "None"):
                 how = f"add the parameter `{keyword}`, and pass it on"
-                yield Draft(_PASSED_ON, how, (_declaring(source, function, f"{keyword}={default}"), edit))
+                yield Repair(_PASSED_ON, how, (_declaring(source, function, f"{keyword}={default}"), edit))
 
 
 def _functions(baseline: Baseline, name: str) -> Iterator[tuple[Source, str, syntax.Function]]:

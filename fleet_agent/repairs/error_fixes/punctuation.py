@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 from fleet_agent.core.candidate import Edit, edited
 from fleet_agent.core.source import Source
-from fleet_agent.repairs.drafts import Draft
+from fleet_agent.repairs.repair import Repair
 
 _SURE = 1.0  # a repair that costs no more than this is taken as certain
 _WHOLE = 10**9  # the line of the error in a text that has none
 
 
-def syntax_repairs(source: Source) -> Iterator[Draft]:
+def syntax_repairs(source: Source) -> Iterator[Repair]:
     """Yield the edits, on the error's line or the one before it, after which the file parses further."""
     line = _error_line(source.text) if source.is_python and not source.tree else _WHOLE
     written = [number for number, text in enumerate(source.lines[:line], 1) if text.strip()]
@@ -21,7 +21,7 @@ def syntax_repairs(source: Source) -> Iterator[Draft]:
         for cost, how, start, end, text in _repairs(source, number):
             edit = Edit(source.path, source.offset(number) + start, source.offset(number) + end, text)
             if _error_line(edited(source.text, [edit])) > line:
-                yield Draft(cost, f"{how} on line {number}", (edit,), certain=cost <= _SURE)
+                yield Repair(cost, f"{how} on line {number}", (edit,), certain=cost <= _SURE)
 
 
 def _repairs(source: Source, number: int) -> Iterator[tuple[float, str, int, int, str]]:

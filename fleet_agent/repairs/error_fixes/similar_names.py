@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from difflib import SequenceMatcher
 
 from fleet_agent.core.candidate import Edit
-from fleet_agent.repairs.drafts import Draft
+from fleet_agent.repairs.repair import Repair
 
 _NEAR, VERY_NEAR = 0.6, 0.78  # how alike a name must be to be tried, and to be taken as the one that was meant
 _MAX, _NO_TYPO = 4, 3.0
 
 
-def near_miss(likeness: float, old: str, new: str, edits: tuple[Edit, ...]) -> Draft:
+def near_miss(likeness: float, old: str, new: str, edits: tuple[Edit, ...]) -> Repair:
     is_typo = likeness >= VERY_NEAR and abs(len(old) - len(new)) <= 2
-    return Draft(12 * (1 - likeness) + (0.0 if is_typo else _NO_TYPO), f"`{old}` -> `{new}`", edits, certain=is_typo)
+    return Repair(12 * (1 - likeness) + (0.0 if is_typo else _NO_TYPO), f"`{old}` -> `{new}`", edits, certain=is_typo)
 
 
 def nearest(name: str, others: Iterable[str], least: float = _NEAR, most: int = _MAX) -> list[tuple[float, str]]:

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from fleet_agent.core.baseline import Baseline
 from fleet_agent.core.candidate import Edit, edited, smallest_edit
 from fleet_agent.core.source import split_lines
-from fleet_agent.repairs.drafts import Draft, Permits
 from fleet_agent.repairs.history.renames import finishing_edits, finishing_parts
+from fleet_agent.repairs.repair import EditFilter, Repair
 from fleet_agent.repo.change import Change, Hunk, replacements
 from fleet_agent.repo.git_log import UNCOMMITTED
 from fleet_agent.repo.secrets import secrets_in
@@ -18,7 +18,9 @@ _NOT_A_CULPRIT, _PER_SIZE = 1.0, 1.5  # for a hunk not known to break the tests;
 _MAX_HUNKS, _MAX_LINES = 8, 12
 
 
-def finishing(baseline: Baseline, change: Change, modules: Mapping[str, str], permits: Permits) -> Iterator[Draft]:
+def finishing_repairs(
+    baseline: Baseline, change: Change, modules: Mapping[str, str], permits: EditFilter
+) -> Iterator[Repair]:
     """Yield the edits of all callers of what was renamed, moved or altered: together, and then for each thing."""
     parts = [
         (words, [edit for edit in edits if permits(baseline, edit)])
@@ -26,12 +28,12 @@ def finishing(baseline: Baseline, change: Change, modules: Mapping[str, str], pe
     ]
     parts = [(words, edits) for words, edits in parts if edits]
     for words, edits in parts:
-        yield Draft(1.0, f"finish the change: {words}", tuple(edits), certain=True)
+        yield Repair(1.0, f"finish the change: {words}", tuple(edits), certain=True)
     all_words = "; ".join(words for words, _ in parts)
-    yield Draft(-2.0, f"finish the change: {all_words}", tuple(finishing_edits(parts)), certain=True)
+    yield Repair(-2.0, f"finish the change: {all_words}", tuple(finishing_edits(parts)), certain=True)
 
 
-def undoing(baseline: Baseline, change: Change) -> Iterator[Draft]:
+def reverting_repairs(baseline: Baseline, change: Change) -> Iterator[Repair]:
     """Yield the ways to undo some of the change, but for those that bring back a secret which it removed."""
     removed = [
         secret
@@ -46,7 +48,7 @@ def undoing(baseline: Baseline, change: Change) -> Iterator[Draft]:
             yield draft
 
 
-def _undo_drafts(baseline: Baseline, change: Change) -> Iterator[Draft]:
+def _undo_drafts(baseline: Baseline, change: Change) -> Iterator[Repair]:
     """Yield undoings of a few words, of a line, of a hunk, and of all the hunks that break the tests."""
     hunks = change.hunks(baseline)
     culprits = list(filter(change.is_culprit, hunks))
@@ -59,15 +61,15 @@ def _undo_drafts(baseline: Baseline, change: Change) -> Iterator[Draft]:
             if hunk.old and hunk.new and _depth(text) == _depth(now) and (text + now).strip():
                 edit = Edit(hunk.path, whole.start + start, whole.start + end, text)
                 size = math.log(max(1, len(re.findall(r"\w+|\S", f"{text} {now}")) - 1)) * _PER_SIZE
-                yield Draft(_WORDS + extra + size, f"restore {text.strip()[:40]!r} from before the change", (edit,))
+                yield Repair(_WORDS + extra + size, f"restore {text.strip()[:40]!r} from before the change", (edit,))
         for edit in _lines(hunk, whole.start):
-            yield Draft(_LINE + extra, "restore a line from before the change", (edit,))
+            yield Repair(_LINE + extra, "restore a line from before the change", (edit,))
         if culprits and not _is_only_copy(hunk, change):
             edit = smallest_edit(hunk.path, hunk.new, hunk.old, whole.start)
-            yield Draft(_HUNK, "undo a hunk of the change", (edit,))
+            yield Repair(_HUNK, "undo a hunk of the change", (edit,))
     if not any(_is_only_copy(hunk, change) for hunk in culprits):
         edits = tuple(hunk.undoing(baseline) for hunk in culprits)
-        yield Draft(_EVERYTHING, "undo the hunks that break the tests", edits)
+        yield Repair(_EVERYTHING, "undo the hunks that break the tests", edits)
 
 
 def _is_only_copy(hunk: Hunk, change: Change) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from fleet_agent.core.baseline import Baseline, source_of
-from fleet_agent.core.candidate import Edit, overlap
+from fleet_agent.core.candidate import Edit, any_overlap
 from fleet_agent.core.source import Source
 from fleet_agent.languages.python import imports, references, syntax
 from fleet_agent.languages.python.references import Move, Use, members
@@ -38,7 +38,7 @@ def finishing_edits(parts: Iterable[tuple[str, list[Edit]]]) -> list[Edit]:
     """Return the edits of all the parts together, less those that overlap an earlier one."""
     together: list[Edit] = []
     for _, edits in parts:
-        together += [edit for edit in edits if not overlap([*together, edit])]
+        together += [edit for edit in edits if not any_overlap([*together, edit])]
     return together
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _FIRST_COST, _COST_OF_WAITING = 5.0, 1.2  # nats for a site's first reply, and for each e-fold of later ones
 
 
-class Writer:
+class SharedModel:
     """What a run's model generators share. The model is loaded, and torch imported, on first use."""
 
     def __init__(
@@ -55,7 +55,7 @@ class Writer:
 
 
 class ModelGenerator:
-    def __init__(self, writer: Writer, site: Site, tested: set[str], is_only: bool) -> None:
+    def __init__(self, writer: SharedModel, site: Site, tested: set[str], is_only: bool) -> None:
         """`tested` is shared by the sites of a baseline. If this `is_only` generator cannot start, the run stops."""
         self._writer, self._site, self._tested, self._is_only = writer, site, tested, is_only
         self._proposer: Proposer | None = None  # made on the first visit, since that costs a pass over the prompt

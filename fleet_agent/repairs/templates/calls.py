@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from fleet_agent.languages.python import syntax
-from fleet_agent.repairs.drafts import Draft
-from fleet_agent.repairs.templates.place import Place
+from fleet_agent.repairs.repair import Repair
+from fleet_agent.repairs.templates.site import TemplateSite
 
 _NUMBERS, _TEXTS, _SEQUENCES = {"int", "float"}, {"str", "bytes"}, {"list", "tuple", "set", "dict", "generator"}
 # (form, cost, the types that it suits). A value of unknown type suits any.
@@ -34,7 +34,7 @@ _MAX_WRAPPERS = 14
 _FALLBACKS = ((3.0, ""), (4.0, ", 0"), (4.0, ", []"), (4.0, ', ""'), (4.5, ", {}"))
 
 
-def wrapping(place: Place) -> Iterator[Draft]:
+def wrapping(place: TemplateSite) -> Iterator[Repair]:
     own = _wrappers(place)
     wrapped = {(ast.unparse(call.func), ast.unparse(call.args[0])) for call in place.module_calls if call.args}
     for node in filter(lambda node: _is_wrappable(place, node), place.expressions):
@@ -57,7 +57,7 @@ def wrapping(place: Place) -> Iterator[Draft]:
             yield place.replacing(node, f"bool({text})", 6.0, "wrap")
 
 
-def unwrapping(place: Place) -> Iterator[Draft]:
+def unwrapping(place: TemplateSite) -> Iterator[Repair]:
     for node in place.expressions:
         if isinstance(node, ast.Call):
             if node.args and not isinstance(node.args[0], ast.Starred | ast.GeneratorExp):
@@ -71,7 +71,7 @@ def unwrapping(place: Place) -> Iterator[Draft]:
             yield place.replacing(node, place.code(node.value), 5.5, "unwrap")
 
 
-def arguments(place: Place) -> Iterator[Draft]:
+def arguments(place: TemplateSite) -> Iterator[Repair]:
     for call in (node for node in place.expressions if isinstance(node, ast.Call)):
         parts = sorted([*call.args, *call.keywords], key=place.source.start)
         texts = list(map(place.code, parts))
@@ -96,7 +96,7 @@ def arguments(place: Place) -> Iterator[Draft]:
             yield place.replacing(call, _with_argument(place, call, texts, text), cost, "add an argument")
 
 
-def lookups(place: Place) -> Iterator[Draft]:
+def lookups(place: TemplateSite) -> Iterator[Repair]:
     """Give a default value to a look-up that raised KeyError."""
     raised = {line for kind, path, line in place.clues.errors if (kind, path) == ("KeyError", place.path)}
     for node in place.expressions:
@@ -109,7 +109,7 @@ def lookups(place: Place) -> Iterator[Draft]:
                 yield place.replacing(node, text, cost, "fallback")
 
 
-def _is_wrappable(place: Place, node: ast.expr) -> bool:
+def _is_wrappable(place: TemplateSite, node: ast.expr) -> bool:
     parent = place.parents.get(node)
     is_value = isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call | ast.BinOp | ast.ListComp)
     is_shared = isinstance(node, ast.Name) and (
@@ -120,7 +120,7 @@ def _is_wrappable(place: Place, node: ast.expr) -> bool:
     return is_value and is_read and is_used and not is_shared
 
 
-def _wrappers(place: Place) -> dict[str, float]:
+def _wrappers(place: TemplateSite) -> dict[str, float]:
     """Return the functions that the module calls on one value. Those that this function calls cost less."""
     plain = [call for call in place.module_calls if len(call.args) == 1 and not call.keywords]
     costs = {}
@@ -134,7 +134,7 @@ def _wrappers(place: Place) -> dict[str, float]:
     return dict(sorted(costs.items(), key=lambda item: item[1])[:_MAX_WRAPPERS])
 
 
-def _keywords(place: Place, call: ast.Call, in_scope: list[str]) -> Iterator[tuple[str, str, float]]:
+def _keywords(place: TemplateSite, call: ast.Call, in_scope: list[str]) -> Iterator[tuple[str, str, float]]:
     """Yield keywords that the callee takes, or that other calls of it give, each with a value and a cost."""
     name = ast.unparse(call.func).rpartition(".")[2]
     wanted = {(name, "__init__")} | {(owner, name) for owner, _ in place.members}
@@ -152,7 +152,7 @@ def _keywords(place: Place, call: ast.Call, in_scope: list[str]) -> Iterator[tup
     yield from ((name, name, 4.5) for name in in_scope if name in place.unread)
 
 
-def _with_argument(place: Place, call: ast.Call, texts: list[str], argument: str) -> str:
+def _with_argument(place: TemplateSite, call: ast.Call, texts: list[str], argument: str) -> str:
     """Return the call with one more argument, laid out as it was."""
     parts, source = [*call.args, *call.keywords], place.source
     if not parts or any(isinstance(part, ast.GeneratorExp) for part in parts):

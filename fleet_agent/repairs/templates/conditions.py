@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from fleet_agent.languages.python import syntax
-from fleet_agent.repairs.drafts import Draft
-from fleet_agent.repairs.templates.place import Place
+from fleet_agent.repairs.repair import Repair
+from fleet_agent.repairs.templates.site import TemplateSite
 
 _MAX = 20
 _COMMON_TYPES = ("str", "int", "list", "dict")
@@ -25,7 +25,7 @@ class Condition:
     complaint: str  # for the message of an exception
 
 
-def conditions(place: Place, node: ast.AST) -> list[Condition]:
+def conditions(place: TemplateSite, node: ast.AST) -> list[Condition]:
     """Return the cheapest conditions on what is in scope at the node."""
     in_scope = place.variables(node)
     attributes = [
@@ -41,7 +41,7 @@ def conditions(place: Place, node: ast.AST) -> list[Condition]:
     return sorted(found, key=lambda condition: condition.cost)[:_MAX]
 
 
-def _is_fixed(place: Place, name: str, node: ast.AST) -> bool:
+def _is_fixed(place: TemplateSite, name: str, node: ast.AST) -> bool:
     """Return whether all that has happened to a variable by then is that it was given a literal."""
     if place.is_in_loop(node):
         return False
@@ -53,7 +53,7 @@ def _is_fixed(place: Place, name: str, node: ast.AST) -> bool:
     return is_literal and not (function and name in syntax.parameters(function))
 
 
-def _on(place: Place, name: str) -> Iterator[Condition]:
+def _on(place: TemplateSite, name: str) -> Iterator[Condition]:
     kinds, types = place.kinds(name), place.types(name)
 
     def condition(cost: float, text: str, opposite: str, must: str) -> Condition:
@@ -80,7 +80,7 @@ def _on(place: Place, name: str) -> Iterator[Condition]:
             yield condition(2.5, f"not isinstance({{}}, {kind})", f"isinstance({{}}, {kind})", f"be a {kind}")
 
 
-def changing(place: Place) -> Iterator[Draft]:
+def changing(place: TemplateSite) -> Iterator[Repair]:
     """Negate, narrow or widen a condition, and tell being None from being false."""
     for node in place.expressions:
         parent, text = place.parents.get(node), place.code(node)
@@ -106,7 +106,7 @@ def changing(place: Place) -> Iterator[Draft]:
             yield from _extended(place, node)
 
 
-def _extended(place: Place, node: ast.expr) -> Iterator[Draft]:
+def _extended(place: TemplateSite, node: ast.expr) -> Iterator[Repair]:
     text = place.code(node)
     tight = place.atom(node) if isinstance(node, ast.IfExp) or isinstance(getattr(node, "op", None), ast.Or) else text
     for condition in conditions(place, node):
@@ -115,6 +115,6 @@ def _extended(place: Place, node: ast.expr) -> Iterator[Draft]:
             yield place.replacing(node, f"{condition.text} or {text}", 4.2 + condition.cost, "widen")
 
 
-def _is_in_test(place: Place, node: ast.AST) -> bool:
+def _is_in_test(place: TemplateSite, node: ast.AST) -> bool:
     parent = place.parents.get(node)
     return getattr(parent, "test", None) is node or (isinstance(parent, ast.BoolOp) and _is_in_test(place, parent))

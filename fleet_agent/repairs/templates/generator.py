@@ -6,39 +6,39 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from fleet_agent.core.candidate import Edit, overlap, smallest_edit
+from fleet_agent.core.candidate import Edit, any_overlap, smallest_edit
 from fleet_agent.diagnosis.site import Site
-from fleet_agent.repairs.drafts import Draft, DraftGenerator
-from fleet_agent.repairs.templates import calls, conditions, guards, names, operators, statements, texts
-from fleet_agent.repairs.templates.clues import Clues
-from fleet_agent.repairs.templates.place import Place
+from fleet_agent.repairs.repair import Repair, RepairGenerator
+from fleet_agent.repairs.templates import calls, conditions, guards, names, operators, statements, strings
+from fleet_agent.repairs.templates.hints import FailureHints
+from fleet_agent.repairs.templates.site import TemplateSite
 
-TEMPLATES: tuple[Callable[[Place], Iterable[Draft]], ...] = (
+TEMPLATES: tuple[Callable[[TemplateSite], Iterable[Repair]], ...] = (
     *(operators.operators, operators.constants, operators.offsets),
     *(names.variables, names.attributes, names.expressions),
     *(calls.wrapping, calls.unwrapping, calls.arguments, calls.lookups),
     *(conditions.changing, guards.guards),
     *(statements.keywords, statements.deleting, statements.moving, statements.first_values),
-    *(texts.strings, texts.tables),
+    *(strings.strings, strings.tables),
 )
 _MAX_COST = 11.5  # an edit that costs more, with its site, passes far more often by chance than by being right
 _TWINS, _COPIES = 1.0, -0.3  # the cost of making an edit at two places: any two, or two with the same statement
 
 
-def template_generator(site: Site, clues: Clues, site_cost: float) -> DraftGenerator:
+def template_generator(site: Site, clues: FailureHints, site_cost: float) -> RepairGenerator:
     """Return a generator of all the templates' edits at the site. `site_cost` is added to the cost of each."""
 
-    def drafts() -> Iterator[Draft]:
-        for draft in drafts_at(Place(site, clues), _MAX_COST - site_cost):
+    def drafts() -> Iterator[Repair]:
+        for draft in repairs_at(TemplateSite(site, clues), _MAX_COST - site_cost):
             yield replace(draft, cost=draft.cost + site_cost)
 
-    return DraftGenerator("templates", drafts, site.group, site=site.span.label)
+    return RepairGenerator("templates", drafts, site.group, site=site.span.label)
 
 
-def drafts_at(place: Place, max_cost: float) -> list[Draft]:
+def repairs_at(place: TemplateSite, max_cost: float) -> list[Repair]:
     """Return the different drafts that cost no more than this, cheapest first."""
     drafts = [draft for template in TEMPLATES for draft in template(place) if draft.cost <= max_cost]
-    cheapest: dict[tuple[Edit, ...], Draft] = {}
+    cheapest: dict[tuple[Edit, ...], Repair] = {}
     for draft in sorted([*drafts, *_twins(place, drafts)], key=lambda draft: draft.cost):
         edits = tuple(smallest_edit(e.path, place.source.text[e.start : e.end], e.text, e.start) for e in draft.edits)
         if draft.cost <= max_cost and any(edit.text or edit.start < edit.end for edit in edits):
@@ -46,7 +46,7 @@ def drafts_at(place: Place, max_cost: float) -> list[Draft]:
     return list(cheapest.values())
 
 
-def _twins(place: Place, drafts: list[Draft]) -> Iterator[Draft]:
+def _twins(place: TemplateSite, drafts: list[Repair]) -> Iterator[Repair]:
     """Yield each edit of an expression together with the same edit of its next twin, and of all its twins."""
     source = place.source
     twins: defaultdict[str, list[ast.expr]] = defaultdict(list)
@@ -68,11 +68,11 @@ def _twins(place: Place, drafts: list[Draft]) -> Iterator[Draft]:
             (_TWINS + 0.3, nodes if index == 0 else []),
         ):
             edits = tuple(replace(edit, start=source.start(node), end=source.end(node)) for node in group)
-            if 2 <= len(group) <= 6 and not overlap(edits):
-                yield Draft(draft.cost + cost, f"{draft.how}, at {len(group)} places", edits)
+            if 2 <= len(group) <= 6 and not any_overlap(edits):
+                yield Repair(draft.cost + cost, f"{draft.how}, at {len(group)} places", edits)
 
 
-def _spot(place: Place, node: ast.expr) -> tuple[str, int]:
+def _spot(place: TemplateSite, node: ast.expr) -> tuple[str, int]:
     """Return the node's line and its column there, both without the indentation."""
     line = place.source.lines[node.lineno - 1]
     return line.strip(), node.col_offset - (len(line) - len(line.lstrip()))

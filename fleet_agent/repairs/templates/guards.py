@@ -7,16 +7,16 @@ from collections.abc import Iterator
 
 from fleet_agent.core.candidate import Edit
 from fleet_agent.languages.python import syntax
-from fleet_agent.repairs.drafts import Draft
+from fleet_agent.repairs.repair import Repair
 from fleet_agent.repairs.templates.conditions import Condition, conditions
-from fleet_agent.repairs.templates.place import Place
+from fleet_agent.repairs.templates.site import TemplateSite
 
 _GUARD, _ELSEWHERE = 2.5, 2.0  # the cost of a guard, and of putting it where such guards are rare
 _EMPTY = ("0", "[]", "False", "True", "{}", "()")
 _MAX_STATEMENTS = 40
 
 
-def guards(place: Place) -> Iterator[Draft]:
+def guards(place: TemplateSite) -> Iterator[Repair]:
     crashed = {line for _, path, line in place.clues.errors if path == place.path}
     for statement in sorted(place.statements, key=lambda node: place.cost(node.lineno))[:_MAX_STATEMENTS]:
         if not place.function_of(statement):
@@ -30,17 +30,17 @@ def guards(place: Place) -> Iterator[Draft]:
                 yield inserting(place, statement, text, _GUARD + line + condition.cost + cost, "guard")
 
 
-def inserting(place: Place, statement: ast.stmt, code: str, cost: float, how: str) -> Draft:
+def inserting(place: TemplateSite, statement: ast.stmt, code: str, cost: float, how: str) -> Repair:
     """Return the draft that puts lines before the statement, and before the comment that goes with it."""
     line = syntax.first_line(statement)
     while place.source.lines[line - 2].lstrip().startswith("#"):
         line -= 1
     at = place.source.offset(line)
     text = textwrap.indent(code, " " * statement.col_offset) + "\n"
-    return Draft(cost, f"{how}: `{' '.join(code.split())[:90]}`", (Edit(place.path, at, at, text),))
+    return Repair(cost, f"{how}: `{' '.join(code.split())[:90]}`", (Edit(place.path, at, at, text),))
 
 
-def _position(place: Place, statement: ast.stmt, condition: Condition, crashed: set[int]) -> float:
+def _position(place: TemplateSite, statement: ast.stmt, condition: Condition, crashed: set[int]) -> float:
     """Return the cost of a guard here. Most go where the subject has just got its value, or just before a crash."""
     function, block = place.function_of(statement), place.block_of(statement)
     assert function is not None
@@ -56,14 +56,14 @@ def _position(place: Place, statement: ast.stmt, condition: Condition, crashed: 
     return 0.6 if crashed & set(own) else _ELSEWHERE
 
 
-def _raises(place: Place, message: str) -> Iterator[str]:
+def _raises(place: TemplateSite, message: str) -> Iterator[str]:
     """Yield `raise` statements for what the test expects, with the text that it wants or else this message."""
     for kind, wanted in place.clues.expected_errors:
         if kind in place.globals or hasattr(builtins, kind):
             yield f"raise {kind}({place.literal(wanted) if wanted else message})"
 
 
-def _exits(place: Place, statement: ast.stmt) -> Iterator[tuple[float, str]]:
+def _exits(place: TemplateSite, statement: ast.stmt) -> Iterator[tuple[float, str]]:
     """Yield ways to leave early. Where the test waits for an exception, none of them is likely."""
     function = place.function_of(statement)
     assert function is not None
@@ -84,7 +84,7 @@ def _exits(place: Place, statement: ast.stmt) -> Iterator[tuple[float, str]]:
         yield unlikely + (1.2 if name in syntax.parameters(function) else 2.2), f"return {name}"
 
 
-def _repairs(place: Place, condition: Condition) -> Iterator[tuple[float, str]]:
+def _repairs(place: TemplateSite, condition: Condition) -> Iterator[tuple[float, str]]:
     """Yield assignments that turn the odd value into an ordinary one."""
     name = condition.subject
     if condition.text.endswith(" is None"):

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 
 from fleet_agent.languages.python import syntax
-from fleet_agent.repairs.drafts import Draft
-from fleet_agent.repairs.templates.place import Place
+from fleet_agent.repairs.repair import Repair
+from fleet_agent.repairs.templates.site import TemplateSite
 
 _MAX = 24  # replacements for one name
 # Functions and methods that are mistaken for each other.
@@ -23,7 +23,7 @@ heappush heappushpop, union intersection difference
 _SIBLINGS = [set(family.split()) for family in _FAMILIES.split(",")]
 
 
-def variables(place: Place) -> Iterator[Draft]:
+def variables(place: TemplateSite) -> Iterator[Repair]:
     for node in place.expressions:
         if not isinstance(node, ast.Name):
             continue
@@ -38,7 +38,7 @@ def variables(place: Place) -> Iterator[Draft]:
             yield from _for_global(place, node, in_scope)
 
 
-def attributes(place: Place) -> Iterator[Draft]:
+def attributes(place: TemplateSite) -> Iterator[Repair]:
     for node in place.expressions:
         if not isinstance(node, ast.Attribute):
             continue
@@ -60,7 +60,7 @@ def attributes(place: Place) -> Iterator[Draft]:
                 yield place.replacing(node, new, 7.0 - 4.0 * _likeness(old, new), "variable")
 
 
-def expressions(place: Place) -> Iterator[Draft]:
+def expressions(place: TemplateSite) -> Iterator[Repair]:
     """Put another of the function's calls, attributes or subscripts in place of an argument or an operand."""
     kinds = (ast.Attribute, ast.Subscript, ast.Call)
     pool = [
@@ -76,7 +76,7 @@ def expressions(place: Place) -> Iterator[Draft]:
                     yield place.replacing(node, text, 8.0 + 0.15 * rank, "expression")
 
 
-def _for_variable(place: Place, node: ast.Name, in_scope: list[str]) -> Iterator[Draft]:
+def _for_variable(place: TemplateSite, node: ast.Name, in_scope: list[str]) -> Iterator[Repair]:
     old = node.id
     unset = old not in in_scope or old in place.clues.unset  # and so surely wrong
     shared = [f"self.{old}"] if f"self.{old}" in place.seen else []
@@ -98,7 +98,7 @@ def _for_variable(place: Place, node: ast.Name, in_scope: list[str]) -> Iterator
             yield place.replacing(node, new, cost, "variable")
 
 
-def _for_global(place: Place, node: ast.Name, in_scope: list[str]) -> Iterator[Draft]:
+def _for_global(place: TemplateSite, node: ast.Name, in_scope: list[str]) -> Iterator[Repair]:
     old = node.id
     for new in sorted({new for family in _SIBLINGS if old in family for new in family} - {old}):
         if hasattr(builtins, new) or new in place.globals:
@@ -111,7 +111,7 @@ def _for_global(place: Place, node: ast.Name, in_scope: list[str]) -> Iterator[D
             yield place.replacing(node, new, 7.0 - 3.0 * (new in place.unread), "variable")
 
 
-def _members_of(place: Place, holder: str, callable_ones: bool) -> list[str]:
+def _members_of(place: TemplateSite, holder: str, callable_ones: bool) -> list[str]:
     """Return the attributes that the object was seen to have, that its class defines, or that the file uses on it."""
     seen = () if callable_ones else place.seen
     found = [name.removeprefix(f"{holder}.") for name in seen if name.startswith(f"{holder}.")]
@@ -129,7 +129,7 @@ def _members_of(place: Place, holder: str, callable_ones: bool) -> list[str]:
     return [name for name in dict.fromkeys(found) if not name.endswith("__")]
 
 
-def _is_value(place: Place, node: ast.expr) -> bool:
+def _is_value(place: TemplateSite, node: ast.expr) -> bool:
     is_read = not isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
     return is_read and not place.is_called(node) and not isinstance(place.parents.get(node), ast.Attribute | ast.Expr)
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from fleet_agent.core.candidate import Edit, edited
-from fleet_agent.repairs.drafts import Draft
-from fleet_agent.repairs.templates.place import Place
+from fleet_agent.repairs.repair import Repair
+from fleet_agent.repairs.templates.site import TemplateSite
 
 _OPERATOR = re.compile(r"is\s+not|not\s+in|[a-z]+|[-+*/%&|^<>=!]+")
 _AUGMENTED = re.compile(r"[-+*/%&|^<>]+(?==)")  # the `+` of `+=`
@@ -22,7 +22,7 @@ _FAMILIES = (
 )
 
 
-def operators(place: Place) -> Iterator[Draft]:
+def operators(place: TemplateSite) -> Iterator[Repair]:
     for node in place.expressions:
         if isinstance(node, ast.BinOp):
             yield from _between(place, node, node.left, node.right)
@@ -62,7 +62,7 @@ def operators(place: Place) -> Iterator[Draft]:
             yield place.replacing(statement, place.code(statement).replace("=", "+=", 1), 4.5, "operator")
 
 
-def constants(place: Place) -> Iterator[Draft]:
+def constants(place: TemplateSite) -> Iterator[Repair]:
     for node in place.expressions:
         if not isinstance(node, ast.Constant):
             continue
@@ -82,7 +82,7 @@ def constants(place: Place) -> Iterator[Draft]:
                 yield place.replacing(node, place.literal(other), cost, "constant")
 
 
-def offsets(place: Place) -> Iterator[Draft]:
+def offsets(place: TemplateSite) -> Iterator[Repair]:
     """Add or take one where a number is used as an index, a bound or a length."""
     for node in place.expressions:
         parent = place.parents.get(node)
@@ -101,7 +101,7 @@ def offsets(place: Place) -> Iterator[Draft]:
                 yield place.replacing(node, f"({text})" if tight else text, 3.5 if is_bound else 5.5, "off by one")
 
 
-def _between(place: Place, node: ast.AST, left: ast.AST, right: ast.AST) -> Iterator[Draft]:
+def _between(place: TemplateSite, node: ast.AST, left: ast.AST, right: ast.AST) -> Iterator[Repair]:
     """Yield the node with another operator between these two of its operands."""
     source = place.source
     start = source.end(left)
@@ -120,7 +120,7 @@ def _between(place: Place, node: ast.AST, left: ast.AST, right: ast.AST) -> Iter
         yield place.replacing(node, before + new + after, cost, "operator")
 
 
-def _swapped(place: Place, node: ast.AST, left: ast.AST, right: ast.AST, cost: float) -> Draft:
+def _swapped(place: TemplateSite, node: ast.AST, left: ast.AST, right: ast.AST, cost: float) -> Repair:
     source = place.source
     edits = [Edit.replacing(source, left, source.code(right)), Edit.replacing(source, right, source.code(left))]
     return place.replacing(node, edited(source.code(node), edits, source.start(node)), cost, "swap")

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from fleet_agent.core.candidate import Edit, smallest_edit
 from fleet_agent.languages.python import syntax
-from fleet_agent.repairs.drafts import Draft
+from fleet_agent.repairs.repair import Repair
 from fleet_agent.repairs.templates.guards import inserting
-from fleet_agent.repairs.templates.place import Place
+from fleet_agent.repairs.templates.site import TemplateSite
 
 _FIRST_VALUES = (
     (r"\b{}\.(append|extend|insert)\(", "[]"),
@@ -30,7 +30,7 @@ _KEYWORDS = {
 }
 
 
-def keywords(place: Place) -> Iterator[Draft]:
+def keywords(place: TemplateSite) -> Iterator[Repair]:
     for statement in place.statements:
         text = place.code(statement)
         word = re.split(r"\W", text)[0]
@@ -38,7 +38,7 @@ def keywords(place: Place) -> Iterator[Draft]:
             if new != "while" or not getattr(statement, "orelse", None):
                 start = place.source.start(statement)
                 edit = Edit(place.path, start, start + len(word), new)
-                yield Draft(cost + place.cost(statement.lineno), f"`{word}` -> `{new}`", (edit,))
+                yield Repair(cost + place.cost(statement.lineno), f"`{word}` -> `{new}`", (edit,))
         if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
             is_error = place.code(statement.value.func).endswith(("Error", "Exception"))
             if is_error:
@@ -52,20 +52,20 @@ def keywords(place: Place) -> Iterator[Draft]:
                     yield place.replacing(statement, f"{held.id} = {text}", 4.0, "keep the result")
 
 
-def deleting(place: Place) -> Iterator[Draft]:
+def deleting(place: TemplateSite) -> Iterator[Repair]:
     source = place.source
     for statement in place.statements:
         start, end = _extent(place, statement)
         cost, shown = 6.5 + place.cost(statement.lineno), source.lines[statement.lineno - 1].strip()[:60]
         if len(place.block_of(statement)) > 1:
             edit = Edit(place.path, start, end, "")
-            yield Draft(cost + 0.3 * len(syntax.lines_of(statement)), f"delete `{shown}`", (edit,))
+            yield Repair(cost + 0.3 * len(syntax.lines_of(statement)), f"delete `{shown}`", (edit,))
         if isinstance(statement, ast.If) and not statement.orelse and statement.body[0].lineno > statement.lineno:
             body = _reindented(source.text[_extent(place, statement.body[0])[0] : end], statement.col_offset)
-            yield Draft(cost, f"always do what `{shown}` does", (Edit(place.path, start, end, body),))
+            yield Repair(cost, f"always do what `{shown}` does", (Edit(place.path, start, end, body),))
 
 
-def moving(place: Place) -> Iterator[Draft]:
+def moving(place: TemplateSite) -> Iterator[Repair]:
     """Move a statement within its block, out of the end of its block, or into the end of the block before it."""
     text = place.source.text
     for statement in place.statements:
@@ -91,10 +91,10 @@ def moving(place: Place) -> Iterator[Draft]:
             new = moved + text[at:start] if at <= start else text[end:at] + moved
             how = f"move `{own.strip().partition(chr(10))[0][:60]}` to line {place.source.line_at(at)}"
             edit = smallest_edit(place.path, text[first:last], new, first)
-            yield Draft(cost + place.cost(statement.lineno), how, (edit,))
+            yield Repair(cost + place.cost(statement.lineno), how, (edit,))
 
 
-def first_values(place: Place) -> Iterator[Draft]:
+def first_values(place: TemplateSite) -> Iterator[Repair]:
     """Give a first value to a variable that has none. The way in which it is used says which is likely."""
     for name in place.clues.unset:
         uses = [node for node in place.all_expressions if isinstance(node, ast.Name) and node.id == name]
@@ -109,7 +109,7 @@ def first_values(place: Place) -> Iterator[Draft]:
                 yield inserting(place, holder, f"{name} = {value}", cost + 0.7 * depth, "first value")
 
 
-def _extent(place: Place, statement: ast.stmt) -> tuple[int, int]:
+def _extent(place: TemplateSite, statement: ast.stmt) -> tuple[int, int]:
     """Return where the statement's lines start and end."""
     return place.source.offset(syntax.first_line(statement)), place.source.offset(syntax.last_line(statement) + 1)
 

@@ -21,7 +21,7 @@ from fleet_agent.sandbox import engine
 from fleet_agent.sandbox.environments.base_image import DEFAULT_IMAGE, base_image
 from fleet_agent.sandbox.environments.installers import ENVIRONMENT, SCRATCH, Step, install_steps
 from fleet_agent.sandbox.environments.pip_settings import pip_settings
-from fleet_agent.sandbox.environments.requirements import Declared, build_inputs
+from fleet_agent.sandbox.environments.requirements import Requirements, build_inputs
 from fleet_agent.sandbox.environments.toolchain_images import Recipe
 from fleet_agent.sandbox.protocol import Project
 from fleet_agent.sandbox.session import Layout
@@ -60,7 +60,7 @@ for folder in map(pathlib.Path, site.getsitepackages()):
 def project_image(
     client: Any,
     project: Project,
-    needs: Declared,
+    needs: Requirements,
     image: str | None,
     setup: Sequence[str],
     say: Callable[[str], None],

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fleet_agent.sandbox.environments.requirements import Declared
+from fleet_agent.sandbox.environments.requirements import Requirements
 from fleet_agent.sandbox.environments.version_ranges import alternatives
 
 ENVIRONMENT = "/opt/fleet-agent/environment"
@@ -22,7 +22,7 @@ class Step:
     optional: bool = False
 
 
-def install_steps(needs: Declared, has_pytest: bool) -> list[Step]:
+def install_steps(needs: Requirements, has_pytest: bool) -> list[Step]:
     """Return the commands that build the environment, or none if the base image has all that is needed."""
     steps = {"uv": _uv, "poetry": _poetry, "pylock": _pylock, "pip": _pip}[needs.installer](needs)
     if not steps and has_pytest:
@@ -34,7 +34,7 @@ def install_steps(needs: Declared, has_pytest: bool) -> list[Step]:
     ]
 
 
-def _uv(needs: Declared) -> list[Step]:
+def _uv(needs: Requirements) -> list[Step]:
     extras, groups, left_out = needs.selection
     wanted = f"{_each('--extra', extras)} {_each('--group', groups)} {_each('--no-group', left_out)}"
     frozen = "$(test -f uv.lock && echo --frozen)"
@@ -44,7 +44,7 @@ def _uv(needs: Declared) -> list[Step]:
     return [_tool("uv", needs), Step(dependencies), Step(_versioned(needs, sync), optional=True), *rest]
 
 
-def _poetry(needs: Declared) -> list[Step]:
+def _poetry(needs: Requirements) -> list[Step]:
     wanted = f"{_each('--extras', needs.selection.extras)} {_each('--with', needs.selection.groups)}"
     install = f"{_TOOLS}/bin/poetry --no-interaction install {wanted}"
     dependencies = f"{install} --no-root --compile"
@@ -52,7 +52,7 @@ def _poetry(needs: Declared) -> list[Step]:
     return [_tool("poetry", needs), Step(dependencies), Step(_versioned(needs, install), optional=True), *rest]
 
 
-def _pylock(needs: Declared) -> list[Step]:
+def _pylock(needs: Requirements) -> list[Step]:
     wanted = f"{_each('--extra', needs.selection.extras)} {_each('--group', needs.selection.groups)}"
     install = f"{_TOOLS}/bin/uv pip install --compile-bytecode -r {needs.lock}"
     if wanted.strip():  # naming a group turns the lock's default groups off, and they cannot be named
@@ -63,22 +63,22 @@ def _pylock(needs: Declared) -> list[Step]:
     return [_tool("uv", needs), Step(install), *own, *_editable(needs), *members]
 
 
-def _pip(needs: Declared) -> list[Step]:
+def _pip(needs: Requirements) -> list[Step]:
     return [*map(Step, _pip_commands(needs)), *_editable(needs), *map(Step, _member_pip_commands(needs))]
 
 
-def _pip_commands(needs: Declared) -> list[str]:
+def _pip_commands(needs: Requirements) -> list[str]:
     """Return a pip command for each requirements file, since one hash makes pip demand a hash for all in a command."""
     files = [f"{_PIP} -r {shlex.quote(path)}" for path in needs.files]
     return [*files, f"{_PIP} {shlex.join(needs.requirements)}"] if needs.requirements else files
 
 
-def _member_pip_commands(needs: Declared) -> list[str]:
+def _member_pip_commands(needs: Requirements) -> list[str]:
     """Return the pip commands for the members' files, each in its folder, where paths such as `-e ../core` start."""
     return [f"cd ./{shlex.quote(folder)} && {_PIP} -r {shlex.quote(path)}" for folder, path in needs.member_files]
 
 
-def _beside_lock(needs: Declared, from_lock: str, commands: list[str]) -> list[Step]:
+def _beside_lock(needs: Requirements, from_lock: str, commands: list[str]) -> list[Step]:
     """Have pip look for releases that suit the locked ones. If there are none, `from_lock` puts those back."""
     if not needs.lock or not commands:
         return list(map(Step, commands))
@@ -88,7 +88,7 @@ def _beside_lock(needs: Declared, from_lock: str, commands: list[str]) -> list[S
     ]
 
 
-def _editable(needs: Declared) -> list[Step]:
+def _editable(needs: Requirements) -> list[Step]:
     members = Step(_versioned(needs, f"{_PIP} {_each('-e', needs.members)}"))
     target = f".[{','.join(needs.extras)}]" if needs.extras else "."
     itself = Step(_versioned(needs, f"{_PIP} -e {shlex.quote(target)}"), optional=True)
@@ -96,12 +96,12 @@ def _editable(needs: Declared) -> list[Step]:
     return [*steps, itself] if needs.installable else steps
 
 
-def _versioned(needs: Declared, command: str) -> str:
+def _versioned(needs: Requirements, command: str) -> str:
     """Return the command with the project's version set, since there is no .git to read it from."""
     return f"export SETUPTOOLS_SCM_PRETEND_VERSION={needs.version} PDM_BUILD_SCM_VERSION={needs.version}; {command}"
 
 
-def _tool(name: str, needs: Declared) -> Step:
+def _tool(name: str, needs: Requirements) -> Step:
     """Install a release of the installer that the project allows, apart from the project's own packages."""
     install = f"python3 -m pip --python {_TOOLS} install --no-compile"
     tries = [f"{install} {shlex.quote(name + versions)}" for versions in alternatives(needs.installer_versions)]

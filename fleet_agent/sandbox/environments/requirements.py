@@ -31,7 +31,7 @@ _BUILD_INPUT = re.compile(
 
 
 @dataclass(frozen=True)
-class Declared:
+class Requirements:
     installer: Installer
     installer_versions: str  # the range of uv or Poetry that the project allows
     lock: str  # its path, or empty
@@ -47,7 +47,7 @@ class Declared:
     version: str = "9999"  # for a build that would ask git. Where no tag says, one that any lower bound admits
 
 
-def declared(files: Mapping[str, File], pyproject: dict[str, Any]) -> Declared:
+def read_requirements(files: Mapping[str, File], pyproject: dict[str, Any]) -> Requirements:
     try:
         return _declared(files, PyProject(PurePosixPath(), pyproject))
     except (AttributeError, TypeError, KeyError) as error:
@@ -60,7 +60,7 @@ def build_inputs(files: Mapping[str, File]) -> list[str]:
     return sorted(filter(_BUILD_INPUT.search, files))
 
 
-def _declared(files: Mapping[str, File], root: PyProject) -> Declared:
+def _declared(files: Mapping[str, File], root: PyProject) -> Requirements:
     lock = next((path for path in _LOCKS if path in files), "")
     installer = _LOCKS[lock] if lock else _installer(root)
     inner = inner_projects(files)
@@ -76,7 +76,7 @@ def _declared(files: Mapping[str, File], root: PyProject) -> Declared:
     manifests = ["setup.py", "setup.cfg", *lists, *(str(project.folder / "pyproject.toml") for project in projects)]
     words = " ".join(_text(files, path) for path in manifests)
     has_setup = "setup.py" in files or "[metadata]" in _text(files, "setup.cfg")
-    return Declared(
+    return Requirements(
         installer,
         _installer_versions(installer, root, files),
         lock,

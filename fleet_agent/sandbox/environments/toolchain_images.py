@@ -45,7 +45,7 @@ class Recipe:
         return image, [*setup, _KEEP_PACKAGES] if setup else []
 
 
-def recipe(command: str, files: Files) -> Recipe | None:
+def image_recipe(command: str, files: Files) -> Recipe | None:
     """Return how to build the image, unless the command is for Python. A program such as `make` may be for any."""
     chain = next(iter(toolchains(command, files)), None)
     if chain is None or (not chain.is_named(command) and any(path.endswith(".py") for path in files)):

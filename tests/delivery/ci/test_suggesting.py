@@ -3,8 +3,8 @@
 import pytest
 
 from fleet_agent.delivery.ci.branch import CannotPropose
-from fleet_agent.delivery.ci.pipeline import CiJob
-from fleet_agent.delivery.ci.suggesting import suggest
+from fleet_agent.delivery.ci.job import CiJob
+from fleet_agent.delivery.ci.suggestions import suggest
 from tests.delivery.ci.forge_server import TOKEN, Forge
 
 PATH, BROKEN = "src/calc.py", "def add(a, b):\n    return a - b\n"

@@ -12,8 +12,8 @@ from fleet_agent.core.candidate import Edit
 from fleet_agent.diagnosis.site import Site
 from fleet_agent.languages.python import syntax
 from fleet_agent.languages.python.references import members
-from fleet_agent.repairs.drafts import Draft
-from fleet_agent.repairs.templates.clues import Clues
+from fleet_agent.repairs.repair import Repair
+from fleet_agent.repairs.templates.hints import FailureHints
 
 _LINE = 2.0  # nats for each e-fold by which a line is less suspect than the site's worst
 _MAX_FOR_LINE = 4.0
@@ -21,8 +21,8 @@ _ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Constant, ast.Li
 _ATOMS += (ast.ListComp, ast.DictComp, ast.SetComp)  # type: ignore[assignment]
 
 
-class Place:
-    def __init__(self, site: Site, clues: Clues) -> None:
+class TemplateSite:
+    def __init__(self, site: Site, clues: FailureHints) -> None:
         self.source, self.clues = site.span.source, clues
         self.path, self.lines = self.source.path, site.span.lines
         self.tree = tree = self.source.module
@@ -44,11 +44,11 @@ class Place:
         score = self._scores.get(line, 0.0)
         return min(_MAX_FOR_LINE, _LINE * math.log(self._worst / score)) if score else math.inf
 
-    def replacing(self, node: ast.AST, text: str, cost: float, how: str) -> Draft:
+    def replacing(self, node: ast.AST, text: str, cost: float, how: str) -> Repair:
         """Return the draft that puts the text in place of the node. The cost of its line is added."""
         edit = Edit.replacing(self.source, node, text)
         cost += self.cost(node.lineno)  # type: ignore[attr-defined]
-        return Draft(cost, f"{how}: {_short(self.code(node))} -> {_short(text)}", (edit,))
+        return Repair(cost, f"{how}: {_short(self.code(node))} -> {_short(text)}", (edit,))
 
     def code(self, node: ast.AST) -> str:
         return self.source.code(node)

@@ -6,8 +6,8 @@ from pathlib import Path
 from fleet_agent.core.baseline import source_of
 from fleet_agent.core.conclusion import Conclusion
 from fleet_agent.delivery import commits
-from fleet_agent.delivery.ci import branch, forge, markdown, suggesting
-from fleet_agent.delivery.ci.pipeline import CiJob
+from fleet_agent.delivery.ci import branch, forge, markdown, suggestions
+from fleet_agent.delivery.ci.job import CiJob
 from fleet_agent.delivery.commit_message import commit_message
 from fleet_agent.delivery.deliver import Delivery
 from fleet_agent.errors import FleetError, InputError
@@ -70,7 +70,7 @@ class PullRequestDelivery(Delivery):
                 raise branch.CannotPropose(_FROM_FORK)
             if any(None in (content, workspace.original(path)) for path, content in conclusion.changes.items()):
                 raise branch.CannotPropose("the patch adds or deletes a file, which a suggestion cannot do")
-            suggesting.suggest(self.job, branch.tested_tip(self.job, workspace, conclusion.changes), files, verdict)
+            suggestions.suggest(self.job, branch.tested_tip(self.job, workspace, conclusion.changes), files, verdict)
         except (branch.CannotPropose, FleetError) as reason:
             return result.with_warning(f"Nothing was suggested: {reason}")
         return result

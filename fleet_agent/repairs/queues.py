@@ -16,15 +16,15 @@ from fleet_agent.core.outcome import COMMAND_ID, Outcome
 from fleet_agent.diagnosis.failures import summary
 from fleet_agent.diagnosis.site import Site
 from fleet_agent.repairs.combinations import Combining
-from fleet_agent.repairs.drafts import Draft, DraftGenerator, Permits
 from fleet_agent.repairs.error_fixes.awaits import missing_awaits
 from fleet_agent.repairs.error_fixes.errors import ErrorFixer
-from fleet_agent.repairs.history.candidates import finishing, undoing
+from fleet_agent.repairs.history.candidates import finishing_repairs, reverting_repairs
 from fleet_agent.repairs.linter_fixes import linter_fixes, with_reported_tests
+from fleet_agent.repairs.repair import EditFilter, Repair, RepairGenerator
 from fleet_agent.repairs.screener import SWAP_EFFORT
 from fleet_agent.repairs.small_model.generator import ModelGenerator, Spares
-from fleet_agent.repairs.templates.clues import Clues
 from fleet_agent.repairs.templates.generator import template_generator
+from fleet_agent.repairs.templates.hints import FailureHints
 from fleet_agent.repo.change import Change
 from fleet_agent.suite.suite import Suite
 
@@ -37,7 +37,7 @@ _MAX_ERRORS = 8
 
 
 @dataclass(eq=False)
-class EditSource:
+class EditQueue:
     """A generator of edits that need no model. They are screened in batches."""
 
     generator: Generator
@@ -72,7 +72,7 @@ class EditSource:
 
 
 @dataclass(eq=False)
-class ModelSource:
+class ModelQueue:
     """A small model at one site, or in a conversation. Each of its replies is tested in full."""
 
     generator: Generator
@@ -104,24 +104,24 @@ def _futility(tested: int, noticed: int) -> float:
 
 
 def error_fixes(
-    wanted: Collection[str], baseline: Baseline, change: Change, suite: Suite, permits: Permits
-) -> Iterator[DraftGenerator]:
+    wanted: Collection[str], baseline: Baseline, change: Change, suite: Suite, permits: EditFilter
+) -> Iterator[RepairGenerator]:
     """Yield the generators that go by the errors: a linter's own fixes, the user's half-done change, then the rest."""
     failing = baseline.suite.failing
 
-    def generator(name: str, drafts: Callable[[], Iterable[Draft]], tests: Iterable[Outcome]) -> DraftGenerator:
-        return DraftGenerator(name, drafts, tuple(test.id for test in tests), permits)
+    def generator(name: str, drafts: Callable[[], Iterable[Repair]], tests: Iterable[Outcome]) -> RepairGenerator:
+        return RepairGenerator(name, drafts, tuple(test.id for test in tests), permits)
 
     if "names" in wanted and COMMAND_ID in (*failing, *baseline.suite.passing):
         may_fix = with_reported_tests(permits, suite)
         drafts = partial(linter_fixes, baseline, suite.own_fixes, may_fix)
-        yield DraftGenerator("names", drafts, tuple(failing), may_fix)
+        yield RepairGenerator("names", drafts, tuple(failing), may_fix)
     if _has_only_findings(baseline):
         return
     errors = _by_error(failing.values())
     if "history" in wanted and change.old:
         for tests in errors:
-            yield generator("history", partial(finishing, baseline, change, suite.modules, permits), tests)
+            yield generator("history", partial(finishing_repairs, baseline, change, suite.modules, permits), tests)
     if "names" in wanted:
         for tests in errors:
             if tests[0].frames and tests[0].crashed:
@@ -129,43 +129,48 @@ def error_fixes(
             yield generator("names", partial(missing_awaits, baseline, tests), tests)
 
 
-def edit_sources(
-    wanted: Collection[str], baseline: Baseline, sites: Sequence[Site], change: Change, suite: Suite, permits: Permits
-) -> list[EditSource]:
+def edit_queues(
+    wanted: Collection[str],
+    baseline: Baseline,
+    sites: Sequence[Site],
+    change: Change,
+    suite: Suite,
+    permits: EditFilter,
+) -> list[EditQueue]:
     """Return every source of guesses that needs no model."""
     if _has_only_findings(baseline):
         return []
     generators = list(error_fixes(wanted, baseline, change, suite, permits))
     if "history" in wanted and change.old:
         for group in dict.fromkeys(site.group for site in sites):
-            generators.append(DraftGenerator("history", partial(undoing, baseline, change), group, permits))
-    sources = [EditSource(generator) for generator in generators]
-    return sources + template_sources(baseline, sites, change) if "templates" in wanted else sources
+            generators.append(RepairGenerator("history", partial(reverting_repairs, baseline, change), group, permits))
+    sources = [EditQueue(generator) for generator in generators]
+    return sources + template_queues(baseline, sites, change) if "templates" in wanted else sources
 
 
-def template_sources(baseline: Baseline, sites: Sequence[Site], change: Change) -> list[EditSource]:
+def template_queues(baseline: Baseline, sites: Sequence[Site], change: Change) -> list[EditQueue]:
     failing = baseline.suite.failing
     usable = [site for site in sites if site.span.source.tree and not site.span.blank]
     if any(test.covered for test in failing.values()):  # a function that they never ran is no use to edit
         usable = [site for site in usable if site.lines or site.span.kind != "function" or change.culprits]
-    clues = {site.group: Clues(baseline, [failing[name] for name in site.group]) for site in usable}
+    clues = {site.group: FailureHints(baseline, [failing[name] for name in site.group]) for site in usable}
     helpful: list[tuple[float, Candidate]] = []
     sources = []
     for site in usable:
         cost = _site_cost(site, [other for other in sites if other.group == site.group])
         generator = Combining(template_generator(site, clues[site.group], cost), helpful)
-        sources.append(EditSource(generator, cost + _LIKELIEST_TEMPLATE + (0.0 if site.lines else _FROM_FILES)))
+        sources.append(EditQueue(generator, cost + _LIKELIEST_TEMPLATE + (0.0 if site.lines else _FROM_FILES)))
     return sources
 
 
-def editor_sources(sites: Sequence[Site], generators: Sequence[Generator]) -> list[ModelSource]:
+def editor_queues(sites: Sequence[Site], generators: Sequence[Generator]) -> list[ModelQueue]:
     """Share the small model's turns among the sites. A longer span has more ways to be wrong."""
     weights = [site.prior * math.sqrt(len(site.lines) or 1) for site in sites]
     sources = []
     for site, generator, weight in zip(sites, generators, weights, strict=True):
         share = (_UNWRITTEN if site.span.blank else 1.0) * weight / sum(weights)
         spares = Spares(generator) if isinstance(generator, ModelGenerator) and site.group else None
-        sources.append(ModelSource(generator, share, spares))
+        sources.append(ModelQueue(generator, share, spares))
     return sources
 
 

@@ -12,7 +12,7 @@ from fleet_agent.core.files import File, Store
 from fleet_agent.errors import InputError
 from fleet_agent.repo.git import NO_USER_SETTINGS, GitError, git, git_text, toplevel
 from fleet_agent.repo.git_log import is_shallow
-from fleet_agent.repo.snapshot import empty_folders, listed, snapshot
+from fleet_agent.repo.snapshot import empty_folders, list_files, snapshot
 
 _FOLDER = File(stat.S_IFDIR | 0o755, b"")
 _SETTINGS = {
@@ -25,7 +25,7 @@ _MAX_COMMITS, _MAX_TREES = 20_000, 30
 _MAX_BLOB_BYTES = 32 * 2**20
 
 
-def surroundings(repo: Path, size: int, store: Store) -> dict[str, File]:
+def copy_extra_files(repo: Path, size: int, store: Store) -> dict[str, File]:
     """Copy the further files into the store, and return them by their paths from the repository."""
     work_tree = toplevel(repo)
     found = dict.fromkeys(empty_folders(repo), _FOLDER)
@@ -61,7 +61,7 @@ def _parents_files(repo: Path, rootdir: Path, store: Store, whole: bool) -> dict
     files = {os.path.relpath(path, repo): store.copy(os.path.relpath(path, repo), path) for path in paths}
     imports = any(path.name in ("conftest.py", "__init__.py") or b"pythonpath" in path.read_bytes() for path in paths)
     if whole and imports:
-        others = {os.path.relpath(rootdir / path, repo) for path in listed(rootdir)} - files.keys()
+        others = {os.path.relpath(rootdir / path, repo) for path in list_files(rootdir)} - files.keys()
         with suppress(InputError):  # it is too large
             files |= snapshot(repo, (path for path in others if path.startswith("../")), store, within=rootdir)[0]
     return files

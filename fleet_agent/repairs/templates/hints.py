@@ -17,7 +17,7 @@ _TESTS, _LITERALS, _DIFFERENCES = 4, 12, 12
 _UNKNOWN = object()
 
 
-class Clues:
+class FailureHints:
     def __init__(self, baseline: Baseline, tests: Sequence[Outcome]) -> None:
         self.baseline, self.tests = baseline, sorted(tests, key=lambda test: not test.values)[:_TESTS]
 
@@ -91,7 +91,7 @@ class Clues:
         """The statement at which each test failed, with any `with` around it, and the test's decorators."""
         checks: list[ast.AST] = []
         for test in self.tests:
-            function = failures.node_of(self.baseline, test)
+            function = failures.find_test_node(self.baseline, test)
             if isinstance(function, syntax.Function):
                 lines = [line for path, line in test.frames if path == test.file] or [function.body[-1].lineno]
                 for node in ast.walk(function):

@@ -9,7 +9,7 @@ from fleet_agent.diagnosis.site import Site
 from fleet_agent.judge.untested.checks import Checks
 from fleet_agent.judge.untested.ranking import Ranking
 from fleet_agent.pipeline.job import Job
-from fleet_agent.repairs.sources import ModelSource
+from fleet_agent.repairs.queues import ModelQueue
 from fleet_agent.suite.ledger import Ledger
 
 
@@ -49,9 +49,9 @@ def _gather(job: Job, ranking: Ranking, ledger: Ledger, share: int) -> None:
                 ranking.add(step.candidate, step.evaluation)
 
 
-def _sources(job: Job, ranking: Ranking, sites: Sequence[Site]) -> list[ModelSource]:
+def _sources(job: Job, ranking: Ranking, sites: Sequence[Site]) -> list[ModelQueue]:
     sites = [replace(site, prior=1 / len(sites)) for site in sites]
     if job.converses and job.model.is_capable:
         conversation = job.conversation(ranking.baseline, sites)
-        return [ModelSource(conversation, close=conversation.close)]
+        return [ModelQueue(conversation, close=conversation.close)]
     return job.model_sources(ranking.baseline, sites, job.converses, is_only=True)

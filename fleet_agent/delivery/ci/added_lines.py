@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from fleet_agent.delivery.ci import rest
 from fleet_agent.delivery.ci.branch import CannotPropose
-from fleet_agent.delivery.ci.pipeline import CiJob
+from fleet_agent.delivery.ci.job import CiJob
 from fleet_agent.repo.git import git, git_text
 
 _DIFFS_PER_PAGE = 30  # some self-managed releases of GitLab answer 500 to more

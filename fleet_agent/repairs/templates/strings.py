@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 
 from fleet_agent.core.candidate import Edit
-from fleet_agent.repairs.drafts import Draft
-from fleet_agent.repairs.templates.place import Place
+from fleet_agent.repairs.repair import Repair
+from fleet_agent.repairs.templates.site import TemplateSite
 
 _SHORTEST = 2  # a shorter string occurs in any result by chance
 _MAX_OTHERS, _LONG = 6, 20
 _FIELD = re.compile(r"\{(\w+)")
 
 
-def strings(place: Place) -> Iterator[Draft]:
+def strings(place: TemplateSite) -> Iterator[Repair]:
     for node in place.expressions:
         if isinstance(node, ast.JoinedStr):
             yield from _rewritten(place, node)
@@ -23,7 +23,7 @@ def strings(place: Place) -> Iterator[Draft]:
             yield from _replaced(place, node, node.value)
 
 
-def _rewritten(place: Place, node: ast.expr) -> Iterator[Draft]:
+def _rewritten(place: TemplateSite, node: ast.expr) -> Iterator[Repair]:
     """Change a part of the string as the failing check's two sides differ. More matching context costs less."""
     code = place.code(node)
     for before, old, new, after in place.clues.rewrites:
@@ -36,7 +36,7 @@ def _rewritten(place: Place, node: ast.expr) -> Iterator[Draft]:
                 yield place.replacing(node, code[:inside] + now + code[inside + len(was) :], cost, "string")
 
 
-def _replaced(place: Place, node: ast.Constant, value: str) -> Iterator[Draft]:
+def _replaced(place: TemplateSite, node: ast.Constant, value: str) -> Iterator[Repair]:
     """Make it an f-string, or put in its place what the check expects, or another string of the function or test."""
     code = place.code(node)
     if code[0] in "'\"" and set(_FIELD.findall(value)) & set(place.variables(node)):
@@ -55,7 +55,7 @@ def _replaced(place: Place, node: ast.Constant, value: str) -> Iterator[Draft]:
                 yield place.replacing(node, place.literal(text), cost, "string")
 
 
-def tables(place: Place) -> Iterator[Draft]:
+def tables(place: TemplateSite) -> Iterator[Repair]:
     """Add what the failing check looks up to a table or a list of constants."""
     clues = place.clues
     expected = [new for _, new in clues.differences if isinstance(new, str | int)]
@@ -75,7 +75,7 @@ def tables(place: Place) -> Iterator[Draft]:
                 entries = [f"{place.literal(key)}: {place.literal(value)}" for value in expected if value != key]
             for entry in entries[:_MAX_OTHERS]:
                 edit = Edit.inserting(source, source.end(last), f",{gap}{entry}")
-                yield Draft(4.5 + place.cost(node.lineno), f"add `{entry}` to a table", (edit,))
+                yield Repair(4.5 + place.cost(node.lineno), f"add `{entry}` to a table", (edit,))
 
 
 def _counterparts(got: str, expected: str, start: int, size: int) -> set[str]:

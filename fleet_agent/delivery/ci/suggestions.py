@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fleet_agent.core.source import differences, split_lines
-from fleet_agent.delivery.ci import own_lines, rest
+from fleet_agent.delivery.ci import added_lines, rest
 from fleet_agent.delivery.ci.branch import CannotPropose
+from fleet_agent.delivery.ci.job import CiJob
 from fleet_agent.delivery.ci.markdown import code_block
-from fleet_agent.delivery.ci.pipeline import CiJob
 
 _MAX = 8
 
@@ -41,8 +41,8 @@ def suggest(job: CiJob, tip: str, files: Mapping[str, tuple[str, str]], verdict:
 def _on_github(job: CiJob, url: str, tip: str, files: Mapping[str, tuple[str, str]], verdict: str) -> None:
     request = rest.call(job, "GET", url).json()
     _check_tip(request["head"]["sha"], tip)
-    changed = own_lines.changed_files(job, url, request, files)
-    added = {path: own_lines.on_github(entry) for path, entry in changed.items()}
+    changed = added_lines.changed_files(job, url, request, files)
+    added = {path: added_lines.on_github(entry) for path, entry in changed.items()}
     posted = {(item["path"], item.get("line"), item["body"]) for item in rest.pages(job, f"{url}/comments", {})}
     comments = []
     for suggestion, body in _bodies(job, _suggestions(files, added), verdict):
@@ -60,10 +60,10 @@ def _on_gitlab(job: CiJob, url: str, tip: str, files: Mapping[str, tuple[str, st
     request = rest.call(job, "GET", url).json()
     commits = request["diff_refs"]
     _check_tip(commits["head_sha"], tip)
-    changed = own_lines.changed_files(job, url, request, files)
+    changed = added_lines.changed_files(job, url, request, files)
     notes = [note for thread in rest.pages(job, f"{url}/discussions", {}) for note in thread["notes"]]
     posted = {(p.get("new_path"), p.get("new_line"), n["body"]) for n in notes if (p := n.get("position"))}
-    added = {path: own_lines.on_gitlab(job, entry, commits) for path, entry in changed.items()}
+    added = {path: added_lines.on_gitlab(job, entry, commits) for path, entry in changed.items()}
     for suggestion, body in _bodies(job, _suggestions(files, added), verdict):
         if (suggestion.path, suggestion.last, body) not in posted:
             place = {"old_path": changed[suggestion.path]["old_path"], "new_path": suggestion.path}

@@ -7,7 +7,7 @@ from fleet_agent.core.candidate import Candidate
 from fleet_agent.core.conclusion import Finalist
 from fleet_agent.core.step import Step
 from fleet_agent.judge.evidence import gather, source_and_places
-from fleet_agent.repairs.doubts import with_doubts
+from fleet_agent.repairs.confidence import with_doubts
 from fleet_agent.repairs.ranking import distinct, rank
 from fleet_agent.repo.change import Change
 from fleet_agent.suite.suite import Suite
@@ -16,7 +16,7 @@ FINALISTS, _ALTERNATIVES = 12, 2
 
 
 @dataclass(frozen=True)
-class Chooser:
+class PatchSelector:
     suite: Suite
     change: Change
 

@@ -4,36 +4,36 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from fleet_agent.core.baseline import Baseline
-from fleet_agent.core.candidate import Candidate, Edit, Origin, overlap
+from fleet_agent.core.candidate import Candidate, Edit, Origin, any_overlap
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.core.generator import Trajectory
 from fleet_agent.languages.python.spans import label_at
 
-Permits = Callable[[Baseline, Edit], bool]
+EditFilter = Callable[[Baseline, Edit], bool]
 
 
 @dataclass(frozen=True)
-class Draft:
+class Repair:
     cost: float  # how unlikely it is to be the fix, in nats
     how: str
     edits: tuple[Edit, ...]
     certain: bool = False
 
 
-class DraftGenerator:
+class RepairGenerator:
     """Makes its drafts when it is first asked, and learns nothing."""
 
     def __init__(
         self,
         name: str,
-        drafts: Callable[[], Iterable[Draft]],
+        drafts: Callable[[], Iterable[Repair]],
         targets: tuple[str, ...],
-        permits: Permits = lambda baseline, edit: True,
+        permits: EditFilter = lambda baseline, edit: True,
         site: str = "",
     ) -> None:
         """Without a `site`, a candidate's is that of its last edit."""
         self._name, self._make, self._targets, self._permits, self._site = name, drafts, targets, permits, site
-        self._drafts: list[Draft] | None = None
+        self._drafts: list[Repair] | None = None
 
     def ask(self, baseline: Baseline, count: int) -> list[Candidate]:
         if self._drafts is None:
@@ -44,10 +44,12 @@ class DraftGenerator:
     def tell(self, candidate: Candidate, evaluation: Evaluation) -> Trajectory:
         return ()
 
-    def _usable(self, baseline: Baseline, draft: Draft) -> bool:
-        return bool(draft.edits) and not overlap(draft.edits) and all(self._permits(baseline, e) for e in draft.edits)
+    def _usable(self, baseline: Baseline, draft: Repair) -> bool:
+        return (
+            bool(draft.edits) and not any_overlap(draft.edits) and all(self._permits(baseline, e) for e in draft.edits)
+        )
 
-    def _origin(self, baseline: Baseline, draft: Draft) -> Origin:
+    def _origin(self, baseline: Baseline, draft: Repair) -> Origin:
         edit = draft.edits[-1]
         site = self._site or label_at(baseline.source(edit.path), edit.start)
         return Origin(self._name, site, draft.how, self._targets, draft.cost, draft.certain)
