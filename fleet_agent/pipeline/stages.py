@@ -20,7 +20,9 @@ from fleet_agent.repairs.selection import PatchSelector
 from fleet_agent.repairs.stale_tests import stale_test_fixes
 from fleet_agent.suite.ledger import Ledger
 
-_FALLBACK_EFFORT = 30.0  # nominal seconds for guesses, once a capable model has failed
+# Nominal seconds for guesses after a capable model has run out of ideas, and after it has stopped and said why.
+_EFFORT_AFTER_FAILURE = 30.0
+_EFFORT_AFTER_STOP = 3.0
 
 
 @dataclass(frozen=True)
@@ -46,15 +48,18 @@ class Stages:
         return Stage(self._certain_repairs)
 
     def searches(self) -> Iterator[Stage]:
-        """A capable model goes first, however slow it is. Guesses are then only a fallback, which it reviews."""
+        """Yield the search stages. A capable model goes first, and reviews any guess that is made after it fails."""
         job = self._job
-        if job.converses and job.model.is_capable:
-            reviewer = job.reviewer(self._found)
-            yield Stage(self._agent, reviewer)
-            if not blames_the_test(job.notes.stop_reason):  # a guess would only bend the code to that test
-                yield Stage(lambda baseline: self._guesses(baseline, _FALLBACK_EFFORT, converses=False), reviewer)
-        else:
-            yield Stage(lambda baseline: self._guesses(baseline, math.inf, job.converses))
+        if not (job.converses and job.model.is_capable):
+            yield Stage(lambda baseline: self._guesses(baseline, math.inf, converses=job.converses))
+            return
+        reviewer = job.reviewer(self._found)
+        yield Stage(self._agent, reviewer)
+        if not job.notes.stop_reason:
+            yield Stage(lambda baseline: self._guesses(baseline, _EFFORT_AFTER_FAILURE), reviewer)
+        elif not blames_the_test(job.notes.stop_reason):  # a guess would only fit the code to a wrong test
+            job.observer.say("the model has stopped; trying only the likeliest templates")
+            yield Stage(lambda baseline: self._guesses(baseline, _EFFORT_AFTER_STOP, uses_model=False), reviewer)
 
     def finish(self, best: Progress) -> None:
         """Teach the priors, and say so if the model gave nothing to test."""
@@ -74,12 +79,13 @@ class Stages:
     def _agent(self, baseline: Baseline) -> Search:
         return AgentSearch(self._job.conversation(baseline, self._sites(baseline)), baseline, self._ledger)
 
-    def _guesses(self, baseline: Baseline, max_effort: float, converses: bool) -> Search:
+    def _guesses(
+        self, baseline: Baseline, max_effort: float, converses: bool = False, uses_model: bool = True
+    ) -> Search:
         job, found, sites = self._job, self._found, self._sites(baseline)
-        edits = edit_queues(
-            job.task.generators, baseline, sites, found.change, found.suite, job.context.locator.permits
-        )
-        models = job.model_sources(baseline, sites, converses, is_only=not edits)
+        permits = job.context.locator.permits
+        edits = edit_queues(job.task.generators, baseline, sites, found.change, found.suite, permits)
+        models = job.model_sources(baseline, sites, converses, is_only=not edits) if uses_model else []
         return Guesses([*edits, *models], baseline, self._ledger, self._chooser, job.observer.say, max_effort)
 
     def _sites(self, baseline: Baseline) -> Sequence[Site]:

@@ -87,3 +87,15 @@ def test_a_run_has_a_time_limit_by_default_and_a_silent_server_does_not_outlast_
     result = fleet_agent.fix(repo(ADULT))
     over.set()
     assert (result.status, result.limit) == ("unsolved", "time")
+
+
+def test_only_the_likeliest_templates_are_tried_after_the_model_stops(repo, serve, monkeypatch):
+    monkeypatch.setattr("fleet_agent.pipeline.stages._EFFORT_AFTER_STOP", 0.3)
+    serve(lambda request: "VERDICT: accept" if is_review(request) else "STOP This needs a decision.", EVERYTHING)
+    assert fleet_agent.fix(repo(ADULT)).generators == ["templates"]
+    steps = "".join(f"    v{n + 1} = max(v{n}, age) + {n}\n" for n in range(12))
+    code = f"def f(age):\n    v0 = age\n{steps}    return v12\n"
+    test = "from m import f\ndef test_f():\n    assert f(1) == 'one'.title()\n"
+    result = fleet_agent.fix(repo({"m.py": code, "test_m.py": test}, "hard"))
+    assert result.status == "unsolved" and "This needs a decision." in result.explanation
+    assert 0 < result.screened < 100
