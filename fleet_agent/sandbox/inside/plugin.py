@@ -10,12 +10,12 @@ from typing import Any
 import pytest
 
 from . import describing
+from .fixtures import FixtureAwareReaches
 from .forking import has_threads
 from .limits import WALL_FACTOR, Alarm, now
 from .lookups import look_up
 from .masking import mask
 from .naming import steady_ids, under
-from .reaching import Reaches
 from .tracing import Tracer
 from .writes import Writes
 
@@ -36,7 +36,7 @@ class Recorder:
         self._result: dict[str, Any] = {}
         self._hopeful = set(job["hopeful"])
         self.alarm = Alarm(self._root, setup["memory"])
-        self._reaches = Reaches(self._root, setup["scratch"])
+        self._reaches = FixtureAwareReaches(self._root, setup["scratch"])
         self._tracer = Tracer(self._root)
         self._looked_up: dict[str, dict[str, list[str]]] = {}  # by message
         self._compared: list[str] | None = None  # the two sides of the latest `assert a == b` that failed
@@ -70,6 +70,8 @@ class Recorder:
             if hasattr(config.option, name):
                 setattr(config.option, name, value)
         self._config = config
+        if self._job["watch"]:
+            config.pluginmanager.register(self._reaches)
         yield
 
     @pytest.hookimpl(tryfirst=True)
