@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from fleet_agent.pipeline.solver import Solver
+from fleet_agent.sandbox import fork_servers
 from tests.chat_server import chat_server
 from tests.support import NO_MODEL, ROOT, SMALL, Scripted, ScriptedGenerator, lacking, lay_out, save_tiny
 
@@ -67,6 +68,18 @@ def private_machine(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def private_runs(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+
+
+@pytest.fixture(autouse=True)
+def shared_fork_servers(request, monkeypatch):
+    """Runs share their sandboxes' fork servers, as the calls of one `Agent` do, unless a test is marked otherwise."""
+    if request.node.get_closest_marker("own_fork_servers"):
+        monkeypatch.setattr(fork_servers, "_kept", {})
+        yield
+        fork_servers.release()
+    else:
+        monkeypatch.setattr(fork_servers, "release", lambda: None)
+        yield
 
 
 @pytest.fixture

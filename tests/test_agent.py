@@ -6,6 +6,7 @@ import sys
 import threading
 
 import psutil
+import pytest
 from mcp import Client, StdioServerParameters
 
 import fleet_agent
@@ -16,6 +17,7 @@ from tests.support import CALC, NO_MODEL, committed, contents, environment, lay_
 HANGS = {"test_slow.py": "import time\n\ndef test_slow():\n    time.sleep(600)\n"}
 
 
+@pytest.mark.own_fork_servers
 def test_an_agent_loads_its_model_once_sees_each_edit_and_leaves_no_process(repo, tiny, monkeypatch):
     loads, load, lines, folder = [], Machine.load, [], repo(CALC)
     monkeypatch.setattr(Machine, "load", lambda *arguments: loads.append(1) or load(*arguments))
@@ -26,6 +28,8 @@ def test_an_agent_loads_its_model_once_sees_each_edit_and_leaves_no_process(repo
         lay_out(folder, {"calc.py": CALC["calc.py"].replace("-", "+")})
         assert agent.diagnose(folder).status == "nothing_to_fix"
     assert any(line.startswith("attempt 1/1") for line in lines)
+    assert set(psutil.Process().children(recursive=True)) <= before
+    assert fleet_agent.diagnose(folder).status == "nothing_to_fix"  # a call without an agent
     assert set(psutil.Process().children(recursive=True)) <= before
 
 

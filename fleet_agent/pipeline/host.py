@@ -13,6 +13,7 @@ from fleet_agent.pipeline.context import RepairContext
 from fleet_agent.pipeline.machine import Machine
 from fleet_agent.repairs.small_model.generator import ModelGenerator, SharedModel
 from fleet_agent.runs.observer import Observer
+from fleet_agent.sandbox import fork_servers
 from fleet_agent.sandbox.pool import Pool
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class Host:
 
     def close(self) -> None:
         self.machine.close_spare()
+        fork_servers.release()
         self._loaded.clear()
 
     def pool(self, context: RepairContext) -> Pool:

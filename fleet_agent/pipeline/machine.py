@@ -11,6 +11,7 @@ from fleet_agent.config.task import Task
 from fleet_agent.errors import FleetError
 from fleet_agent.models.local.installed import check_installed
 from fleet_agent.pipeline.context import RepairContext
+from fleet_agent.sandbox import fork_servers
 from fleet_agent.sandbox.protocol import Sandbox, SandboxMaker
 from fleet_agent.sandbox.session import Session
 
@@ -82,7 +83,9 @@ class Machine:
 
     def end_call(self, start_spare: bool) -> None:
         self._open = ()
-        if self.keeps_a_spare and start_spare and self._latest and not self._spare:
+        if not self.keeps_a_spare:
+            fork_servers.release()
+        elif start_spare and self._latest and not self._spare:
             with suppress(FleetError):
                 self._spare = self._latest[0], self._latest[1](0)
                 if isinstance(self._spare[1], Session):

@@ -12,7 +12,8 @@ from docker.errors import NotFound
 from docker.utils.socket import STDOUT, SocketError, frames_iter
 
 from fleet_agent.sandbox import engine
-from fleet_agent.sandbox.protocol import MAX_PROCESSES, NOBODY, Project
+from fleet_agent.sandbox.inside.linux import NOBODY
+from fleet_agent.sandbox.protocol import MAX_PROCESSES, Project
 from fleet_agent.sandbox.session import BOOTSTRAP, Layout, Link, Session
 
 _VOLUME = "/stored"
@@ -88,7 +89,7 @@ class DockerSandbox(Session):
         # The runner then ends, and the container removes itself.
         created = api.create_container(
             self._image,
-            entrypoint=["python3", "-c", BOOTSTRAP],
+            entrypoint=["python3", "-c", BOOTSTRAP, "runner"],
             user=f"{NOBODY}:{NOBODY}",
             working_dir="/",
             hostname="localhost",

@@ -1,24 +1,26 @@
 """The embedded sandbox: Linux namespaces, or Landlock where those are forbidden. No daemon and no root."""
 
-import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import uuid
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
 from fleet_agent.errors import EnvironmentFault
+from fleet_agent.sandbox import fork_servers
 from fleet_agent.sandbox.environments.interpreter import Interpreter
 from fleet_agent.sandbox.forwarding import Forwarder
-from fleet_agent.sandbox.protocol import MAX_PROCESSES, NOBODY, Project
-from fleet_agent.sandbox.session import BOOTSTRAP, Layout, Link, Session
+from fleet_agent.sandbox.inside.linux import NOBODY
+from fleet_agent.sandbox.inside.namespaces import UNLISTED
+from fleet_agent.sandbox.protocol import MAX_PROCESSES, Project
+from fleet_agent.sandbox.session import BOOTSTRAP, Layout, Link, Session, wait_or_kill, write_all
 
 Isolation = Literal["namespaces", "landlock"]
 
@@ -29,11 +31,6 @@ _SYSTEM = (
     "/nix/store",
     *(f"/etc/{name}" for name in ("alternatives", "ld.so.cache", "localtime", "mime.types", "os-release")),
     *(f"/etc/{name}" for name in ("services", "protocols", "ssl/certs", "ssl/openssl.cnf")),
-)
-_UNLISTED = "/private"  # no search finds what is below it, such as the originals of files that a job is not given
-_LAUNCH = (
-    "import json, sys; sys.path.insert(0, sys.argv[1]); "
-    "from inside.namespaces import launch; launch(json.loads(sys.argv[2]))"
 )
 
 
@@ -66,71 +63,67 @@ class LocalSandbox(Session):
             self.environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
 
     def _launch(self, deadline: float) -> Link:
-        command = [self._python.executable, "-c", BOOTSTRAP]
-        forwarder = Forwarder() if self._ports else None
-        courier = forwarder.courier.fileno() if forwarder else -1
-        if self._isolation == "namespaces":
-            layout = Layout(scratch="/fleet/tmp", shared=("/dev/shm",), processes=MAX_PROCESSES)
-            writable = ["/fleet", "/dev/shm"]
-            # /tmp is writable unless the environment lives there, where emptying it would meet a mount.
-            if not any(Path(path).is_relative_to("/tmp") for path in self._readable):
-                layout, writable = Layout(shared=("/dev/shm",), processes=MAX_PROCESSES), [*writable, "/tmp"]
-            private = f"{_UNLISTED}/{uuid.uuid4().hex}"
-            layout = replace(layout, originals=f"{private}/originals", upper=f"{private}/changes/upper")
-            memory, copy = self.project.memory, self._copy_plan(layout)
-            command = _in_namespaces(command, self._readable, writable, memory, self._ports, courier, copy)
+        return self._launch_in_namespaces() if self._isolation == "namespaces" else self._launch_with_landlock()
+
+    def _launch_in_namespaces(self) -> Link:
+        private = f"{UNLISTED}/{uuid.uuid4().hex}"
+        originals, upper = f"{private}/originals", f"{private}/changes/upper"
+        layout = Layout(shared=("/dev/shm",), processes=MAX_PROCESSES, originals=originals, upper=upper)
+        writable = ["/fleet", "/dev/shm"]
+        if any(Path(path).is_relative_to("/tmp") for path in self._readable):  # the environment lives there
+            layout = replace(layout, scratch="/fleet/tmp")
         else:
-            folder = os.path.realpath(tempfile.mkdtemp(prefix="fleet-agent-"))
-            limit = _threads_of_this_user() + MAX_PROCESSES
-            originals = self.project.store.root if self.project.store else ""
-            layout = Layout(f"{folder}/project", f"{folder}/tmp", (), limit, tuple(self._readable), folder, originals)
+            writable.append("/tmp")
+        store = self.project.store
+        if store and os.getuid() == 0:  # the tests run as nobody, and an overlay keeps each file's owner
+            store.give_to(NOBODY)
+        plan = {
+            "memory": self.project.memory,
+            "ports": self._ports,
+            "snapshot": store.root if store else None,
+            "copy": {"originals": originals, "upper": upper, "root": f"{layout.parent}/{self.project.name}"},
+        }
+        server = fork_servers.find(self._python, self._readable, writable, self.environment)
+        if not self._ports:
+            return server.start_sandbox(plan, {}, layout)
+        forwarder = Forwarder()
+        link = server.start_sandbox(plan, {"courier": forwarder.courier.fileno()}, layout)
+        forwarder.start(len(self._ports))
+
+        def stop() -> str:
+            with closing(forwarder):
+                return link.stop()
+
+        return replace(link, stop=stop)
+
+    def _launch_with_landlock(self) -> Link:
+        folder = os.path.realpath(tempfile.mkdtemp(prefix="fleet-agent-"))
+        limit = _threads_of_this_user() + MAX_PROCESSES
+        originals = self.project.store.root if self.project.store else ""
+        layout = Layout(f"{folder}/project", f"{folder}/tmp", (), limit, tuple(self._readable), folder, originals)
         errors = tempfile.TemporaryFile()  # noqa: SIM115
         process = subprocess.Popen(
-            command,
+            [self._python.executable, "-c", BOOTSTRAP, "runner"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
             env=self.environment,
-            pass_fds=[courier] if forwarder else [],
             cwd="/",
             start_new_session=True,
         )
         requests, replies = process.stdin, process.stdout
         assert requests is not None and replies is not None
-        if forwarder:
-            forwarder.start(len(self._ports))
-
-        def send(request: bytes) -> None:
-            requests.write(request)
-            requests.flush()
 
         def stop() -> str:
             with suppress(OSError):
                 requests.close()
-            try:
-                process.wait(10)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
-            if forwarder:
-                forwarder.close()
-            if layout.temporary:
-                shutil.rmtree(layout.temporary, ignore_errors=True)
+            wait_or_kill(process)
+            shutil.rmtree(folder, ignore_errors=True)
             with errors:
                 errors.seek(0)
                 return errors.read().decode(errors="replace")
 
-        return Link(replies, send, stop, layout)
-
-    def _copy_plan(self, layout: Layout) -> dict[str, str | None]:
-        """Return where the launcher is to mount the snapshot and its overlay, if there is a snapshot."""
-        store = self.project.store
-        if store is None:
-            return {}
-        if os.getuid() == 0:  # the tests run as nobody, and an overlay keeps each file's owner
-            store.give_to(NOBODY)
-        places = {"originals": layout.originals, "upper": layout.upper, "root": f"{layout.parent}/{self.project.name}"}
-        return {"snapshot": store.root, "unlisted": _UNLISTED, **places}
+        return Link(replies, partial(write_all, requests), stop, layout)
 
 
 @cache
@@ -140,7 +133,8 @@ def best_isolation() -> Isolation:
         raise EnvironmentFault("The local sandbox needs Linux. Install and start Docker, and run again.")
     from fleet_agent.sandbox.inside import landlock
 
-    trial = _in_namespaces(["/bin/sh", "-c", ":"], _outermost(_SYSTEM), ["/tmp"], 2**20)
+    plan = {"readable": _outermost(_SYSTEM), "writable": ["/tmp"], "memory": 2**20, "ports": []}
+    trial = fork_servers.launcher("try_both_levels", plan)
     tried = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
     if tried.returncode == 0:
         return "namespaces"
@@ -154,20 +148,6 @@ def best_isolation() -> Isolation:
             "`sysctl kernel.apparmor_restrict_unprivileged_userns=0`), or use Linux 6.2 or later."
         ) from error
     return "landlock"
-
-
-def _in_namespaces(
-    command: list[str],
-    readable: list[str],
-    writable: list[str],
-    memory: int,
-    ports: Sequence[int] = (),
-    courier: int = -1,
-    copy: Mapping[str, str | None] | None = None,
-) -> list[str]:
-    plan = {"command": command, "readable": readable, "writable": writable, "memory": memory}
-    plan |= {"ports": ports, "courier": courier, "copy": copy}
-    return [sys.executable, "-I", "-S", "-c", _LAUNCH, str(Path(__file__).parent), json.dumps(plan)]
 
 
 def _outermost(paths: Sequence[str]) -> list[str]:

@@ -13,7 +13,6 @@ from fleet_agent.runners.registry import ANY_COMMAND
 from fleet_agent.runners.runner import Runner
 
 MAX_PROCESSES = 256  # threads count too
-NOBODY = 65534
 
 
 class SandboxFault(EnvironmentFault):

@@ -7,6 +7,7 @@ import marshal
 import os
 import queue
 import re
+import subprocess
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -22,9 +23,11 @@ from fleet_agent.sandbox.inside import wire
 from fleet_agent.sandbox.protocol import Job, Project, Report, SandboxFault, Screening
 from fleet_agent.sandbox.reports import read_reply
 
-# Reads our modules from stdin and makes them importable, so that no image has to contain them.
+# Reads our modules from stdin and makes them importable, so that no image has to contain them. Then runs the one named.
 BOOTSTRAP = """
-import binascii, importlib.util, json, marshal, sys
+import sys
+sys.path[:] = filter(None, sys.path)
+import binascii, importlib.util, json, marshal
 magic, sources = json.loads(sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(8), "big")))
 class Finder:
     def find_spec(self, name, path=None, target=None):
@@ -38,12 +41,13 @@ class Finder:
         else:
             exec(compile(source, module.__name__, "exec"), module.__dict__)
 sys.meta_path.append(Finder())
-importlib.import_module("fleet_inside.runner").serve()
+importlib.import_module("fleet_inside." + sys.argv.pop(1)).serve()
 """
 _ENVIRONMENT = {"LANG": "C.UTF-8", "PYTHONNOUSERSITE": "1", "COLUMNS": "120"}
 _PYTEST_BYTECODE = re.compile(r"__pycache__/[^/]*-pytest-[^/]*$")  # it names its source by the host's path
 _START_SECONDS = 120.0
 _REPLY_SECONDS = 10.0  # past a job's limit, for the runner to end it and clean up
+STOP_SECONDS = 10.0  # for a process to end, once it is told to
 _IDLE_SECONDS = 3600.0  # a runner whose host has vanished without closing the stream ends by itself
 
 
@@ -70,6 +74,7 @@ class Link:
     send: Callable[[bytes], object]
     stop: Callable[[], str]  # ends it, and returns what it wrote to stderr
     layout: Layout
+    has_modules: bool = False  # it is a fork of a process that has read them
 
 
 class Session(ABC):
@@ -131,7 +136,8 @@ class Session(ABC):
             "memory": project.memory,
             "idle": _IDLE_SECONDS,
         }
-        self._ask(link, _modules() + wire.pack(setup), max(0.0, deadline - time.monotonic()))
+        greeting = wire.pack(setup) if link.has_modules else packed_modules() + wire.pack(setup)
+        self._ask(link, greeting, max(0.0, deadline - time.monotonic()))
         return link
 
     def run(self, job: Job) -> Report:
@@ -184,6 +190,19 @@ class Session(ABC):
         return reply
 
 
+def write_all(stream: IO[bytes], data: bytes) -> None:
+    stream.write(data)
+    stream.flush()
+
+
+def wait_or_kill(process: "subprocess.Popen[bytes]") -> None:
+    try:
+        process.wait(STOP_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+
+
 def _listen(replies: IO[bytes], inbox: queue.SimpleQueue[Any]) -> None:
     with suppress(OSError, ValueError), replies:
         while (message := wire.read(replies, wire.MAX_REPLY)) is not None:
@@ -202,7 +221,7 @@ def _text(content: bytes | None) -> str | None:
 
 
 @cache
-def _modules() -> bytes:
+def packed_modules() -> bytes:
     """Return the message with our modules: their source, and their bytecode for a Python of our own version."""
     modules = {}
     for path in Path(__file__).with_name("inside").glob("*.py"):

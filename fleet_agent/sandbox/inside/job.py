@@ -27,7 +27,7 @@ _GIT_SETTINGS = "[user]\nname = sandbox\nemail = sandbox@localhost\n"  # so that
 def preload() -> None:
     """Import pytest once, so that each job starts with it loaded. The project's plugins load per job."""
     gc.disable()  # imports leave almost no garbage, and looking for it takes a fifth of their time
-    with suppress(ImportError):
+    with suppress(Exception):  # a job that needs pytest reports what is wrong with it
         from _pytest.config import default_plugins
 
         from . import screening  # noqa: F401

@@ -6,6 +6,7 @@ import ctypes
 import os
 from typing import Any
 
+NOBODY = 65534  # a user and a group
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_SECCOMP = 1, 4, 22
 PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 36, 38
 

@@ -1,4 +1,8 @@
-"""Starts a program as process 1 of new user, mount, process, network and IPC namespaces."""
+"""Isolation with Linux namespaces, in two levels.
+
+The outer level is a read-only root that holds only the readable paths. Each sandbox is an inner level: its own
+namespaces, with its writable folders and its copy of the project mounted on that root.
+"""
 
 from __future__ import annotations
 
@@ -11,62 +15,110 @@ from contextlib import suppress
 from typing import Any
 
 from . import linux
+from .linux import NOBODY
 
-NOBODY = 65534
-_NAMESPACES = 0x10000000 | 0x00020000 | 0x20000000 | 0x40000000 | 0x08000000 | 0x04000000
+UNLISTED = "/private"  # no search finds what is below it, such as the originals of files that a job is not given
+_MOUNTS, _USERS, _PROCESSES, _NETWORK, _IPC, _HOSTNAME = 1 << 17, 1 << 28, 1 << 29, 1 << 30, 1 << 27, 1 << 26
+_ALL = _MOUNTS | _USERS | _PROCESSES | _NETWORK | _IPC | _HOSTNAME
 _RDONLY, _NOSUID, _NODEV, _NOEXEC, _BIND, _REC, _PRIVATE = 1, 2, 4, 8, 4096, 16384, 1 << 18
-_MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _DETACH = 442, -100, 0x8000, 2
+_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
+_AT_FDCWD, _AT_RECURSIVE, _CLONE_TREE, _DETACH, _FROM_HANDLE = -100, 0x8000, 1, 2, 4
 _PIVOT_ROOT = {"x86_64": 155, "aarch64": 41}
 _STAGE = "/sys"  # any folder that exists and that the sandbox does not need: it is covered, for us alone
 
 
-def launch(plan: dict[str, Any]) -> None:
-    """Runs `plan["command"]`. The calling process stays outside, to write the id maps and to wait."""
-    uid, gid = os.getuid(), os.getgid()
+def unshare_outer() -> None:
+    """Return in a child that has new namespaces, and that still sees the host's files.
+
+    The original process stays outside and waits, since only from there may both root and nobody be mapped.
+    """
     ours, theirs = socket.socketpair()
     child = os.fork()
     if child:
         theirs.close()
         if ours.recv(1):
-            _map_ids(child, uid, gid)
+            _map_outer_ids(str(child))
             ours.send(b"x")
-        _exit_with(child)
+        exit_with(child)
     ours.close()
-    linux.call("unshare", _NAMESPACES)
-    theirs.send(b"x")
-    if not theirs.recv(1):
-        os._exit(1)
+    linux.call("unshare", _ALL)
+    with theirs:
+        theirs.send(b"x")
+        if not theirs.recv(1):
+            os._exit(1)
     linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def fork_outer(readable: list[str], writable: list[str]) -> int:
+    """After `unshare_outer`, fork the outer level's first process, which is confined. Returns as `os.fork` does."""
     first = os.fork()
     if first:
-        _exit_with(first)
-    # Root is exempt from the process limit, so it becomes nobody.
-    _build_root(plan, *((uid, gid) if uid else (NOBODY, NOBODY)))
-    _raise_loopback()
-    _hand_over_ports(plan)
-    if uid == 0:
+        return first
+    linux.call("unshare", _MOUNTS)
+    is_root = os.getuid() == 0  # root is exempt from the process limit, so it becomes nobody
+    uid, gid = (NOBODY, NOBODY) if is_root else (os.getuid(), os.getgid())
+    _build_root(readable, writable, uid, gid)
+    if is_root:
         os.setgroups([])
-        os.setresgid(NOBODY, NOBODY, NOBODY)
-        os.setresuid(NOBODY, NOBODY, NOBODY)
-    linux.drop_privileges()
-    linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
-    os.execv(plan["command"][0], plan["command"])
+        os.setresgid(gid, gid, gid)
+        os.setresuid(uid, uid, uid)
+    _drop_privileges()
+    return 0
 
 
-def _exit_with(child: int) -> None:
-    os.close(0)
-    os.close(1)
+def fork_inner(plan: dict[str, Any], handles: dict[str, int]) -> int:
+    """From the outer level, fork the first process of a sandbox. Returns as `os.fork` does."""
+    uid, gid = os.getuid(), os.getgid()
+    linux.call("unshare", _ALL)
+    _map_own_ids("self", uid, gid)
+    first = os.fork()
+    if first:
+        return first
+    limits = f"size={plan['memory']},nr_inodes=1m,mode=755"
+    for path in plan["writable"]:
+        _mount("tmpfs", path, "tmpfs", _NOSUID | _NODEV, limits)
+    if "snapshot" in handles:
+        _mount_copy(handles["snapshot"], plan["copy"], limits)
+    _mount("devpts", "/dev/pts", "devpts", _NOSUID | _NOEXEC, "newinstance,ptmxmode=0666,max=256")
+    _mount("proc", "/proc", "proc", _NOSUID | _NODEV | _NOEXEC)
+    _raise_loopback()
+    for port in plan["ports"]:
+        _send_listener(port, handles["courier"])
+    _drop_privileges()
+    return 0
+
+
+def detached_mount(path: str) -> int:
+    """Return a handle of a new mount of the folder, which a process in another namespace can attach."""
+    return linux.call("syscall", _OPEN_TREE, _AT_FDCWD, os.fsencode(path), _CLONE_TREE)
+
+
+def exit_with(child: int) -> None:
+    """Wait for the child, and exit with whether it failed."""
     os._exit(1 if os.waitpid(child, 0)[1] else 0)
 
 
-def _map_ids(pid: int, uid: int, gid: int) -> None:
-    both = f"0 0 1\n{NOBODY} {NOBODY} 1\n"
-    maps = {"uid_map": both, "gid_map": both}
-    if uid:
-        maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1\n", "gid_map": f"{gid} {gid} 1\n"}
+def _map_outer_ids(process: str) -> None:
+    if os.getuid() == 0:
+        both = f"0 0 1\n{NOBODY} {NOBODY} 1\n"
+        _write_maps(process, {"uid_map": both, "gid_map": both})
+    else:
+        _map_own_ids(process, os.getuid(), os.getgid())
+
+
+def _map_own_ids(process: str, uid: int, gid: int) -> None:
+    _write_maps(process, {"setgroups": "deny", "uid_map": f"{uid} {uid} 1\n", "gid_map": f"{gid} {gid} 1\n"})
+
+
+def _write_maps(process: str, maps: dict[str, str]) -> None:
     for name, content in maps.items():
-        with open(f"/proc/{pid}/{name}", "w") as file:
+        with open(f"/proc/{process}/{name}", "w") as file:
             file.write(content)
+
+
+def _drop_privileges() -> None:
+    linux.drop_privileges()
+    linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)  # a change of user clears it
 
 
 def _mount(source: str, target: str, kind: str, flags: int, options: str = "") -> None:
@@ -87,28 +139,23 @@ def _bind(path: str) -> None:
     _mount(path, target, "", _BIND | _REC)
 
 
-def _build_root(plan: dict[str, Any], uid: int, gid: int) -> None:
-    """An empty root that holds only the readable paths, a few devices and bounded scratch space."""
+def _build_root(readable: list[str], writable: list[str], uid: int, gid: int) -> None:
+    """Switch to an empty root that holds only the readable paths, a few devices and a sandbox's mount points."""
     os.umask(0o022)
     _mount("", "/", "", _REC | _PRIVATE)
     _mount("tmpfs", _STAGE, "tmpfs", _NOSUID, "mode=755")
-    for path in plan["writable"]:
+    for path in (*writable, UNLISTED, "/dev/pts", "/etc", "/proc"):
         os.makedirs(_STAGE + path)
-        options = f"size={plan['memory']},nr_inodes=1m,mode=755,uid={uid},gid={gid}"
-        _mount("tmpfs", _STAGE + path, "tmpfs", _NOSUID | _NODEV, options)
-    for path in plan["readable"]:
+    for path in writable:  # for Python's start-up code. Each sandbox covers these with its own
+        _mount("tmpfs", _STAGE + path, "tmpfs", _NOSUID | _NODEV, f"size=64m,mode=755,uid={uid},gid={gid}")
+    for path in readable:
         _bind(path)
         _read_only(_STAGE + path, recursive=True)
-    if plan["copy"]:
-        _mount_copy(plan["copy"], f"size={plan['memory']},nr_inodes=1m", uid, gid)
     for name in ("null", "zero", "full", "random", "urandom"):
         _bind(f"/dev/{name}")
     for name, target in (("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")):
         os.symlink(f"/proc/self/fd{target}", f"{_STAGE}/dev/{name}")
-    os.mkdir(f"{_STAGE}/dev/pts")  # terminals of its own, and none of the host's
-    _mount("devpts", f"{_STAGE}/dev/pts", "devpts", _NOSUID | _NOEXEC, "newinstance,ptmxmode=0666,max=256")
     os.symlink("pts/ptmx", f"{_STAGE}/dev/ptmx")
-    os.makedirs(f"{_STAGE}/etc", exist_ok=True)
     for name, line in (
         ("passwd", f"sandbox:x:{uid}:{gid}::/:/bin/sh"),
         ("group", f"sandbox:x:{gid}:"),
@@ -117,7 +164,6 @@ def _build_root(plan: dict[str, Any], uid: int, gid: int) -> None:
         with open(f"{_STAGE}/etc/{name}", "w") as file:
             file.write(line + "\n")
     socket.sethostname("sandbox")
-    os.mkdir(f"{_STAGE}/proc")
     _mount("proc", f"{_STAGE}/proc", "proc", _NOSUID | _NODEV | _NOEXEC)
     os.chdir(_STAGE)
     linux.call("syscall", _PIVOT_ROOT[os.uname().machine], b".", b".")
@@ -126,26 +172,27 @@ def _build_root(plan: dict[str, Any], uid: int, gid: int) -> None:
     _read_only("/", recursive=False)
 
 
-def _mount_copy(copy: dict[str, str], limits: str, uid: int, gid: int) -> None:
-    """Show the snapshot read-only, and lay the working copy over it. Before Linux 6.6, the runner has to copy it."""
-    lower, upper, root = (_STAGE + copy[key] for key in ("originals", "upper", "root"))
+def _mount_copy(snapshot: int, copy: dict[str, str], limits: str) -> None:
+    """Attach the snapshot read-only, and lay the working copy over it. Before Linux 6.6, the runner has to copy it."""
+    lower, upper, root = copy["originals"], copy["upper"], copy["root"]
     layer = os.path.dirname(upper)
+    _mount("tmpfs", UNLISTED, "tmpfs", _NOSUID | _NODEV)
     for folder in (lower, layer, root):
         os.makedirs(folder)
-    _mount(copy["snapshot"], lower, "", _BIND)
+    linux.call("syscall", _MOVE_MOUNT, snapshot, b"", _AT_FDCWD, os.fsencode(lower), _FROM_HANDLE)
+    _mount("", lower, "", _PRIVATE)
     _read_only(lower, recursive=False)
-    _mount("tmpfs", layer, "tmpfs", _NOSUID | _NODEV, f"{limits},mode=755")
+    _mount("tmpfs", layer, "tmpfs", _NOSUID | _NODEV, limits)
     os.mkdir(upper)
     os.mkdir(f"{layer}/work")
-    for folder in (upper, root, os.path.dirname(root)):
-        os.chown(folder, uid, gid)
     with suppress(OSError):
         os.setxattr(upper, "user.trial", b"")  # without these, an overlay mounts and yet cannot replace a folder
         os.removexattr(upper, "user.trial")
         options = f"lowerdir={lower},upperdir={upper},workdir={layer}/work,userxattr"
         _mount("overlay", root, "overlay", _NOSUID | _NODEV, options)
     _read_only(layer, recursive=False)
-    os.chmod(_STAGE + copy["unlisted"], 0o111)
+    os.chmod(UNLISTED, 0o111)
+    _read_only(UNLISTED, recursive=False)
 
 
 def _raise_loopback() -> None:
@@ -154,10 +201,7 @@ def _raise_loopback() -> None:
         fcntl.ioctl(handle, set_flags, struct.pack("16sH22x", b"lo", up))
 
 
-def _hand_over_ports(plan: dict[str, Any]) -> None:
-    """Listen on the forwarded ports in here, and give the sockets to the host, which relays their connections."""
-    if plan["ports"]:
-        with socket.socket(fileno=plan["courier"]) as courier:
-            for port in plan["ports"]:
-                with socket.create_server(("127.0.0.1", port)) as listener:
-                    socket.send_fds(courier, [b"x"], [listener.fileno()])
+def _send_listener(port: int, courier: int) -> None:
+    """Listen on a forwarded port in here, and give the socket to the host, which relays its connections."""
+    with socket.socket(fileno=os.dup(courier)) as host, socket.create_server(("127.0.0.1", port)) as listener:
+        socket.send_fds(host, [b"x"], [listener.fileno()])

@@ -30,7 +30,6 @@ def serve() -> None:
     linux.prctl(linux.PR_SET_DUMPABLE, 0)  # a job cannot read our memory or open our pipes
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # process 1 ignores a signal that it does not handle
-    sys.path[:] = filter(None, sys.path)
     setup = wire.read(sys.stdin.buffer)
     try:
         runner = _Jobs(setup, _unpack(setup))
