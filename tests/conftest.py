@@ -79,6 +79,7 @@ def shared_fork_servers(request, monkeypatch):
         fork_servers.release()
     else:
         monkeypatch.setattr(fork_servers, "release", lambda: None)
+        monkeypatch.setattr(fork_servers, "_MAX_KEPT", 16)
         yield
 
 

@@ -27,7 +27,7 @@ sys.path.insert(0, sys.argv[1])
 from inside import launcher
 getattr(launcher, sys.argv[2])(json.loads(sys.argv[3]))
 """
-_MAX_KEPT = 3  # each hash seed needs its own
+_MAX_KEPT = 4  # each hash seed needs its own, and most runs use no more
 _kept: dict[str, "ForkServer"] = {}  # the least recently used comes first
 _lock = threading.Lock()
 

@@ -54,8 +54,8 @@ def test_each_hash_seed_has_its_server_and_only_a_few_are_kept():
             return sandbox.run(Job()).outcomes["test_it.py::test_it"].message
 
     before = descendants()
-    hashes = [hash_under(seed) for seed in (0, 1, 2, 3, 0)]
-    assert len(set(hashes)) == 4 and hashes[0] == hashes[-1] and len(fork_servers._kept) == 3
+    hashes = [hash_under(seed) for seed in (0, 1, 2, 3, 4, 0)]
+    assert len(set(hashes)) == 5 and hashes[0] == hashes[-1] and len(fork_servers._kept) == 4
     fork_servers.release()
     assert descendants() <= before
 
