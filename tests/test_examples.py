@@ -67,4 +67,4 @@ def test_doctor_says_what_works_and_how_to_fix_the_rest(tiny):
     assert {name for name, check in checks.items() if check["state"] != "ok"} == {"sandbox docker"}
     assert invoke("doctor").exit_code == 0
     insisting = invoke("doctor", "--sandbox", "docker")
-    assert insisting.exit_code == 3 and "Start one" in insisting.stdout
+    assert insisting.exit_code == 3 and "Start it" in insisting.stdout

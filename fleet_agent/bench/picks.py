@@ -56,9 +56,9 @@ def judge_picks(task: Task, fresh: SandboxMaker, attempts: Attempts, result: Res
     with closing(fresh()) as sandbox:
         for edit, _ in attempts:
             edits = {edit.span.source.path: edit.content}
-            # No test has the hopeful id, so the run ends early only at a timeout.
+            # No test has the empty id, so the run ends early only at a timeout.
             report = sandbox.run(
-                Job(tuple(task.tests or ()), edits=edits, hopeful=("",), timeout=task.sandbox.timeout or 30.0)
+                Job(tuple(task.tests or ()), edits=edits, stop_if_failed=("",), timeout=task.sandbox.timeout or 30.0)
             )
             passed = [name for name, outcome in report.outcomes.items() if outcome.passed]
             passes.append(0 < len(passed) == len(report.collected))

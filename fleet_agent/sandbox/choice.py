@@ -113,7 +113,7 @@ def _in_docker(
     except (EnvironmentFault, InputError) as error:
         advice = "Or install the dependencies here, and add --sandbox local." if toolchain else local_advice(task.repo)
         raise type(error)(f"{error}\n{advice}") from error
-    if settings.kind == "auto":  # an engine may answer, and yet be unable to start a container
+    if settings.kind == "auto":  # Docker may be running, and yet be unable to start a container
         with closing(DockerSandbox(Project({}), client, image)) as trial:
             trial.start()
     return lambda seed=0: DockerSandbox(project, client, image, seed, settings.network)

@@ -1,4 +1,4 @@
-"""The Docker sandbox: one locked-down container, kept warm, spoken to through its standard streams."""
+"""The Docker sandbox: one locked-down container, kept warm, controlled through its standard streams."""
 
 import os
 import socket

@@ -32,8 +32,8 @@ def connect() -> Any:
         except ENGINE_ERRORS as error:
             problem = problem or error
     denied = "PermissionError" in str(problem)
-    advice = ": this user may not open its socket. Join the `docker` group" if denied else ". Start one"
-    raise SandboxFault(f"No Docker engine answers{advice}, set DOCKER_HOST, or use --sandbox local.") from problem
+    advice = ": this user may not open its socket. Join the `docker` group" if denied else ". Start it"
+    raise SandboxFault(f"Cannot connect to Docker{advice}, set DOCKER_HOST, or use --sandbox local.") from problem
 
 
 def labels() -> dict[str, str]:
@@ -41,7 +41,7 @@ def labels() -> dict[str, str]:
 
 
 def sweep(client: Any) -> None:
-    """Remove our own containers that a killed run left, once they are past their time."""
+    """Remove our own containers that a killed run left, once they have expired."""
     with suppress(*ENGINE_ERRORS):
         for container in client.api.containers(all=True, filters={"label": LABEL}):
             expires = container["Labels"][LABEL]

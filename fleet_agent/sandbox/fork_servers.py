@@ -77,15 +77,15 @@ class ForkServer:
         os.close(stdout)
 
         def stop() -> str:
-            is_confirmed = _cut(lifeline)
+            is_confirmed = _kill_sandbox(lifeline)
             with suppress(OSError):
                 requests.close()
             with errors:
                 errors.seek(0)
-                said = errors.read()
-            if not is_confirmed and not said:  # the server itself has failed
+                message = errors.read()
+            if not is_confirmed and not message:  # the server itself has failed
                 self._watcher.join(1)
-            return (said or self._errors).decode(errors="replace")
+            return (message or self._errors).decode(errors="replace")
 
         return Link(os.fdopen(reply_end, "rb"), partial(write_all, requests), stop, layout, has_modules=True)
 
@@ -93,7 +93,7 @@ class ForkServer:
 def find(
     python: Interpreter, readable: Sequence[str], writable: Sequence[str], environment: Mapping[str, str]
 ) -> ForkServer:
-    """Return a running server for these terms. One that predates an install or a replaced folder does not count."""
+    """Return a running server for this environment. After an install, or if a folder was replaced, it is a new one."""
     inodes = [os.stat(path).st_ino for path in readable if os.path.exists(path)]
     key = repr((python.stamp, readable, inodes, writable, environment))
     with _lock:
@@ -117,7 +117,7 @@ def launcher(function: str, plan: Mapping[str, Any]) -> list[str]:
     return [sys.executable, "-I", "-S", "-c", _LAUNCH, str(Path(__file__).parent), function, json.dumps(plan)]
 
 
-def _cut(lifeline: socket.socket) -> bool:
+def _kill_sandbox(lifeline: socket.socket) -> bool:
     """Have a sandbox killed, and return whether its end was confirmed."""
     with lifeline, suppress(OSError):
         lifeline.shutdown(socket.SHUT_WR)

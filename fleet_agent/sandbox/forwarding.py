@@ -1,4 +1,4 @@
-"""Relaying connections from a sandbox's own loopback to the ports of the host's that the user has named."""
+"""Relaying connections from a sandbox's own loopback to the host ports that the user has named."""
 
 import socket
 import threading
@@ -6,15 +6,15 @@ from contextlib import suppress
 
 
 class Forwarder:
-    """The sandbox listens on the ports, and sends us the listening sockets through `courier`."""
+    """The sandbox listens on the ports, and sends us the listening sockets through `channel`."""
 
     def __init__(self) -> None:
-        self._ours, self.courier = socket.socketpair()
+        self._ours, self.channel = socket.socketpair()
         self._listeners: list[socket.socket] = []
 
     def start(self, count: int) -> None:
-        """Take `count` sockets. Call this once the sandbox's process has inherited `courier`."""
-        self.courier.close()
+        """Take `count` sockets. Call this once `channel` has been sent to the sandbox."""
+        self.channel.close()
         with self._ours:
             while len(self._listeners) < count and (handles := socket.recv_fds(self._ours, 1, 1)[1]):
                 self._listeners.append(listener := socket.socket(fileno=handles[0]))
@@ -35,13 +35,13 @@ def _accept(listener: socket.socket) -> None:
 
 def _relay(inside: socket.socket, port: int) -> None:
     with inside, suppress(OSError), socket.create_connection(("localhost", port)) as outside:
-        answers = threading.Thread(target=_pour, args=(outside, inside), daemon=True)
+        answers = threading.Thread(target=_copy_stream, args=(outside, inside), daemon=True)
         answers.start()
-        _pour(inside, outside)
+        _copy_stream(inside, outside)
         answers.join()
 
 
-def _pour(source: socket.socket, sink: socket.socket) -> None:
+def _copy_stream(source: socket.socket, sink: socket.socket) -> None:
     with suppress(OSError):
         while chunk := source.recv(65536):
             sink.sendall(chunk)

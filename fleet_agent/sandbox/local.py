@@ -59,7 +59,7 @@ class LocalSandbox(Session):
                 "This machine forbids user namespaces, so the local sandbox cannot forward a port.\n"
                 "Use Docker, with --network in place of --port."
             )
-        if python.is_ours:  # our own pytest plugins are no part of the project
+        if python.is_ours:  # our own pytest plugins are not part of the project
             self.environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
 
     def _launch(self, deadline: float) -> Link:
@@ -87,7 +87,7 @@ class LocalSandbox(Session):
         if not self._ports:
             return server.start_sandbox(plan, {}, layout)
         forwarder = Forwarder()
-        link = server.start_sandbox(plan, {"courier": forwarder.courier.fileno()}, layout)
+        link = server.start_sandbox(plan, {"channel": forwarder.channel.fileno()}, layout)
         forwarder.start(len(self._ports))
 
         def stop() -> str:
@@ -128,7 +128,7 @@ class LocalSandbox(Session):
 
 @cache
 def best_isolation() -> Isolation:
-    """Found by trying: a kernel may offer namespaces that a security policy then forbids."""
+    """Return the strongest isolation that works in a trial. A security policy may forbid what the kernel offers."""
     if sys.platform != "linux":
         raise EnvironmentFault("The local sandbox needs Linux. Install and start Docker, and run again.")
     from fleet_agent.sandbox.inside import landlock
@@ -142,7 +142,7 @@ def best_isolation() -> Isolation:
         landlock.version()
     except OSError as error:
         raise EnvironmentFault(
-            "Nothing here can isolate the tests, so none will run.\n"
+            "No sandbox is available, so the tests cannot run.\n"
             f"  namespaces: {tried.stderr.strip().rpartition(chr(10))[2]}\n  Landlock: {error.strerror}\n"
             "Start Docker, or allow user namespaces (`sysctl kernel.unprivileged_userns_clone=1`, "
             "`sysctl kernel.apparmor_restrict_unprivileged_userns=0`), or use Linux 6.2 or later."
@@ -151,7 +151,7 @@ def best_isolation() -> Isolation:
 
 
 def _outermost(paths: Sequence[str]) -> list[str]:
-    """The paths that exist, under both their given and their real names, less those inside another."""
+    """Return the paths that exist, under their given and their real names, except those inside another."""
     kept: list[str] = []
     for path in sorted({name for given in paths if os.path.exists(given) for name in (given, os.path.realpath(given))}):
         if not any(f"{path}/".startswith(f"{outer}/") for outer in kept):
@@ -160,7 +160,7 @@ def _outermost(paths: Sequence[str]) -> list[str]:
 
 
 def _threads_of_this_user() -> int:
-    """Without a user namespace, the process limit counts everything that the user runs."""
+    """Count the user's threads. Without a user namespace, the process limit includes all of them."""
     count = 0
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):

@@ -14,14 +14,14 @@ from typing import TypeVar
 from fleet_agent.core.meter import Meter, OutOfTime
 from fleet_agent.sandbox.protocol import Job, Report, Sandbox, SandboxFault, SandboxMaker
 
-Done = TypeVar("Done")
+Value = TypeVar("Value")
 Masked = Callable[[Job, Report], Report]  # takes the secrets out of a report
 _MAX_WORKERS = 8
 _MAX_BYTES = 2**30  # that all the copies together may take, where they are held in memory
 
 
 def pool_size(project_bytes: int, has_overlay: Callable[[], bool]) -> int:
-    """Return the number of workers. Only for a large project is it asked whether the copies take memory."""
+    """Return the number of workers. `has_overlay` is called only for a large project."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     wanted, fitting = min(cores, _MAX_WORKERS), _MAX_BYTES // (4 * project_bytes + 1)
     return wanted if fitting >= wanted or has_overlay() else max(1, fitting)
@@ -33,7 +33,7 @@ class _Compiled:
     cache: str = ""
 
 
-class _Member:
+class _PooledSandbox:
     """A sandbox whose jobs end at the time limit, and which starts with what the first run compiled."""
 
     def __init__(self, sandbox: Sandbox, pool: "Pool", compiled: _Compiled) -> None:
@@ -41,7 +41,7 @@ class _Member:
         self.description, self.close = sandbox.description, sandbox.close
 
     def run(self, job: Job) -> Report:
-        """A job that is cut short raises OutOfTime, and gives no report."""
+        """Run the job. Raises OutOfTime if the time limit cuts it short."""
         self._pool.check_deadline()
         job, compiled = replace(job, total=min(job.total, self._pool.seconds_left)), self._compiled
         if self._is_new:
@@ -76,7 +76,7 @@ class Pool:
     def __init__(
         self, fresh: SandboxMaker, size: int, meter: Meter, masked: Masked = lambda job, report: report
     ) -> None:
-        self.size, self._fresh, self.meter, self.masked = size, fresh, meter, masked
+        self.size, self._make_sandbox, self.meter, self.masked = size, fresh, meter, masked
         self._compiled = _Compiled()
         self._open: list[Sandbox] = []
         self._lock, self._closed = threading.Lock(), False
@@ -86,7 +86,7 @@ class Pool:
 
     @property
     def seconds_left(self) -> float:
-        """Work keeps the deadline that it was submitted under, so time added for the last checks goes to them alone."""
+        """The time until the deadline that the work was submitted under, even if it was extended later."""
         return min(self.meter.deadline, getattr(self._work, "deadline", math.inf)) - time.monotonic()
 
     def check_deadline(self) -> None:
@@ -95,7 +95,7 @@ class Pool:
             raise OutOfTime
 
     def start_over(self, seed: int) -> None:
-        """Go on in new sandboxes, whose hash seeds count from this one. Call it only while no work is in progress."""
+        """Continue in new sandboxes, whose hash seeds count from this one. No work may be in progress."""
         for sandbox in self._open:
             sandbox.close()
         self._seed = seed
@@ -108,13 +108,13 @@ class Pool:
         with self._lock:
             if self._closed:
                 raise SandboxFault("The sandbox is closed.")
-            self._open.append(sandbox := _Member(self._fresh(self._seed + seed), self, self._compiled))
+            self._open.append(sandbox := _PooledSandbox(self._make_sandbox(self._seed + seed), self, self._compiled))
         return sandbox
 
-    def submit(self, work: Callable[[Worker], Done]) -> Future[Done]:
+    def submit(self, work: Callable[[Worker], Value]) -> Future[Value]:
         deadline = self.meter.deadline
 
-        def take() -> Done:
+        def take() -> Value:
             self._work.deadline = deadline
             worker = self._idle.get()
             try:
@@ -124,12 +124,12 @@ class Pool:
 
         return self._threads.submit(take)
 
-    def run(self, work: Callable[[Sandbox], Done]) -> Done:
+    def run(self, work: Callable[[Sandbox], Value]) -> Value:
         """Do the work in a warm sandbox, and wait for it."""
         return self.submit(lambda worker: work(worker.for_files)).result()
 
     def close(self) -> None:
-        """Closing a sandbox ends its job, so this does not wait for long."""
+        """Close every sandbox, which ends its job, and wait for the threads."""
         with self._lock:
             self._closed = True
         self._threads.shutdown(wait=False, cancel_futures=True)

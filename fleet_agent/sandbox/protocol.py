@@ -83,14 +83,14 @@ class Job:
     findings: tuple[str, ...] = ()  # ids that pass if the command no longer reports them
     rewrites: bool = False  # return the files that the command has made or changed
     edits: Mapping[str, bytes | None] = field(default_factory=dict)
-    variables: Mapping[str, str] = field(default_factory=dict)  # for this run alone, and no secrets
+    variables: Mapping[str, str] = field(default_factory=dict)  # for this run alone, and never secret
     withholds_variables: bool = False  # run without the user's `--env` values
     only: tuple[str, ...] | None = None  # run these ids, in this order
     files: tuple[str, ...] = ()  # collect these in place of the arguments' paths
     first: tuple[str, ...] = ()  # the tests of these files run before the rest
     skip: tuple[str, ...] = ()
     known: tuple[str, ...] = ()  # the first run's ids, by which cases whose ids vary are named
-    hopeful: tuple[str, ...] = ()  # stop once all of these have failed, or any test times out
+    stop_if_failed: tuple[str, ...] = ()  # stop once all of these have failed, or any test times out
     timeout: float = 30.0  # seconds for a test, or for a command
     limits: Mapping[str, float] = field(default_factory=dict)  # seconds, for particular tests
     fixtures: float = 0.0  # further seconds for a test's set-up
@@ -129,8 +129,8 @@ class Report:
     code: int | None = None
     seconds: float = 0.0  # for which the job's process ran
     stopped: str = ""  # the limit that ended the job: time, memory, processes or output
-    touched: tuple[str, ...] = ()  # files of the copy that the job changed, less those that a test rewrote by itself
-    strays: Mapping[str, str] = field(default_factory=dict)  # packages imported from outside the copy
+    touched: tuple[str, ...] = ()  # files of the copy that the job changed, except those that a test rewrote by itself
+    outside_imports: Mapping[str, str] = field(default_factory=dict)  # packages imported from outside the copy
     missed: tuple[MissingResource, ...] = ()  # during collection
     screened: tuple[Screened, ...] = ()
     probed: Probed = field(default_factory=Probed)

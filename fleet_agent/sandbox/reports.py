@@ -21,7 +21,7 @@ _NO_PROJECT = Project({})
 
 def read_reply(reply: dict[str, Any], job: Job, project: Project = _NO_PROJECT) -> Report:
     secrets = project.hidden
-    report = _of_command(reply, job, project) if job.command else _of_pytest(reply, job, secrets)
+    report = _read_command(reply, job, project) if job.command else _read_pytest(reply, job, secrets)
     return replace(
         report,
         output=mask(reply["output"][-_OUTPUT_KEPT:], secrets),
@@ -33,10 +33,10 @@ def read_reply(reply: dict[str, Any], job: Job, project: Project = _NO_PROJECT) 
     )
 
 
-def _of_pytest(reply: dict[str, Any], job: Job, secrets: Sequence[str]) -> Report:
+def _read_pytest(reply: dict[str, Any], job: Job, secrets: Sequence[str]) -> Report:
     outcomes: dict[str, Outcome] = {}
     collected: tuple[str, ...] = ()
-    strays: dict[str, str] = {}
+    outside_imports: dict[str, str] = {}
     missed: tuple[MissingResource, ...] = ()
     calls: frozenset[Location] = frozenset()
     has_threads = False
@@ -53,7 +53,7 @@ def _of_pytest(reply: dict[str, Any], job: Job, secrets: Sequence[str]) -> Repor
                 running = None
                 _record(outcomes, Outcome.model_validate(event))
             elif event["event"] == "collected":
-                collected, strays = tuple(map(str, event["ids"])), dict(event["strays"])
+                collected, outside_imports = tuple(map(str, event["ids"])), dict(event["outside_imports"])
                 missed = tuple(map(MissingResource.model_validate, event["missed"]))
                 calls = frozenset((str(path), int(line)) for path, line in event["calls"])
                 has_threads = bool(event["threads"])
@@ -71,13 +71,13 @@ def _of_pytest(reply: dict[str, Any], job: Job, secrets: Sequence[str]) -> Repor
                     "or in the image named by `sandbox.image`."
                 )
     if running:
-        _record(outcomes, running.model_copy(update=_death(reply)))
+        _record(outcomes, running.model_copy(update=_crash_fields(reply)))
     touched = tuple(path for path in reply["touched"] if path not in rewritten)
     return Report(
         outcomes,
         collected,
         touched=touched,
-        strays=strays,
+        outside_imports=outside_imports,
         missed=missed,
         screened=tuple(screened),
         probed=probed,
@@ -86,11 +86,11 @@ def _of_pytest(reply: dict[str, Any], job: Job, secrets: Sequence[str]) -> Repor
     )
 
 
-def _of_command(reply: dict[str, Any], job: Job, project: Project) -> Report:
+def _read_command(reply: dict[str, Any], job: Job, project: Project) -> Report:
     files = Changed(Contents(project.files), job.edits)
     output = Output(reply["output"], reply["code"], reply["reports"], reply.get("root", ""), files)
     found = command_outcomes(job.runner, output, job.findings)
-    ending = {"seconds": reply["seconds"], **(_death(reply) if reply["stopped"] else {})}
+    ending = {"seconds": reply["seconds"], **(_crash_fields(reply) if reply["stopped"] else {})}
     found[COMMAND_ID] = found[COMMAND_ID].model_copy(update=ending)
     outcomes: dict[str, Outcome] = {}
     for outcome in found.values():
@@ -111,12 +111,12 @@ def _decoded(files: dict[str, str]) -> dict[str, bytes]:
 
 
 def _record(outcomes: dict[str, Outcome], outcome: Outcome) -> None:
-    """Where an id comes twice, a failure stands."""
+    """Add the outcome. If an id appears twice, a failure is kept."""
     if outcome.id not in outcomes or not outcomes[outcome.id].failing:
         outcomes[outcome.id] = outcome
 
 
-def _death(reply: dict[str, Any]) -> dict[str, Any]:
+def _crash_fields(reply: dict[str, Any]) -> dict[str, Any]:
     if reply["stopped"]:
         outcome = "timeout" if reply["stopped"] == "time" else "failed"
         return {"outcome": outcome, "message": f"stopped at the sandbox's limit on {reply['stopped']}"}

@@ -136,12 +136,12 @@ class Session(ABC):
             "memory": project.memory,
             "idle": _IDLE_SECONDS,
         }
-        greeting = wire.pack(setup) if link.has_modules else packed_modules() + wire.pack(setup)
-        self._ask(link, greeting, max(0.0, deadline - time.monotonic()))
+        request = wire.pack(setup) if link.has_modules else packed_modules() + wire.pack(setup)
+        self._ask(link, request, max(0.0, deadline - time.monotonic()))
         return link
 
     def run(self, job: Job) -> Report:
-        """Starting the runner, and trying again if it dies, both count against the job's `total`."""
+        """Run the job, again if the runner dies. Starting a runner counts against the job's `total`."""
         end = time.monotonic() + job.total
         with suppress(SandboxFault):
             return self._run_until(job, end)
@@ -182,10 +182,10 @@ class Session(ABC):
             self._stop()
             raise
         if reply is None:
-            said = self._stop().strip().splitlines()[-1:]
+            errors = self._stop().strip().splitlines()
+            cause = f": {errors[-1]}" if errors else " with no message"
             raise SandboxFault(
-                f"The {self.description} sandbox stopped{': ' + said[0] if said else ' with no message'}\n"
-                "Run `fleet-agent doctor` to see what is wrong."
+                f"The {self.description} sandbox stopped{cause}\nRun `fleet-agent doctor` to see what is wrong."
             )
         return reply
 

@@ -14,7 +14,7 @@ _HARMLESS = {
     *("PYTEST_PLUGINS", "PYTEST_DISABLE_PLUGIN_AUTOLOAD"),
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENBLAS_CORETYPE", "MKL_NUM_THREADS", "SOURCE_DATE_EPOCH"),
 }
-# These describe the host's own files and sessions, and would mean nothing inside.
+# These describe the host's own files and sessions, and are meaningless in a sandbox.
 _OF_THE_HOST = (
     *("XDG_", "VIRTUAL_ENV", "CONDA_", "PYTHON", "PYTEST_", "PWD", "OLDPWD", "TMP", "TEMP", "FLEET_AGENT_"),
     *("SSL_CERT_", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),

@@ -45,8 +45,10 @@ class Jobs:
         job = self._with(suite, changes, self.limits(suite, suite.passing, 5) | self.limits(suite, hung, 3))
         return replace(job, skip=(*job.skip, *suite.blocked))
 
-    def some(self, suite: SuiteResult, changes: Changes, names: Sequence[str], hopeful: Sequence[str] = ()) -> Job:
-        """Return the job that runs these tests, and ends early once all of `hopeful` have failed."""
+    def some(
+        self, suite: SuiteResult, changes: Changes, names: Sequence[str], stop_if_failed: Sequence[str] = ()
+    ) -> Job:
+        """Return the job that runs these tests, and ends early once all of `stop_if_failed` have failed."""
         job = self._with(suite, changes, self.limits(suite, names))
         if job.command:
             return replace(job, timeout=self._command_limit(suite))
@@ -56,7 +58,7 @@ class Jobs:
             only = tuple(dict.fromkeys([*filter(wanted.__contains__, suite.order), *names]))
         timeout = self.task.sandbox.timeout or 2 * _MIN_FOR_FAILING  # for tests not yet seen to run
         job = replace(job, limits=self.limits(suite, only), timeout=timeout)
-        return replace(job, only=only, files=suite.files_of(only), hopeful=tuple(hopeful))
+        return replace(job, only=only, files=suite.files_of(only), stop_if_failed=tuple(stop_if_failed))
 
     def of_files(self, tests: Sequence[str], changes: Changes) -> Job:
         """Return the job that runs these test files. A command that cannot choose them runs whole."""
@@ -122,14 +124,14 @@ class Jobs:
 def run_whole(sandbox: Sandbox, job: Job) -> Report:
     """Run every test of the job. After one that takes the process down with it, carry on with the rest.
 
-    A job with `hopeful` tests is meant to end early.
+    A job with `stop_if_failed` tests is meant to end early.
     """
     end = time.monotonic() + job.total
     report = last = sandbox.run(job)
     known = job.known or parametrized(report.collected)
     for _ in range(_MAX_RESTARTS):
         remaining = tuple(name for name in report.collected if name not in report.outcomes)
-        if not remaining or not last.outcomes or job.hopeful or time.monotonic() >= end:
+        if not remaining or not last.outcomes or job.stop_if_failed or time.monotonic() >= end:
             break
         last = sandbox.run(replace(job, only=remaining, known=known, total=end - time.monotonic()))
         outcomes, touched = {**report.outcomes, **last.outcomes}, report.touched + last.touched

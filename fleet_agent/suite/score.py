@@ -48,7 +48,9 @@ def score(
     names = [*targets, *guards]
     job = jobs.some(suite, candidate.changes, names, names if few else targets[:_HOPEFUL])
     if is_final and not job.command:
-        job = replace(jobs.whole(suite, candidate.changes), hopeful=job.hopeful, trace=TRACE, trace_total=RUN_TRACE)
+        job = replace(
+            jobs.whole(suite, candidate.changes), stop_if_failed=job.stop_if_failed, trace=TRACE, trace_total=RUN_TRACE
+        )
         job = replace(job, limits={**job.limits, **jobs.limits(suite, targets, _TRACING_SLACK)})
     report = run_all(job) if is_final else run(job)
     if tampered := tampering(report, suite, workspace):

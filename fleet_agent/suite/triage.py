@@ -213,7 +213,7 @@ def _tail(report: Report) -> str:
 def check_usable(report: Report, job: Job) -> None:
     """Raise if a run of pytest says nothing about the code."""
     what, tail = f"`{' '.join(['pytest', *job.arguments])}`", _tail(report)
-    for package, path in report.strays.items():
+    for package, path in report.outside_imports.items():
         raise EnvironmentFault(
             f"The tests import `{package}` from {path}, and not from the repository, so no patch could reach them.\n"
             "Uninstall that copy, or install the project with `pip install -e .`"

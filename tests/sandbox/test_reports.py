@@ -10,7 +10,7 @@ REPLY = {"events": "", "output": "", "code": 0, "stopped": "", "touched": [], "r
 values = st.recursive(st.none() | st.integers() | st.text(max_size=5), lambda inner: st.lists(inner, max_size=3))
 events = st.fixed_dictionaries(
     {"event": st.sampled_from(["start", "result", "collected", "no_pytest"]) | values},
-    optional=dict.fromkeys(["id", "ids", "strays", "frames", "covered", "line", "outcome"], values),
+    optional=dict.fromkeys(["id", "ids", "outside_imports", "frames", "covered", "line", "outcome"], values),
 )
 
 

@@ -96,7 +96,7 @@ class Checks:
         job = Job(
             ("--noconftest", "-c", "/dev/null", "--rootdir", ".", _FILE),
             edits={**changes, _FILE: code.encode(errors="backslashreplace")},
-            hopeful=(*hard, *soft),
+            stop_if_failed=(*hard, *soft),
             timeout=_SECONDS,
             limits={hard[0]: _IMPORT_SECONDS},
         )

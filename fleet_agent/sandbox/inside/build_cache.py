@@ -29,7 +29,7 @@ def packed(folder: str) -> str:
 
 
 def unpack(text: str, folder: str) -> None:
-    """`packed` made the archive, from real files and folders, so every name in it stays below the folder."""
+    """Extract an archive from `packed`. It was made from real files, so every name stays below the folder."""
     with tarfile.open(fileobj=io.BytesIO(base64.b64decode(text))) as archive:
         archive.extraction_filter = lambda member, _: member
         archive.extractall(folder)

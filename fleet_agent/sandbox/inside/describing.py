@@ -1,4 +1,4 @@
-"""An exception as plain data."""
+"""Converting an exception to plain data."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-_MESSAGE, _VALUE = 1500, 4000
-_brief = reprlib.Repr()
-_brief.maxstring = _brief.maxother = _VALUE
-_brief.maxlist = _brief.maxtuple = _brief.maxset = _brief.maxdict = _brief.maxlong = 60
-_short = reprlib.Repr()
-_short.maxstring = _short.maxother = 160
-_short.maxlist = _short.maxtuple = _short.maxset = _short.maxdict = 12
-_FRAMES, _VARIABLES = 3, 10
+_MAX_MESSAGE, _MAX_VALUE = 1500, 4000
+_long_repr = reprlib.Repr()
+_long_repr.maxstring = _long_repr.maxother = _MAX_VALUE
+_long_repr.maxlist = _long_repr.maxtuple = _long_repr.maxset = _long_repr.maxdict = _long_repr.maxlong = 60
+_short_repr = reprlib.Repr()
+_short_repr.maxstring = _short_repr.maxother = 160
+_short_repr.maxlist = _short_repr.maxtuple = _short_repr.maxset = _short_repr.maxdict = 12
+_MAX_FRAMES, _MAX_VARIABLES = 3, 10
 
 
 def unwrap(error: BaseException) -> BaseException:
@@ -29,7 +29,7 @@ def unwrap(error: BaseException) -> BaseException:
     return error
 
 
-def said(error: BaseException) -> str:
+def message_of(error: BaseException) -> str:
     """Return the message, in Python's usual words where a module's own `__getattr__` gives only the name."""
     if _is_bare_name(error):
         return f"module '{error.obj.__name__}' has no attribute '{error}'"  # type: ignore[attr-defined]
@@ -37,14 +37,14 @@ def said(error: BaseException) -> str:
 
 
 def _is_bare_name(error: BaseException) -> bool:
-    is_modules = isinstance(error, AttributeError) and isinstance(getattr(error, "obj", None), ModuleType)
-    return is_modules and error.args == (getattr(error, "name", None),)
+    is_from_module = isinstance(error, AttributeError) and isinstance(getattr(error, "obj", None), ModuleType)
+    return is_from_module and error.args == (getattr(error, "name", None),)
 
 
 def describe(error: BaseException, root: str) -> dict[str, Any]:
     kind = type(error).__name__
     try:
-        message = said(error).replace(root + "/", "")[:_MESSAGE]
+        message = message_of(error).replace(root + "/", "")[:_MAX_MESSAGE]
     except Exception:
         message = ""
     found = {"error": kind, "message": f"{kind}: {message}".rstrip(": "), "frames": _frames(error, root)}
@@ -65,25 +65,25 @@ def variables(error: BaseException, root: str) -> list[tuple[str, int, str]]:
     frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if line]
     ours = [(f, line) for f, line in frames if f.f_code.co_filename.startswith(root + "/")]
     found = []
-    for frame, line in [(f, line) for f, line in ours if f.f_code.co_name != "<module>"][-_FRAMES:]:
+    for frame, line in [(f, line) for f, line in ours if f.f_code.co_name != "<module>"][-_MAX_FRAMES:]:
         path, shown = os.path.relpath(frame.f_code.co_filename, root), []
         for name, value in list(frame.f_locals.items()):
             has_repr = type(value).__repr__ is not object.__repr__ and not isinstance(value, (ModuleType, type))
             if has_repr and str(name).isidentifier() and not inspect.isroutine(value):
                 with suppress(Exception):
-                    shown.append(re.sub(r" at 0x[0-9a-f]+", "", f"{name} = {_short.repr(value)}")[:400])
-        found += [(path, line, text.replace(root + "/", "")) for text in shown[:_VARIABLES]]
+                    shown.append(re.sub(r" at 0x[0-9a-f]+", "", f"{name} = {_short_repr.repr(value)}")[:400])
+        found += [(path, line, text.replace(root + "/", "")) for text in shown[:_MAX_VARIABLES]]
     return found
 
 
 def compared(left: Any, right: Any) -> list[str]:
-    return [_shown(left), _shown(right)]
+    return [_safe_repr(left), _safe_repr(right)]
 
 
-def _shown(value: Any) -> str:
-    """`reprlib` goes by a type's name, and so fails on a class that is merely called `array` or `deque`."""
+def _safe_repr(value: Any) -> str:
+    """Return a short repr, or the type's name. `reprlib` fails on any other class called `array` or `deque`."""
     try:
-        return _brief.repr(value)
+        return _long_repr.repr(value)
     except Exception:
         return f"<{type(value).__name__}>"
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from .reaching import Reaches
+from .misses import MissRecorder
 
 Hook = Generator[None, Any, None]
 Misses = dict[tuple[str, str], dict[str, Any]]
@@ -16,7 +16,7 @@ Misses = dict[tuple[str, str], dict[str, Any]]
 _OFTEN_OPTIONAL = ("variable", "server")
 
 
-class FixtureAwareReaches(Reaches):
+class FixtureMissRecorder(MissRecorder):
     """A pytest plugin that keeps a shared fixture's misses away from whichever test happens to run first or last.
 
     If the fixture fails, they count for every test that needs it. Otherwise a variable counts only for the tests that

@@ -14,14 +14,14 @@ from typing import Any
 
 from .limits import now
 from .tree import Tree, remove
+from .writes import WRITE_FLAGS
 
 Send = Callable[[dict[str, Any]], None]
 _GRACE = 0.5
 _FIRST_LIMIT = 2.0
-_WRITING = os.O_WRONLY | os.O_RDWR
 _CHANGES_FILES = {"os.remove", "os.rename", "os.mkdir", "os.rmdir", "os.chmod", "os.truncate", "os.symlink", "os.link"}
 STARTS_PROCESS = {"subprocess.Popen", "os.system", "os.fork", "os.posix_spawn", "os.exec"}  # audit events
-_ACTS_UNSEEN = {*STARTS_PROCESS, "sqlite3.connect"}
+_MAY_CHANGE_FILES = {*STARTS_PROCESS, "sqlite3.connect"}
 
 
 def has_threads() -> bool:
@@ -98,7 +98,7 @@ class _Snapshot:
                         self._contents[path] = file.read()
 
     def restore(self) -> None:
-        """Files are rewritten in place, since this process may hold them open."""
+        """Undo all changes. Files are rewritten in place, since this process may hold them open."""
         for folder, names in self._names.items():
             with suppress(OSError):
                 os.makedirs(folder, exist_ok=True)
@@ -124,11 +124,11 @@ class Cleaner:
         """Call this in the fork. From then on `dirty` says whether it may have changed the copy."""
 
         def audit(event: str, arguments: tuple[Any, ...]) -> None:
-            if event in _CHANGES_FILES or (event == "open" and arguments[2] & _WRITING):
+            if event in _CHANGES_FILES or (event == "open" and arguments[2] & WRITE_FLAGS):
                 path = arguments[0]
                 harmless = isinstance(path, int) or str(path).startswith((self._scratch, "/dev/"))
                 self.dirty |= not harmless or event == "os.rename"
-            elif event in _ACTS_UNSEEN:
+            elif event in _MAY_CHANGE_FILES:
                 self.dirty = True
 
         sys.addaudithook(audit)

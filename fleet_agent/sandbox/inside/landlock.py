@@ -45,7 +45,7 @@ _PRLIMIT, _SOCKETPAIR = (302, 261), (53, 199)
 
 
 def version() -> int:
-    """Landlock's ABI version. Raises OSError where it cannot confine a job."""
+    """Return Landlock's ABI version. Raises OSError where it cannot confine a job."""
     abi = linux.call("syscall", _CREATE_RULESET, None, 0, 1)
     if abi < 3 or platform.machine() not in _ARCHITECTURES:
         raise OSError(errno.ENOSYS, "Landlock needs Linux 6.2 or later, on x86_64 or aarch64")

@@ -15,7 +15,6 @@ _TICK = 0.1
 _KNOWN_HANG = 1.0  # seconds for a test that spins in a function where another has used up its whole limit
 _NATIVE_SPINS = 3
 _GROWTH = 8 * 2**20
-_PAGE = os.sysconf("SC_PAGE_SIZE")
 _clock = time.clock_gettime
 _open, _read, _close, _signal, _setitimer = os.open, os.read, os.close, signal.signal, signal.setitimer
 
@@ -38,10 +37,10 @@ class Alarm:
         self._spinning: list[FrameType] | None = None  # the project's frames that have been active at every tick
         self._held = 0  # bytes, at the first tick
         self.spin = 0.0  # if set: seconds after which a test is stopped that stays in one call, or keeps growing
-        self.expired = ""  # what to say of the limit that was passed
+        self.expired = ""  # the message for the limit that was exceeded
 
     def set(self, seconds: float, test: str = "") -> None:
-        """Start the limit again, or with 0 stop it. `test` is the file whose own frames are no hang."""
+        """Start the limit again, or with 0 stop it. `test` is the file whose own frames do not count as a hang."""
         self._limit, self._used, self._tick, self._test, self._spinning = seconds, 0.0, min(_TICK, seconds), test, None
         _signal(signal.SIGPROF, self._on_tick)
         _signal(signal.SIGALRM, self._on_wall)
@@ -50,7 +49,7 @@ class Alarm:
         self._watch_native_code()
 
     def _watch_native_code(self) -> None:
-        """A loop in compiled code lets no tick through, so a screen leaves it to a signal that ends the process."""
+        """During screening, set a timer that ends the process. A loop in compiled code blocks our signal handlers."""
         if self.spin:
             _setitimer(signal.ITIMER_VIRTUAL, _NATIVE_SPINS * self.spin if self._limit else 0.0)
 
@@ -74,7 +73,7 @@ class Alarm:
             self._hangs |= place
             self._stop(f"did not finish in {self._limit:.3g} s")
         if self._used >= _KNOWN_HANG and place & self._hangs:
-            self._stop("did not finish: it spins where another test hung")
+            self._stop("did not finish: it loops in the function where another test hung")
         if self.spin and self._used >= self.spin and (self._spinning or _resident() > self._held + _GROWTH):
             self._stop(f"did not finish in {self.spin:.3g} s")
         if _resident() > 0.9 * self._memory:
@@ -100,7 +99,7 @@ def _pages(column: int) -> int:
     with suppress(OSError):
         handle = _open("/proc/self/statm", os.O_RDONLY)
         try:
-            return int(_read(handle, 200).split()[column]) * _PAGE
+            return int(_read(handle, 200).split()[column]) * resource.getpagesize()
         finally:
             _close(handle)
     return 0

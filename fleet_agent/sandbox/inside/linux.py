@@ -26,6 +26,6 @@ def prctl(option: int, *arguments: Any) -> None:
 
 
 def drop_privileges() -> None:
-    """No capabilities now, and none to be gained by exec."""
+    """Drop all capabilities, and prevent exec from granting any."""
     prctl(PR_SET_NO_NEW_PRIVS, 1)
     call("capset", (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)())

@@ -1,4 +1,4 @@
-"""What the running process knows about a name that an error refuses: its neighbours, and where it lives now."""
+"""Finding replacements for a name that an error reports as unknown: valid names, and modules that define it."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ import types
 from contextlib import suppress
 from typing import Any
 
-from .describing import said
+from .describing import message_of
 
 _MAX_NAMES, _MAX_HOMES, _MAX_SUBMODULES = 400, 6, 60
 _NOT_FOR_IMPORT = re.compile(r"(^|\.)(_|test|conftest|setup)")
 
 
 def look_up(error: BaseException, root: str) -> dict[str, list[str]]:
-    """Return `names` that are accepted where the refused one stood, and `homes`: modules that have the refused one."""
+    """Return `names` that are valid in place of the unknown one, and `homes`: the modules that define it."""
     with suppress(Exception):
-        return _look_up(error, said(error), root)
+        return _look_up(error, message_of(error), root)
     return {}
 
 

@@ -83,7 +83,7 @@ def fork_inner(plan: dict[str, Any], handles: dict[str, int]) -> int:
     _mount("proc", "/proc", "proc", _NOSUID | _NODEV | _NOEXEC)
     _raise_loopback()
     for port in plan["ports"]:
-        _send_listener(port, handles["courier"])
+        _send_listener(port, handles["channel"])
     _drop_privileges()
     return 0
 
@@ -201,7 +201,7 @@ def _raise_loopback() -> None:
         fcntl.ioctl(handle, set_flags, struct.pack("16sH22x", b"lo", up))
 
 
-def _send_listener(port: int, courier: int) -> None:
+def _send_listener(port: int, channel: int) -> None:
     """Listen on a forwarded port in here, and give the socket to the host, which relays its connections."""
-    with socket.socket(fileno=os.dup(courier)) as host, socket.create_server(("127.0.0.1", port)) as listener:
+    with socket.socket(fileno=os.dup(channel)) as host, socket.create_server(("127.0.0.1", port)) as listener:
         socket.send_fds(host, [b"x"], [listener.fileno()])

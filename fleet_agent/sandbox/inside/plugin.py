@@ -10,12 +10,12 @@ from typing import Any
 import pytest
 
 from . import describing
-from .fixtures import FixtureAwareReaches
+from .fixtures import FixtureMissRecorder
 from .forking import has_threads
 from .limits import WALL_FACTOR, Alarm, now
 from .lookups import look_up
 from .masking import mask
-from .naming import steady_ids, under
+from .naming import is_under, stable_ids
 from .tracing import Tracer
 from .writes import Writes
 
@@ -34,9 +34,9 @@ class Recorder:
         self.items: dict[str, Any] = {}
         self._ids: dict[Any, str] = {}
         self._result: dict[str, Any] = {}
-        self._hopeful = set(job["hopeful"])
+        self._stop_if_failed = set(job["stop_if_failed"])
         self.alarm = Alarm(self._root, setup["memory"])
-        self._reaches = FixtureAwareReaches(self._root, setup["scratch"])
+        self._misses = FixtureMissRecorder(self._root, setup["scratch"])
         self._tracer = Tracer(self._root)
         self._looked_up: dict[str, dict[str, list[str]]] = {}  # by message
         self._compared: list[str] | None = None  # the two sides of the latest `assert a == b` that failed
@@ -48,7 +48,7 @@ class Recorder:
         if job["watch"] or (job["trace"] and job["edits"]):
             self._tracer.follow_subprocesses(setup["scratch"])
         if job["watch"]:
-            self._reaches.install()
+            self._misses.install()
             self._tracer.follow_collection()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -57,21 +57,21 @@ class Recorder:
             early_config.known_args_namespace.cov_source = []
         error = (yield).excinfo
         if error and not isinstance(error[1], pytest.UsageError):
-            found = {"id": "", "outcome": "broken", "missed": self._reaches.take()}
+            found = {"id": "", "outcome": "broken", "missed": self._misses.take()}
             self.emit({"event": "result", **found, **self._describe(error[1])})
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: Any) -> Hook:
-        """Overrule the options in `addopts` that would hide a result or move it to another process."""
-        overruled = {"maxfail": 0, "numprocesses": 0, "dist": "no", "usepdb": False, "reruns": 0, "lf": False}
-        overruled |= {"stepwise": False, "continue_on_collection_errors": True, "tbstyle": "native"}
-        overruled["basetemp"] = None  # it names a folder of the host
-        for name, value in overruled.items():
+        """Override the options in `addopts` that would hide a result or move it to another process."""
+        overrides = {"maxfail": 0, "numprocesses": 0, "dist": "no", "usepdb": False, "reruns": 0, "lf": False}
+        overrides |= {"stepwise": False, "continue_on_collection_errors": True, "tbstyle": "native"}
+        overrides["basetemp"] = None  # it names a folder of the host
+        for name, value in overrides.items():
             if hasattr(config.option, name):
                 setattr(config.option, name, value)
         self._config = config
         if self._job["watch"]:
-            config.pluginmanager.register(self._reaches)
+            config.pluginmanager.register(self._misses)
         yield
 
     @pytest.hookimpl(tryfirst=True)
@@ -83,32 +83,36 @@ class Recorder:
     def pytest_make_collect_report(self, collector: Any) -> Hook:
         self.emit({"event": "alive", "limit": self._job["timeout"] * WALL_FACTOR})
         report = (yield).get_result()
-        if report.skipped and not under(self._id(report.nodeid), self._job["skip"]):
+        if report.skipped and not is_under(self._id(report.nodeid), self._job["skip"]):
             found = {"id": self._id(report.nodeid), "outcome": "skipped", "file": self._relative(collector.path)}
             self.emit({"event": "result", **found, "message": self._reason(report)})
 
     def pytest_exception_interact(self, node: Any, call: Any, report: Any) -> None:
         name = self._id(report.nodeid).strip(".")
-        if report.when == "collect" and not under(name, self._job["skip"]):
+        if report.when == "collect" and not is_under(name, self._job["skip"]):
             found = {"id": name, "outcome": "broken", "file": self._relative(node.path)}
             self.emit({"event": "result", **found, **self._describe(call.excinfo.value)})
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[Any]) -> Hook:
         yield
-        names = steady_ids([self._id(item.nodeid) for item in items], self._job["known"])
+        names = stable_ids([self._id(item.nodeid) for item in items], self._job["known"])
         ids = self._ids = dict(zip(items, names))
         skip, only = set(self._job["skip"]), self._job["only"]
-        items[:] = [item for item in items if not under(ids[item], skip)]
+        items[:] = [item for item in items if not is_under(ids[item], skip)]
         if self._job["first"]:
             first = {os.path.join(self._root, path) for path in self._job["first"]}
             items.sort(key=lambda item: str(item.path) not in first)
         if only is not None:
             order = {name: index for index, name in enumerate(only)}
-            items[:] = [item for item in items if under(ids[item], order)]
+            items[:] = [item for item in items if is_under(ids[item], order)]
             items.sort(key=lambda item: order.get(ids[item], -1))
         self.items = {ids[item]: item for item in items}
-        found = {"ids": [ids[item] for item in items], "strays": self._strays(), "missed": self._reaches.take()}
+        found = {
+            "ids": [ids[item] for item in items],
+            "outside_imports": self._outside_imports(),
+            "missed": self._misses.take(),
+        }
         self.emit({"event": "collected", **found, "calls": self._tracer.end_collection(), "threads": has_threads()})
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -120,29 +124,29 @@ class Recorder:
         self.alarm.expired, self._call_seconds, self._compared = "", 0.0, None
         self._tracer.begin(item.name.partition("[")[0], self._trace_budget(name), self._job["watch"])
         self.emit({"event": "start", **self._result, "limit": (self._limit + self._job["fixtures"]) * WALL_FACTOR})
-        self._reaches.take_opened()  # by collection, or by the test before
+        self._misses.take_opened()  # by collection, or by the test before
         began = now()
         error = (yield).excinfo
         self.alarm.set(0)
         seconds = {"seconds": self._call_seconds, "fixture_seconds": now() - began - self._call_seconds}
-        result = {"outcome": "failed", **self._result, **seconds, "missed": self._reaches.take()}
+        result = {"outcome": "failed", **self._result, **seconds, "missed": self._misses.take()}
         if error:  # pytest.exit, or Ctrl-C
             result.update(outcome="failed", **self._describe(error[1]))
         if self.alarm.expired:
             result.update(outcome="timeout", message=self.alarm.expired)
         result.update(self._tracer.report(result["outcome"] == "failed"))
         if result["outcome"] == "failed":
-            result["readers"] = self._reaches.take_opened()
+            result["readers"] = self._misses.take_opened()
             result["opened"] = list(result["readers"])
         self.emit({"event": "result", **result})
-        if self._hopeful and result["outcome"] != "passed":
-            self._hopeful.discard(name)
-            if not self._hopeful or self.alarm.expired:
-                item.session.shouldstop = "no use in going on"
+        if self._stop_if_failed and result["outcome"] != "passed":
+            self._stop_if_failed.discard(name)
+            if not self._stop_if_failed or self.alarm.expired:
+                item.session.shouldstop = "the remaining tests cannot change the result"
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: Any) -> Hook:
-        """Whichever test comes first pays for a shared fixture, so set-up has an allowance of its own."""
+        """Give set-up extra time, since the first test also sets up the shared fixtures."""
         yield from self._phase(item, self._limit + self._job["fixtures"])
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
@@ -183,7 +187,7 @@ class Recorder:
             self._result.update(self._describe(call.excinfo.value))
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        """A failure in any phase or subtest stands, whatever the parent reports after it."""
+        """Record the outcome. A failure in any phase or subtest is final, whatever the parent reports after it."""
         if report.failed:
             self._result["outcome"] = "failed"
             if not self._job["screening"]:
@@ -225,7 +229,7 @@ class Recorder:
         test, mark, case = nodeid.partition("[")
         return test + mark + mask(case, self._secrets)
 
-    def _strays(self) -> dict[str, str]:
+    def _outside_imports(self) -> dict[str, str]:
         """Return the project's packages that were imported from somewhere other than the copy."""
         files = {name: getattr(sys.modules.get(name), "__file__", None) for name in self._packages}
         return {name: path for name, path in files.items() if path and not path.startswith(self._root + "/")}

@@ -19,9 +19,9 @@ from .limits import TimeLimit
 from .swapping import CannotSwap, Swap, Swapper
 
 _CALLS_OF_FAILING, _CALLS_OF_PASSING, _CALLS_OF_A_TEST = 8, 40, 4
-_MAX_INPUTS, _ITEMS, _EVENTS, _SHOWN = 400, 40, 50_000, 300
-_SECONDS, _PATIENCE = 0.05, 16  # CPU time for one call, and the calls that may use it up
-_FIELDS = 6
+_MAX_INPUTS, _MAX_ITEMS, _MAX_EVENTS, _MAX_SHOWN = 400, 40, 50_000, 300
+_CALL_SECONDS, _MAX_SLOW_CALLS = 0.05, 16  # CPU time for one call, and the calls that may use it up
+_MAX_FIELDS = 6
 _SLOW = "!slow"
 
 
@@ -48,12 +48,12 @@ def probe(request: dict[str, Any], swapper: Swapper, items: Any, run: Callable[[
             swaps.append(None)
     edited = {id(function.__code__) for region in regions for function in swapper.live(region)}
     recorder = _Recorder(swapper, edited)
-    for names, failing, most in (
+    for names, failing, limit in (
         (request["tests"], True, _CALLS_OF_FAILING),
         (request["guards"], False, _CALLS_OF_PASSING),
     ):
         for name in filter(items.__contains__, names):
-            if sum(call.failing == failing for call in recorder.calls.values()) < most:
+            if sum(call.failing == failing for call in recorder.calls.values()) < limit:
                 recorder.record(partial(run, name), str(items[name].path), failing)
     recorded = list(recorder.calls.values())
     varied = {_label(other): other for call in recorded for other in _variations(call)}
@@ -79,7 +79,7 @@ class _Recorder:
         found: list[Call] = []
         entry: list[Call] = []
         started: set[FrameType] = set()
-        left = [_EVENTS]
+        left = [_MAX_EVENTS]
 
         def on_call(frame: FrameType, event: str, argument: Any) -> None:
             left[0] -= 1
@@ -117,12 +117,12 @@ class _Recorder:
 
 def _variations(call: Call) -> Iterator[Call]:
     for name, value in call.arguments.items():
-        for other in _near(value):
+        for other in _nearby_values(value):
             yield call._replace(arguments={**call.arguments, name: other}, varied=True)
 
 
-def _near(value: Any, depth: int = 0) -> list[Any]:
-    """Return values of the same type that lie beside this one, or at the edges of its range."""
+def _nearby_values(value: Any, depth: int = 0) -> list[Any]:
+    """Return values of the same type that are close to this one, or at the edges of its range."""
     kind = type(value)
     if kind is bool:
         return [not value]
@@ -131,21 +131,21 @@ def _near(value: Any, depth: int = 0) -> list[Any]:
     if kind in (str, bytes):
         return [value[:0], value[1:], value[:-1], value + value, value.swapcase()]
     if kind in (list, tuple):
-        firsts = _near(value[0], depth + 1)[:3] if value and depth < 2 else []
+        firsts = _nearby_values(value[0], depth + 1)[:3] if value and depth < 2 else []
         return [value[:0], value[:1], value[::-1], value + value, *(kind([first, *value[1:]]) for first in firsts)]
     if kind is dict:
         return [{}, dict(islice(value.items(), 1))] if value else []
     base: Any = next((plain for plain in (str, list, dict) if isinstance(value, plain)), None)
     if base and not depth:
         with suppress(Exception):
-            return [kind(other) for other in _near(base(value))]
+            return [kind(other) for other in _nearby_values(base(value))]
     return [] if depth else list(_with_other_fields(value))
 
 
 def _with_other_fields(value: Any) -> Iterator[Any]:
     """Yield copies of an object, each with one number or string in it changed."""
     slots = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())]
-    for name in [] if callable(value) else [*getattr(value, "__dict__", ()), *slots][:_FIELDS]:
+    for name in [] if callable(value) else [*getattr(value, "__dict__", ()), *slots][:_MAX_FIELDS]:
         with suppress(Exception):
             held = object.__getattribute__(value, name)
             if type(held) in (int, float, str) and held:
@@ -169,13 +169,13 @@ def _run_all(swap: Swap, calls: list[Call], send: Send) -> None:
     for call in calls:
         result = _SLOW
         with suppress(TimeLimit):
-            signal.setitimer(signal.ITIMER_PROF, _SECONDS, _SECONDS)
+            signal.setitimer(signal.ITIMER_PROF, _CALL_SECONDS, _CALL_SECONDS)
             result = _result(call)
             signal.setitimer(signal.ITIMER_PROF, 0)
         signal.setitimer(signal.ITIMER_PROF, 0)
         send({"result": result, "limit": 1.0})
         slow += result == _SLOW
-        if slow > _PATIENCE:
+        if slow > _MAX_SLOW_CALLS:
             break
 
 
@@ -188,7 +188,7 @@ def _result(call: Call) -> str:
         bound = inspect.BoundArguments(names, arguments)
         value = call.function(*bound.args, **bound.kwargs)
         if isinstance(value, Iterator):
-            value = list(islice(value, _ITEMS))
+            value = list(islice(value, _MAX_ITEMS))
         after = _text(arguments)
         return _text(value) if after == before else f"{_text(value)}, leaving {after}"
     except StartsProcess:
@@ -213,4 +213,4 @@ def _text(value: Any, depth: int = 0) -> str:
     except Exception:
         text = type(value).__name__
     text = re.sub(r" at 0x[0-9a-f]+", "", text)
-    return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}... #{hash(text) % 10**6}"
+    return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}... #{hash(text) % 10**6}"

@@ -23,7 +23,7 @@ _PAUSED = b'{"event": "paused"}\n'
 
 class Process:
     def __init__(self, work: Callable[[int, int], int], memory: int, kept: int) -> None:
-        """`work` runs in a fork, is given the handles of its events and its later requests, and returns a code.
+        """Run `work` in a fork. It gets the handles for its events and later requests, and returns an exit code.
 
         The last `kept` bytes of its output are returned.
         """
@@ -58,11 +58,14 @@ class Process:
             self._sender.write(wire.pack(request))
             self._sender.flush()
 
-    def wait(self, total: float, patience: float) -> dict[str, Any]:
-        """Collect output and events until the job pauses, ends or passes a limit. Unless it paused, it is ended."""
-        self._tail, self._log, self._seen, self.paused = bytearray(), bytearray(), 0, False
+    def wait(self, total: float, quiet_limit: float) -> dict[str, Any]:
+        """Collect output and events until the job pauses, ends or passes a limit. Unless it paused, it is ended.
+
+        `quiet_limit` is the most seconds without an event.
+        """
+        self._tail, self._log, self._output_bytes, self.paused = bytearray(), bytearray(), 0, False
         began = checked = time.monotonic()
-        self._end, self._patience, self._quiet_until = began + total, patience, began + patience
+        self._end, self._quiet_limit, self._quiet_until = began + total, quiet_limit, began + quiet_limit
         stopped = ""
         try:
             while self._code is None and not stopped and not self.paused:
@@ -77,7 +80,7 @@ class Process:
                 elif self._log.endswith(_PAUSED):
                     self.paused = True
                 elif time.monotonic() - checked >= _CHECK_EVERY:
-                    checked, stopped = time.monotonic(), self._breach()
+                    checked, stopped = time.monotonic(), self._exceeded_limit()
         finally:
             if not self.paused:
                 self.end()
@@ -101,23 +104,23 @@ class Process:
         if not chunk:
             self._open.remove(handle)
         elif handle == self._output:
-            self._seen += len(chunk)
+            self._output_bytes += len(chunk)
             self._tail += chunk
             del self._tail[: -self._kept]
         elif len(self._log) <= _MAX_OUTPUT:
             self._log += chunk
             # An event that starts a test ends with its limit.
-            patience = self._patience
+            quiet_limit = self._quiet_limit
             with suppress(ValueError):
-                patience = float(self._log[-60:].rpartition(b'"limit": ')[2].rstrip(b"}\n")) + _GRACE
-            self._quiet_until = time.monotonic() + patience
+                quiet_limit = float(self._log[-60:].rpartition(b'"limit": ')[2].rstrip(b"}\n")) + _GRACE
+            self._quiet_until = time.monotonic() + quiet_limit
 
-    def _breach(self) -> str:
+    def _exceeded_limit(self) -> str:
         count, resident = processes.usage(self._pid)
-        breaches = {
+        limits = {
             "time": time.monotonic() > min(self._end, self._quiet_until),
-            "output": max(self._seen, len(self._log)) > _MAX_OUTPUT,
+            "output": max(self._output_bytes, len(self._log)) > _MAX_OUTPUT,
             "processes": count >= _MAX_PROCESSES,
             "memory": resident > self._memory,
         }
-        return next((name for name, passed in breaches.items() if passed), "")
+        return next((name for name, is_exceeded in limits.items() if is_exceeded), "")

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
+import resource
 import signal
 from contextlib import suppress
 
 from . import linux
-
-_PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
 def _owns_namespace() -> bool:
@@ -16,14 +15,14 @@ def _owns_namespace() -> bool:
 
 
 def usage(group: int) -> tuple[int, int]:
-    """The number of the job's processes, and their resident bytes."""
+    """Return the number of the job's processes, and their resident bytes."""
     count = resident = 0
     for name in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].split()
             if name != "1" if _owns_namespace() else int(fields[2]) == group:
                 count += 1
-                resident += int(fields[21]) * _PAGE
+                resident += int(fields[21]) * resource.getpagesize()
     return count, resident
 
 
@@ -41,7 +40,7 @@ def end_all(group: int) -> None:
 
 
 def _remove_ipc() -> None:
-    """System V objects outlive their processes, and could carry state to the next job."""
+    """Remove System V objects. They outlive their processes, and could carry state to the next job."""
     for kind in ("shm", "msg", "sem"):
         with suppress(OSError), open(f"/proc/sysvipc/{kind}") as table:
             for row in table.readlines()[1:]:

@@ -17,6 +17,7 @@ from typing import Any
 
 from . import build_cache, linux, node_packages, wire
 from . import job as jobs
+from .limits import WALL_FACTOR
 from .process import Process
 from .tree import Entry, Tree, empty, remove
 
@@ -94,9 +95,9 @@ class _Jobs:
         tree.add_bytecode(_decoded(job.pop("bytecode")))
         if cache := job.pop("cache"):
             build_cache.unpack(cache, setup["cache"])
-        terms = {**job, "total": 0, "screening": bool(job["screening"])}
+        settings = {**job, "total": 0, "screening": bool(job["screening"])}
         paused, self._paused = self._paused, None
-        if paused and paused[0] == terms:
+        if paused and paused[0] == settings:
             process = paused[1]
             process.send(job["screening"])
         else:
@@ -112,9 +113,9 @@ class _Jobs:
             if job["screening"] and setup["readable"] is not None:  # it restores the copy by itself
                 setup = {**setup, "readable": [*setup["readable"], setup["originals"]]}
             process = Process(partial(jobs.run, job, setup, tree), setup["memory"], kept)
-        reply = process.wait(job["total"], job["timeout"] if job["command"] else job["timeout"] * 3 + 10)
+        reply = process.wait(job["total"], job["timeout"] if job["command"] else job["timeout"] * WALL_FACTOR + 10)
         if process.paused:
-            self._paused = terms, process
+            self._paused = settings, process
             return {**reply, "reports": [], "touched": []}
         bytecode = tree.keep_bytecode() if job["keep_bytecode"] else {}
         # Bytecode names its source's path, which under Landlock is another in each sandbox.
@@ -165,7 +166,7 @@ def _written(tree: Tree, suffix: str) -> list[tuple[str, bytes]]:
 
 
 def _read(path: str) -> bytes:
-    """Return nothing for a link or a pipe, which a job may have put there."""
+    """Return a regular file's content. A job may have put a link or a pipe there, which reads as empty."""
     with suppress(OSError):
         if stat.S_ISREG(os.lstat(path).st_mode):
             with open(path, "rb") as file:

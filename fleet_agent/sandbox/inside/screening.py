@@ -20,8 +20,8 @@ from .tree import Tree
 
 _NOTHING = Swap({}, [], [])
 _SLACK = 5.0  # seconds that the runner allows beyond a fork's own limit
-_FEWEST_SHARING, _MAX_SHARING = 4, 64  # patches in one fork
-_MAX_UPSETS = 2  # shared forks in a row that prove nothing, after which a test gets no more
+_MIN_SHARING, _MAX_SHARING = 4, 64  # patches in one fork
+_MAX_FAILED_BATCHES = 2  # shared forks in a row that prove nothing, after which a test gets no more
 
 
 class Screener:
@@ -30,10 +30,10 @@ class Screener:
     ) -> None:
         self._job, self._setup, self._tree, self._recorder, self._receive = job, setup, tree, recorder, receive
         self._emit: Emit = recorder.emit
-        self._sharp: dict[str, None] = {}  # guards that have rejected a patch, which run first from then on
+        self._rejecting: dict[str, None] = {}  # guards that have rejected a patch, which run first from then on
         self._unreliable: set[str] = set()  # guards that fail here without any patch
-        self._upsets: dict[str, int] = {}  # by test
-        self._promised = 0.0
+        self._failed_batches: dict[str, int] = {}  # by test
+        self._alive_until = 0.0
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
@@ -49,7 +49,7 @@ class Screener:
         gc.freeze()
         request = self._job["screening"]
         while request:
-            self._recorder.limits, self._promised = request["limits"], 0.0
+            self._recorder.limits, self._alive_until = request["limits"], 0.0
             self._recorder.alarm.spin = request["spin"]
             if has_threads():
                 for _ in request["patches"]:
@@ -64,7 +64,7 @@ class Screener:
 
     @cached_property
     def _state(self) -> State:
-        """This process runs no test, so its state stays as collection left it."""
+        """The state after collection. This process runs no test, so it does not change."""
         return State(self._setup["root"])
 
     def _screen_all(self, request: dict[str, Any]) -> None:
@@ -92,7 +92,7 @@ class Screener:
     def _reject_together(self, waiting: dict[int, Swap], request: dict[str, Any]) -> dict[int, dict[str, Any]]:
         """Take some swaps out of `waiting`, and report on those under which the first test gets no further."""
         name, group = request["tests"][0], list(waiting)[:_MAX_SHARING]
-        if request["alone"] or self._upsets.get(name, 0) >= _MAX_UPSETS or len(group) < _FEWEST_SHARING:
+        if request["alone"] or self._failed_batches.get(name, 0) >= _MAX_FAILED_BATCHES or len(group) < _MIN_SHARING:
             waiting.clear()
             return {}
         state = self._state
@@ -112,34 +112,38 @@ class Screener:
         found: dict[str, Any] = next((m["shared"] for m in in_fork(work, self._keep_alive) if "shared" in m), {})
         self._cleaner.clean(found.get("dirty", True))
         results = found.get("results") or []
-        witness = shared_fork.witness(results)
-        if witness is not None:
+        sample = shared_fork.pick_sample(results)
+        if sample is not None:
             # What the patches leave behind may be nothing that the old code reads, so one is tried alone as well.
-            alone = self._try(waiting[group[witness]], {**request, "tests": [name]}, []).get("failure")
-            results = results if alone and shared_fork.ending(alone) == shared_fork.ending(results[witness]) else []
-        self._upsets[name] = 0 if results else self._upsets.get(name, 0) + 1
+            alone = self._try(waiting[group[sample]], {**request, "tests": [name]}, []).get("failure")
+            results = (
+                results if alone and shared_fork.signature(alone) == shared_fork.signature(results[sample]) else []
+            )
+        self._failed_batches[name] = 0 if results else self._failed_batches.get(name, 0) + 1
         for index in group[: len(results) or None]:
             del waiting[index]
         return {n: {"failure": result} for n, result in zip(group, results) if _is_no_further(result, request)}
 
     def _screen(self, swap: Swap, request: dict[str, Any]) -> dict[str, Any]:
-        """A guard counts only if, run by itself, it fails with the patch and passes without it."""
+        """Try the patch. A guard counts only if, run alone, it fails with the patch and passes without it."""
         by_itself = {**request, "earlier": [], "tests": []}
-        upset: set[str] = set()  # guards that other tests made fail
+        order_dependent: set[str] = set()  # guards that other tests made fail
         while True:
-            guards = dict.fromkeys([*(name for name in self._sharp if name in request["guards"]), *request["guards"]])
-            left_out = self._unreliable | upset
+            guards = dict.fromkeys(
+                [*(name for name in self._rejecting if name in request["guards"]), *request["guards"]]
+            )
+            left_out = self._unreliable | order_dependent
             found = self._try(swap, request, [n for n in guards if n in self._recorder.items and n not in left_out])
             broken = found.get("broken")
             if not broken:
                 return found
-            if broken not in self._sharp and self._try(_NOTHING, by_itself, [broken]).get("broken"):
+            if broken not in self._rejecting and self._try(_NOTHING, by_itself, [broken]).get("broken"):
                 self._unreliable.add(broken)
             elif self._try(swap, by_itself, [broken]).get("broken"):
-                self._sharp[broken] = None
+                self._rejecting[broken] = None
                 return found
             else:
-                upset.add(broken)
+                order_dependent.add(broken)
 
     def _try(self, swap: Swap, request: dict[str, Any], guards: list[str]) -> dict[str, Any]:
         """Run the failing tests up to the first that fails again, and the guards if the patch got any further."""
@@ -149,17 +153,17 @@ class Screener:
             swap.apply()
             for name in request["earlier"]:
                 self._run(name, send)
-            nearer = not request["tests"]
+            got_further = not request["tests"]
             for count, name in enumerate(request["tests"], 1):
                 result = self._run(name, send)
                 if result["outcome"] != "passed":
                     line = _own_line(result)
-                    nearer |= line > request["lines"].get(name, line)
+                    got_further |= line > request["lines"].get(name, line)
                     send({"found": {"failure": result}})
                     break
-                nearer = True
+                got_further = True
                 send({"found": {"passed": count}})
-            for name in guards if nearer else ():
+            for name in guards if got_further else ():
                 send({"found": {"broken": name}})
                 if self._run(name, send)["outcome"] != "passed":
                     break
@@ -211,14 +215,17 @@ class Screener:
         self._cleaner.clean(dirty=True)
 
     def _keep_alive(self, limit: float) -> None:
-        """Tell the runner how long to wait, but only when what it was last told would not do."""
-        if now() + limit + 1 > self._promised:
-            self._promised = now() + limit + _SLACK
+        """Tell the runner how long to wait, but only if the last limit that it got is too short."""
+        if now() + limit + 1 > self._alive_until:
+            self._alive_until = now() + limit + _SLACK
             self._emit({"event": "alive", "limit": limit + _SLACK})
 
 
 def _is_no_further(result: dict[str, Any], request: dict[str, Any]) -> bool:
-    """A failure that no line of the project raised may be a plugin's verdict on an earlier run, as for subtests."""
+    """Return whether the test fails no later than without the patch.
+
+    A failure with no frame in the project does not count: it may be a plugin's report on an earlier run's subtests.
+    """
     has_failed = result["outcome"] == "timeout" or (result["outcome"] == "failed" and bool(result.get("frames")))
     return has_failed and _own_line(result) <= request["stops_at"]
 

@@ -12,16 +12,16 @@ from .limits import limit_growth
 from .swapping import Swap
 
 Result = dict[str, Any]
-_ROOM = 128 * 2**20  # so that an edit which fills memory fails at once, and takes no other with it
+_MAX_GROWTH = 128 * 2**20  # so that an edit which fills memory fails at once, and does not affect the others
 
 
 def try_each(swaps: list[Swap], run: Callable[[], Result], is_dirty: Callable[[], bool]) -> list[Result] | None:
     """Return the test's result under each of the first swaps, or None if one run may have affected another.
 
-    The old code is run before and after them. It must fail alike both times, and call the edited functions as often,
-    which it does not if something has kept a result.
+    The old code is run before and after them. It must fail in the same way both times, and call the edited
+    functions as often. It does not if a result was cached.
     """
-    limit_growth(_ROOM)
+    limit_growth(_MAX_GROWTH)
     before = _control(swaps, run)
     results = []
     for swap in swaps:
@@ -37,7 +37,7 @@ def try_each(swaps: list[Swap], run: Callable[[], Result], is_dirty: Callable[[]
     return results if before[0] and before == _control(swaps, run) else None
 
 
-def witness(results: list[Result]) -> int | None:
+def pick_sample(results: list[Result]) -> int | None:
     """Return the index of the last failure by a check, or else of the last failure: a crash may hide what was kept."""
     failed = [
         n for n, result in enumerate(results) if result["outcome"] == "failed" and result.get("error") != "MemoryError"
@@ -45,9 +45,10 @@ def witness(results: list[Result]) -> int | None:
     return max(failed, key=lambda n: (results[n].get("error") in ("AssertionError", "Failed"), n), default=None)
 
 
-def ending(result: Result) -> tuple[Any, ...]:
-    said = re.sub(r"0x[0-9a-f]+", "", repr((result.get("message"), result.get("compared"))))
-    return result["outcome"], [tuple(frame) for frame in result.get("frames", ())], said
+def signature(result: Result) -> tuple[Any, ...]:
+    """Return what is equal for two runs that ended in the same way."""
+    message = re.sub(r"0x[0-9a-f]+", "", repr((result.get("message"), result.get("compared"))))
+    return result["outcome"], [tuple(frame) for frame in result.get("frames", ())], message
 
 
 def _control(swaps: list[Swap], run: Callable[[], Result]) -> tuple[Any, ...]:
@@ -63,4 +64,4 @@ def _control(swaps: list[Swap], run: Callable[[], Result]) -> tuple[Any, ...]:
         result = run()
     finally:
         setprofile(None)
-    return calls, ending(result)
+    return calls, signature(result)

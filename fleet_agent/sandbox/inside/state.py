@@ -53,7 +53,7 @@ class State:
         return not issubclass(kind, _FIXED) and str(kind.__module__).partition(".")[0] not in _BOOKKEEPING
 
     def _parts(self, holder: Any) -> list[Any]:
-        """None of the project's code is run for this."""
+        """Return the objects that the holder refers to, without running any of the project's code."""
         kind = type(holder)
         if kind is FunctionType:
             return [holder.__defaults__, holder.__kwdefaults__, holder.__closure__, holder.__dict__]

@@ -171,7 +171,7 @@ class Tracer:
                 self._step = line
             place = (self._step, code.co_filename, line)
             if self._values:
-                with suppress(Exception):  # a fault of ours must not become the test's
+                with suppress(Exception):  # our own bug must not fail the test
                     self._values.note(frame, place)
             if self._log and place not in self._seen and _getpid() != self._owner:  # a forked worker
                 with suppress(OSError), open(self._log, "a", errors="replace") as file:

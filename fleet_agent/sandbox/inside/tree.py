@@ -108,7 +108,7 @@ class Tree:
 
     def written(self, folder: str = "") -> Iterator[tuple[str, os.stat_result]]:
         """Yield the regular files that a job has changed or made."""
-        for path, status in self._suspects(folder):
+        for path, status in self._maybe_changed(folder):
             if stat.S_ISDIR(status.st_mode):
                 with suppress(OSError):  # the job made it unreadable, or too deep
                     yield from self.written(path)
@@ -124,7 +124,7 @@ class Tree:
         return sorted(os.path.relpath(os.path.join(self.root, p), folder) for p in touched if "__pycache__" not in p)
 
     def _remove_emptied(self, folder: str) -> None:
-        """A commit keeps no empty folder."""
+        """Remove the folder if it is now empty, and likewise its parents, as a commit would."""
         full = os.path.join(self.root, folder)
         is_inner = folder not in ("", self._folder) and os.path.isdir(full)
         if is_inner and set(os.listdir(full)) <= {"__pycache__"}:
@@ -134,7 +134,7 @@ class Tree:
 
     def _restore(self, folder: str) -> Iterator[str]:
         """Put the folder back, and yield what the job had touched in it."""
-        for path, status in self._suspects(folder):
+        for path, status in self._maybe_changed(folder):
             is_untouched, is_folder = self.is_untouched(path, status), stat.S_ISDIR(status.st_mode)
             if not is_untouched and not is_folder:
                 yield path
@@ -150,7 +150,7 @@ class Tree:
             if stat.S_ISDIR(self._entries[path].mode):
                 yield from self._restore(path)
 
-    def _suspects(self, folder: str) -> list[tuple[str, os.stat_result]]:
+    def _maybe_changed(self, folder: str) -> list[tuple[str, os.stat_result]]:
         """Return what is in the folder and may have changed."""
         found, prefix = [], f"{folder}/" if folder else ""
         for name in os.listdir(f"{self._upper or self.root}/{folder}"):
@@ -208,7 +208,7 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
-def _hoist(folder: str, top: str) -> None:
+def _move_to_top(folder: str, top: str) -> None:
     os.chmod(folder, 0o700)
     try:
         os.rename(folder, os.path.join(top, os.urandom(8).hex()))
@@ -219,7 +219,7 @@ def _hoist(folder: str, top: str) -> None:
 
 
 def empty(folder: str) -> None:
-    """Subfolders are hoisted to the top as they are met, so no path grows past the system's limit."""
+    """Remove all that is in the folder. Subfolders move to the top first, so that no path gets too long."""
     if os.stat(folder).st_uid == os.getuid():
         os.chmod(folder, 0o755)
     pending = list(os.scandir(folder))
@@ -231,7 +231,7 @@ def empty(folder: str) -> None:
             os.chmod(item.path, 0o700)
             for child in list(os.scandir(item.path)):
                 if child.is_dir(follow_symlinks=False):
-                    _hoist(child.path, folder)
+                    _move_to_top(child.path, folder)
                 else:
                     os.unlink(child.path)
             os.rmdir(item.path)

@@ -17,7 +17,7 @@ def pack(message: Any) -> bytes:
 
 
 def read(stream: IO[bytes], limit: int = 2**62) -> Any:
-    """The next message, or None at the end of the stream."""
+    """Return the next message, or None at the end of the stream."""
     header = stream.read(8)
     if len(header) < 8:
         return None

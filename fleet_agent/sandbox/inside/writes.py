@@ -1,4 +1,4 @@
-"""Telling a file that a test rewrites from one that a patch does."""
+"""Finding out whether a file was written by a test or by the patched code."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import PurePath
 from types import FrameType
 from typing import Any
 
-_WRITING = os.O_WRONLY | os.O_RDWR
+WRITE_FLAGS = os.O_WRONLY | os.O_RDWR
 _PATHS = {"open": 1, "os.remove": 1, "os.truncate": 1, "os.chmod": 1, "os.utime": 1, "os.rename": 2}  # first arguments
 
 
@@ -30,16 +30,16 @@ class Writes:
         return [path[len(self._prefix) :] for path, is_own in self._is_own.items() if is_own]
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _PATHS or self._busy or (event == "open" and not arguments[2] & _WRITING):
+        if event not in _PATHS or self._busy or (event == "open" and not arguments[2] & WRITE_FLAGS):
             return
         self._busy = True
-        with suppress(Exception):  # a descriptor has no path, and no fault of ours may reach the test
+        with suppress(Exception):  # a descriptor has no path, and our own bug must not fail the test
             for path in (os.path.abspath(os.fsdecode(given)) for given in arguments[: _PATHS[event]]):
                 if path.startswith(self._prefix) and self._is_own.get(path, True):
-                    self._is_own[path] = self._is_asked_for(path, sys._getframe(1))
+                    self._is_own[path] = self._is_test_write(path, sys._getframe(1))
         self._busy = False
 
-    def _is_asked_for(self, path: str, frame: FrameType | None) -> bool:
+    def _is_test_write(self, path: str, frame: FrameType | None) -> bool:
         ours = []
         while frame:
             if frame.f_code.co_filename.startswith(self._prefix):

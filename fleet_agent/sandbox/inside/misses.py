@@ -15,7 +15,7 @@ from typing import Any
 _MAX, _LONGEST_COMMAND = 300, 2000
 _FILE_NAME = re.compile(r"[\w./-]*\.\w+")  # among the words of a command
 _NEEDS_HISTORY = re.compile(r"\bgit (remote|blame|config .*remote\.|(show|diff|cat-file) .*([~^]|origin/))")
-# Python raises other audit events at each step of a trace, so those must cost next to nothing.
+# Python raises other audit events at each step of a trace, so those must be very cheap.
 _EVENTS = {
     "open",
     "os.listdir",
@@ -29,7 +29,7 @@ _EVENTS = {
 _stat, _which = os.stat, shutil.which
 
 
-class Reaches:
+class MissRecorder:
     """Hooks the ways in which Python asks for those things. The host decides which of the misses matter."""
 
     def __init__(self, root: str, scratch: str) -> None:
@@ -83,7 +83,7 @@ class Reaches:
         def note(address: Any) -> None:
             self._note("server", ":".join(map(str, address[:2])) if isinstance(address, tuple) else address)
 
-        def connecting(handle: Any, address: Any) -> None:
+        def recording_connect(handle: Any, address: Any) -> None:
             try:
                 connect(handle, address)
             except BlockingIOError:
@@ -92,28 +92,28 @@ class Reaches:
                 note(address)
                 raise
 
-        def trying(handle: Any, address: Any) -> int:
+        def recording_connect_ex(handle: Any, address: Any) -> int:
             code = connect_ex(handle, address)
             if code:
                 note(address)
             return code
 
-        def resolving(host: Any, port: Any, *more: Any, **options: Any) -> Any:
+        def recording_resolve(host: Any, port: Any, *more: Any, **options: Any) -> Any:
             try:
                 return resolve(host, port, *more, **options)
             except OSError:
                 note((host, port))
                 raise
 
-        socket.socket.connect, socket.socket.connect_ex = connecting, trying  # type: ignore[method-assign]
-        socket.getaddrinfo = resolving
+        socket.socket.connect, socket.socket.connect_ex = recording_connect, recording_connect_ex  # type: ignore[method-assign]
+        socket.getaddrinfo = recording_resolve
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in _EVENTS and not self._busy:
-            with suppress(Exception):  # a fault of ours must not become the test's
-                self._consider(event, arguments)
+            with suppress(Exception):  # our own bug must not fail the test
+                self._handle_event(event, arguments)
 
-    def _consider(self, event: str, arguments: tuple[Any, ...]) -> None:
+    def _handle_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and not arguments[2] & os.O_CREAT:
             self._open(os.fsdecode(arguments[0]))
         elif event in ("os.listdir", "os.scandir"):
@@ -125,9 +125,9 @@ class Reaches:
         elif event in ("subprocess.Popen", "os.system"):
             words = [arguments[0]] if event == "os.system" else list(arguments[1])
             if event == "os.system" or words[:2] == ["/bin/sh", "-c"]:
-                self._need(os.fsdecode(words[-1]).strip().partition(" ")[0], "optional program")
+                self._check_program(os.fsdecode(words[-1]).strip().partition(" ")[0], "optional program")
             else:
-                self._need(os.fsdecode(arguments[0]), "program")
+                self._check_program(os.fsdecode(arguments[0]), "program")
             command = " ".join(map(os.fsdecode, words))[:_LONGEST_COMMAND]
             folder = arguments[2] if event == "subprocess.Popen" else None
             if _NEEDS_HISTORY.search(command) and self._is_inside(folder or "."):
@@ -154,7 +154,7 @@ class Reaches:
     def _is_inside(self, folder: Any) -> bool:
         return f"{os.path.abspath(os.fsdecode(folder))}/".startswith(self._root + "/")
 
-    def _need(self, program: str, kind: str) -> None:
+    def _check_program(self, program: str, kind: str) -> None:
         self._busy = True
         try:
             missing = program and not _which(program)
@@ -166,7 +166,7 @@ class Reaches:
     def _note(self, kind: str, name: Any) -> None:
         """Record a miss at the innermost line of the project, unless it is pytest's or the import system's own.
 
-        A variable that a library spells out, such as SSL_CERT_FILE, is read in passing and is no miss either.
+        A variable that a library names in its own code, such as SSL_CERT_FILE, is optional and is not recorded either.
         """
         if self._busy or len(self._found) >= _MAX or not isinstance(name, (str, bytes, os.PathLike)):
             return
@@ -186,7 +186,7 @@ class Reaches:
                     return
                 frame = frame.f_back
             if frame:
-                name = self._located(name) if kind in ("file", "folder") else name
+                name = self._host_path(name) if kind in ("file", "folder") else name
                 place = os.path.relpath(frame.f_code.co_filename, self._root)
                 self._found.setdefault(
                     (kind, name), {"kind": kind, "name": name, "file": place, "line": frame.f_lineno}
@@ -196,7 +196,7 @@ class Reaches:
         finally:
             self._busy = False
 
-    def _located(self, path: str) -> str:
+    def _host_path(self, path: str) -> str:
         """Return a path as the host would name it: from the repository, from the home folder, or from the root."""
         full = os.path.abspath(path)
         if full.startswith(self._scratch + "/"):
