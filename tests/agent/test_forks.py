@@ -122,7 +122,7 @@ def test_a_run_that_forks_on_a_server_imports_no_model_library(repo, serve):
     assert any(request["messages"][-1]["content"].endswith("word[0") for request in server.requests)
 
 
-CHOICES = {"1": 0.4, "3": 0.25, "2": 0.2, "4": 0.15}
+CHOICES = {"1": 0.4, "4": 0.15, "2": 0.2, "3": 0.25}  # not in order, so that only the priors can rank them
 
 
 def teach(forks, prompt, taken, reward, choices=CHOICES, state=(), name="x", may_fork=True):

@@ -236,6 +236,14 @@ def test_a_silent_server_is_not_waited_for_twice(serve, monkeypatch):
     assert len(server.requests) <= 1
 
 
+def test_a_slow_thinker_is_waited_for_as_long_as_tokens_come(serve, monkeypatch):
+    monkeypatch.setattr("fleet_agent.models.servers.connection._SILENT_SECONDS", 1.0)
+    thought = " ".join(f"step{n}" for n in range(30))
+    server = serve(lambda _: Said("Hi", thought), seconds_a_token=0.05)
+    reply = ask(chat_with(server))
+    assert (reply.thinking, reply.text) == (thought, "Hi")
+
+
 def test_a_request_that_times_out_while_the_server_answers_others_is_sent_again(serve, monkeypatch):
     monkeypatch.setattr("fleet_agent.models.servers.connection._SILENT_SECONDS", 1.0)
     tries = []
