@@ -6,6 +6,7 @@ from itertools import count
 
 from fleet_agent.cluster.actors import Call, Pool
 from fleet_agent.cluster.workers import CacheKey, Tree
+from fleet_agent.models.local.batching import Batching
 from fleet_agent.models.local.decoding import Decoder, Work
 from fleet_agent.models.local.trie import Node
 from fleet_agent.search.arrays import Array
@@ -17,9 +18,9 @@ _SEARCHES = count()
 class RemoteDecoder(Decoder):
     """What to compute is decided here, as in one process. Only who computes it depends on the workers."""
 
-    def __init__(self, pool: Pool, workers: Sequence[int], key: CacheKey, branches: bool, device_type: str) -> None:
-        super().__init__(branches, device_type)
-        self._pool, self._workers, self._key = pool, workers if branches else workers[:1], key
+    def __init__(self, pool: Pool, workers: Sequence[int], key: CacheKey, batching: Batching, device_type: str) -> None:
+        super().__init__(batching, device_type)
+        self._pool, self._workers, self._key = pool, workers if self.branches else workers[:1], key
         self._holders: dict[Node, int] = {}  # the nodes that one worker alone has computed
         self._capacity = 0
 

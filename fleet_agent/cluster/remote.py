@@ -81,11 +81,11 @@ class _Lane(Machine):
         from fleet_agent.cluster.decoder import RemoteDecoder
 
         torch.set_num_threads(1)  # the search's small sums would only take cores from the workers
-        (model, branches, device_type, said), *_ = map(self._models.receive, calls)
+        (model, batching, device_type, said), *_ = map(self._models.receive, calls)
         for line in said:
             say(line)
         key = CacheKey((model.identity.model, *spec[1:]), model.calibration.layer, self._workers[0], -1, 0)
-        return replace(model, engine=RemoteDecoder(self._models, self._workers, key, branches, device_type))
+        return replace(model, engine=RemoteDecoder(self._models, self._workers, key, batching, device_type))
 
     def sandboxes(self, context: RepairContext, say: Callable[[str], None], deadline: float = math.inf) -> SandboxMaker:
         stored = [ray.put((context.task, replace(context.project, store=None), context.needs))]

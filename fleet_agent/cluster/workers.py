@@ -12,6 +12,7 @@ import ray
 
 from fleet_agent.config.task import Task
 from fleet_agent.core.files import Store
+from fleet_agent.models.local.batching import Batching
 from fleet_agent.pipeline.machine import share_cores
 from fleet_agent.sandbox.choice import sandboxes
 from fleet_agent.sandbox.environments.requirements import Requirements
@@ -48,13 +49,13 @@ class ModelWorker:
     def ping(self) -> None:
         pass
 
-    def load(self, spec: ModelSpec) -> tuple["Model", bool, str, list[str]]:
+    def load(self, spec: ModelSpec) -> tuple["Model", Batching, str, list[str]]:
         """The model without its tensors, what its decoder needs to know, and what the loading said."""
         said: list[str] = []
         model = self._model(spec, said)
         assert model.network is not None
         light = replace(model, network=None, engine=None)  # type: ignore[arg-type]
-        return light, model.engine.branches, model.network.device.type, said
+        return light, model.engine.batching, model.network.device.type, said
 
     def compute(self, key: CacheKey, tree: Tree) -> tuple[list[tuple[Any, ...]], int, int, int]:
         """The wanted steps' fields, the passes and tokens that they took, and the trie's capacity."""

@@ -50,7 +50,7 @@ class InProcessChat:
         self._queue: dict[str, _Generating] = {}  # by the request's key
         self.name, self.billions = model.identity.model, model.billions
         self.generation, self.supports_tools = generation, model.vocabulary.template.supports_tools
-        self.parallel = parallel or (max(_MIN_PARALLEL, engine.breadth) if engine.branches else 1)
+        self.parallel = parallel or min(max(_MIN_PARALLEL, engine.breadth), engine.batching.max_branches)
         if context_tokens is None:
             engine.score([0], [[0]])  # the first pass shows how much memory a token takes
             context_tokens = min(MAX_CONTEXT, max(_MIN_CONTEXT, engine.capacity()))

@@ -11,6 +11,7 @@ from fleet_agent.models.local.trie import Node
 
 State = TypeVar("State")
 _HEADER = 12  # tokens at a prompt's end, which a chat template may write differently in the next turn
+_STRIDE = 32  # tokens between the checkpoints of a reply, where saving one has a cost
 _IN_REPLY = 8  # how much likelier a fork is in a reply than in a prompt
 
 
@@ -31,6 +32,10 @@ class Checkpoints(Generic[State]):
         if is_landmark:
             self._landmarks.add(node)
 
+    def is_worth_keeping(self, node: Node) -> bool:
+        """Return whether the node's state is a landmark, or far from the state above it."""
+        return node in self._landmarks or self._distance(node) >= _STRIDE
+
     def thin(self, most: int, spared: Collection[Node] = ()) -> None:
         """Keep the `spared`, and `most` of the others."""
         others = [node for node in self.states if node not in spared]
@@ -49,10 +54,13 @@ class Checkpoints(Generic[State]):
 
     def _worth(self, node: Node) -> int:
         """Return the tokens that it saves, weighted by the chance that they are needed."""
-        above = self._above[node]
         if node in self._landmarks:
             return _IN_REPLY**2 * (node.position + 1)
-        return (node.position - (above.position if above else -1)) * (_IN_REPLY if node.step else 1)
+        return self._distance(node) * (_IN_REPLY if node.step else 1)
+
+    def _distance(self, node: Node) -> int:
+        above = self._above[node]
+        return node.position - (above.position if above else -1)
 
 
 def landmarks(asked: Collection[Node]) -> set[Node]:

@@ -9,12 +9,12 @@ import numpy as np
 from fleet_agent.core.meter import Meter
 from fleet_agent.models.backend import Reply
 from fleet_agent.models.local import hardware
-from fleet_agent.models.local.drafts import Drafts
-from fleet_agent.models.local.trie import Node, Trie
+from fleet_agent.models.local.batching import Batching
+from fleet_agent.models.local.drafts import LONGEST_MATCH, Drafts
+from fleet_agent.models.local.trie import Node, Path, Trie
 from fleet_agent.search.arrays import Array
 from fleet_agent.search.step import Step, Uncertainty
 
-_MAX_DRAFT = 24
 _STRETCH = 2048  # tokens that are computed between two looks at the memory
 Work = dict[Node, bool]  # the nodes to compute, each with whether its step is wanted
 
@@ -22,12 +22,12 @@ Work = dict[Node, bool]  # the nodes to compute, each with whether its step is w
 class Decoder(ABC):
     """Decides what to compute. A subclass computes it, in this process or in others."""
 
-    def __init__(self, branches: bool, device_type: str) -> None:
+    def __init__(self, batching: Batching, device_type: str) -> None:
         self.meter = Meter()
         self.pace = hardware.pace(device_type)
-        self.branches = self.rewinds = branches  # these and `pass_cost` are as in `Passes`
-        self.pass_cost, self.drafting = self.pace.pass_cost if branches else 0, True
-        self.breadth = self.pace.breadth if branches else 1
+        self.batching, self.drafting = batching, True
+        self.branches = batching.max_branches > 1
+        self.breadth = min(self.pace.breadth, batching.max_branches)
         self.trie, self._drafts = Trie(), Drafts()
 
     @abstractmethod
@@ -68,13 +68,14 @@ class Decoder(ABC):
     def generate(self, replies: Sequence[Reply]) -> None:
         """Finish every reply."""
         self._make_room_for(replies)
-        for group in [replies] if self.branches else [[reply] for reply in replies]:
-            self._decode(group)
+        size = self.batching.max_branches
+        for start in range(0, len(replies), size):
+            self._decode(replies[start : start + size])
 
     def finish(self, reply: Reply, others: Sequence[Reply]) -> None:
         """Finish one reply. The others advance in the same passes, as many as the memory has room for."""
         while not reply.is_done:
-            group, size = self._fitting(reply, others if self.branches else [])
+            group, size = self._fitting(reply, others)
             self._make_room_for(group, size)
             self._decode(group, reply, self.meter.tokens_computed + _STRETCH)
 
@@ -93,6 +94,8 @@ class Decoder(ABC):
         texts = {first: [*first.prompt, *first.tokens]}
         size = len(texts[first])
         for reply in others:
+            if len(texts) == self.batching.max_branches:
+                break
             text = [*reply.prompt, *reply.tokens]
             own = len(text) - max(_shared_length(text, known) for known in texts.values())
             if not reply.is_done and size + own <= self.capacity():
@@ -114,19 +117,24 @@ class Decoder(ABC):
             paths = {reply: path for reply, path in paths.items() if not self._advance(reply, path)}
             if not paths or (awaited and awaited not in paths) or self.meter.tokens_computed >= limit:
                 return
-            work: Work = {}
-            for reply, path in paths.items():
-                first = len(reply.prompt) - 1
-                rest = path[first + len(reply.steps) :] if reply.steps else path
-                ahead = rest[:-1] if reply.finished(reply.tokens) else rest + self._draft(reply, path[-1], len(paths))
-                for node in ahead:
-                    wanted = node.position >= first and node.step is None
-                    if wanted or not node.computed:
-                        self.meter.tokens_prompted += node.position <= first and node not in work
-                        work[node] = wanted or work.get(node, False)
-            self.compute(work)
+            self.compute(self._next_work(paths))
 
-    def _advance(self, reply: Reply, path: list[Node]) -> bool:
+    def _next_work(self, paths: dict[Reply, Path]) -> Work:
+        """Return the nodes that the replies wait for, and their drafts."""
+        work: Work = {}
+        drafted = self._draft(paths) if self.drafting else {}
+        for reply, path in paths.items():
+            first = len(reply.prompt) - 1
+            rest = path[first + len(reply.steps) :] if reply.steps else path
+            ahead = rest[:-1] if reply.finished(reply.tokens) else rest + drafted.get(path[-1], [])
+            for node in ahead:
+                wanted = node.position >= first and node.step is None
+                if wanted or not node.computed:
+                    self.meter.tokens_prompted += node.position <= first and node not in work
+                    work[node] = wanted or work.get(node, False)
+        return work
+
+    def _advance(self, reply: Reply, path: Path) -> bool:
         """Walk on while the steps are known. True when the reply is finished."""
         first = len(reply.prompt) - 1
         while not reply.is_done:
@@ -137,21 +145,29 @@ class Decoder(ABC):
             if len(reply.steps) > len(reply.tokens):
                 reply.tokens.append(reply.choose(node.step))
                 path += self.trie.extend(node, reply.tokens[-1:])
-                self._drafts.learn(reply.tokens, len(reply.tokens) - 1)
+                recent = _recent_tokens(reply)
+                self._drafts.learn(recent, len(recent) - 1)
                 self.meter.tokens_emitted += 1
         return True
 
-    def _draft(self, reply: Reply, tip: Node, rows: int) -> list[Node]:
-        """Return a guess at the next tokens, as long as it is likely to save more than it costs."""
-        # Recurrent layers take one call for each length of draft, and a further pass after a wrong one.
-        if not self.drafting or (rows > 1 and not self.rewinds):
-            return []
-        worth = 1 / (1 + self.pass_cost / rows)
-        if not self.rewinds:
-            worth = max(worth, 0.5)
-        guess = self._drafts.guess([*reply.prompt[-8:], *reply.tokens], worth, _MAX_DRAFT)
-        size = next((n for n in range(len(guess)) if reply.finished(reply.tokens + guess[: n + 1])), len(guess))
-        return self.trie.extend(tip, guess[:size])
+    def _draft(self, paths: dict[Reply, Path]) -> dict[Node, Path]:
+        """Return the draft to check after each tip. Replies that are the same so far share one."""
+        tips = {path[-1]: reply for reply, path in paths.items() if not reply.finished(reply.tokens)}
+        if not tips:
+            return {}
+        drafts = [self._drafts.guess(_recent_tokens(reply)) for reply in tips.values()]
+        lengths = self.batching.draft_lengths([draft.chances for draft in drafts])
+        drafted = {}
+        for (tip, reply), draft, length in zip(tips.items(), drafts, lengths, strict=True):
+            size = next((n for n in range(length) if reply.finished(reply.tokens + draft.tokens[: n + 1])), length)
+            drafted[tip] = self.trie.extend(tip, draft.tokens[:size])
+        return drafted
+
+
+def _recent_tokens(reply: Reply) -> list[int]:
+    """Return the last token, and as many before it as a draft can match."""
+    count = LONGEST_MATCH + 1
+    return [*reply.prompt[-count:], *reply.tokens[-count:]][-count:]
 
 
 def _shared_length(one: Sequence[int], other: Sequence[int]) -> int:

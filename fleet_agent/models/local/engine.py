@@ -17,9 +17,8 @@ from fleet_agent.search.step import Uncertainty, uncertainties
 
 class Engine(Decoder):
     def __init__(self, network: Network, passes: Passes, layer: int) -> None:
-        super().__init__(passes.branches, network.device.type)
-        self.layer = layer
-        self.width, self.pass_cost, self.rewinds = passes.width, passes.pass_cost, passes.rewinds
+        super().__init__(passes.batching, network.device.type)
+        self.layer, self.width = layer, passes.width
         self._network, self._passes = network, passes
 
     @memory_faults()

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import torch
 
+from fleet_agent.models.local.batching import Batching
 from fleet_agent.models.local.trie import Node
 from fleet_agent.search.step import Step
 
@@ -12,9 +13,7 @@ from fleet_agent.search.step import Step
 class Passes(Protocol):
     """Forward passes over the nodes of one trie, and the keys and values that they leave."""
 
-    branches: bool  # whether several branches share a pass
-    pass_cost: int  # a pass costs as much as this many extra tokens in it. With 0, no draft pays
-    rewinds: bool  # whether a wrong draft costs nothing to undo
+    batching: Batching
     width: int  # the most tokens in one pass
     capacity: int  # how many computed tokens the memory has room for
 

@@ -12,6 +12,7 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCa
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.models.local import hardware, packing, quantize
 from fleet_agent.models.local.adapters import TreeCache, route_recurrent_layers, tree_attention
+from fleet_agent.models.local.batching import Batching
 from fleet_agent.models.local.engine import Engine
 from fleet_agent.models.local.kv_cache import KvCache
 from fleet_agent.models.local.lens import Lens
@@ -119,8 +120,8 @@ class PretrainedNetwork:
 class PlainPasses:
     """The model's own cache, filled again after each rewind. Slow, but right for every architecture."""
 
-    branches = rewinds = False
-    width, capacity, pass_cost = 2**30, hardware.MAX_TOKENS, 0
+    batching = Batching(pass_cost=0, max_branches=1, rewinds=False)
+    width, capacity = 2**30, hardware.MAX_TOKENS
 
     def __init__(self, network: PretrainedNetwork) -> None:
         self._network = network

@@ -2,6 +2,7 @@
 
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -19,11 +20,9 @@ _MAX_BRANCHES = 16  # in one pass, since each holds a state
 
 
 class RecurrentPasses(TreePasses):
-    rewinds = False
-
     def __init__(self, network: TreeNetwork) -> None:
         super().__init__(network)
-        self.pads = False
+        self.pads, self.batching = False, replace(self.batching, rewinds=False)
         self.max_states = 0
         self._checkpoints: Checkpoints[State] = Checkpoints()
         self._slots: dict[int, _Slots] = {}  # by their number of rows
@@ -38,7 +37,9 @@ class RecurrentPasses(TreePasses):
             # What lies between a saved state and a parent is read again, as after a draft that was partly wrong.
             again = [node for parent in parents for node in self._checkpoints.missing(parent)]
             rows = sorted(dict.fromkeys([*again, *group]), key=lambda node: node.position)
-            needed = {*(fresh - {node.parent for node in group}), *parents[:1]}
+            tips = fresh - {node.parent for node in group}
+            before_drafts = [node.parent for node in group if node.parent in parents and node not in tips]
+            needed = {*tips, *parents[:1], *filter(None, before_drafts)}
             for start in range(0, len(rows), self.width):
                 later = {node.parent for node in rows[start + self.width :] if node.parent}
                 steps |= self._advance(rows[start : start + self.width], asked, layer, needed | later, marks)

@@ -10,6 +10,7 @@ import torch
 
 from fleet_agent.models.local import hardware
 from fleet_agent.models.local.attention import LONG_RUN, Sight
+from fleet_agent.models.local.batching import Batching
 from fleet_agent.models.local.columns import BLOCK, Columns
 from fleet_agent.models.local.kv_cache import KvCache
 from fleet_agent.models.local.trie import Node
@@ -48,11 +49,9 @@ class TreePasses:
     sliding-window caches could not do.
     """
 
-    branches = rewinds = True
-
     def __init__(self, network: TreeNetwork) -> None:
         self._network, pace = network, hardware.pace(network.device.type)
-        self.pads, self.width, self.pass_cost = pace.pads, pace.width, pace.pass_cost
+        self.pads, self.width, self.batching = pace.pads, pace.width, Batching(pace.pass_cost)
         self.capacity = 0
         self._cache = KvCache()
         self._columns = Columns(self._cache)

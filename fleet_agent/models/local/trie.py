@@ -24,6 +24,9 @@ class Node:
             node = node.parent
 
 
+Path = list[Node]  # consecutive nodes, parents first
+
+
 class Trie:
     def __init__(self) -> None:
         self.root = Node(-1, None, -1, computed=True)

@@ -3,6 +3,7 @@
 import random
 from importlib.util import find_spec
 
+import gguf
 import pytest
 import torch
 
@@ -83,10 +84,66 @@ def test_steps_are_right_over_overlapping_prompts_and_evictions(network):
 def test_drafts_that_are_partly_wrong_save_passes_and_leave_a_recurrent_state_right(network):
     engine, prompt, script = Engine(network, passes := network.passes(), 0), tokens(40), tokens(80, 1)
     engine.expect([*prompt, *script[:20], 1, 2, *script[22:50], 3, *script[51:]])
-    rows, written = counted(passes), iter(script)
-    engine.generate([reply := Reply(prompt, lambda made: len(made) >= 80, choose=lambda _: next(written))])
+    rows = counted(passes)
+    engine.generate([reply := scripted(prompt, script)])
     assert engine.meter.passes < 40 and 120 < len(rows) < 170
     assert_right(network, prompt, script, reply.steps)
+
+
+def scripted(prompt, script):
+    written = iter(script)
+    return Reply(prompt, lambda made: len(made) >= len(script), choose=lambda _: next(written))
+
+
+@on("qwen35", "jamba")
+@pytest.mark.parametrize(("copies", "most_graphs"), [(False, 105), (True, 70)])
+def test_replies_of_a_recurrent_model_advance_in_one_graph_and_draft_together(network, copies, most_graphs):
+    engine, old = Engine(network, passes := network.passes(), 0), tokens(100, 1)
+    prompts = [tokens(40), tokens(40), tokens(40), tokens(55, 2)]
+    scripts = [[*old[: 10 + n], *tokens(3, 5 + n), *old[13 + n :]] for n in range(4)]
+    engine.drafting = copies
+    engine.expect(old)
+    graphs, submit = [], passes._context._submit
+    passes._context._submit = lambda rows: graphs.append(rows) or submit(rows)
+    engine.generate(replies := list(map(scripted, prompts, scripts)))
+    assert len(graphs) <= most_graphs  # a batch that llama.cpp split would have no hidden states for all its rows
+    for reply, script in zip(replies, scripts, strict=True):
+        assert_right(network, reply.prompt, script, reply.steps)
+
+
+@on("qwen35", "jamba")
+@pytest.mark.parametrize("seed", range(3))
+def test_recurrent_branches_are_right_with_few_states_few_cells_and_wrong_drafts(network, seed):
+    from fleet_agent.models.local.gguf.context import Context
+    from fleet_agent.models.local.gguf.recurrent import CheckpointPasses
+
+    engine = Engine(network, CheckpointPasses(Context(network, network.model, 512, 10, CPU), 4096), 0)
+    engine.width, dice = (7, 64, 512)[seed], random.Random(seed)
+    texts = [tokens(150)]
+    for _ in range(5):
+        replies = []
+        for _ in range(dice.randint(1, 5)):
+            text, at = dice.choice(texts), dice.randrange(1, 150)
+            texts.append([*text[:at], dice.randrange(256), *text[at + 1 :]])
+            cut = dice.randrange(1, 150)
+            replies.append(scripted(texts[-1][:cut], texts[-1][cut:]))
+        engine.generate(replies)
+        for reply in replies:
+            assert_right(network, reply.prompt, reply.tokens, reply.steps)
+
+
+@on("qwen3moe")
+def test_a_cpu_drops_the_cells_of_idle_replies_but_not_of_their_prompt(network, monkeypatch):
+    monkeypatch.setattr("fleet_agent.models.local.gguf.passes._MAX_IDLE", 100)
+    engine, prompt = Engine(network, passes := network.passes(), 0), tokens(50)
+    old, recent = tokens(60, 1), tokens(60, 2)
+    engine.score(prompt, [old])
+    engine.score(tokens(50, 3), [recent])
+    rows = counted(passes)
+    engine.score(tokens(50, 3), [[*recent[:30], 256, 1]])
+    assert len(rows) == 1
+    assert_right(network, prompt, fork := [*old[:30], 256, 1], engine.score(prompt, [fork])[0])
+    assert [row.position for row in rows[1:]] == list(range(49, 81))
 
 
 @on("gemma3", "gpt-oss")
@@ -135,8 +192,15 @@ def test_the_cache_grows_by_less_where_memory_is_short_and_then_says_so(network,
         engine.score(tokens(1100), [[1, 2]])
 
 
+@on()
+def test_the_hidden_states_are_the_heads_input_in_every_batch(network, tmp_path):
+    head = next(t.data for t in gguf.GGUFReader(tmp_path / "tiny.gguf").tensors if t.name == "output.weight")
+    logits, (hidden,) = network.read(tokens(520), [])
+    assert torch.allclose(hidden @ torch.tensor(head).T, logits, atol=1e-3)
+
+
 @on("qwen3moe")
-def test_a_build_that_gives_no_logits_beside_hidden_states_is_refused_on_loading(network, tmp_path, monkeypatch):
-    monkeypatch.setattr("llama_cpp.llama_get_logits", lambda _: None)  # as newer builds answer for LFM2
-    with pytest.raises(EnvironmentFault, match="no logits beside"):
+def test_a_model_whose_hidden_states_are_not_found_is_refused_on_loading(network, tmp_path, monkeypatch):
+    monkeypatch.setattr("fleet_agent.models.local.gguf.hidden._TAIL", 1)
+    with pytest.raises(EnvironmentFault, match="Cannot read this model's hidden states"):
         type(network)(tmp_path / "tiny.gguf", CPU)

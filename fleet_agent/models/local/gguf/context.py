@@ -3,7 +3,6 @@
 import ctypes
 import weakref
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import llama_cpp
@@ -11,11 +10,13 @@ import numpy as np
 import torch
 
 from fleet_agent.errors import EnvironmentFault
+from fleet_agent.models.local.batching import Batching
+from fleet_agent.models.local.gguf.hidden import HiddenStates
 
 BATCH = 512
-PASS_COST = 4  # in tokens. It is low on a GPU too, since the host goes through each token's logits
+_PASS_COST = 4  # in tokens. It is low on a GPU too, since the host goes through each token's logits
+_CPU_TILE = 4  # rows. The quantised kernels read the weights once more for each row that is left over
 _PAGE = 256  # cells, to a multiple of which llama.cpp rounds its cache
-_FEW_ROWS = 32  # for which the head costs less than switching hidden states off and on
 _NO_ROOM = "llama.cpp has no room for its cache. Choose a smaller --model, or --device cpu."
 _NO_CELLS, _NO_MEMORY = 1, -2
 
@@ -47,19 +48,19 @@ class Context:
         settings.n_batch = settings.n_ubatch = BATCH
         settings.n_seq_max, settings.kv_unified, settings.swa_full = sequences, True, True
         settings.n_threads = settings.n_threads_batch = torch.get_num_threads()
-        settings.embeddings, settings.pooling_type = True, llama_cpp.LLAMA_POOLING_TYPE_NONE
-        settings.op_offload = device.type != "cpu"
-        if device.type == "cpu":  # where flash attention is slower for passes of a few tokens
+        self._hidden = HiddenStates(llama_cpp.llama_model_n_embd(model))
+        settings.cb_eval = self._hidden.callback
+        self.on_cpu = device.type == "cpu"
+        self.batching = Batching(_PASS_COST, tile=_CPU_TILE if self.on_cpu else 1)
+        settings.op_offload = not self.on_cpu
+        if self.on_cpu:  # where flash attention is slower for passes of a few tokens
             settings.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
         self._max_growth = 2**30
         if not self._open(max(cells, BATCH)):
             raise EnvironmentFault(_NO_ROOM)
         self._batch = llama_cpp.llama_batch_init(BATCH, 0, sequences)
         weakref.finalize(self, llama_cpp.llama_batch_free, self._batch)
-        self._widths = (
-            llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model)),
-            llama_cpp.llama_model_n_embd(model),
-        )
+        self._vocabulary_size = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model))
 
     def reserve(self, length: int) -> bool:
         """Grow if a sequence this long would leave few cells for its forks. Return whether it grew.
@@ -102,23 +103,22 @@ class Context:
         llama_cpp.llama_memory_clear(self._memory, False)
 
     def decode(self, rows: Sequence[Row]) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return the logits and final hidden states of the wanted rows."""
+        """Return the logits and final hidden states of the wanted rows.
+
+        A recurrent model's rows must come sequence by sequence, in runs of one length, or llama.cpp splits the batch.
+        """
         count = sum(row.wanted for row in rows)
-        logits, hidden = (np.empty((count, width), np.float32) for width in self._widths)
-        # With hidden states on, llama.cpp runs the head for every row of a batch. So a prompt goes ahead by itself.
-        done, unread = 0, next((index for index, row in enumerate(rows) if row.wanted), 0)
-        edges = {*range(0, len(rows), BATCH), unread if unread > _FEW_ROWS else 0, len(rows)}
-        for start, end in pairwise(sorted(edges)):
-            part = rows[start:end]
+        logits = np.empty((count, self._vocabulary_size), np.float32)
+        hidden = np.empty((count, self._hidden.width), np.float32)
+        done = 0
+        for start in range(0, len(rows), BATCH):
+            part = rows[start : start + BATCH]
             self._submit(part)
-            for index in (index for index, row in enumerate(part) if row.wanted):
-                logits[done] = np.ctypeslib.as_array(
-                    llama_cpp.llama_get_logits_ith(self._context, index), logits.shape[1:]
-                )
-                hidden[done] = np.ctypeslib.as_array(
-                    llama_cpp.llama_get_embeddings_ith(self._context, index), hidden.shape[1:]
-                )
-                done += 1
+            if wanted := sum(row.wanted for row in part):
+                read = llama_cpp.llama_get_logits(self._context)
+                logits[done : done + wanted] = np.ctypeslib.as_array(read, (wanted, self._vocabulary_size))
+                hidden[done : done + wanted] = self._hidden.read(wanted)
+                done += wanted
         return torch.from_numpy(logits), torch.from_numpy(hidden)
 
     def _open(self, cells: int) -> bool:
@@ -130,11 +130,10 @@ class Context:
         return bool(self._context)
 
     def _submit(self, rows: Sequence[Row]) -> None:
-        batch, reads = self._batch, len(rows) <= _FEW_ROWS or any(row.wanted for row in rows)
-        llama_cpp.llama_set_embeddings(self._context, reads)
+        batch = self._batch
         batch.n_tokens = len(rows)
         for index, row in enumerate(rows):
-            batch.token[index], batch.pos[index], batch.logits[index] = row.token, row.position, reads
+            batch.token[index], batch.pos[index], batch.logits[index] = row.token, row.position, row.wanted
             ids = [twin for sequence in row.sequences for twin in self._ids[sequence]]
             batch.n_seq_id[index] = len(ids)
             for place, sequence in enumerate(ids):
@@ -146,8 +145,6 @@ class Context:
             raise torch.OutOfMemoryError
         if code:
             raise EnvironmentFault(f"llama.cpp failed with code {code}. Try --device cpu, or another --model.")
-        if reads and not llama_cpp.llama_get_logits(self._context):
-            raise EnvironmentFault("llama.cpp gives no logits beside this model's hidden states. Use it with --server.")
 
 
 def _free(context: Any, owner: object) -> None:

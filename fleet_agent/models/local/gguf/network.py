@@ -18,7 +18,7 @@ from fleet_agent.models.local.network import Passes
 
 _ERROR = 4  # ggml's log level
 _FIRST_CELLS = 6144
-_STATES = 12  # of recurrent layers, which take up to 150 MB each
+_MIN_STATES = 12  # of recurrent layers, which take up to 150 MB each
 _errors: deque[str] = deque(maxlen=8)
 
 
@@ -54,9 +54,10 @@ class GgufNetwork:
         self.model, self.vocab = model, llama_cpp.llama_model_get_vocab(model)
         probe, sizes = Context(self, model, 0, 1, self.device), []
         for start in (0, 2):
-            probe.decode([Row(0, position, [0], False) for position in (start, start + 1)])
+            probe.decode([Row(0, position, [0], True) for position in (start, start + 1)])
             sizes.append(probe.size(0))
         self._token_bytes, self._is_recurrent = (sizes[1] - sizes[0]) // 2, not probe.cut(0, 1)
+        self._state_bytes = sizes[0] - 2 * self._token_bytes
         self.vocabulary_size: int = llama_cpp.llama_vocab_n_tokens(self.vocab)
         self.parameters: int = llama_cpp.llama_model_n_params(model)
         self.context: int = llama_cpp.llama_model_n_ctx_train(model)
@@ -65,10 +66,11 @@ class GgufNetwork:
         self.layers: Sequence[int] = [llama_cpp.llama_model_n_layer(model)]
 
     def passes(self) -> Passes:
-        is_hidden = self.device.type == "cuda" and not torch.cuda.is_available()  # from a torch for the CPU alone
-        capacity = hardware.MAX_TOKENS if is_hidden else hardware.cache_tokens(self.device, self._token_bytes)
+        can_measure = self.device.type != "cuda" or torch.cuda.is_available()  # torch may be built for the CPU alone
+        capacity = hardware.cache_tokens(self.device, self._token_bytes) if can_measure else hardware.MAX_TOKENS
         if self._is_recurrent:
-            return CheckpointPasses(Context(self, self.model, _FIRST_CELLS, _STATES, self.device), capacity)
+            states = max(_MIN_STATES, hardware.cache_states(self.device, self._state_bytes) if can_measure else 0)
+            return CheckpointPasses(Context(self, self.model, _FIRST_CELLS, states, self.device), capacity)
         sequences, slides = llama_cpp.llama_max_parallel_sequences(), llama_cpp.llama_model_n_swa(self.model) > 0
         return SequencePasses(Context(self, self.model, _FIRST_CELLS, sequences, self.device, pins=slides), capacity)
 

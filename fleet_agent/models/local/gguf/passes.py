@@ -8,22 +8,24 @@ from itertools import takewhile
 import torch
 
 from fleet_agent.models.local import hardware
-from fleet_agent.models.local.gguf.context import BATCH, PASS_COST, CacheFull, Context, Row
-from fleet_agent.models.local.trie import Node
+from fleet_agent.models.local.drafts import MAX_DRAFT
+from fleet_agent.models.local.gguf.context import BATCH, CacheFull, Context, Row
+from fleet_agent.models.local.trie import Node, Path
 from fleet_agent.search.step import Step
 
-Path = list[Node]  # from the first token on
+_MAX_IDLE = 1024  # rows. By then, attending to a finished reply has cost a CPU about as much as reading it again
 
 
 class SequencePasses:
     """Each sequence holds one path of the trie. There are few, so a branch that has lost its own is computed again."""
 
-    branches = rewinds = True
-    width, pass_cost = BATCH, PASS_COST
+    width = BATCH
 
     def __init__(self, context: Context, capacity: int = hardware.MAX_TOKENS) -> None:
-        self._context, self.capacity = context, capacity
+        self._context, self.capacity, self.batching = context, capacity, context.batching
         self._held: dict[int, Path] = {}  # by sequence, the least recently used first
+        self._rows = 0  # computed so far
+        self._used_at: dict[int, int] = {}  # that count at each sequence's last pass
 
     def run(self, nodes: Sequence[Node], wanted: Sequence[int], layer: int) -> list[Step]:
         paths = _paths(nodes, list(reversed(self._held.values())))
@@ -32,6 +34,8 @@ class SequencePasses:
         asked, size = {nodes[index] for index in wanted}, self._context.sequences // 2
         for start in range(0, len(paths), size):
             steps |= self._decode(paths[start : start + size], asked - steps.keys())
+        if self._context.on_cpu:
+            self._drop_idle_replies()
         return [steps[nodes[index]] for index in wanted]
 
     def release(self, nodes: Sequence[Node]) -> None:
@@ -64,6 +68,8 @@ class SequencePasses:
                     self._shorten(sequence, 0)
             else:
                 self._held |= zip(starts, paths, strict=True)
+                self._rows += len(order)
+                self._used_at |= dict.fromkeys(starts, self._rows)
                 return dict(zip((n for n in order if n in asked), Step.batch(logits, hidden, logits), strict=True))
 
     def _assign(self, paths: Sequence[Path], asked: set[Node]) -> dict[int, int]:
@@ -76,8 +82,10 @@ class SequencePasses:
                 shared = _shared(held, path, length, most)
                 if shared > length and self._context.reaches(sequence, shared):
                     source, length = sequence, shared
-            if length and source not in starts and len(self._held[source]) == length:
+            if length and source not in starts and self._can_continue(source, length):
                 target = source
+                if len(self._held[source]) > length:
+                    self._shorten(source, length)
             else:
                 target = self._spare({source, *starts})
                 if length:
@@ -87,6 +95,17 @@ class SequencePasses:
                 self._held[target] = path[:length]
             starts[target] = length
         return starts
+
+    def _can_continue(self, sequence: int, length: int) -> bool:
+        """Return whether the sequence holds nothing after `length`, or only a wrong draft of the last pass."""
+        in_last_pass = self._used_at.get(sequence) == self._rows
+        return len(self._held[sequence]) - length <= (MAX_DRAFT if in_last_pass else 0)
+
+    def _drop_idle_replies(self) -> None:
+        """Cut unused sequences back to their prompts. Without flash attention, each row pays for every cell in use."""
+        for sequence, path in list(self._held.items()):
+            if path[-1].step and self._rows - self._used_at.get(sequence, self._rows) > _MAX_IDLE:
+                self._shorten(sequence, next((node.position + 1 for node in reversed(path) if not node.step), 0))
 
     def _spare(self, busy: set[int]) -> int:
         unused = (sequence for sequence in range(self._context.sequences) if sequence not in self._held)
@@ -111,13 +130,13 @@ def _shared(one: Path, other: Path, least: int, most: int) -> int:
 
 
 def _paths(nodes: Sequence[Node], known: Sequence[Path]) -> list[Path]:
-    """Return the paths that cover these nodes, none the start of another. `known` ones save a walk to the root."""
+    """Return the paths from the root that cover these nodes, longest first. `known` ones save a walk to the root."""
     paths: list[Path] = []
     parents = {node.parent for node in nodes}
     for tip in reversed([node for node in nodes if node not in parents]):
         if not any(_has(path, tip) for path in paths):
             paths.append(_path_to(tip, known))
-    return paths[::-1]
+    return paths
 
 
 def _path_to(tip: Node, known: Sequence[Path]) -> Path:
