@@ -4,7 +4,7 @@
     python benchmarks/sampling.py --run MBPP HUMANEVALFIX --model NAME  add to that file first
 
 Problems come in a fixed random order, two to write and then one to repair, so a run may be ended at any time. The
-same command goes on from there.
+same command goes on from there. The search was adjusted on the first few, which only --development runs.
 """
 
 import argparse
@@ -25,8 +25,10 @@ from fleet_agent.models.chat import Chat, Reply, Request, Watcher
 from fleet_agent.runs.observer import Observer
 
 SAMPLES, SEEDS = 32, (0, 1)
-TOKENS: dict[Mode, int] = {"write": 1024, "repair": 2048}  # sampling goes on past these until it has its samples
+TOKENS: dict[Mode, int] = {"write": 1024, "repair": 2048}
 STRATEGIES = ("fleet", "fleet-prefixes", "sampling", "sampling:1.0")  # the default temperature is 0.6
+BASELINE = "sampling:1.0"  # goes on past the tokens until it has its samples
+DEVELOPMENT = 36  # problems at the start of the order
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class TrialChat(ReplayedChat):
 
 class TrialSolver(BenchSolver):
     def __init__(self, model: str, replies: Path) -> None:
-        settings = {"model": model, "parallel": 8, "attempts": 1000, "time_limit": "36000"}
+        settings = {"model": model, "attempts": 1000, "time_limit": "36000"}
         super().__init__(Observer(), settings, Rules(share_work=True, tokens=10**9))
         self._folder = replies
 
@@ -83,7 +85,7 @@ class TrialSolver(BenchSolver):
     def row(self, mode: Mode, problem: Coding, seed: int, strategy: str) -> Row:
         name, _, temperature = strategy.partition(":")
         self.seed, self.temperature = seed, float(temperature) if temperature else None
-        self.max_tokens, self.min_replies = TOKENS[mode], SAMPLES if name == "sampling" else 0
+        self.max_tokens, self.min_replies = TOKENS[mode], SAMPLES if strategy == BASELINE else 0
         self.replies = self.tokens = 0
         is_solved = self.trial(problem.name, problem, name).solved_at is not None
         return Row(mode, problem.name, seed, strategy, int(is_solved), self.replies, self.tokens)
@@ -101,10 +103,10 @@ def in_order(mbpp: Path, humanevalfix: Path) -> Iterator[tuple[Mode, Coding]]:
         yield from filter(None, group)
 
 
-def trials(solver: TrialSolver, mode: Mode, problem: Coding) -> Iterator[Row]:
+def trials(solver: TrialSolver, mode: Mode, problem: Coding, strategies: Sequence[str]) -> Iterator[Row]:
     """Every strategy starts with the same greedy reply. If that passes, there is nothing to compare."""
     for seed in SEEDS:
-        for strategy in STRATEGIES:
+        for strategy in strategies:
             row = solver.row(mode, problem, seed, strategy)
             if row.solved and row.replies == 1:
                 yield Row(mode, problem.name, seed, "greedy", 1, 1, row.tokens)
@@ -117,19 +119,19 @@ def read_rows(results: Path) -> list[Row]:
     return [Row(mode, name, int(seed), strategy, *map(int, counts)) for mode, name, seed, strategy, *counts in lines]
 
 
-def run(mbpp: Path, humanevalfix: Path, model: str, results: Path, replies: Path) -> None:
+def run(problems: Sequence[tuple[Mode, Coding]], strategies: Sequence[str], solver: TrialSolver, results: Path) -> None:
     if not results.exists():
         results.write_text(",".join(field.name for field in fields(Row)) + "\n")
-    done = {(row.mode, row.problem) for row in read_rows(results)}
-    solver = TrialSolver(model, replies)
-    for mode, problem in in_order(mbpp, humanevalfix):
-        if (mode, problem.name) not in done:
-            rows = []
-            for row in trials(solver, mode, problem):
-                print(*astuple(row), flush=True)
-                rows.append(astuple(row))
-            with results.open("a") as file:
-                csv.writer(file, lineterminator="\n").writerows(rows)
+    for mode, problem in problems:
+        done = {row.strategy for row in read_rows(results) if (row.mode, row.problem) == (mode, problem.name)}
+        if "greedy" in done:
+            continue
+        rows = []
+        for row in trials(solver, mode, problem, [name for name in strategies if name not in done]):
+            print(*astuple(row), flush=True)
+            rows.append(astuple(row))
+        with results.open("a") as file:
+            csv.writer(file, lineterminator="\n").writerows(rows)
 
 
 def solved(rows: Sequence[Row], tokens: float = math.inf, replies: float = math.inf) -> Counter[str]:
@@ -178,9 +180,13 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--results", type=Path, default=Path(__file__).with_suffix(".csv"))
     parser.add_argument("--replies", type=Path, default=Path("replies"), help="where the model's replies are kept")
+    parser.add_argument("--strategies", nargs="+", choices=STRATEGIES, default=STRATEGIES)
+    parser.add_argument("--development", action="store_true")
     arguments = parser.parse_args()
     if arguments.run:
-        run(*arguments.run, arguments.model, arguments.results, arguments.replies)
+        problems = list(in_order(*arguments.run))
+        problems = problems[:DEVELOPMENT] if arguments.development else problems[DEVELOPMENT:]
+        run(problems, arguments.strategies, TrialSolver(arguments.model, arguments.replies), arguments.results)
     rows = read_rows(arguments.results)
     for mode in TOKENS:
         report(mode, [row for row in rows if row.mode == mode])
