@@ -31,10 +31,11 @@ class Branching:
         self._later_turns: dict[Turn, None] = {}  # that led to an attempt, and do not open a conversation
         self._priors: dict[Turn, float] = {}  # the less sure the model was of a reply, the higher
         self._failures: set[str] = set()
+        self._has_seen_copy = False
         forks.forget_replies()
 
     def next_turn(self, restart: Turn) -> Turn:
-        """Fork at a token in new code where the reply can be continued, and otherwise between turns."""
+        """Fork at a token of code where the reply can be continued, and otherwise between turns."""
         if not self.strategy.startswith("fleet") or self._tokens["fork"] >= self._tokens["restart"]:
             return restart
         if self._forks.has_fork and self._asker.can_continue:
@@ -54,13 +55,21 @@ class Branching:
 
     def learn(self, turn: Turn, evaluation: Evaluation | None) -> Trajectory:
         """Credit an attempt's reward to every turn that led to it. With no evaluation, it is a repeat and earns 0."""
-        reward = self._reward(evaluation) if evaluation else 0.0
+        return self._back_up(turn, self._reward(evaluation) if evaluation else 0.0)
+
+    def learn_from_copy(self, turn: Turn) -> None:
+        """Credit a reply that wrote the failing code out unchanged. The first is worth forking, and others are repeats."""
+        turn.has_failed = not self._has_seen_copy
+        self._back_up(turn, 0.0 if self._has_seen_copy else _NO_GAIN * _SAME_FAILURE)
+        self._has_seen_copy = True
+
+    def _back_up(self, turn: Turn, reward: float) -> Trajectory:
         trajectories = []
         earlier: Turn | None = turn
         while earlier:
             earlier.reward = reward
             earlier.tally.add(reward)
-            trajectories.append(self._forks.learn(earlier, earlier.new_lines))
+            trajectories.append(self._forks.learn(earlier, earlier.code_lines))
             if earlier.parent:
                 self._later_turns[earlier] = None
             earlier = earlier.parent

@@ -71,6 +71,7 @@ class Response:
     words: str  # the reply's prose, and its reason for stopping
     has_read: bool = False  # a look-up or a command gave something that the conversation did not have
     has_edited: bool = False
+    applied: Sequence[EditAction] = ()  # the edits that were not refused, whether or not they changed anything
 
     @property
     def has_calls(self) -> bool:
@@ -190,7 +191,7 @@ class Conversation:
         reasons = [action.reason for action in actions if isinstance(action, Stop)]
         words = "\n".join(filter(None, [re.sub(r"\n\s*\n", "\n", _BLOCKS.sub("", answer)).strip(), *reasons]))
         after = replace(state, texts=session.texts, shown=session.shown, left_out=session.left_out)
-        return Response(after, actions, words, has_read, has_edited=after.texts != state.texts)
+        return Response(after, actions, words, has_read, has_edited=after.texts != state.texts, applied=session.applied)
 
     def told(self, state: State, text: str) -> State:
         """Add to our answer. It joins any tool result, since after a user message some models lose their thoughts."""

@@ -1,7 +1,6 @@
 """The agent's loop: ask the model, do what it says, have each new edit tested, and tell it how that went."""
 
 import math
-import re
 from collections import Counter, deque
 from dataclasses import replace
 from functools import cached_property
@@ -10,7 +9,7 @@ from fleet_agent.agent.branching import Branching
 from fleet_agent.agent.conversation import Conversation, Response, Setup
 from fleet_agent.agent.edits.conventions import formatted
 from fleet_agent.agent.edits.dependencies import check_installed
-from fleet_agent.agent.forks import forkable_tokens
+from fleet_agent.agent.forks import code_lines, forkable_tokens
 from fleet_agent.agent.notes import Notes
 from fleet_agent.agent.render import render
 from fleet_agent.agent.state import State, Turn
@@ -28,7 +27,6 @@ _MAX_REPLIES, _MAX_WASTED, _MAX_STALLED = 40, 4, 8
 _REMINDER_EVERY = 10  # replies without an edit
 _LONGEST_BEGUN_FILE = 768  # tokens
 _COST, _SMALL_COST, _COST_OF_WAITING = 2.0, 4.0, 0.7  # nats for a first edit, and for each e-fold of later ones
-_PROSE = re.compile(r"""(?ms)^[ \t]*(?:\"{3}.*?\"{3}|'{3}.*?'{3}|/\*.*?\*/)""")
 
 
 class AgentLoop:
@@ -141,6 +139,7 @@ class AgentLoop:
         if response.has_edited or not has_tests:
             state = replace(state, explanation=response.words or state.explanation)
         self._notes.latest = state
+        turn.code_lines = code_lines(response.applied, state.texts)
         # With no test to say when the work is done, a model that calls tools goes on until it says so itself.
         if response.has_edited and response.has_calls and not response.is_final and not has_tests:
             self._go_on(turn, replace(state, wasted=0))
@@ -176,6 +175,8 @@ class AgentLoop:
                 state = conversation.told(state, "You have read a lot and edited nothing. Make the edit now, or stop.")
             self._go_on(turn, replace(state, wasted=0))
         else:
+            if response.applied and not state.texts:
+                self._branching.learn_from_copy(turn)
             state = conversation.widened(state) if response.is_final else state
             self._waste(turn, state, self._learns or not turn.start)
 
@@ -215,16 +216,7 @@ class AgentLoop:
         origin = Origin("conversation", site, how, tuple(baseline.suite.failing), cost, reasoned=not is_small)
         pieces, uncertainty = [t.text for t in turn.tokens], [round(t.uncertainty, 3) for t in turn.tokens]
         trace = Trace("", "", turn.answer, pieces, uncertainty, turn.fork, turn.request.key)
-        candidate = Candidate(baseline, edits, origin, trace, deleted)
-        turn.new_lines = _new_lines(candidate)
-        return candidate
-
-
-def _new_lines(candidate: Candidate) -> frozenset[str]:
-    """Return the lines that the candidate adds, less those of docstrings and block comments."""
-    code = "\n".join(_PROSE.sub("", candidate.text(path)) for path in candidate.paths)
-    added = {line.strip() for edit in candidate.edits for line in edit.text.split("\n")}
-    return frozenset(added.intersection(map(str.strip, code.split("\n"))) - {""})
+        return Candidate(baseline, edits, origin, trace, deleted)
 
 
 def _program(candidate: Candidate) -> int:

@@ -42,7 +42,7 @@ class Turn:
     # The rest is known once the reply has come, and then once its edit has been tested.
     answer: str = ""  # with its calls as text
     tokens: tuple[Token, ...] = ()  # of the answer, where the model's probabilities can be read
-    new_lines: frozenset[str] = frozenset()
+    code_lines: frozenset[str] = frozenset()  # that its edits write
     reward: float = 0.0
     has_failed: bool = False
 

@@ -15,7 +15,7 @@ Ending = Literal["stop", "length", "loop"]
 Watcher = Callable[[int], None]  # is told how many tokens have just arrived, and may raise to abandon the reply
 
 MAX_CONTEXT = 32768
-UNSURE = 0.1  # the least uncertainty of a token at which a reply may be forked
+UNSURE = 0.02  # the least uncertainty of a token at which a reply may be forked
 _CAPABLE = 7.0  # billions of parameters
 _BYTES_IN_A_TOKEN = 3  # code has 3.5 to 4.5 in most vocabularies, so estimates err on the safe side
 _TOKENS_AROUND_A_MESSAGE = 8

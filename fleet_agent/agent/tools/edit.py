@@ -32,6 +32,7 @@ def edit(actions: Sequence[EditAction], session: Session) -> str:
     session.texts, session.left_out = edited.texts, tuple(dict.fromkeys([*earlier, *missing]))
     if edited.refusal:
         return f"{edited.refusal}\nNo edit in that reply was applied."
+    session.applied = actions
     lines = [f"Changed {', '.join(changed)}." if changed else "That changed nothing."]
     lines += [f"The edit of {each.path} was left out: {each.reason}" for each in edited.left_out]
     return "\n".join([*lines, *edited.notes])

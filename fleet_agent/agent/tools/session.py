@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from fleet_agent.agent.actions import EditAction
 from fleet_agent.agent.context.excerpts import Shown, choose, excerpts, joined
 from fleet_agent.agent.context.files import Files
 from fleet_agent.agent.context.relevance import Brief, Piece
@@ -26,6 +27,7 @@ class Session:
     shown: Shown
     left_out: tuple[LeftOut, ...]
     tokens: int  # the most that one result may take
+    applied: Sequence[EditAction] = ()  # the reply's edits, unless they were refused
 
     @property
     def files(self) -> Files:

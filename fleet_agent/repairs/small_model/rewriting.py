@@ -6,7 +6,6 @@ from itertools import count
 from statistics import fmean
 
 from fleet_agent.models.backend import Reply
-from fleet_agent.models.chat import UNSURE
 from fleet_agent.repairs.small_model.proposal import MAX_USELESS_REPLIES, ForkPoint, Proposal, proposal_of
 from fleet_agent.repairs.small_model.sampling import samples
 from fleet_agent.repairs.small_model.seed import Seed
@@ -16,6 +15,7 @@ from fleet_agent.search.memory import NEUTRAL, Memory
 from fleet_agent.search.puct import NO_TASK_PRIOR
 from fleet_agent.search.step import Step
 
+_UNSURE = 0.1  # the least uncertainty of a token at which a rewrite is forked
 _USELESS_REWARD = NEUTRAL / 2  # a reply that is no new program is no use itself, but forks from it may be
 _Rewrite = tuple[Reply, ForkPoint | None]  # with the fork that it starts from
 
@@ -47,7 +47,7 @@ class Rewriter:
         """Credit the reward to a reply's branching points, and return them as (position, state)."""
         with self._frame.meter.timing("search"):
             seed = Seed(self._frame, self._memory, tokens, steps)
-            unsure = [position for position, _ in seed.positions() if steps[position].doubt >= UNSURE]
+            unsure = [position for position, _ in seed.positions() if steps[position].doubt >= _UNSURE]
             return self._frontier.learn([_branching_point(seed, position) for position in unsure], reward)
 
     def _decode_batch(self) -> list[_Rewrite]:
