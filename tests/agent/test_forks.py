@@ -6,8 +6,9 @@ import sys
 import pytest
 
 import fleet_agent
+from fleet_agent.agent.actions import Define, Edit, Write
 from fleet_agent.agent.branching import Branching
-from fleet_agent.agent.forks import Forks, forkable_tokens
+from fleet_agent.agent.forks import Forks, code_lines, forkable_tokens
 from fleet_agent.agent.state import State, Turn
 from fleet_agent.core.evaluation import Evaluation
 from fleet_agent.models.chat import Message, Reply, Request, Token, ToolCall
@@ -41,6 +42,26 @@ def test_a_fork_stops_where_the_last_block_closes(repo, serve, first, closing):
     result = fleet_agent.fix(repo(NAMES), parallel=1, generators="conversation")
     assert (result.status, changed_lines(result)) == ("solved", FIXED_LINES)
     assert result.run_dir.joinpath("attempts.jsonl").read_text().splitlines()[-1].count("word199") == 0
+
+
+def test_a_reply_that_copies_the_failing_code_is_forked_where_the_model_was_unsure(repo, serve):
+    server = serve(forking(fenced(UNSURE, "names.py"), REST + "```"), has_logprobs=True)
+    result = fleet_agent.fix(repo(NAMES | {"names.py": RIGHT.replace("word[0]", "word[-1]")}), parallel=1)
+    assert (result.status, result.attempts, changed_lines(result)[1:]) == ("solved", 1, FIXED_LINES[1:])
+    assert any(request["messages"][-1]["content"].endswith("word[0") for request in server.requests)
+
+
+@pytest.mark.parametrize(
+    ("edit", "lines"),
+    [
+        (Edit("m.py", "  a = 1\n  b = 2\n", "  a = 1\n  b = 3\n"), {"b = 3"}),
+        (Edit("m.py", "Old words.", "New words."), set()),
+        (Define("m.py", 'def f():\n  """One.\n  Two.\n  """\n  # why\n\n  a = 1\n'), {"def f():", "a = 1"}),
+        (Write("m.js", "/*\n one\n*/\n// two\nlet a = 1\n"), {"let a = 1"}),
+    ],
+)
+def test_only_code_that_an_edit_writes_and_does_not_quote_can_be_forked(edit, lines):
+    assert code_lines([edit], {"m.py": '"""Title.\n\nNew words.\n"""\n', "gone.py": None}) == lines
 
 
 def test_a_fork_goes_on_to_the_blocks_after_its_own(repo, serve):
@@ -125,12 +146,12 @@ def test_a_run_that_forks_on_a_server_imports_no_model_library(repo, serve):
 CHOICES = {"1": 0.4, "4": 0.15, "2": 0.2, "3": 0.25}  # not in order, so that only the priors can rank them
 
 
-def teach(forks, prompt, taken, reward, choices=CHOICES, state=(), name="x", may_fork=True):
+def teach(forks, prompt, taken, reward, choices=CHOICES, state=(), name="x", may_fork=True, rest=0):
     """Tell the forks of a reply that is one assignment, in which the model was unsure of the value."""
     start = State((Message(role="user", content=prompt),), {})
     top = tuple((text, math.log(share)) for text, share in choices.items())
     tokens = (Token(text=f"{name} = ", top=()), Token(text=taken, top=top, state=state))
-    turn = Turn(start, tokens=tokens, reward=reward, has_failed=may_fork)
+    turn = Turn(start, tokens=(*tokens, *[Token(text="\n", top=())] * rest), reward=reward, has_failed=may_fork)
     return forks.learn(turn, {f"{name} = {taken}"})
 
 
@@ -143,6 +164,26 @@ def all_forks(forks):
 
 def test_each_alternative_is_taken_once_and_the_likeliest_first():
     teach(forks := Forks("hidden"), "a", "1", 0.5)
+    assert all_forks(forks) == ["x = 3", "x = 2", "x = 4"]
+
+
+def test_a_very_unlikely_token_is_never_forked_to():
+    teach(forks := Forks("hidden"), "a", "1", 0.5, {"1": 0.95, "2": 0.045, "3": 0.005})
+    assert all_forks(forks) == ["x = 2"]
+
+
+def test_the_fork_that_has_less_to_write_comes_first():
+    forks = Forks("prefix")
+    teach(forks, "a", "1", 0.5, rest=200)
+    teach(forks, "a", "1", 0.5, name="y")
+    assert all_forks(forks)[0] == "y = 3"
+
+
+def test_a_stored_token_without_its_hidden_state_is_not_forked():
+    calibration = Calibration(layer=1, thresholds=(0.1, 0.1), temperature=1.5, similarity=0.9)
+    forks = Forks("hidden", lambda: calibration)
+    teach(forks, "a", "1", 0.5, state=(99, 0))
+    teach(forks, "a", "1", 0.5, name="y")
     assert all_forks(forks) == ["x = 3", "x = 2", "x = 4"]
 
 
@@ -171,16 +212,22 @@ def test_a_token_that_failed_at_the_same_state_under_another_prompt_is_put_off(l
     assert all_forks(forks)[0] == first
 
 
-def test_forks_and_restarts_share_the_tokens_and_not_the_turns():
-    branching, costs = Branching(Forks("hidden"), None, "fleet"), {"restart": 200, "fork": 20}
-    branching.observe(later := Turn(State(()), parent=Turn(State(()))), Reply(text=""))
+@pytest.mark.parametrize("parallel", [1, 4])
+@pytest.mark.parametrize(("restart_tokens", "forks_per_restart"), [(100, 5), (5000, 10)])
+def test_forks_and_restarts_share_the_tokens_until_forks_would_take_all_attempts(
+    parallel, restart_tokens, forks_per_restart
+):
+    branching, costs = Branching(Forks("hidden"), None, "fleet"), {"restart": restart_tokens, "fork": 20}
+    branching.observe(later := Turn(State(()), parent=Turn(State(()))), Reply(text="", reply_tokens=restart_tokens))
     branching.learn(later, Evaluation(reward=0))
-    spent = dict.fromkeys(costs, 0)
-    for _ in range(220):
-        turn = branching.next_turn(Turn(State(())))
-        branching.observe(turn, Reply(text="", reply_tokens=costs[turn.move]))
-        spent[turn.move] += costs[turn.move]
-    assert spent == {"restart": 4000, "fork": 4000}
+    turns = []
+    for number in range(100):
+        if number >= parallel:
+            oldest = turns[number - parallel]
+            branching.observe(oldest, Reply(text="", reply_tokens=costs[oldest.move]))
+        turns.append(branching.next_turn(Turn(State(()))))
+    between_restarts = "".join(turn.move[0] for turn in turns).split("r")[3:-1]  # once the estimates are known
+    assert set(map(len, between_restarts)) == {forks_per_restart}
 
 
 @pytest.mark.parametrize(
