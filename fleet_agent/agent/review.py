@@ -18,9 +18,9 @@ class NoAnswer(Exception):
 
 
 class ReviewChat:
-    def __init__(self, setup: Setup, run: Run) -> None:
-        """`setup` shows the user's own files, which every patch is a change to."""
-        self._setup, self._run = setup, run
+    def __init__(self, setup: Setup, run: Run, template: str = "fix") -> None:
+        """`setup` shows the files without the patch. `template` names the first message of a new conversation."""
+        self._setup, self._run, self._template = setup, run, template
 
     def ask(self, changes: Changes, author: str | None, question: str) -> str:
         """Ask about a patch, and return the answer without its thoughts. Raises NoAnswer.
@@ -49,7 +49,7 @@ class ReviewChat:
 
     @cached_property
     def _conversation(self) -> Conversation:
-        return Conversation(self._setup)
+        return Conversation(self._setup, self._template)
 
     def _before(self, author: str | None) -> State:
         """Return the conversation up to the question."""
@@ -73,8 +73,6 @@ def _endings(question: str) -> list[str]:
 
 def _without_mark(message: Message) -> Message:
     is_question = message.role != "assistant" and f"{_MARK}:" in message.content
-    return (
-        message.model_copy(update={"content": message.content.replace(_MARK, _MARK.title())})
-        if is_question
-        else message
-    )
+    if not is_question:
+        return message
+    return message.model_copy(update={"content": message.content.replace(_MARK, _MARK.title())})

@@ -113,12 +113,11 @@ class Job:
         branching = Branching(self._forks, self.model.asker, self.task.strategy)
         return AgentLoop(self.setup(baseline, sites), branching, self.notes, self._host.max_wasted)
 
-    def review_chat(self, found: Inspection) -> ReviewChat:
+    def reviewer(self, found: Inspection, template: str = "fix") -> Reviewer:
+        """`template` names the first message of a review that has no conversation to continue."""
         sites = self.context.locator.sites(found.baseline, found.change)
-        return ReviewChat(self.setup(found.baseline, sites), self.run)
-
-    def reviewer(self, found: Inspection) -> Reviewer:
-        return Reviewer(self.review_chat(found), found.suite, self.observer.say)
+        chat = ReviewChat(self.setup(found.baseline, sites), self.run, template)
+        return Reviewer(chat, found.suite, self.observer.say)
 
     def model_sources(
         self, baseline: Baseline, sites: Sequence[Site], converses: bool, is_only: bool

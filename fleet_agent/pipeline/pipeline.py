@@ -34,7 +34,8 @@ def fix(job: Job, delivery: Delivery) -> Result:
 def verify(job: Job) -> Result:
     given = given_patch.inspect(job)
     names_a_model = job.task.server or job.task.model != "auto"
-    reviewer = job.reviewer(given.found) if names_a_model and given.patch.fixed and job.model.is_capable else None
+    can_review = names_a_model and given.patch.fixed and job.model.is_capable
+    reviewer = job.reviewer(given.found, template="verify") if can_review else None
     job.observer.stage("checking the patch")
     verdict = judge(given.patch, given.case, reviewer)
     if verdict.review_error:

@@ -26,6 +26,14 @@ def test_a_right_change_is_solved_and_its_unrun_lines_and_new_tests_are_named(re
     assert "test_new.py::test_new" in done.stdout and contents(folder) == before
 
 
+def test_a_reviewer_is_shown_the_failure_and_the_patch_and_is_not_asked_to_edit(repo, serve):
+    server = serve(lambda request: "VERDICT: reject, because it is slow")
+    result = verified(repo, {"calc.py": FIXED})
+    assert result.status == "unsolved" and "rejects the patch: it is slow" in result.doubts[0]
+    assert "def test_add" in server.sent and "+    return a + b" in server.sent
+    assert "you will review it" in server.sent and "make the edits" not in server.sent
+
+
 def test_a_patch_file_is_judged_against_the_tree_and_a_bad_one_is_named(repo, tmp_path):
     folder = lay_out(committed(repo(CALC)), {"calc.py": FIXED})
     patch = lay_out(tmp_path, {"fix.diff": git(folder, "diff") + "\n"}) / "fix.diff"

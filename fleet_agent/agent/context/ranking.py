@@ -18,7 +18,7 @@ from fleet_agent.diagnosis.site import Site
 from fleet_agent.languages.language import Definition
 from fleet_agent.languages.registry import outline
 
-# Each clue is between 0 and 1. The weights are rounded from a logistic fit to real commits of web and command-line
+# Each feature is between 0 and 1. The weights are rounded from a logistic fit to real commits of web and command-line
 # applications, some of which are in benchmarks/applications.json.
 _WEIGHTS = {
     "coverage": 2.0,  # failing tests run it, and few passing tests do
@@ -47,9 +47,9 @@ class Ranked:
 
 def rank(visible: Visible, sites: Sequence[Site], prompt: str) -> list[Ranked]:
     """Return the functions and variables of the likeliest few files, best first."""
-    clues = _clues(visible, sites, prompt)
+    features = _features(visible, sites, prompt)
     odds = {
-        place: math.exp(sum(_WEIGHTS[name] * value for name, value in each.items())) for place, each in clues.items()
+        place: math.exp(sum(_WEIGHTS[name] * value for name, value in each.items())) for place, each in features.items()
     }
     total = sum(odds.values())
     ranked = []
@@ -59,8 +59,8 @@ def rank(visible: Visible, sites: Sequence[Site], prompt: str) -> list[Ranked]:
     return sorted(ranked, key=lambda each: -each.chance)
 
 
-def _clues(visible: Visible, sites: Sequence[Site], prompt: str) -> dict[tuple[str, Definition], dict[str, float]]:
-    """Return each definition's value for every clue in `_WEIGHTS`."""
+def _features(visible: Visible, sites: Sequence[Site], prompt: str) -> dict[tuple[str, Definition], dict[str, float]]:
+    """Return each definition's value for every feature in `_WEIGHTS`."""
     failing = list(visible.baseline.suite.failing.values())[:_TESTS]
     tests = most_different(failing, _DIFFERENT_TESTS)
     logged = [place for test in tests for place in places_named(test.printed, visible)]
@@ -97,7 +97,7 @@ def _clues(visible: Visible, sites: Sequence[Site], prompt: str) -> dict[tuple[s
 def _likeliest_files(
     visible: Visible, sites: Sequence[Site], failing: Sequence[Outcome], prompt: str, titles: str, logged: Sequence[str]
 ) -> dict[str, dict[str, float]]:
-    """Return the few files that are worth parsing, each with the clues that hold for all of it."""
+    """Return the few files that are worth parsing, each with the features that hold for all of it."""
     paths = {path: _stems(path.rpartition(".")[0]) for path in visible.code}
     wanted = _stems(" ".join(test.file.rpartition(".")[0] for test in failing) or prompt) - {"test"}
     likeness = _shares(paths, wanted, _rarity(list(paths.values())), padding=100)
