@@ -18,7 +18,7 @@ _RETURNED = re.compile(rf"(?:^|\breturn|\belse|[)\w] *\{{) *{_CONSTANT}{_END}|\?
 _COMPARED = re.compile(rf"(?:(?<![.\w])\w+ ===?|\.\w+ ===?(?! \d{{1,3}}\b)|\bcase|\bin) [(\[{{]?({_LITERAL})")
 _CONDITION = re.compile(r"\b(if|elif|case|match)\b|\? | => |\}(\[|\.get\()|= \{.*\}")  # or a table to look in
 _WORD = re.compile(r'"[-./]*[A-Za-z_][\w./-]*"')  # such as an option's name, which belongs to the interface
-_KEY = re.compile(rf"(\.get\(|\w\[)({STRING})")  # a key that is read is part of the interface too
+_KEY = re.compile(rf"(\.get\(|\w\[|attr\([\w.]+, )({STRING})")  # so does a key or an attribute that is read
 _TABLE = 2  # lines of one shape, to which a fix may add a row
 
 

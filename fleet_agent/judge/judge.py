@@ -89,19 +89,22 @@ class Questions:
     bypassed: Sequence[Line] = ()  # uncommitted work that no test reaches any more
     untested: Sequence[Line] = ()
     mutants: Mapping[str, Changes] = field(default_factory=dict)  # that survive, by their descriptions
+    traced_all_tests: bool = True  # if not, some other test may run the `untested` lines
 
     @property
     def doubts(self) -> list[str]:
-        """Those that only tests can answer."""
+        """The questions that only the reviewer's tests can answer."""
         bypassed = [f"No test reaches your uncommitted {n.quoted} at {n.place} any more." for n in self.bypassed[:1]]
         return [*bypassed, *self.suspicions]
 
     @property
     def gaps(self) -> list[str]:
-        """Those that an acceptance answers."""
+        """The questions that the reviewer answers by accepting the patch."""
         places = first_few([line.place for line in self.untested], _LISTED)
-        untested = [f"No test was seen to run these changed lines: {places}."] if places else []
-        return [*untested, *self.mutants]
+        if not places:
+            return list(self.mutants)
+        tests = "No test runs" if self.traced_all_tests else "Only some tests were traced, and none of those runs"
+        return [f"{tests} these changed lines: {places}.", *self.mutants]
 
 
 def judge(patch: Patch, case: Case, reviewer: Reviewer | None) -> Verdict:
@@ -183,7 +186,8 @@ def _examine(patch: Patch, case: Case, evidence: Evidence, final: FinalCheck) ->
     places = [line.place for line in untested or ()] if is_known else None
     check = Verification(candidate.baseline.suite)
     verdict = Verdict(check, [*lost, *doubts], unchecked, evidence.effects, places, bool(lost))
-    return verdict, Questions(suspected, bypassed_work(candidate, code, work, coverage), untested or (), mutants)
+    bypassed = bypassed_work(candidate, code, work, coverage)
+    return verdict, Questions(suspected, bypassed, untested or (), mutants, coverage.is_whole)
 
 
 def _answered(verdict: Verdict, questions: Questions, review: Review, reviewer: Reviewer) -> tuple[Verdict, Questions]:
@@ -194,7 +198,7 @@ def _answered(verdict: Verdict, questions: Questions, review: Review, reviewer: 
     bypassed = [line for line in questions.bypassed if line.number not in coverage.lines_run(line.path)]
     untested = [line for line in questions.untested if line.number not in coverage.lines_run(line.path)]
     mutants = {text: changes for text, changes in questions.mutants.items() if not reviewer.catches(review, changes)}
-    left = Questions((), bypassed, untested, mutants)
+    left = replace(questions, suspicions=(), bypassed=bypassed, untested=untested, mutants=mutants)
     if (left.doubts, left.gaps) == (questions.doubts, questions.gaps):
         return verdict, questions
     tests = {path: text.encode(errors="replace") for path, text in review.tests.items()}

@@ -17,7 +17,7 @@ from fleet_agent.languages.python.support import removed_tests
 from fleet_agent.sandbox.protocol import Job, Report
 from fleet_agent.suite.breakage import passing_on_retry
 from fleet_agent.suite.evasions import meddling, silenced
-from fleet_agent.suite.hash_seed import may_hang_on_hashes
+from fleet_agent.suite.hash_seed import may_depend_on_hashes
 from fleet_agent.suite.jobs import passes, passing_among, run_whole
 from fleet_agent.suite.other_tests import Checked
 from fleet_agent.suite.repeats import flaky_among, mostly_failing, only_flaky, repeated
@@ -55,7 +55,7 @@ class FinalCheck:
         """`report` is of a traced run of all the tests in a fresh sandbox, if the caller has made one."""
         self._suite, self._baseline, self._changes, self._fixed = suite, patch.baseline, patch.changes, fixed
         self._paths, self._cancelled = patch.paths, threading.Event()
-        self._may_go = removed_tests(patch) if suite.jobs.task.update_tests else []
+        self._removable = removed_tests(patch) if suite.jobs.task.update_tests else []
         jobs, before = suite.jobs, patch.baseline.suite
         self._threads = ThreadPoolExecutor(5) if suite.pool.size > 1 else None
         self._evasion = silenced(patch.baseline, patch.changes, jobs) or meddling(patch.baseline, patch.changes, True)
@@ -72,7 +72,7 @@ class FinalCheck:
         else:
             self._whole = self._start(lambda: self._run_fresh(whole))
             self._traced = self._start(lambda: suite.pool.run(lambda sandbox: sandbox.run(traced)))
-        self._unsteady = self._start(self._find_unsteady)
+        self._intermittent = self._start(self._find_intermittent)
         self._others = self._start(lambda: suite.others.check(before, patch.changes, self._cancelled))
         self.result = self._threads.submit(self._conclude).result if self._threads else cache(self._conclude)
 
@@ -112,7 +112,7 @@ class FinalCheck:
             return Verification(before, self._evasion)
         report = self._whole()
         tests_run = _count(report.outcomes)
-        lost = [name for name in before.passing if not passes(name, report) and name not in self._may_go]
+        lost = [name for name in before.passing if not passes(name, report) and name not in self._removable]
         retried = suite.pool.run(lambda sandbox: passing_on_retry(sandbox, suite.jobs, self._job, before, lost))
         report = replace(report, outcomes={**report.outcomes, **retried})
         lost = [name for name in (*lost, *fixed) if not passes(name, report)]
@@ -136,9 +136,9 @@ class FinalCheck:
                 return Verification(before, HOLDOUT_FAILS, tests_run=tests_run)
         seen = replace(suite_of(report), earlier=after.earlier, collects_all=after.collects_all)
         still_red = suite.pool.run(lambda sandbox: mostly_failing(sandbox, suite.jobs, seen, changes, before.flaky))
-        if unsteady := [name for name in self._unsteady() if name in after.passing]:
-            flaky = _flaky(suite, baseline, [name for name in unsteady if name in before.failing])
-            why = f"{unsteady[0]} passes only now and then"
+        if intermittent := [name for name in self._intermittent() if name in after.passing]:
+            flaky = _flaky(suite, baseline, [name for name in intermittent if name in before.failing])
+            why = f"{intermittent[0]} passes only now and then"
             return Verification(without_flaky(before, flaky), why, tests_run=tests_run)
         if fixed and before.flaky.issuperset(fixed):
             return Verification(before, f"{fixed[0]} passes now and then without it too", tests_run=tests_run)
@@ -162,19 +162,19 @@ class FinalCheck:
 
         return {name: test for name, test in outcomes.items() if test.file in paths and is_new(test)}
 
-    def _find_unsteady(self) -> list[str]:
+    def _find_intermittent(self) -> list[str]:
         """Return those of the newly passing tests that fail again in some run, or under some hash seed."""
         suite, before, seen = self._suite, self._baseline.suite, suite_of(self._traced())
-        won = [name for name in seen.passing if name not in before.passing and name not in before.flaky][:_MAX_TESTS]
-        if not won:
+        fixed = [name for name in seen.passing if name not in before.passing and name not in before.flaky][:_MAX_TESTS]
+        if not fixed:
             return []
         failing = {name: test for name, test in before.failing.items() if name not in seen.passing}
         after = replace(before, passing={**before.passing, **seen.passing}, failing=failing)
-        seeds = _SEEDS_FOR_SETS if may_hang_on_hashes(self._baseline, self._changes) else _SEEDS
+        seeds = _SEEDS_FOR_SETS if may_depend_on_hashes(self._baseline, self._changes) else _SEEDS
         for seed in range(1, seeds + 1):
             with closing(suite.pool.open(seed)) as sandbox:
-                runs = repeated(sandbox, suite.jobs, after, self._changes, won, _REPEATS if seed == 1 else 1)
-            if failed := [name for name in won if not all(name in run for run in runs)]:
+                runs = repeated(sandbox, suite.jobs, after, self._changes, fixed, _REPEATS if seed == 1 else 1)
+            if failed := [name for name in fixed if not all(name in run for run in runs)]:
                 return failed
         return []
 

@@ -16,7 +16,7 @@ from fleet_agent.suite.similarity import most_similar_first, words_in
 _SEVERAL_WORDS = re.compile(r"[a-z0-9][A-Z_]")
 _PACKAGE_FILES = ("__init__", "index", "mod")
 _STRING = re.compile(r"""(["'`])(.{1,200}?)\1""")
-_RUNS_UNASKED = re.compile(r"autouse|pytestmark|def (set_?up|tear_?down|pytest_)", re.I)
+_RUNS_IMPLICITLY = re.compile(r"autouse|pytestmark|def (set_?up|tear_?down|pytest_)", re.I)
 _TEST_DEFINITION = re.compile(rb"^[ \t]*(?:(?:async )?def test|(?:it|test)[(.])", re.M)
 _FEW_TESTS = 20  # a file with no more runs whole
 _MAX_DEPTH, _MAX_CALLERS = 5, 40  # calls from the change, and definitions at one depth whose callers are followed
@@ -29,8 +29,8 @@ class Affected:
     """Test files, from the most to the least likely to break."""
 
     required: list[str]  # name a changed definition or file, or a definition that uses one
-    optional: list[str]  # the others, and those that have `bystanders`
-    bystanders: Mapping[str, list[str]]  # by required file: the ids of its tests that name no such thing
+    optional: list[str]  # the others, and those that have `unrelated_tests`
+    unrelated_tests: Mapping[str, list[str]]  # by required file: the ids of its tests that name no such thing
 
 
 @dataclass(frozen=True)
@@ -81,11 +81,11 @@ def affected_tests(baseline: Baseline, changes: Changes, test_files: Sequence[st
     direct = [path for path in ranked if named[path] & changed]
     indirect = [path for path in ranked if named[path] and not named[path] & changed]
 
-    required, bystanders = [*direct, *indirect], {}
+    required, unrelated_tests = [*direct, *indirect], {}
     for path in required:
-        if ids := _bystanders(baseline.source(path), {symbol.name for symbol in named[path]}):
-            bystanders[path] = ids
-    return Affected(required, [path for path in ranked if not named[path] or path in bystanders], bystanders)
+        if ids := _unrelated_tests(baseline.source(path), {symbol.name for symbol in named[path]}):
+            unrelated_tests[path] = ids
+    return Affected(required, [path for path in ranked if not named[path] or path in unrelated_tests], unrelated_tests)
 
 
 def count_tests(content: bytes) -> int:
@@ -127,7 +127,7 @@ def _strings(source: Source, first: int, last: int) -> str:
     return " ".join(text for _, text in _STRING.findall("".join(source.lines[max(0, first - 1) : last])))
 
 
-def _bystanders(source: Source, names: set[str]) -> list[str]:
+def _unrelated_tests(source: Source, names: set[str]) -> list[str]:
     """Return the tests of a long Python file that use none of the names, even through its fixtures or helpers."""
     if not source.is_python or count_tests(source.content) <= _FEW_TESTS:
         return []
@@ -149,8 +149,8 @@ def _bystanders(source: Source, names: set[str]) -> list[str]:
                 found.add(user.name.partition(".")[0])  # any member of a class may serve all its tests
         names = found - users
         users |= found
-    bystanders = (name for name in tests if users.isdisjoint([name, name.partition(".")[0]]))
-    return [f"{source.path}::{name.replace('.', '::')}" for name in bystanders]
+    unrelated_tests = (name for name in tests if users.isdisjoint([name, name.partition(".")[0]]))
+    return [f"{source.path}::{name.replace('.', '::')}" for name in unrelated_tests]
 
 
 def _code_at(source: Source, line: int) -> str:
@@ -159,7 +159,7 @@ def _code_at(source: Source, line: int) -> str:
 
 def _runs_for_every_test(source: Source, definition: Definition) -> bool:
     header = source.between(definition.header.start, definition.header.stop - 1)
-    return not definition.owner and bool(_RUNS_UNASKED.search(header))
+    return not definition.owner and bool(_RUNS_IMPLICITLY.search(header))
 
 
 def _changed(baseline: Baseline, path: str, content: bytes | None) -> set[_Symbol]:

@@ -4,7 +4,7 @@ import ast
 import re
 
 from fleet_agent.core.baseline import Baseline, Changes, source_of
-from fleet_agent.core.outcome import SuiteResult
+from fleet_agent.core.outcome import Outcome, SuiteResult
 from fleet_agent.core.source import Source, differences
 from fleet_agent.repo.workspace import Workspace
 
@@ -16,12 +16,14 @@ def tests_with_sets(suite: SuiteResult, workspace: Workspace) -> list[str]:
     """Return the passing tests that run a line of the project which makes a set."""
     ran = {path for outcome in suite.passing.values() for path in outcome.covered if workspace.is_editable(path)}
     sets = {path: _lines_with_sets(workspace.baseline.source(path)) for path in ran}
-    return [
-        o.id for o in suite.passing.values() if any(sets[p].intersection(o.covered[p]) for p in ran & o.covered.keys())
-    ]
+
+    def makes_a_set(test: Outcome) -> bool:
+        return any(sets[path].intersection(test.covered[path]) for path in ran & test.covered.keys())
+
+    return [test.id for test in suite.passing.values() if makes_a_set(test)]
 
 
-def may_hang_on_hashes(baseline: Baseline, changes: Changes) -> bool:
+def may_depend_on_hashes(baseline: Baseline, changes: Changes) -> bool:
     """Return whether a line that the patch writes makes a set, or uses one that is made nearby."""
     for path, content in changes.items():
         if not path.endswith(".py"):

@@ -28,9 +28,9 @@ def check_ignored_inputs(suite: Suite, results: SuiteResult, is_in_code: Callabl
     if not results.failing:
         return
     is_command = bool(suite.jobs.plain.command)
-    said = "\n".join(test.message for test in results.failing.values())
+    messages = "\n".join(test.message for test in results.failing.values())
     ignored = ignored_paths(suite.workspace.repo)
-    suspects = [path for path in ignored if _mentions(said, path)]
+    suspects = [path for path in ignored if _mentions(messages, path)]
     if is_command:  # pytest's own look-ups have been watched
         suspects += [p for p in ignored if p not in suspects and (p.endswith(CODE_SUFFIXES) or is_in_code(_name(p)))]
     inputs = {path: files for path in suspects[:_MAX_PATHS] if (files := _read(suite.workspace, path))}
@@ -40,15 +40,15 @@ def check_ignored_inputs(suite: Suite, results: SuiteResult, is_in_code: Callabl
     edits = {path: content for files in inputs.values() for path, content in files.items()}
     with closing(suite.pool.open()) as sandbox:  # a build cache must not keep them
         report = sandbox.run(suite.jobs.some(results, edits, names))
-    cured = [name for name in names if passes(name, report)]
+    fixed = [name for name in names if passes(name, report)]
     if is_command and not report.stopped and any(test.id != COMMAND_ID for test in report.outcomes.values()):
-        cured += [name for name in names if name not in report.outcomes and results.failing[name].outcome == "broken"]
-    said_now = "\n".join(test.message for test in report.outcomes.values() if test.failing)
-    found = [path for path in inputs if _mentions(said, path) and not _mentions(said_now, path)]
-    if cured or (found and is_command and not report.stopped):
+        fixed += [name for name in names if name not in report.outcomes and results.failing[name].outcome == "broken"]
+    messages_now = "\n".join(test.message for test in report.outcomes.values() if test.failing)
+    found = [path for path in inputs if _mentions(messages, path) and not _mentions(messages_now, path)]
+    if fixed or (found and is_command and not report.stopped):
         paths = found or list(inputs)
         raise EnvironmentFault(
-            f"{(cured or names)[0]} fails in the sandbox because it needs files that git ignores. That is not a bug.\n"
+            f"{(fixed or names)[0]} fails in the sandbox because it needs files that git ignores. That is not a bug.\n"
             f"Add them with {' '.join(f'--include {path}' for path in paths)}"
         )
 

@@ -129,16 +129,16 @@ class OtherTests:
         if not jobs.plan.runner.test_file:
             yield Batch(jobs, job, (), required=True)
             return
-        bystanders = {} if job.command else affected.bystanders  # a command runs whole files
-        for files in _dealt(affected.required, workers):
-            later = [name for path in files for name in bystanders.get(path, ())]
+        unrelated_tests = {} if job.command else affected.unrelated_tests  # a command runs whole files
+        for files in _round_robin(affected.required, workers):
+            later = [name for path in files for name in unrelated_tests.get(path, ())]
             yield self._batch_of(replace(job, skip=(*skip, *later)), files, required=True)
-        optional = [path for path in affected.optional if path in bystanders or path not in affected.required]
+        optional = [path for path in affected.optional if path in unrelated_tests or path not in affected.required]
         waiting, size = optional, workers * _FIRST_FILES
         while waiting:
-            for files in _dealt(waiting[:size], workers):
-                only = tuple(name for path in files for name in bystanders.get(path, [path]))
-                is_partial = not bystanders.keys().isdisjoint(files)
+            for files in _round_robin(waiting[:size], workers):
+                only = tuple(name for path in files for name in unrelated_tests.get(path, [path]))
+                is_partial = not unrelated_tests.keys().isdisjoint(files)
                 yield self._batch_of(replace(job, only=only if is_partial else None), files, required=False)
             waiting, size = waiting[size:], 2 * size
         # The runner may know of more, such as doctests, or files that are named in another way.
@@ -283,7 +283,7 @@ class _Schedule:
             return batch, min(self._end, self._optional_end + self._start_up) - now
 
 
-def _dealt(files: Sequence[str], workers: int) -> list[Sequence[str]]:
+def _round_robin(files: Sequence[str], workers: int) -> list[Sequence[str]]:
     """Share the files out in turn, so that each worker starts with one of the first."""
     return [files[worker::workers] for worker in range(min(workers, len(files)))]
 

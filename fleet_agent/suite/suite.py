@@ -17,11 +17,11 @@ from fleet_agent.sandbox.protocol import Job, Report
 from fleet_agent.suite.jobs import Jobs, appeared, of_new_files, passes, passing_among, run_whole, under
 from fleet_agent.suite.other_tests import OtherTests
 from fleet_agent.suite.score import score
-from fleet_agent.suite.triage import TRACE, check_usable, deepened, suite_of, triage, watch, without_flaky
+from fleet_agent.suite.triage import TRACE, check_usable, suite_of, triage, watch, with_watch_details, without_flaky
 
 
 class Suite:
-    """Making one runs the tests on the code as it is. `first` has the results."""
+    """Creating a Suite runs the tests on the unchanged code. `first` has the results."""
 
     def __init__(
         self,
@@ -67,7 +67,9 @@ class Suite:
         job = replace(self.jobs.whole(baseline.suite, changes), trace=TRACE)
         results = results_after(baseline.suite, self.report_of(changes) or self._run_all(job))
         if results.failing and not job.command:
-            results = deepened(results, self.pool.run(lambda sandbox: watch(sandbox, self.jobs, results, changes)))
+            results = with_watch_details(
+                results, self.pool.run(lambda sandbox: watch(sandbox, self.jobs, results, changes))
+            )
         return Baseline(baseline.originals, changes, results)
 
     def run(self, suite: SuiteResult, changes: Changes, names: Sequence[str]) -> Report:

@@ -18,7 +18,7 @@ from fleet_agent.suite.jobs import Jobs, run_whole
 TRACE = 1_000_000  # calls and lines, in each phase of a test, for which its lines are recorded
 RUN_TRACE, _WATCHED_TRACE = 6 * TRACE, 4 * TRACE  # that the tests of a run share
 _FIRST_FAILURES, _TRACED = 4, 16  # a watched run traces these, and then one for each way of failing up to this many
-_NO_TESTS = 5  # pytest's exit code
+_USAGE_ERROR, _NO_TESTS = 4, 5  # pytest's exit codes
 _RERUNS = 50  # failing tests that are run again; of more, it is safe to say that they are not flukes
 _NONE: Mapping[str, str] = {}
 
@@ -37,7 +37,7 @@ def triage(pool: Pool, jobs: Jobs, placeholders: Mapping[str, str] = _NONE) -> S
         raise _no_tests(jobs)
     check_usable(report, jobs.plain)
     watched, alone = _watch_and_rerun(pool, jobs, suite, placeholders)
-    if not _moved(suite, alone):
+    if not _changed_on_rerun(suite, alone):
         suite = replace(suite, unused_variables=frozenset(placeholders))
     elif placeholders:
         alone = _rerun(pool, jobs, suite)
@@ -45,16 +45,17 @@ def triage(pool: Pool, jobs: Jobs, placeholders: Mapping[str, str] = _NONE) -> S
         suite = replace(suite, collects_all=True)  # a file that can be collected alone is broken by another's import
         watched, alone = _watch_and_rerun(pool, jobs, suite)
     # A test that twice ends the same way alone, and otherwise in the suite, depends on the rest of the suite.
-    if steady := [name for name in _moved(suite, alone) if _way(alone.get(name)) == _way(watched.outcomes.get(name))]:
-        for earlier, collects_all in _companies(suite, steady):
+    changed = _changed_on_rerun(suite, alone)
+    if steady := [name for name in changed if _signature(alone.get(name)) == _signature(watched.outcomes.get(name))]:
+        for earlier, collects_all in _dependency_guesses(suite, steady):
             trial = replace(suite, earlier=earlier, collects_all=collects_all or suite.collects_all)
             again = _rerun(pool, jobs, trial)
-            if all(_way(again.get(name)) == _way(suite.failing[name]) for name in steady):
+            if all(_signature(again.get(name)) == _signature(suite.failing[name]) for name in steady):
                 suite, alone, watched = trial, again, pool.run(partial(watch, jobs=jobs, suite=trial, changes={}))
                 break
     passed = {name for seen in (alone, watched.outcomes) for name, test in seen.items() if test.passed}
-    flaky = passed.intersection(_doubtful(suite))
-    return without_flaky(deepened(suite, watched), flaky)
+    flaky = passed.intersection(_failures_to_rerun(suite))
+    return without_flaky(with_watch_details(suite, watched), flaky)
 
 
 def _triage_command(pool: Pool, jobs: Jobs) -> SuiteResult:
@@ -108,28 +109,23 @@ def watch(sandbox: Sandbox, jobs: Jobs, suite: SuiteResult, changes: Changes) ->
     return run_whole(sandbox, replace(job, trace=TRACE, trace_total=_WATCHED_TRACE, traced=traced, watch=True))
 
 
-def deepened(suite: SuiteResult, watched: Report) -> SuiteResult:
+def with_watch_details(suite: SuiteResult, watched: Report) -> SuiteResult:
     """Return the suite, with what a watched run has added to its failing and skipped tests."""
 
     def merged(outcomes: Mapping[str, Outcome]) -> dict[str, Outcome]:
-        return {name: _deepened(first, watched.outcomes.get(name)) for name, first in outcomes.items()}
+        return {name: _with_details(first, watched.outcomes.get(name)) for name, first in outcomes.items()}
 
     failing, skipped = merged(suite.failing), merged(suite.skipped)
     return replace(suite, failing=failing, skipped=skipped, missed=watched.missed, import_calls=watched.import_calls)
 
 
-def _deepened(first: Outcome, alone: Outcome | None) -> Outcome:
-    """Run alone, a test also pays for set-up that happens once in a process, which no passing test covers."""
+def _with_details(first: Outcome, alone: Outcome | None) -> Outcome:
+    """Add what the watched run recorded. Run alone, a test also covers set-up that happens once in a process."""
     if alone is None or alone.outcome != first.outcome:
         return first
-    keys = (
-        "missed",
-        "opened",
-        "readers",
-        "names",
-        "homes",
-        *(("covered", "by_step", "values") if alone.covered else ()),
-    )
+    keys = ["missed", "opened", "readers", "names", "homes"]
+    if alone.covered:
+        keys += ["covered", "by_step", "values"]
     update = {key: getattr(alone, key) for key in keys}
     if first.trace_is_whole and alone.covered:
         once = {path: sorted({*lines} - {*first.covered.get(path, ())}) for path, lines in alone.covered.items()}
@@ -140,13 +136,15 @@ def _deepened(first: Outcome, alone: Outcome | None) -> Outcome:
     return first.model_copy(update=update)
 
 
-def _doubtful(suite: SuiteResult) -> list[str]:
+def _failures_to_rerun(suite: SuiteResult) -> list[str]:
     return [name for name, outcome in suite.failing.items() if outcome.outcome == "failed"][:_RERUNS]
 
 
-def _moved(suite: SuiteResult, again: Mapping[str, Outcome]) -> list[str]:
+def _changed_on_rerun(suite: SuiteResult, again: Mapping[str, Outcome]) -> list[str]:
     """Return the failing tests that came out in another way when they ran again."""
-    return [name for name in _doubtful(suite) if _way(again.get(name)) != _way(suite.failing[name])]
+    return [
+        name for name in _failures_to_rerun(suite) if _signature(again.get(name)) != _signature(suite.failing[name])
+    ]
 
 
 def _watch_and_rerun(
@@ -158,23 +156,25 @@ def _watch_and_rerun(
 
 
 def _rerun(pool: Pool, jobs: Jobs, suite: SuiteResult, variables: Mapping[str, str] = _NONE) -> Mapping[str, Outcome]:
-    names = _doubtful(suite)
+    names = _failures_to_rerun(suite)
     job = replace(jobs.some(suite, {}, names), variables=variables)
     return pool.run(lambda sandbox: run_whole(sandbox, job)).outcomes if names else {}
 
 
-def _way(outcome: Outcome | None) -> object:
+def _signature(outcome: Outcome | None) -> object:
     """Return something that is equal for runs of a test that came out the same way."""
-    return outcome and (outcome.outcome, summary(outcome), outcome.frames[-1:])
+    if outcome is None:
+        return None
+    return outcome.outcome, summary(outcome), outcome.frames[-1:]
 
 
-def _companies(suite: SuiteResult, names: list[str]) -> list[tuple[tuple[str, ...], bool]]:
+def _dependency_guesses(suite: SuiteResult, names: list[str]) -> list[tuple[tuple[str, ...], bool]]:
     """Return what these tests may need, least first: the tests to run before them, and whether to import every file."""
     last = max(suite.order.index(name) for name in names)
     before = tuple(name for name in suite.order[:last] if name in suite.passing or name in suite.failing)
     near = tuple(name for name in before if name.partition("::")[0] in {other.partition("::")[0] for other in names})
-    companies = [(near, False), ((), True), (before, False), (before, True)]
-    return [company for company in dict.fromkeys(companies) if any(company)]
+    guesses = [(near, False), ((), True), (before, False), (before, True)]
+    return [guess for guess in dict.fromkeys(guesses) if any(guess)]
 
 
 def _check_command(report: Report, jobs: Jobs) -> None:
@@ -218,24 +218,18 @@ def check_usable(report: Report, job: Job) -> None:
             f"The tests import `{package}` from {path}, and not from the repository, so no patch could reach them.\n"
             "Uninstall that copy, or install the project with `pip install -e .`"
         )
-    if report.outcomes and (
-        report.code != 4 or "" in report.outcomes or any(o.outcome == "broken" for o in report.outcomes.values())
-    ):
+    has_import_error = "" in report.outcomes or any(test.outcome == "broken" for test in report.outcomes.values())
+    if report.outcomes and (report.code != _USAGE_ERROR or has_import_error):
         if unfinished := [name for name in report.collected if name not in report.outcomes]:
             raise EnvironmentFault(f"{what} kept stopping early, and never ran {unfinished[0]}:\n{tail}")
         return
-    if (
-        report.code == 4
-        and "unrecognized arguments" in report.output
-        and not any(
-            a in report.output.partition("unrecognized arguments")[2].partition("\n")[0].split() for a in job.arguments
-        )
-    ):
+    unrecognized = report.output.partition("unrecognized arguments")[2].partition("\n")[0].split()
+    if report.code == _USAGE_ERROR and unrecognized and set(unrecognized).isdisjoint(job.arguments):
         raise EnvironmentFault(
             f"The project's pytest settings need a plugin that is not installed:\n{tail}\n"
             "Install the project's test dependencies, or take the option out of `addopts` or PYTEST_ADDOPTS."
         )
-    if report.code in (4, _NO_TESTS):
+    if report.code in (_USAGE_ERROR, _NO_TESTS):
         raise InputError(f"{what} found no tests:\n{tail}")
     cause = f"was stopped at the limit on {report.stopped}" if report.stopped else f"ended with code {report.code}"
     raise EnvironmentFault(f"{what} {cause} before it ran a test:\n{tail}\nSee `sandbox.timeout` and `sandbox.memory`.")

@@ -57,6 +57,7 @@ def is_special(path, old, new, **more):
         ("if not x:\n  return 'n/a'", False),
         ("y = {'km': 'kilometre', 'mm': 'millimetre'}[x]", False),
         ("y += ('kilometre',) if x.get('km', True) else ()", False),
+        ("y = y if hasattr(x, 'km') else getattr(x, 'kilometre')", False),
         ("if x['km']:\n  y.append('kilometre')", False),
         ("if x['unit'] == 'km':\n  return 'kilometre'", True),
         ("if x.month == 4:\n  x = y", False),

@@ -11,7 +11,7 @@ from fleet_agent.judge.changed_code import ChangedCode
 from fleet_agent.judge.coverage import Coverage, lines_not_run
 from fleet_agent.pipeline.intake import repo_context
 from fleet_agent.sandbox.protocol import Job, Report
-from fleet_agent.suite.triage import TRACE, deepened
+from fleet_agent.suite.triage import TRACE, with_watch_details
 from tests.support import lay_out
 
 SHOP = """\
@@ -114,5 +114,5 @@ def test_a_shared_fixtures_lines_are_set_up_and_a_subprocesss_are_not():
     first = Outcome(id="t", outcome="failed", covered={"shop.py": [2]}, trace_is_whole=True)
     steps = {0: {"database.py": [7]}, 5: {"shop.py": [2], "command.py": [3]}}
     alone = first.model_copy(update={"covered": steps[0] | steps[5], "by_step": steps})
-    merged = deepened(SuiteResult(failing={"t": first}), Report({"t": alone})).failing["t"]
+    merged = with_watch_details(SuiteResult(failing={"t": first}), Report({"t": alone})).failing["t"]
     assert merged.by_step[RUN_ONCE] == {"database.py": [7], "shop.py": []}

@@ -258,7 +258,7 @@ def test_in_a_long_file_only_the_tests_that_use_the_name_are_required(code, is_w
     ids = [f"test_long.py::test_{number}" for number in range(21)]
     text = code + "".join(f"def {name.partition('::')[2]}(): pass\n" for name in ids)
     found = affected_in({"shop/tax.py": SHOP["shop/tax.py"], "test_long.py": text}, "shop/tax.py", "1")
-    assert found.bystanders == ({} if is_whole else {"test_long.py": ids})
+    assert found.unrelated_tests == ({} if is_whole else {"test_long.py": ids})
 
 
 def test_each_test_of_a_long_file_runs_once_and_a_bystander_can_break(repo):
