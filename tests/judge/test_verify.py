@@ -29,7 +29,7 @@ def test_a_right_change_is_solved_and_its_unrun_lines_and_new_tests_are_named(re
 def test_a_reviewer_is_shown_the_failure_and_the_patch_and_is_not_asked_to_edit(repo, serve):
     server = serve(lambda request: "VERDICT: reject, because it is slow")
     result = verified(repo, {"calc.py": FIXED})
-    assert result.status == "unsolved" and "rejects the patch: it is slow" in result.doubts[0]
+    assert result.status == "unsolved" and "rejects the patch: it is slow" in "".join(result.warnings)
     assert "def test_add" in server.sent and "+    return a + b" in server.sent
     assert "you will review it" in server.sent and "make the edits" not in server.sent
 
