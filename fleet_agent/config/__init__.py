@@ -1,1 +1,1 @@
-"""The task, its file, and the settings that lie over it."""
+"""Tasks, task files and settings."""

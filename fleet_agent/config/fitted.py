@@ -1,4 +1,4 @@
-"""The fitted weights. `python benchmarks/fit.py` makes their file."""
+"""Ranking weights, as fitted by `python benchmarks/fit.py`."""
 
 import json
 from pathlib import Path

@@ -16,13 +16,13 @@ def cache_folder() -> Path:
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o644) -> None:
-    """Write so that a reader, or a crash, finds the old file or the new one and never a part."""
+    """Write the file through a temporary one, so that it is never seen half written."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    handle, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(handle, "wb") as file:
             file.write(content)
-        os.chmod(draft, mode)
-        os.replace(draft, path)
+        os.chmod(temporary, mode)
+        os.replace(temporary, path)
     finally:
-        Path(draft).unlink(missing_ok=True)
+        Path(temporary).unlink(missing_ok=True)

@@ -1,4 +1,8 @@
-"""Precedence: flag, variable, task file, [tool.fleet-agent] in pyproject.toml, the user's own file, default."""
+"""Merge all sources of settings into a task.
+
+Highest precedence first: flag, environment variable, task file, [tool.fleet-agent] in pyproject.toml, the user's
+settings file, default.
+"""
 
 import os
 import tomllib
@@ -20,11 +24,13 @@ _FROM_ENVIRONMENT = (
 
 def resolve_settings(task: Task, origin: TaskOrigin, flags: Mapping[str, Any]) -> Task:
     """Return the task with every source of settings applied."""
-    given = TaskOrigin("options").validate(_nested({key: value for key, value in flags.items() if value is not None}))
+    given = TaskOrigin("options").validate(
+        _nest_sandbox_flags({key: value for key, value in flags.items() if value is not None})
+    )
     repo = (given if "repo" in given.model_fields_set else task).repo.expanduser().resolve()
     if not repo.is_dir():
         raise origin.error(("repo",), f"the repository {repo} is not a folder")
-    layers = [_from_users_file(), _from_pyproject(repo), task, *from_environment(), given]
+    layers = [_from_user_settings(), _from_pyproject(repo), task, *from_environment(), given]
     values: dict[str, Any] = {}
     for layer in layers:
         update = layer.model_dump(exclude_unset=True)
@@ -37,7 +43,7 @@ def resolve_settings(task: Task, origin: TaskOrigin, flags: Mapping[str, Any]) -
     return origin.validate(values | {"repo": repo, "priors": priors})
 
 
-def _nested(flags: dict[str, Any]) -> dict[str, Any]:
+def _nest_sandbox_flags(flags: dict[str, Any]) -> dict[str, Any]:
     """Move the flags that belong under `sandbox` there."""
     inner = {key: flags.pop(key) for key in ("env", "include", "ports", "network") if key in flags}
     if inner:
@@ -50,7 +56,7 @@ def read_pyproject(repo: Path) -> dict[str, Any]:
     return _read_toml(repo / "pyproject.toml")
 
 
-def _from_users_file() -> Task:
+def _from_user_settings() -> Task:
     path = platformdirs.user_config_path("fleet-agent") / "settings.toml"
     return TaskOrigin(str(path)).validate({key.replace("-", "_"): value for key, value in _read_toml(path).items()})
 

@@ -1,4 +1,4 @@
-"""What a task says. `task_file.py` reads one from YAML, and `settings.py` layers other sources over it."""
+"""The `Task` model. `task_file.py` reads one from YAML, and `settings.py` merges other settings into it."""
 
 import difflib
 import re
@@ -18,11 +18,11 @@ Precision = Literal["auto", "packed", "float32", "bfloat16", "float16", "4bit"]
 DEFAULT_TIME_LIMIT = 3600.0
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else value
 
 
-def _arguments(value: Any) -> Any:
+def _split_arguments(value: Any) -> Any:
     return shlex.split(_forward_slashes(value)) if isinstance(value, str) else value
 
 
@@ -32,39 +32,42 @@ def _forward_slashes(text: str) -> str:
     return text if text.startswith("-") else path.replace("\\", "/") + mark + rest
 
 
-def _no_nul(text: str) -> str:
+def _check_no_nul(text: str) -> str:
     if "\0" in text:
-        raise ValueError("holds a NUL character")
+        raise ValueError("contains a NUL character")
     return text
 
 
-def _assignments(value: Any) -> Any:
-    return [f"{name}={text}" for name, text in value.items()] if isinstance(value, dict) else _listed(value)
+def _as_assignments(value: Any) -> Any:
+    return [f"{name}={text}" for name, text in value.items()] if isinstance(value, dict) else _as_list(value)
 
 
-def _variable(entry: str) -> str:
+def _check_variable(entry: str) -> str:
     if not re.fullmatch(r"[A-Za-z_]\w*", entry.partition("=")[0]):
         raise ValueError("should be NAME or NAME=VALUE")
     return entry
 
 
-def _relative(pattern: str) -> str:
+def _check_relative(pattern: str) -> str:
     if pattern.startswith("/") or ".." in pattern.split("/") or not pattern.strip("./"):
         raise ValueError("should be a path or a glob inside the repository")
     return pattern
 
 
 def _server_url(text: str) -> str:
-    url = urlsplit(text := text.strip() if "://" in text else f"http://{text.strip()}")
+    text = text.strip()
+    if "://" not in text:
+        text = f"http://{text}"
+    url = urlsplit(text)
     if url.username is not None or url.query or url.fragment:
-        raise ValueError("should hold no key. Put that in FLEET_AGENT_API_KEY")
+        raise ValueError("should not contain credentials or a query. Put the API key in FLEET_AGENT_API_KEY")
     is_one_word = text.isprintable() and " " not in text
     if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or not is_one_word:
         raise ValueError("should be a URL such as http://localhost:11434")
     return text
 
 
-def _words(value: Any) -> Any:
+def _split_words(value: Any) -> Any:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
@@ -73,11 +76,11 @@ def _binary_units(value: Any) -> Any:
     return re.sub(r"(?i)^([\d.]+\s*[kmg])$", r"\1iB", value) if isinstance(value, str) else value
 
 
-Text = Annotated[str, AfterValidator(_no_nul)]
+Text = Annotated[str, AfterValidator(_check_no_nul)]
 Name = Annotated[Text, Field(min_length=1)]
 PathText = Annotated[Name, AfterValidator(_forward_slashes)]
-Paths = Annotated[list[PathText], BeforeValidator(_listed)]
-Arguments = Annotated[list[Annotated[Text, AfterValidator(_forward_slashes)]], BeforeValidator(_arguments)]
+Paths = Annotated[list[PathText], BeforeValidator(_as_list)]
+Arguments = Annotated[list[Annotated[Text, AfterValidator(_forward_slashes)]], BeforeValidator(_split_arguments)]
 Seconds = Annotated[float, Field(gt=0, le=10**7)]
 
 
@@ -88,17 +91,17 @@ class Strict(BaseModel):
 class SandboxSettings(Strict):
     kind: SandboxKind = "auto"
     image: Name | None = None
-    setup: Annotated[list[Name], BeforeValidator(_listed)] = []
+    setup: Annotated[list[Name], BeforeValidator(_as_list)] = []
     timeout: Seconds | None = None
     memory: Annotated[ByteSize, BeforeValidator(_binary_units), Field(ge=64 * 2**20, le=2**50)] = ByteSize(2 * 2**30)
-    env: Annotated[list[Annotated[Text, AfterValidator(_variable)]], BeforeValidator(_assignments)] = []
-    include: Annotated[list[Annotated[PathText, AfterValidator(_relative)]], BeforeValidator(_listed)] = []
-    ports: Annotated[list[Annotated[int, Field(ge=1, le=65535)]], BeforeValidator(_listed)] = []
+    env: Annotated[list[Annotated[Text, AfterValidator(_check_variable)]], BeforeValidator(_as_assignments)] = []
+    include: Annotated[list[Annotated[PathText, AfterValidator(_check_relative)]], BeforeValidator(_as_list)] = []
+    ports: Annotated[list[Annotated[int, Field(ge=1, le=65535)]], BeforeValidator(_as_list)] = []
     network: Name | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _kind_alone(cls, value: Any) -> Any:
+    def _expand_shorthand(cls, value: Any) -> Any:
         return {"kind": value} if isinstance(value, str) else value
 
 
@@ -120,7 +123,7 @@ class Task(Strict):
     device: Name = "auto"
     precision: Precision = "auto"
     strategy: StrategyName = "fleet"
-    generators: Annotated[list[GeneratorName], BeforeValidator(_words), Field(min_length=1)] = [
+    generators: Annotated[list[GeneratorName], BeforeValidator(_split_words), Field(min_length=1)] = [
         "names",
         "history",
         "templates",
@@ -140,28 +143,29 @@ class Task(Strict):
 
     @property
     def seconds(self) -> float:
-        """The time limit that applies."""
+        """The time limit, or its default."""
         return self.time_limit or DEFAULT_TIME_LIMIT
 
     @property
     def converses(self) -> bool:
+        """Whether a model may be used in a conversation."""
         return bool({"model", "conversation"} & set(self.generators)) or not self.has_tests
 
     @property
     def infills(self) -> bool:
-        """Whether a model fills in spans. Only one in this process can."""
-        return not self.server and (
-            "model" in self.generators or not (self.has_tests or "conversation" in self.generators)
-        )
+        """Whether a model may rewrite single spans of code. Only a model in this process can."""
+        if self.server:
+            return False
+        return "model" in self.generators or not (self.has_tests or "conversation" in self.generators)
 
     def without_values(self) -> "Task":
-        """Return the task as it may be stored: with only the names of `sandbox.env`."""
+        """Return a copy that is safe to store: `sandbox.env` keeps its names but not its values."""
         names = [entry.partition("=")[0] for entry in self.sandbox.env]
         return self.model_copy(update={"sandbox": self.sandbox.model_copy(update={"env": names})})
 
 
 def explain(error: ErrorDetails) -> str:
-    """Return one of pydantic's errors in the task file's terms."""
+    """Convert a pydantic validation error to a message for the user."""
     keys = [str(part) for part in error["loc"] if isinstance(part, str)]
     if error["type"] == "extra_forbidden":
         known = list((SandboxSettings if len(keys) > 1 else Task).model_fields)

@@ -1,4 +1,4 @@
-"""Reading a task file, so that every complaint names the file, the line and the cause."""
+"""Read a YAML task file. Every error names the file, the line and the cause."""
 
 import codecs
 from collections.abc import Mapping
@@ -21,17 +21,20 @@ KeyPath = tuple[str | int, ...]
 
 @dataclass(frozen=True)
 class TaskOrigin:
-    """Where a task came from."""
+    """Where a task's settings came from, for error messages."""
 
     name: str = "task"
     lines: Mapping[KeyPath, int] = field(default_factory=dict)
 
-    def error(self, place: KeyPath, cause: str) -> InputError:
-        line = next((self.lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self.lines), None)
-        return InputError(f"{self.name}:{line}: {cause}" if line else f"{self.name}: {cause}")
+    def error(self, key_path: KeyPath, cause: str) -> InputError:
+        """Return an error with the line of the key or, if that is not known, of its nearest parent."""
+        for length in range(len(key_path), 0, -1):
+            if line := self.lines.get(key_path[:length]):
+                return InputError(f"{self.name}:{line}: {cause}")
+        return InputError(f"{self.name}: {cause}")
 
     def validate_shared(self, values: Mapping[str, Any]) -> Task:
-        """Validate a file that may have come with a repository, and so may not say where the code is sent."""
+        """Validate settings from a repository's files. These are untrusted, so they may not set `server`."""
         if "server" in values:
             advice = "Use --server, FLEET_AGENT_SERVER or your own settings file."
             raise self.error(("server",), f"a repository's files cannot name a `server`. {advice}")
@@ -54,7 +57,7 @@ def read_task(path: Path) -> tuple[Task, TaskOrigin]:
         found = "it is empty" if root is None else "it is not a set of `key: value` lines"
         raise InputError(f"{path}:1: {found}. A task needs at least `tests:`, `command:` or `prompt:`.")
     try:
-        values = _plain(root, (), lines, origin)
+        values = _to_values(root, (), lines, origin)
     except RecursionError as error:
         raise InputError(f"{path}: an alias refers to itself, or the nesting is too deep") from error
     task = origin.validate_shared(values)
@@ -94,38 +97,38 @@ def _compose(path: Path) -> yaml.Node | None:
         opened = error.context_mark and any(word in (error.context or "") for word in ("quoted", "flow", "simple key"))
         mark = error.context_mark if opened else error.problem_mark
         if mark and "\xa0" in "".join(text.split("\n")[max(0, mark.line - 1) : mark.line + 1]):
-            problem = "a no-break space, on this line or the one before. YAML needs a plain one"
+            problem = "found a no-break space on this line or the one before. Use a normal space"
         elif "mapping values" in problem:
-            problem = "a value holds `: `. Put the value in quotes, or check the indentation"
+            problem = "a value contains `: `. Put the value in quotes, or check the indentation"
         elif "'\\t'" in problem:
-            problem = "a tab. YAML needs spaces here"
+            problem = "found a tab. YAML needs spaces here"
         elif opened:
             problem = f"{error.context}, {problem}"
         raise InputError(f"{path}:{mark.line + 1 if mark else 1}: {problem}") from error
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
-        raise InputError(f"{path}:{line}: a control character. Save the file as plain UTF-8 text.") from error
+        raise InputError(f"{path}:{line}: found a control character. Save the file as plain UTF-8 text.") from error
     except RecursionError as error:
         raise InputError(f"{path}: the nesting is too deep") from error
 
 
-def _plain(node: yaml.Node, place: KeyPath, lines: dict[KeyPath, int], origin: TaskOrigin) -> Any:
-    """Return the node as plain values, and note the line of each in `lines`. A key with no value is left out."""
-    lines.setdefault(place, node.start_mark.line + 1)
+def _to_values(node: yaml.Node, key_path: KeyPath, lines: dict[KeyPath, int], origin: TaskOrigin) -> Any:
+    """Convert the node to plain values, and record each one's line in `lines`. Keys with no value are dropped."""
+    lines.setdefault(key_path, node.start_mark.line + 1)
     if len(lines) > _MAX_VALUES:
-        raise origin.error(place[:1], f"more than {_MAX_VALUES} values, with aliases expanded")
+        raise origin.error(key_path[:1], f"more than {_MAX_VALUES} values, with aliases expanded")
     if isinstance(node, yaml.SequenceNode):
-        return [_plain(item, (*place, index), lines, origin) for index, item in enumerate(node.value)]
+        return [_to_values(item, (*key_path, index), lines, origin) for index, item in enumerate(node.value)]
     if not isinstance(node, yaml.MappingNode):
         return node.value
     values = {}
     for key, value in node.value:
-        inner = (*place, key.value if isinstance(key, yaml.ScalarNode) else "?")
+        inner = (*key_path, key.value if isinstance(key, yaml.ScalarNode) else "?")
         first, lines[inner] = lines.get(inner), key.start_mark.line + 1
         if first:
             raise origin.error(inner, f"`{inner[-1]}` is given twice, first on line {first}")
         if not (isinstance(value, yaml.ScalarNode) and not value.style and value.value in ("", "null")):
-            values[inner[-1]] = _plain(value, inner, lines, origin)
+            values[inner[-1]] = _to_values(value, inner, lines, origin)
     return values
 
 

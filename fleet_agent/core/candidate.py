@@ -1,4 +1,4 @@
-"""A program to try."""
+"""Candidate patches, and the text edits that they are made of."""
 
 import ast
 import hashlib
@@ -17,7 +17,7 @@ from fleet_agent.core.source import Source, differences, renamed_from, shared_en
 
 @dataclass(frozen=True, order=True)
 class Edit:
-    """`text` replaces `Source.text[start:end]`."""
+    """Replaces `Source.text[start:end]` with `text`."""
 
     path: str
     start: int
@@ -41,9 +41,9 @@ class Origin:
     site: str
     how: str
     targets: tuple[str, ...] = ()  # the failing tests that it is meant to fix
-    cost: float = 0.0  # how unlikely it is to be the right fix, in nats, before any test has run
-    certain: bool = False  # the error or the user's own change spells it out
-    reasoned: bool = False  # a capable model or a person wrote it, and so it is no guess among thousands
+    cost: float = 0.0  # negative log-likelihood that it is the right fix, before any test has run
+    certain: bool = False  # it follows directly from the error or from the user's own change
+    reasoned: bool = False  # written by a capable model or a person, not by trial and error
 
     @property
     def is_guess(self) -> bool:
@@ -51,6 +51,8 @@ class Origin:
 
 
 class Fork(BaseModel, frozen=True):
+    """The point where a reply branched off an earlier one."""
+
     position: int  # of the first token that differs
     length: int  # tokens that are new
     line: int
@@ -63,21 +65,23 @@ class Trace:
     """How a model wrote a candidate."""
 
     request: str
-    head: str  # the start of the reply, which we wrote
+    head: str  # the prefilled start of the reply
     body: str  # the span's new text
     pieces: Sequence[str] = ()  # the reply, token by token
-    uncertainty: Sequence[float] = ()  # for each piece, 1 less the probability of the model's likeliest token there
+    uncertainty: Sequence[float] = ()  # for each piece, 1 minus the probability of the likeliest token
     fork: Fork | None = None
     exchange: str = ""  # in a conversation, the key of the stored request. `body` is then the whole reply
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
+    """A patch to try: edits on top of a baseline."""
+
     baseline: Baseline
-    edits: tuple[Edit, ...]  # at any number of places, none overlapping another
+    edits: tuple[Edit, ...]  # must not overlap
     origin: Origin
     trace: Trace | None = None
-    deleted: frozenset[str] = frozenset()  # files that go. Each also has an edit that empties it
+    deleted: frozenset[str] = frozenset()  # each of these also has an edit that empties it
     with_modes: Changes = field(default_factory=dict)  # files whose mode changes too. Each also has an edit
 
     @classmethod
@@ -93,12 +97,12 @@ class Candidate:
         return sorted({edit.path for edit in self.edits})
 
     def text(self, path: str) -> str:
-        """Return the file's text with the edits made."""
+        """Return the file's text with the edits applied."""
         return edited(self.baseline.source(path).text, [edit for edit in self.edits if edit.path == path])
 
     @cached_property
     def key(self) -> str:
-        """Equal for candidates that make the same files from the same baseline, wherever they came from."""
+        """A hash of the resulting files. It is equal for equal patches, whichever generator made them."""
         digest = hashlib.sha256(self.baseline.key.encode())
         for path in self.paths:
             digest.update(f"\0{path}\0{self.text(path)}".encode(errors="replace"))
@@ -112,7 +116,7 @@ class Candidate:
         return {**self.baseline.changes, **own, **self.with_modes, **dict.fromkeys(self.deleted)}
 
     def _encoded(self, path: str) -> bytes:
-        """Return the edited file's bytes. A file that moves keeps its encoding and line endings."""
+        """Return the edited file's bytes. A renamed file keeps its encoding and line endings."""
         text, deleted = self.text(path), map(self.baseline.source, sorted(self.deleted))
         if path not in self.baseline.files and (old := renamed_from(split_lines(text), deleted)):
             with suppress(UnicodeEncodeError):
@@ -121,7 +125,7 @@ class Candidate:
 
 
 def edited(text: str, edits: Sequence[Edit], offset: int = 0) -> str:
-    """Return the text with the edits made. `offset` is where in its file the text starts."""
+    """Return the text with the edits applied. `offset` is the position of `text` in its file."""
     for edit in sorted(edits, reverse=True):
         text = text[: edit.start - offset] + edit.text + text[edit.end - offset :]
     return text
@@ -133,20 +137,22 @@ def any_overlap(edits: Sequence[Edit]) -> bool:
 
 
 def smallest_edit(path: str, old: str, new: str, offset: int = 0) -> Edit:
-    """Return the edit that turns `old` into `new`, less what they share at both ends."""
-    same, tail = shared_ends(old, new)
-    return Edit(path, offset + same, offset + len(old) - tail, new[same : len(new) - tail])
+    """Return the edit that turns `old` into `new`, without their common prefix and suffix."""
+    prefix, suffix = shared_ends(old, new)
+    return Edit(path, offset + prefix, offset + len(old) - suffix, new[prefix : len(new) - suffix])
 
 
 def edits_of(texts: Mapping[str, str | None], baseline: Baseline) -> tuple[tuple[Edit, ...], frozenset[str]]:
-    """Return an edit for each run of changed lines, and the files that are deleted, which have None as text."""
+    """Return an edit for each block of changed lines, and the deleted paths. A text of None deletes a file."""
     edits, deleted = [], set()
     for path, text in sorted(texts.items()):
         source, lines = baseline.source(path), split_lines(text or "")
-        runs = differences(source.lines, lines)
-        edits += [Edit(path, source.offset(a + 1), source.offset(b + 1), "".join(lines[c:d])) for a, b, c, d in runs]
-        if not runs and (text is None) == (path in baseline.files):
-            edits.append(Edit(path, 0, 0, ""))  # an empty file comes or goes
+        blocks = differences(source.lines, lines)
+        for start, end, first, last in blocks:
+            edits.append(Edit(path, source.offset(start + 1), source.offset(end + 1), "".join(lines[first:last])))
+        is_created_or_deleted = (text is None) == (path in baseline.files)
+        if is_created_or_deleted and not blocks:  # an empty file
+            edits.append(Edit(path, 0, 0, ""))
         if text is None and path in baseline.files:
             deleted.add(path)
     return tuple(edits), frozenset(deleted)

@@ -1,4 +1,4 @@
-"""What a search ends with."""
+"""The final outcome of a search, before it is turned into a `Result`."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,7 +10,7 @@ from fleet_agent.core.baseline import Changes
 
 @dataclass(frozen=True)
 class Finalist:
-    """One of the best candidates that behave differently."""
+    """One of the best candidates. No two finalists behave the same."""
 
     key: str
     changes: Changes
@@ -27,16 +27,16 @@ class Conclusion:
     flaky: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()  # warnings that make the confidence low
-    unchecked: tuple[str, ...] = ()  # what makes it medium
+    unchecked: tuple[str, ...] = ()  # skipped checks, which make the confidence medium
     not_run: tuple[str, ...] = ()  # the warnings about tests that the final check left out
     reviewed: bool = False  # a model reviewed the patch and accepted it
     untested_lines: tuple[str, ...] | None = None  # None if that is not known
     finalists: tuple[Finalist, ...] = ()
     kept: tuple[str, ...] = ()  # the keys of the candidates that make up `changes`
-    test_changes: Changes = field(default_factory=dict)  # the alternative, if the tests are stale
-    new_tests: tuple[str, ...] = ()  # that `changes` adds
+    test_changes: Changes = field(default_factory=dict)  # an alternative patch that updates outdated tests
+    new_tests: tuple[str, ...] = ()  # ids of the tests that `changes` adds
     tests_run: int = 0  # by the final check
-    withheld: bool = False  # the patch is below --min-confidence, so it goes nowhere
+    withheld: bool = False  # the patch is below --min-confidence, so it is not applied or committed
 
     @property
     def confidence(self) -> Literal["high", "medium", "low"] | None:
@@ -48,7 +48,7 @@ class Conclusion:
 
 
 class Rejection(BaseModel, frozen=True):
-    """A patch that the user has ruled out."""
+    """A patch that the user has rejected."""
 
     diff: str
     why: str

@@ -1,7 +1,8 @@
-"""Limiting the depth of a Python syntax tree, so that `ast.dump`, `ast.unparse` and any recursive walk can take it.
+"""Flatten very deep Python syntax trees, so that `ast.dump`, `ast.unparse` and recursive walks do not overflow.
 
-A sum of 700 terms is 700 levels deep, and so is a chain of 700 `elif`s. We lay the pieces of such code side by side.
-Every node keeps its position, and different code still gives different trees, but the result is only for reading.
+A sum of 700 terms is 700 levels deep, and so is a chain of 700 `elif`s. Such code is cut into pieces that become
+siblings. Every node keeps its position, and different code still gives different trees, but the result must not be
+compiled.
 """
 
 import ast
@@ -12,7 +13,7 @@ _MAX_ELIFS = 40
 
 
 def limit_depth(tree: ast.Module) -> ast.Module:
-    """Change the tree in place, and return it. Ordinary code stays as it is."""
+    """Flatten the tree in place, and return it. Ordinary code is not changed."""
     _Statements().visit(tree)
     return tree
 

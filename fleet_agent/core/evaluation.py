@@ -1,4 +1,4 @@
-"""What an evaluator says about a candidate."""
+"""The result of testing or scoring a candidate."""
 
 from pydantic import BaseModel
 
@@ -6,22 +6,22 @@ from fleet_agent.core.outcome import Location
 
 
 class Evaluation(BaseModel, frozen=True):
-    reward: float  # in [0, 1]: the share of the tests in play that passed
-    gain: float = 0.0  # in [-1, 1]: against the baseline, and finer than the reward
+    reward: float  # in [0, 1]: the fraction of the selected tests that passed
+    gain: float = 0.0  # in [-1, 1]: progress over the baseline, more fine-grained than the reward
     passed: int = 0
     total: int = 0
     fixed: tuple[str, ...] = ()
     broken: tuple[str, ...] = ()
-    clears: bool = False  # every failing test that it was meant for passes, and none broke
-    on_track: bool = False  # a test passes, gets past an assertion that stopped it, or past unwritten code
-    past_error: bool = False  # a crash has given way to another that names its own cause, away from the edit
+    clears: bool = False  # all of its target tests pass, and no other test broke
+    on_track: bool = False  # a test now passes, or gets past its failing assertion or an unimplemented function
+    past_error: bool = False  # the crash was replaced by another, self-explanatory error away from the edit
     changed: bool = True  # whether any test came out differently
     failure: str = ""
     failed_test: str = ""
     output: str = ""  # that test's whole message
     printed: str = ""
-    frames: tuple[Location, ...] = ()  # and its traceback, with the values there
+    frames: tuple[Location, ...] = ()  # that test's traceback
     variables: tuple[tuple[str, int, str], ...] = ()
-    score: float | None = None  # a reward model's own number
-    behaviour: tuple[str, ...] = ()  # without tests: what the code gave for each generated input
-    screened: bool = False  # it comes from a screen, which can only reject
+    score: float | None = None  # the reward model's raw score
+    behaviour: tuple[str, ...] = ()  # without tests: the code's output for each generated input
+    screened: bool = False  # from a quick screening run, which can reject a candidate but not accept it

@@ -1,4 +1,4 @@
-"""Telling the project's own code from generated, bundled and vendored files, and from its docs and examples."""
+"""Detect generated, minified and vendored files, and docs and examples."""
 
 import re
 from fnmatch import fnmatchcase
@@ -17,14 +17,15 @@ _GENERATED_HEADER = re.compile(
     rb"(@generated|\bgenerated\b(?s:.{0,200}?)\b(do not|don't) (edit|modify)|\bfile (is|was) auto\w*[- ]?generated)",
     re.I | re.M,
 )
-_ASIDE_PATH = re.compile(r"(^|/)(docs?|examples?|build|benchmarks?|testing|fixtures|migrations)/|\.pot?$")
+_AUXILIARY_PATH = re.compile(r"(^|/)(docs?|examples?|build|benchmarks?|testing|fixtures|migrations)/|\.pot?$")
 _ATTRIBUTE = re.compile(r"(?<!\S)([-!]?)linguist-(?:generated|vendored)(=false)?")
 _HEADER_BYTES = 600
-_MINIFIED_LINE, _MINIFIED_BRACES = 1000, 10
+_MINIFIED_LINE_LENGTH = 1000
+_MINIFIED_BRACES = 10
 
 
 def is_generated(baseline: Baseline, path: str) -> bool:
-    """Return whether a tool wrote the file or it was copied from another project. `.gitattributes` decides first."""
+    """Return whether the file is generated or vendored. `.gitattributes` overrides the other checks."""
     declared = _declared_generated(baseline, path)
     if declared is not None:
         return declared
@@ -35,16 +36,16 @@ def is_generated(baseline: Baseline, path: str) -> bool:
 
 
 def is_minified(path: str, content: bytes) -> bool:
-    """Return whether most of the file is very long lines of many blocks each. One long expression is not that."""
+    """Return whether most of the file is very long lines with many braces."""
     if path.endswith(".py"):
         return False
-    long_lines = (line for line in content.split(b"\n") if len(line) > _MINIFIED_LINE)
+    long_lines = (line for line in content.split(b"\n") if len(line) > _MINIFIED_LINE_LENGTH)
     return sum(len(line) for line in long_lines if line.count(b"{") > _MINIFIED_BRACES) > len(content) / 2
 
 
 def is_auxiliary(path: str) -> bool:
-    """Return whether the path alone shows that this is not the product's code: docs, examples, generated files."""
-    return bool(_ASIDE_PATH.search(path) or _GENERATED_PATH.search(path))
+    """Return whether the path is of docs, examples, migrations or generated files, rather than product code."""
+    return bool(_AUXILIARY_PATH.search(path) or _GENERATED_PATH.search(path))
 
 
 def _declared_generated(baseline: Baseline, path: str) -> bool | None:
@@ -60,7 +61,7 @@ def _declared_generated(baseline: Baseline, path: str) -> bool | None:
 
 @lru_cache(maxsize=64)
 def _linguist_rules(attributes: bytes) -> list[tuple[str, bool]]:
-    """Return each rule's value, with a pattern for paths that start with a slash."""
+    """Return (glob, is generated) for each linguist rule. The globs match paths with a leading slash."""
     rules = []
     for line in attributes.decode(errors="replace").splitlines():
         found = _ATTRIBUTE.search(line)

@@ -20,7 +20,7 @@ from fleet_agent.errors import EnvironmentFault
 
 _PREFIX = "fleet-agent-snapshot-"
 _CHUNK_BYTES = 2**18
-_MAX_KEPT_BYTES = 2**27  # in earlier stores, before we look for those that only garbage refers to
+_MAX_KEPT_BYTES = 2**27  # if older stores hold more, run the garbage collector to free unused ones
 _STORES: "weakref.WeakSet[Store]" = weakref.WeakSet()
 
 
@@ -37,14 +37,14 @@ class WithMode(bytes):
 
 
 def git_mode(mode: int) -> int:
-    """Return as much of a mode as git keeps."""
+    """Return the mode as git would store it: a link, an executable file or a regular file."""
     if stat.S_ISLNK(mode):
         return stat.S_IFLNK | 0o777
     return stat.S_IFREG | (0o755 if mode & stat.S_IXUSR else 0o644)
 
 
 class File:
-    """A regular file, a link whose content is its target, or a folder. This one is held in memory."""
+    """A regular file, a symlink (its content is the target) or a folder, held in memory."""
 
     __slots__ = ("_content", "digest", "mode", "modified", "size")
 
@@ -68,7 +68,7 @@ class File:
 
 
 class StoredFile(File):
-    """A regular file in a `Store`. Its content is read each time that it is asked for."""
+    """A regular file in a `Store`. Its content is read from disk on every access."""
 
     __slots__ = ("path", "store")
 
@@ -95,11 +95,11 @@ def _reporting_full_disk() -> Iterator[None]:
 
 
 class Store:
-    """A private temporary folder of files that never change. It is removed when nothing refers to it any more."""
+    """A private temporary folder of immutable files. It is deleted when this object is garbage-collected."""
 
     @_reporting_full_disk()
     def __init__(self, folder: str = ".") -> None:
-        """Files are named from `folder`, which is the repository's place below `root`."""
+        """`folder` is the repository's path below `root`. File paths are relative to it."""
         _remove_abandoned()
         self.size = 0
         _STORES.add(self)
@@ -124,7 +124,7 @@ class Store:
         return self._write(path, file.mode, file.modified, [file.content]) if stat.S_ISREG(file.mode) else file
 
     def give_to(self, user: int) -> None:
-        """Make that user and group the owner of everything."""
+        """Make this user and group id the owner of all files and folders."""
         if self._owner != user:
             for path in (*self._folders, *self.paths):
                 os.chown(f"{self.root}/{path}", user, user)
@@ -156,7 +156,7 @@ class Store:
 
 
 class LazyFiles(Mapping[str, bytes]):
-    """The bytes of files by path. Only looking one up reads it, as `items` and `values` do for all."""
+    """File contents by path, read on demand. Note that `items` and `values` read every file."""
 
     def __init__(self, paths: Collection[str], read: Callable[[str], bytes]) -> None:
         self._paths, self._read = paths, read
@@ -177,6 +177,8 @@ class LazyFiles(Mapping[str, bytes]):
 
 
 class Contents(LazyFiles):
+    """The contents of `File`s by path."""
+
     def __init__(self, files: Mapping[str, File]) -> None:
         super().__init__(files, self._content)
         self.files = files
@@ -186,7 +188,7 @@ class Contents(LazyFiles):
 
 
 class Changed(Mapping[str, bytes]):
-    """Files with changes laid over them, where None deletes one. It reads no more than `originals` does."""
+    """A lazy view of files with changes applied. A change of None deletes a file."""
 
     def __init__(self, originals: Mapping[str, bytes], changes: Mapping[str, bytes | None]) -> None:
         self._originals, self._changes = originals, changes
@@ -208,14 +210,14 @@ class Changed(Mapping[str, bytes]):
         return sum(1 for _ in self)
 
 
-def _remove(folder: str, lock: int, maker: int) -> None:
-    if os.getpid() == maker:  # and not a fork of it
+def _remove(folder: str, lock: int, creator_pid: int) -> None:
+    if os.getpid() == creator_pid:  # a forked child must not delete its parent's store
         shutil.rmtree(folder, ignore_errors=True)
         os.close(lock)
 
 
 def _remove_abandoned() -> None:
-    """Remove the stores of finished runs and of killed processes. A living one is locked, or too new to be yet."""
+    """Delete stores left by finished runs and killed processes. One in use is locked, or under a minute old."""
     if sum(store.size for store in _STORES.copy()) > _MAX_KEPT_BYTES:
         gc.collect()
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):

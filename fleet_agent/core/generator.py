@@ -1,4 +1,4 @@
-"""A source of candidates."""
+"""The interface of a candidate generator."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -15,4 +15,4 @@ class Generator(Protocol):
         """Return up to `count` new candidates, likeliest first, or none when there are no more."""
 
     def tell(self, candidate: Candidate, evaluation: Evaluation) -> Trajectory:
-        """Take in an evaluation, in the order of asking. Return the candidate's trajectory, if it has one."""
+        """Receive a candidate's evaluation, in the order of `ask`. Return its trajectory, if it has one."""

@@ -1,4 +1,4 @@
-"""Where a search's time and tokens go, and when it must stop."""
+"""Track a run's time, tokens and deadline."""
 
 import math
 import time
@@ -11,7 +11,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 Activity = Literal["model", "tests"]
-_RESERVE_SHARE, _MAX_RESERVE = 0.2, 120.0  # of the time limit, and in seconds: kept for the final check
+_RESERVE_SHARE = 0.2  # this fraction of the time limit is kept for the final check
+_MAX_RESERVE_SECONDS = 120.0
 _MODEL_PARTS = ("model", "lens", "judge")
 
 
@@ -24,7 +25,7 @@ class Timings(BaseModel, frozen=True):
 
 
 class OutOfTime(Exception):
-    """The time limit passed in the middle of some work."""
+    """The time limit was reached."""
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Meter:
     tokens_prompted: int = 0  # those of the computed tokens that were part of a prompt
     tokens_emitted: int = 0
     repeats: int = 0  # proposals skipped because that program was already tested
-    unusable: int = 0  # proposals skipped because they could not be a program
+    unusable: int = 0  # proposals skipped because they were not valid code
     began: float = field(default_factory=time.monotonic)
     end: float = field(init=False)  # the hard time limit
     _periods: list[Period] = field(default_factory=list, repr=False)
@@ -54,8 +55,8 @@ class Meter:
 
     @contextmanager
     def searching(self) -> Iterator[None]:
-        """Lower the deadline meanwhile, so that time is left for the final check."""
-        reserve = min(_MAX_RESERVE, _RESERVE_SHARE * (self.end - self.began))
+        """Move the deadline forward inside this block, to leave time for the final check."""
+        reserve = min(_MAX_RESERVE_SECONDS, _RESERVE_SHARE * (self.end - self.began))
         self.deadline = self.end - reserve
         try:
             yield
@@ -64,7 +65,7 @@ class Meter:
 
     @contextmanager
     def active(self, activity: Activity) -> Iterator[Period]:
-        """Count the time inside for this activity. Any number of threads may do so at once."""
+        """Record the time spent in this block as the activity. Thread-safe."""
         period = Period(activity, time.monotonic())
         self._periods.append(period)
         try:
@@ -73,7 +74,7 @@ class Meter:
             period.stop = time.monotonic()
 
     def record(self, activity: Activity, seconds: float) -> None:
-        """Count the seconds that have just passed for this activity."""
+        """Record the last `seconds` as the activity."""
         now = time.monotonic()
         self._periods.append(Period(activity, now - seconds, now))
 
@@ -85,7 +86,7 @@ class Meter:
         return Timings(model=round(model, 2), tests=round(tests, 2), own=round(own, 2))
 
     def _covered(self, periods: Iterable[Period], now: float) -> float:
-        """Return the seconds from `began` until now that lie in at least one period."""
+        """Return the total length of the periods since `began`, counting overlaps once."""
         total, reached = 0.0, self.began
         for period in sorted(periods, key=lambda period: period.start):
             start, stop = max(period.start, reached), min(period.stop, now)
@@ -96,7 +97,7 @@ class Meter:
 
     @contextmanager
     def timing(self, part: str) -> Iterator[None]:
-        """Time inside another part's `timing` counts for that part alone."""
+        """Add the time spent in this block to `seconds[part]`, excluding nested `timing` blocks."""
         began = time.perf_counter() - sum(self.seconds.values())
         try:
             yield
@@ -104,7 +105,7 @@ class Meter:
             self.spend(part, time.perf_counter() - sum(self.seconds.values()) - began)
 
     def spend(self, part: str, seconds: float) -> None:
-        """Count the seconds that have just passed for a part of the search."""
+        """Add the last `seconds` to a part of the search."""
         self.seconds[part] += seconds
         if part in _MODEL_PARTS:
             self.record("model", seconds)

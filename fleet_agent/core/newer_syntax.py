@@ -1,7 +1,7 @@
-"""Reading Python that is newer than our own.
+"""Parse Python that is newer than the running interpreter.
 
-LibCST parses every version. Each construct that our `ast` refuses is overwritten with an older one of the same size, so
-that every position in the resulting tree is right for the real text.
+LibCST parses every version. Each construct that our `ast` rejects is overwritten with an older one of the same size, so
+that all positions in the resulting tree match the real text.
 """
 
 import io
@@ -12,30 +12,30 @@ from contextlib import suppress
 
 _MAX_CHARACTERS = 300_000
 _MAX_OPERATORS = 3000  # in one statement
-_LIKELY = re.compile(
+_MAY_BE_NEWER = re.compile(
     r"""^[ \t]*(type \w|(async +)?def \w+\[|class \w+\[|except\*? .*,)|\b(r?[ft]|[ft]r)["']""", re.M | re.I
 )
 
 
 def downgraded(text: str, parses: Callable[[str], bool]) -> str | None:
-    """Return the text in older syntax, or None if it is no version of Python."""
-    if not _LIKELY.search(text) or _is_too_large(text):
+    """Return the text in older syntax, or None if it is not valid in any version of Python."""
+    if not _MAY_BE_NEWER.search(text) or _is_too_large(text):
         return None
     import libcst
     from libcst.metadata import MetadataWrapper, PositionProvider
 
     try:
-        places = MetadataWrapper(libcst.parse_module(text), unsafe_skip_copy=True).resolve(PositionProvider)
+        positions = MetadataWrapper(libcst.parse_module(text), unsafe_skip_copy=True).resolve(PositionProvider)
     except (libcst.ParserSyntaxError, libcst.CSTValidationError, RecursionError, ValueError):
         return None
     starts = [0, *(found.end() for found in re.finditer("\n", text))]
 
     def extent(node: libcst.CSTNode) -> tuple[int, int]:
-        start, end = places[node].start, places[node].end
+        start, end = positions[node].start, positions[node].end
         return starts[start.line - 1] + start.column, starts[end.line - 1] + end.column
 
     masks: list[tuple[int, int, str]] = []
-    for node in places:
+    for node in positions:
         start, end = extent(node)
         if isinstance(node, libcst.TypeAlias):
             masks.append((start, text.rindex("=", start, extent(node.value)[0]), node.name.value))
@@ -70,7 +70,7 @@ def _is_too_large(text: str) -> bool:
 
 
 def _padded(older: str, newer: str) -> str:
-    """Return `older`, filled out to the lines of `newer` and to its size in bytes, by which `ast` counts columns."""
+    """Pad `older` to the same lines and the same length in bytes as `newer`. `ast` counts columns in bytes."""
     spaces = re.sub(rb"[^\n]", b" ", newer.encode(errors="replace")).decode()
     blank = re.sub(r" ?\n", lambda found: "\\\n"[-len(found[0]) :], spaces)
     return older + blank[len(older.encode(errors="replace")) :]

@@ -1,4 +1,4 @@
-"""The results of tests: of one, and of the suite."""
+"""Test results, for one test and for the whole suite."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,14 +6,14 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-RUN_ONCE = -1  # the step of lines that a test runs only when it is the first in its process
-COMMAND_ID = "(command)"  # the test that a command's exit code counts as
-BUILD_ID = "(build)"  # the test that fails while the code does not compile
+RUN_ONCE = -1  # the `by_step` key for lines that run only for the first test in a process
+COMMAND_ID = "(command)"  # a pseudo-test for the command's exit code
+BUILD_ID = "(build)"  # a pseudo-test that fails while the code does not compile
 Location = tuple[str, int]  # a file and a line
 
 
 class MissingResource(BaseModel, frozen=True):
-    """Something that the code asked for and did not get, with the line that asked."""
+    """Something that the tested code looked for and did not find, with the line that looked for it."""
 
     kind: str  # variable, file, folder, server, program, optional program, git's history, chmod or utime
     name: str
@@ -28,8 +28,8 @@ class Outcome(BaseModel, frozen=True):
     outcome: Literal["passed", "failed", "skipped", "timeout", "broken"]
     file: str = ""
     line: int = 0
-    in_source: bool = False  # a doctest or a linter's check of a Python file, which does not make the file a test
-    is_finding: bool = False  # a linter's or a type checker's, which passes once it is no longer reported
+    in_source: bool = False  # `file` is a source file, not a test file: a doctest or a lint check
+    is_finding: bool = False  # reported by a linter or a type checker; passes once it is no longer reported
     seconds: float = 0.0
     fixture_seconds: float = 0.0
     error: str = ""
@@ -42,15 +42,15 @@ class Outcome(BaseModel, frozen=True):
     variables: tuple[tuple[str, int, str], ...] = ()  # (file, line, `name = value`) in the innermost frames
     covered: dict[str, list[int]] = {}
     by_step: dict[int, dict[str, list[int]]] = {}  # of a failed test: `covered`, by the test's own line at the time
-    trace_is_whole: bool = False  # it lasted until the test's end, so a line not `covered` or `untraced` did not run
-    untraced: dict[str, list[int]] = {}  # lines that may have run, in functions too busy to follow throughout
-    # The rest come only from a job that watches.
+    trace_is_whole: bool = False  # tracing never stopped, so a line not in `covered` or `untraced` did not run
+    untraced: dict[str, list[int]] = {}  # lines that may have run, in functions too hot to trace fully
+    # The remaining fields are set only by a job with `watch=True`.
     missed: tuple[MissingResource, ...] = ()
     opened: tuple[str, ...] = ()  # of a failed test: files in the project, other than Python, in the order first read
     readers: dict[str, str] = {}  # for each of those, the project's file whose code read it, unless it is a template
     values: dict[str, dict[int, dict[str, list[str]]]] = {}  # file -> function's line -> expression -> kinds
-    names: tuple[str, ...] = ()  # what would be accepted in place of the attribute or keyword that was refused
-    homes: tuple[str, ...] = ()  # modules that have the name which was not found
+    names: tuple[str, ...] = ()  # valid alternatives to the attribute or keyword that the error names
+    homes: tuple[str, ...] = ()  # modules that define the name that was not found
 
     @property
     def passed(self) -> bool:
@@ -62,12 +62,12 @@ class Outcome(BaseModel, frozen=True):
 
     @property
     def crashed(self) -> bool:
-        """Whether it ended otherwise than by one of its own checks."""
+        """Whether it timed out or raised an exception other than a failed assertion."""
         return self.outcome == "timeout" or self.error not in ("AssertionError", "Failed", "DocTestFailure", "")
 
     @property
     def shows_a_fault(self) -> bool:
-        """Whether it failed by one of its checks or inside the code that it tests, and not by a mistake of its own."""
+        """Whether it failed on an assertion or inside the tested code, and not from an error in the test."""
         ends_elsewhere = bool(self.frames) and self.frames[-1][0] != self.file
         return self.outcome in ("failed", "timeout") and (not self.crashed or ends_elsewhere)
 
@@ -79,32 +79,32 @@ class Outcome(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class SuiteResult:
-    """Where the suite stands."""
+    """The results of all tests."""
 
     failing: Mapping[str, Outcome] = field(default_factory=dict)
     passing: Mapping[str, Outcome] = field(default_factory=dict)
     skipped: Mapping[str, Outcome] = field(default_factory=dict)
     order: tuple[str, ...] = ()  # every id, as collected
     flaky: frozenset[str] = frozenset()
-    blocked: Mapping[str, str] = field(default_factory=dict)  # tests that the sandbox keeps from running, and why
+    blocked: Mapping[str, str] = field(default_factory=dict)  # tests that cannot run in the sandbox, and why
     earlier: tuple[str, ...] = ()  # tests that must run first, since a failing one needs the state that they leave
     collects_all: bool = False  # a test fails only once other test files have been imported
     touched: frozenset[str] = frozenset()  # files that the suite changes by itself
-    sentinels: tuple[str, ...] = ()  # passing tests that have caught a candidate, and so run for every later one
+    sentinels: tuple[str, ...] = ()  # passing tests that a candidate broke; they run for all later candidates
     missed: tuple[MissingResource, ...] = ()  # while the tests were being collected
-    import_calls: frozenset[Location] = frozenset()  # the first lines of the functions that ran then
+    import_calls: frozenset[Location] = frozenset()  # the first line of each function that ran during collection
     has_threads: bool = False  # importing the tests starts a thread, so they cannot run in a fork
-    start_seconds: float = 0.0  # that a new process took outside its tests, as for imports
-    fixture_seconds: float = 0.0  # of the slowest set-up. Any test that runs first may have to pay for it
-    unused_variables: frozenset[str] = frozenset()  # withheld ones that were seen to change no failure
+    start_seconds: float = 0.0  # start-up time of a test process, including imports
+    fixture_seconds: float = 0.0  # the slowest set-up, which whichever test runs first may have to wait for
+    unused_variables: frozenset[str] = frozenset()  # withheld environment variables that affect no failure
 
     @property
     def findings(self) -> tuple[str, ...]:
-        """The ids that pass by not being reported: each finding's, and the build's."""
+        """The ids of linter findings and of the build. These pass when they are no longer reported."""
         return tuple(name for name, o in {**self.passing, **self.failing}.items() if o.is_finding or name == BUILD_ID)
 
     def files_of(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        """Return the files to collect to reach these tests, or none if that takes the whole suite."""
+        """Return the files that hold these tests, or () if the whole suite must be collected."""
         if self.collects_all:
             return ()
         known = {**self.skipped, **self.passing, **self.failing}

@@ -1,4 +1,4 @@
-"""A source file as plain text for the model, and back to bytes with every untouched line as it was."""
+"""Decode a source file to normalized text, and encode it back without changing untouched lines."""
 
 import ast
 import codecs
@@ -23,7 +23,7 @@ _Node = TypeVar("_Node", bound=ast.AST)
 
 # Not str.splitlines, which also splits at form feeds and other characters that end no line of code.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-_MAX_COMPARISONS = 500 * 500  # of lines, by difflib, whose time can grow with the cube of their number
+_MAX_COMPARISONS = 500 * 500  # of lines; difflib can take cubic time
 _BOMS = ((codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le"), (codecs.BOM_UTF16_BE, "utf-16-be"))
 
 
@@ -32,7 +32,7 @@ def split_lines(text: str) -> list[str]:
 
 
 def parse(text: str, newer: bool = False) -> ast.Module | None:
-    """Return the syntax tree, or None if the text is not Python: of our own version or, if `newer`, of any."""
+    """Return the syntax tree, or None on a syntax error. With `newer`, accept syntax from newer Pythons too."""
     if newer:
         return parse(readable(text))
     with warnings.catch_warnings(action="ignore"):
@@ -43,7 +43,7 @@ def parse(text: str, newer: bool = False) -> ast.Module | None:
 
 
 def readable(text: str) -> str:
-    """Return the text as it is or, if its syntax is newer than our own Python's, with that masked."""
+    """Return the text with any syntax that is too new for this Python replaced by older syntax."""
     return text if parse(text) else downgraded(text, lambda part: parse(part) is not None) or text
 
 
@@ -58,9 +58,9 @@ class Source:
 
     @cached_property
     def lines(self) -> list[str]:
-        """Each ends in one line feed. Python that is indented with tabs is shown with spaces."""
-        lines = [line.rstrip("\r\n") + "\n" for line in self._raw]
-        if self._tabbed:
+        """The lines, each ending in one line feed. In Python, tab indentation is converted to spaces."""
+        lines = [line.rstrip("\r\n") + "\n" for line in self._raw_lines]
+        if self._uses_tabs:
             return [re.sub(r"^\t+", lambda tabs: "    " * len(tabs[0]), line) for line in lines]
         return lines
 
@@ -71,7 +71,7 @@ class Source:
     @property
     def exact_text(self) -> str:
         """The text with the file's own indentation and line endings."""
-        return "".join(self._raw)
+        return "".join(self._raw_lines)
 
     @cached_property
     def tree(self) -> ast.Module | None:
@@ -88,7 +88,7 @@ class Source:
 
     @property
     def is_newer(self) -> bool:
-        """Whether it has syntax that our own Python lacks."""
+        """Whether it uses syntax that is too new for this Python."""
         return self.tree is not self._native_tree
 
     @property
@@ -110,22 +110,23 @@ class Source:
         return self.text[self.start(node) : self.end(node)]
 
     def indented(self, text: str) -> str:
-        """Return lines of `text` with the file's own indentation."""
-        return "".join(map(self._indent, split_lines(text))) if self._tabbed else text
+        """Convert the indentation of `text` to the file's own style."""
+        return "".join(map(self._indent, split_lines(text))) if self._uses_tabs else text
 
     def offset(self, line: int) -> int:
         """Return where the 1-based `line` starts in `text`."""
         return self._offsets[min(line - 1, len(self.lines))]
 
     def between(self, first: int, last: int) -> str:
+        """Return the lines from `first` to `last`, 1-based and inclusive."""
         return self.text[self.offset(first) : self.offset(last + 1)]
 
     def encode(self, text: str) -> bytes:
         """Return the file with `text` as its content, in its own encoding, line endings and indentation."""
         old, new = self.lines, split_lines(text)
-        endings = Counter(line[len(line.rstrip("\r\n")) :] for line in self._raw if line[-1] in "\r\n")
+        endings = Counter(line[len(line.rstrip("\r\n")) :] for line in self._raw_lines if line[-1] in "\r\n")
         ending = endings.most_common(1)[0][0] if endings else "\n"
-        raw = list(self._raw)
+        raw = list(self._raw_lines)
         unterminated = bool(raw) and raw[-1][-1] not in "\r\n"
         if unterminated:
             raw[-1] += ending
@@ -137,14 +138,14 @@ class Source:
         return bom + "".join(raw).encode(encoding)
 
     def _indent(self, line: str) -> str:
-        return re.sub(r"^(?:    )+", lambda spaces: "\t" * (len(spaces[0]) // 4), line) if self._tabbed else line
+        return re.sub(r"^(?:    )+", lambda spaces: "\t" * (len(spaces[0]) // 4), line) if self._uses_tabs else line
 
     def _position(self, line: int, column: int) -> int:
-        """Return the offset in `text` of a place as `ast` gives it, with the column in bytes."""
+        """Convert an `ast` position, whose column is in bytes, to an offset in `text`."""
         text = self.lines[line - 1]
-        return self._offsets[line - 1] + (
-            column if text.isascii() else len(text.encode()[:column].decode(errors="ignore"))
-        )
+        if not text.isascii():
+            column = len(text.encode()[:column].decode(errors="ignore"))
+        return self._offsets[line - 1] + column
 
     @cached_property
     def _native_tree(self) -> ast.Module | None:
@@ -155,12 +156,12 @@ class Source:
         return [0, *accumulate(map(len, self.lines))]
 
     @cached_property
-    def _tabbed(self) -> bool:
-        starts = Counter(line[0] for line in self._raw if line.strip())
+    def _uses_tabs(self) -> bool:
+        starts = Counter(line[0] for line in self._raw_lines if line.strip())
         return self.is_python and starts["\t"] > starts[" "]
 
     @cached_property
-    def _raw(self) -> list[str]:
+    def _raw_lines(self) -> list[str]:
         bom, encoding = self._encoding
         return split_lines(self.content[len(bom) :].decode(encoding))
 
@@ -176,38 +177,38 @@ class Source:
 
 
 def renamed_from(lines: Sequence[str], deleted: Iterable[Source]) -> Source | None:
-    """Return the deleted file that a new one with these lines is, under another name and perhaps with edits."""
-    shares = {old: len(set(old.lines).intersection(lines)) / len({*old.lines, *lines, ""}) for old in deleted}
-    return max((old for old in shares if shares[old] >= 1 / 3), key=shares.__getitem__, default=None)
+    """Return the deleted file that is most similar to these lines, if it is similar enough to be a rename."""
+    similarity = {old: len(set(old.lines).intersection(lines)) / len({*old.lines, *lines, ""}) for old in deleted}
+    return max((old for old in similarity if similarity[old] >= 1 / 3), key=similarity.__getitem__, default=None)
 
 
 def shared_start(one: Sequence[str], other: Sequence[str]) -> int:
-    """Return how many characters, or lines, the two begin with alike."""
+    """Return the length of the common prefix, in characters or lines."""
     return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
 def shared_ends(one: Sequence[str], other: Sequence[str]) -> tuple[int, int]:
-    """Return how many characters, or lines, the two begin with alike, and how many of the rest they end with alike."""
+    """Return the lengths of the common prefix and of the common suffix. They do not overlap."""
     start = shared_start(one, other)
     return start, shared_start(one[start:][::-1], other[start:][::-1])
 
 
 def differences(old: list[str], new: list[str]) -> list[Difference]:
-    """Return (start, end, first, last) for each run where `old[start:end]` became `new[first:last]`."""
-    same, tail = shared_ends(old, new)
-    old, new = old[same : len(old) - tail], new[same : len(new) - tail]
+    """Return (start, end, first, last) for each block where `old[start:end]` became `new[first:last]`."""
+    prefix, suffix = shared_ends(old, new)
+    old, new = old[prefix : len(old) - suffix], new[prefix : len(new) - suffix]
     if len(old) * len(new) <= _MAX_COMPARISONS:
         opcodes = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
-        runs = [(start, end, first, last) for tag, start, end, first, last in opcodes if tag != "equal"]
-    elif anchor := _anchor(old, new):
+        blocks = [(start, end, first, last) for tag, start, end, first, last in opcodes if tag != "equal"]
+    elif anchor := _split_line(old, new):
         at, to = old.index(anchor), new.index(anchor)
-        runs = differences(old[:at], new[:to]) + _shifted(differences(old[at:], new[to:]), at, to)
+        blocks = differences(old[:at], new[:to]) + _shifted(differences(old[at:], new[to:]), at, to)
     else:
-        runs = [(0, len(old), 0, len(new))]
-    return _shifted(runs, same, same)
+        blocks = [(0, len(old), 0, len(new))]
+    return _shifted(blocks, prefix, prefix)
 
 
-def _anchor(old: list[str], new: list[str]) -> str | None:
+def _split_line(old: list[str], new: list[str]) -> str | None:
     """Return a line to split both texts at: one that each has once, near the middle, and that has moved least."""
     in_old, in_new = Counter(old), Counter(new)
     shared = [line for line in old if in_old[line] == in_new[line] == 1]

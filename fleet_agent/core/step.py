@@ -1,4 +1,4 @@
-"""What a search stage hands to the pipeline."""
+"""The interface between a search stage and the pipeline."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,8 +16,8 @@ class Step:
     candidate: Candidate
     evaluation: Evaluation
     key: str  # of its stored attempt. It stays the same if the candidate is shrunk
-    doubts: tuple[str, ...] = ()  # that the search itself has
-    alternatives: tuple[Finalist, ...] = ()  # that pass the same tests and behave differently
+    doubts: tuple[str, ...] = ()  # raised by the search, before the judge has seen it
+    alternatives: tuple[Finalist, ...] = ()  # other patches that pass the same tests and behave differently
 
     @property
     def is_complete(self) -> bool:
@@ -37,7 +37,7 @@ class Step:
 
     @property
     def merit(self) -> tuple[int, float]:
-        """Orders the steps from one baseline: by the tests that they gain, and then by how near the rest come."""
+        """A sort key for steps from one baseline: net tests fixed, then progress on the remaining tests."""
         return len(self.evaluation.fixed) - len(self.evaluation.broken), self.evaluation.gain
 
 
@@ -48,7 +48,7 @@ class Search(Protocol):
         """Return the next step that is worth judging, or None when there are no more."""
 
     def reject(self, step: Step, reasons: Sequence[str], is_refused: bool) -> None:
-        """Take in why the step was not accepted. If it is not refused, it is only doubtful."""
+        """Receive the reasons why the step was not accepted. It was either refused or only doubtful."""
 
     def close(self) -> None:
         """Cancel any requests that are in progress."""

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from fleet_agent.core.baseline import Changes
 from fleet_agent.errors import EnvironmentFault, InputError
-from fleet_agent.repo.git import GitError, git, git_succeeds, git_text, refusal, submodule_of, toplevel
+from fleet_agent.repo.git import GitError, access_error, git, git_succeeds, git_text, submodule_of, toplevel
 from fleet_agent.repo.git_log import changed_since, contents_at
 from fleet_agent.repo.workspace import Workspace
 
 
 def check_repository(repo: Path, flag: str) -> None:
     """Raise now what would stop a commit after the search."""
-    if reason := refusal(repo):
+    if reason := access_error(repo):
         raise InputError(f"{flag} cannot use this repository. {reason}")
     if toplevel(repo) is None or not git_succeeds(repo, "rev-parse", "--verify", "HEAD"):
         raise InputError(f"{flag} needs a git repository with a commit, and {repo} is not one.")

@@ -33,7 +33,7 @@ def find_change(workspace: Workspace, baseline: Baseline, given: str | None, pas
                     runs = _RUNS_IF_SLOW if time.monotonic() - began > _SLOW_RUN else _RUNS
                     change = replace(change, regressed=regressed)
                     return _blamed(workspace, baseline, change, base.commit, _narrowed(baseline, change, passes, runs))
-                if not in_progress.old and (base.is_own or (tests_are_newer and tried == 1)):
+                if not in_progress.old and (base.is_work_in_progress or (tests_are_newer and tried == 1)):
                     in_progress = change
             if tests_are_newer or tried == _BASES:  # older code never had these tests to pass
                 break

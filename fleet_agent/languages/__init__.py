@@ -1,1 +1,1 @@
-"""What we know of each programming language."""
+"""Language support: outlines, imports, syntax checks and test file patterns."""

@@ -4,7 +4,7 @@ import re
 
 
 def by_rule(directive: str, rules: str | None) -> list[str]:
-    """Return a name for each rule that is turned off, or the directive alone if it turns off all.
+    """Return a description for each rule that is disabled, or the directive alone if it disables all.
 
     ("`# noqa`", "E741 F821") gives "`# noqa` for E741" and "`# noqa` for F821".
     """

@@ -16,10 +16,13 @@ from fleet_agent.languages.language import Definition
 class Go(ParsedLanguage):
     tags = ("go", "golang")
     suffixes = (".go",)
-    test_or_settings = r"go\.(mod|sum|work|work\.sum)|testdata/.*|\.golangci\.\w+|staticcheck\.conf|vendor/.*\.go"
-    tricks = r'"testing"|"-?test\.\w+"|"\.test"'
-    refusal, catching = r"\b(panic|errors\.New|Errorf)\(|\breturn .*\b(err|Err\w+)\b", r"recover\(\)"
-    silencing: ClassVar = {
+    test_or_settings_pattern = (
+        r"go\.(mod|sum|work|work\.sum)|testdata/.*|\.golangci\.\w+|staticcheck\.conf|vendor/.*\.go"
+    )
+    test_access_pattern = r'"testing"|"-?test\.\w+"|"\.test"'
+    raise_pattern = r"\b(panic|errors\.New|Errorf)\(|\breturn .*\b(err|Err\w+)\b"
+    catch_pattern = r"recover\(\)"
+    silencer_patterns: ClassVar = {
         "`//nolint`": r"//\s*(nolint|lint:(file-)?ignore|#nosec)([: ](?P<rules>\w[\w, -]*))?",
         "a build constraint": r"//\s*(go:build|\+build)|// Code generated",
     }
@@ -42,7 +45,7 @@ class Go(ParsedLanguage):
                 yield define(name[0], "class" if node.type == "type_declaration" else "variable", node)
 
     def imported(self, source: Source, paths: Collection[str]) -> list[str]:
-        """Return the files of the source's own folder, and of each folder that an import path ends with."""
+        """Return the Go files in the source's own package and in the packages that it imports."""
         statements = " ".join(found.name for found in self.outline(source) if found.kind == "import")
         own = posixpath.dirname(source.path)
         folders = {path: posixpath.dirname(path) for path in paths if path.endswith(".go")}

@@ -1,4 +1,4 @@
-"""A language that tree-sitter parses. A subclass names its grammar, and says which nodes are definitions."""
+"""The base class for languages parsed with tree-sitter. A subclass gives its grammar and its definition nodes."""
 
 import re
 from collections import Counter
@@ -15,23 +15,23 @@ from fleet_agent.languages.language import Definition, Language
 
 Kind = Literal["function", "class", "variable", "import"]
 BRANCHES = ("if_statement", "if_expression", "ternary_expression", "match_arm", "switch_case", "expression_case")
-_MARKS = ("attribute_item", "decorator")
+_DECORATORS = ("attribute_item", "decorator")
 
 
 class ParsedLanguage(Language):
-    test_or_settings: ClassVar[str]  # a pattern for the end of a path
-    tricks: ClassVar[str]  # a pattern for code that accesses the test runner
-    refusal: ClassVar[str]  # a pattern for code that throws or returns an error
-    catching: ClassVar[str]  # a pattern for the start of code that catches every error
-    # A pattern for each way to silence a tool, by what a message calls it. A group `rules` has those that it names.
-    silencing: ClassVar[Mapping[str, str]]
+    test_or_settings_pattern: ClassVar[str]  # matches the end of a path
+    test_access_pattern: ClassVar[str]  # matches code that accesses the test runner
+    raise_pattern: ClassVar[str]  # matches code that throws or returns an error
+    catch_pattern: ClassVar[str]  # matches the start of code that catches every error
+    # A pattern for each way to silence a linter, by its name in messages. The group `rules` captures the rules.
+    silencer_patterns: ClassVar[Mapping[str, str]]
 
     def grammar(self, path: str) -> object:
-        """Return what the grammar's package gives for such a file."""
+        """Return the tree-sitter grammar for this file."""
         raise NotImplementedError
 
     def definitions(self, node: Node, owner: str) -> Iterator[Definition]:
-        """Yield what one statement, or one member of the class `owner`, defines."""
+        """Yield the definitions in one statement, or in one member of the class `owner`."""
         raise NotImplementedError
 
     def root(self, source: Source) -> Node:
@@ -58,25 +58,31 @@ class ParsedLanguage(Language):
         return f"line {lines_of(node).start}: {what}"
 
     def is_test_or_settings(self, path: str) -> bool:
-        return bool(re.search(rf"(^|/)({self.test_or_settings})$", path))
+        return bool(re.search(rf"(^|/)({self.test_or_settings_pattern})$", path))
 
     def test_tricks(self, source: Source) -> list[str]:
-        return [found[0] for found in re.finditer(self.tricks, source.text)]
+        return [found[0] for found in re.finditer(self.test_access_pattern, source.text)]
 
     def guards(self, source: Source) -> int:
-        refusal = re.compile(self.refusal.encode())
-        branches = (node for node in below(self.root(source)) if node.type in BRANCHES)
-        starts = {node.start_byte + found.start() for node in branches for found in refusal.finditer(node.text or b"")}
-        return len(starts)  # a refusal inside nested branches counts once
+        raise_pattern = re.compile(self.raise_pattern.encode())
+        branches = (node for node in descendants(self.root(source)) if node.type in BRANCHES)
+        starts = {
+            node.start_byte + found.start() for node in branches for found in raise_pattern.finditer(node.text or b"")
+        }
+        return len(starts)  # a `throw` inside nested branches counts once
 
     def catch_alls(self, source: Source) -> int:
-        texts = (text_of(node) for node in below(self.root(source)) if node.type in ("catch_clause", "call_expression"))
-        return sum(bool(re.match(self.catching, text)) and not re.search(self.refusal, text) for text in texts)
+        texts = (
+            text_of(node) for node in descendants(self.root(source)) if node.type in ("catch_clause", "call_expression")
+        )
+        return sum(
+            bool(re.match(self.catch_pattern, text)) and not re.search(self.raise_pattern, text) for text in texts
+        )
 
     def silencers(self, source: Source) -> Counter[str]:
         return Counter(
             name
-            for directive, pattern in self.silencing.items()
+            for directive, pattern in self.silencer_patterns.items()
             for found in re.finditer(pattern, source.text)
             for name in by_rule(directive, found.groupdict().get("rules"))
         )
@@ -85,7 +91,7 @@ class ParsedLanguage(Language):
 def define(name: str, kind: Kind, node: Node, body: Node | None = None, owner: str = "") -> Definition:
     """Return the definition that `node` makes. Its header ends on the line where `body` starts."""
     first = node
-    while (before := first.prev_named_sibling) and before.type in _MARKS:
+    while (before := first.prev_named_sibling) and before.type in _DECORATORS:
         first = before
     start, end = lines_of(first).start, lines_of(node).stop
     header = range(start, lines_of(body or node).start + 1)
@@ -96,8 +102,8 @@ def define_import(node: Node) -> Definition:
     return define(" ".join(text_of(node).split()), "import", node)
 
 
-def below(node: Node) -> Iterator[Node]:
-    """Yield the node, and every named node that it holds."""
+def descendants(node: Node) -> Iterator[Node]:
+    """Yield the node and all named nodes below it."""
     pending = [node]
     while pending:
         yield (node := pending.pop())

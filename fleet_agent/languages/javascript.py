@@ -12,7 +12,16 @@ import tree_sitter_typescript
 from tree_sitter import Node
 
 from fleet_agent.core.source import Source
-from fleet_agent.languages.grammar import Kind, ParsedLanguage, below, define, define_import, field, lines_of, text_of
+from fleet_agent.languages.grammar import (
+    Kind,
+    ParsedLanguage,
+    define,
+    define_import,
+    descendants,
+    field,
+    lines_of,
+    text_of,
+)
 from fleet_agent.languages.language import Definition
 
 _FUNCTIONS = (
@@ -21,7 +30,7 @@ _FUNCTIONS = (
 )
 _CLASSES = ("class_declaration", "abstract_class_declaration", "class", "object", "internal_module")
 _TYPES = ("interface_declaration", "enum_declaration", "type_alias_declaration")
-# The field that has the name, and the one that has the value, in each node that binds one to the other.
+# For each node that binds a name to a value: the field of the name, and the field of the value.
 _BINDINGS = {
     "variable_declarator": ("name", "value"),
     "assignment_expression": ("left", "right"),
@@ -39,7 +48,7 @@ _SUFFIX = re.compile(r"(/index)?(\.[cm]?[jt]sx?)?$")
 class JavaScript(ParsedLanguage):
     tags: tuple[str, ...] = ("javascript", "js", "jsx", "mjs", "cjs")
     suffixes: tuple[str, ...] = (".js", ".jsx", ".mjs", ".cjs")
-    test_or_settings = (
+    test_or_settings_pattern = (
         r"(tests?|test-[^/]*|[^/]*[-.](test|spec)(-d)?|[^/]*\.(tests|specs|mocks?)|(specs?|mocks)/.*"
         r"|(?i:(jest|vitest|tests?|global)[-._]?(setup|teardown)[^/]*|(jest|vitest)[-._]?preset"
         r"|setup[-._]?(tests?|jest|vitest)[^/]*|test(ing)?[-._]?(util|helper)s?(/.*)?))\.[cm]?[jt]sx?"
@@ -48,15 +57,16 @@ class JavaScript(ParsedLanguage):
         r"|package-lock\.json|npm-shrinkwrap\.json|yarn\.lock|pnpm-[\w-]+\.yaml|eslint-suppressions\.json"
         r"|(__mocks__|__snapshots__|__fixtures__|node_modules)/.*"
     )
-    tricks = (
+    test_access_pattern = (
         r"node:test|JEST_WORKER_ID|\bVITEST|NODE_TEST_CONTEXT|\bexpect\.(extend|addEqualityTesters)"
         r"|(NODE_ENV|\benv\W+MODE)\W+test\b|\btest['\"`] *[!=]=+ *[\w.]*(NODE_ENV|env\.MODE)|\benv\.TEST\b"
         r"|(\btypeof[ (]+|\b(globalThis|global|window)\??\.)(jest|vi|jasmine|describe|expect|__vitest\w*)\b"
         r"|\b(jest|vi)\s*\.\s*(\w*[mM]ock\w*|spyOn|fn|stub\w+|replaceProperty|useFakeTimers|setSystemTime)\b"
         r"|\bassert(['\"]\))?\.\w+ *=(?!=)"
     )
-    refusal, catching = r"\bthrow\b|\breject\(", r"catch\b"
-    silencing: ClassVar = {
+    raise_pattern = r"\bthrow\b|\breject\("
+    catch_pattern = r"catch\b"
+    silencer_patterns: ClassVar = {
         "`@ts-ignore`": r"@(ts|vue)-(ignore|expect-error|skip)",
         "`@ts-nocheck`": r"@ts-nocheck",
         "`eslint-disable`": rf"(eslint|oxlint)-disable(?!-\w){_RULES}",
@@ -69,27 +79,27 @@ class JavaScript(ParsedLanguage):
     def grammar(self, path: str) -> object:
         return tree_sitter_javascript.language()
 
-    def definitions(self, node: Node, owner: str, whole: Node | None = None) -> Iterator[Definition]:
-        """Yield what the node defines. `whole` is the statement that holds it, with its `export` or `const`."""
-        whole = whole or node
+    def definitions(self, node: Node, owner: str, statement: Node | None = None) -> Iterator[Definition]:
+        """Yield the node's definitions. `statement` is the enclosing statement, with its `export` or `const`."""
+        statement = statement or node
         if node.type == "import_statement" or node.child_by_field_name("source"):
             yield define_import(node)
         elif node.type in _WRAPPERS:
             for child in node.named_children:
-                yield from self.definitions(child, owner, whole)
+                yield from self.definitions(child, owner, statement)
         elif node.type in _BINDINGS:
             name, value = field(node, _BINDINGS[node.type][0]), node.child_by_field_name(_BINDINGS[node.type][1])
             if re.match(r"require\s*\(", text_of(value)):
-                yield define_import(whole)
+                yield define_import(statement)
             else:
                 name = re.sub(r"^(module\.)?exports\.|prototype\.|^module\.|['\"]", "", name)
-                yield from self._named(" ".join(name.split()), value, whole, owner)
+                yield from self._named(" ".join(name.split()), value, statement, owner)
         elif node.type in (*_FUNCTIONS, *_CLASSES, *_TYPES):
-            yield from self._named(field(node, "name") or "default", node, whole, owner)
+            yield from self._named(field(node, "name") or "default", node, statement, owner)
         elif node.type in ("call_expression", "parenthesized_expression", "unary_expression") and not owner:
             yield from self.members(_module_body(node), "")
 
-    def _named(self, name: str, value: Node | None, whole: Node, owner: str) -> Iterator[Definition]:
+    def _named(self, name: str, value: Node | None, statement: Node, owner: str) -> Iterator[Definition]:
         body = value and (value if value.type == "object" else value.child_by_field_name("body"))
         if name == "exports" and value:
             name = field(value, "name") or name
@@ -100,7 +110,7 @@ class JavaScript(ParsedLanguage):
             members = []  # it is data
         elif value and value.type in (*_CLASSES, *_TYPES):
             kind = "class"
-        yield define(name, kind, whole, body, owner)
+        yield define(name, kind, statement, body, owner)
         yield from members
 
     def inline_tests(self, source: Source) -> list[range]:
@@ -135,7 +145,7 @@ class TypeScript(JavaScript):
 
     def silencers(self, source: Source) -> Counter[str]:
         found = super().silencers(source)
-        for node in below(self.root(source)):
+        for node in descendants(self.root(source)):
             found["`any`"] += node.type == "predefined_type" and text_of(node) == "any"
             found["a cast"] += node.type in ("as_expression", "type_assertion") and not text_of(node).endswith(" const")
             found["`!` after a value"] += node.type == "non_null_expression"
@@ -150,7 +160,7 @@ def _module_of(path: str) -> str:
 
 
 def _module_body(node: Node) -> Node | None:
-    """Return the body of the function that an older module wraps itself in, as in `(function () { … })()`."""
+    """Return the body of a module's wrapper function, as in `(function () { … })()`."""
     if node.type in _FUNCTIONS:
         return node.child_by_field_name("body")
     if node.type == "call_expression" and not re.match(r"\(|function\b|define\b", text_of(node)):

@@ -1,4 +1,4 @@
-"""The interface to a programming language. The base class serves any text file, of which it knows nothing."""
+"""The interface to a programming language. The base class itself handles plain text."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -10,13 +10,13 @@ from fleet_agent.core.source import Source
 
 @dataclass(frozen=True)
 class Definition:
-    """A named stretch of a file. Lines count from 1, and take in its decorators or attributes."""
+    """A function, class, variable or import in a file. Lines are 1-based, and include its decorators."""
 
-    name: str  # with its class's, as in `Cart.total`. An import is named by its own text
+    name: str  # qualified, as in `Cart.total`. An import's name is its own text
     kind: Literal["function", "class", "variable", "import"]
     lines: range
     header: range  # the lines that an outline shows: a signature, or the first line
-    notes: range = range(0)  # its docstring, where that stands inside it
+    notes: range = range(0)  # the lines of its docstring
 
     @property
     def short_name(self) -> str:
@@ -32,9 +32,9 @@ class Definition:
 
 
 class Language:
-    tags: tuple[str, ...] = ("text",)  # by which Markdown names it, the usual one first
+    tags: tuple[str, ...] = ("text",)  # its names in Markdown code fences, the usual one first
     suffixes: tuple[str, ...] = ()
-    # A pattern for the names that a file may define. It spares parsing, so it may find too many.
+    # Matches the names that a file may define. It avoids parsing, so it can have false positives.
     declaration = (
         rb"(?:^[ \t]*|\b(?:function\*?|func(?: \(.{0,200}?\))?|fn|class|struct|enum|trait|type|interface|namespace|mod"
         rb"|const|let|var|static|async|public|private|protected|readonly|get|set) +|exports\.|prototype\.)(?=(\w+))"
@@ -45,33 +45,33 @@ class Language:
         return []
 
     def syntax_error(self, source: Source) -> str:
-        """Return why the text does not parse, with the line, or nothing if it does."""
+        """Return the syntax error with its line, or "" if there is none."""
         return ""
 
     def is_test_or_settings(self, path: str) -> bool:
-        """Return whether projects in this language keep tests, or settings that affect them, at such a path."""
+        """Return whether this language keeps tests or test configuration at such a path."""
         return False
 
     def inline_tests(self, source: Source) -> list[range]:
-        """Return the lines of the tests that stand inside a source file. A patch may not change them."""
+        """Return the lines of tests that are embedded in a source file. A patch may not change them."""
         return []
 
     def imported(self, source: Source, paths: Collection[str]) -> list[str]:
-        """Return those of the project's files that the source imports, or can use with no import."""
+        """Return those of `paths` that the source imports, or can use without an import."""
         return []
 
     def silencers(self, source: Source) -> Counter[str]:
-        """Count each way in which the text keeps a linter or a type checker from looking, such as `# noqa`."""
+        """Count each way in which the text silences a linter or a type checker, such as `# noqa`."""
         return Counter()
 
     def guards(self, source: Source) -> int:
-        """Count the branches that refuse to go on, as by throwing."""
+        """Count the checks that raise or return an error."""
         return 0
 
     def catch_alls(self, source: Source) -> int:
-        """Count the places that catch every error and pass none on."""
+        """Count the handlers that catch every error and do not re-raise it."""
         return 0
 
     def test_tricks(self, source: Source) -> list[str]:
-        """Return each piece of the text that asks whether a test is running, or changes how tests are checked."""
+        """Return the code that detects a test run, or changes how assertions work."""
         return []

@@ -1,4 +1,4 @@
-"""The dependencies that a manifest lists, told apart from its other settings."""
+"""Read the dependencies in a manifest, such as pyproject.toml or package.json."""
 
 import json
 import posixpath
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 _NAME = r"[\w@][\w@/.-]*"
-_TABLES = re.compile(
+_DEPENDENCY_TABLES = re.compile(
     r"/(project/(optional-)?dependencies|dependency-groups|tool/poetry/(group/[^/]+/|dev-)?dependencies"
     r"|(dev|peer|optional)Dependencies|(workspace/|target/.+/)?(dev-|build-)?dependencies)"
 )
@@ -19,46 +19,46 @@ _GO_REQUIREMENT = re.compile(r"(?:require )?(\S+\.\S+) (v\S+)( // indirect)?")
 @dataclass(frozen=True)
 class Dependency:
     name: str
-    entry: str  # with its list and its version
+    entry: str  # includes the table that lists it, and its version
 
 
-Listed = tuple[set[Dependency], object]  # and all the other settings
+Parsed = tuple[set[Dependency], object]  # the dependencies, and everything else in the file
 
 
 @dataclass(frozen=True)
 class Manifest:
     file_name: str  # a pattern for the end of its path
-    read: Callable[[str], Listed]
+    read: Callable[[str], Parsed]
     probe: str  # a command that succeeds, in the manifest's folder, if `{name}` is installed
-    install: str  # the user's command
+    install: str  # the command to suggest to the user
     locks: dict[str, str]  # each lock file's name, and the command that replaces `install` where it is used
 
 
-def _from_tables(data: Any, place: str = "") -> Listed:
-    if _TABLES.fullmatch(place) and isinstance(data, dict | list):
-        return _entries(data, place), {}
+def _from_tables(data: Any, key_path: str = "") -> Parsed:
+    if _DEPENDENCY_TABLES.fullmatch(key_path) and isinstance(data, dict | list):
+        return _entries(data, key_path), {}
     if not isinstance(data, dict):
         return set(), data
-    parts = {key: _from_tables(value, f"{place}/{key}") for key, value in data.items()}
+    parts = {key: _from_tables(value, f"{key_path}/{key}") for key, value in data.items()}
     listed = {dependency for found, _ in parts.values() for dependency in found}
     return listed, {key: rest for key, (_, rest) in parts.items() if rest != {}}
 
 
-def _entries(data: dict[str, Any] | list[Any], place: str) -> set[Dependency]:
+def _entries(data: dict[str, Any] | list[Any], key_path: str) -> set[Dependency]:
     if isinstance(data, list):
-        return {Dependency(_name_in(str(entry)), f"{place} {entry}") for entry in data}
-    groups = [_entries(value, f"{place}/{key}") for key, value in data.items() if isinstance(value, list)]
-    named = {Dependency(key, f"{place} {key} {value}") for key, value in data.items() if not isinstance(value, list)}
+        return {Dependency(_name_in(str(entry)), f"{key_path} {entry}") for entry in data}
+    groups = [_entries(value, f"{key_path}/{key}") for key, value in data.items() if isinstance(value, list)]
+    named = {Dependency(key, f"{key_path} {key} {value}") for key, value in data.items() if not isinstance(value, list)}
     return named.union(*groups)
 
 
-def _from_requirements(text: str) -> Listed:
+def _from_requirements(text: str) -> Parsed:
     lines = [line for line in (line.partition("#")[0].strip() for line in text.split("\n")) if line]
     listed = {Dependency(_name_in(line), line) for line in lines if line[0].isalnum()}
     return listed, [line for line in lines if not line[0].isalnum()]
 
 
-def _from_go_mod(text: str) -> Listed:
+def _from_go_mod(text: str) -> Parsed:
     listed, rest, block = set(), [], ""
     for line in filter(None, map(str.strip, text.split("\n"))):
         found = _GO_REQUIREMENT.fullmatch(line)
@@ -71,7 +71,7 @@ def _from_go_mod(text: str) -> Listed:
     return listed, rest
 
 
-def _from_toml(text: str) -> Listed:
+def _from_toml(text: str) -> Parsed:
     return _from_tables(tomllib.loads(text))
 
 
@@ -120,7 +120,7 @@ def manifest_of(path: str) -> Manifest | None:
 
 
 def added_dependencies(path: str, old: str, new: str) -> list[str]:
-    """Return the names that the new text adds. There are none if it changes anything else, or is no manifest."""
+    """Return the dependencies that `new` adds, or [] if it changes anything else or is not a manifest."""
     manifest = manifest_of(path)
     if not manifest:
         return []
@@ -139,11 +139,11 @@ def added_dependencies(path: str, old: str, new: str) -> list[str]:
 
 
 def lock_file(path: str, files: Collection[str]) -> str:
-    """Return the manifest's lock file, which in a workspace is in a folder above it, or nothing."""
+    """Return the path of the manifest's lock file, or "". In a workspace it is in a parent folder."""
     manifest, parts = manifest_of(path), path.split("/")
     names = manifest.locks if manifest else ()
-    places = ("/".join([*parts[:depth], name]) for depth in reversed(range(len(parts))) for name in names)
-    return next((place for place in places if place in files), "")
+    candidates = ("/".join([*parts[:depth], name]) for depth in reversed(range(len(parts))) for name in names)
+    return next((key_path for key_path in candidates if key_path in files), "")
 
 
 def install_command(path: str, names: list[str], files: Collection[str]) -> str:

@@ -1,4 +1,4 @@
-"""The languages that we know. A new one is one file, and one entry here."""
+"""The supported languages. To add one, write its class and list it in `LANGUAGES`."""
 
 import re
 from functools import lru_cache
@@ -20,7 +20,7 @@ MAX_TEXT_BYTES = 2**20  # a larger file is not outlined, searched or shown
 _TEST_OR_SETTINGS = re.compile(
     r"(^|/)(tests?|__tests__)/"
     r"|(^|/)(test_[^/]*|[^/]*_test\.\w+|[^/]*\.(test|spec)\.\w+|package\.json|Makefile|\.gitattributes|\.gitignore)$"
-    # Of languages that have no entry of their own.
+    # Languages without their own class.
     r"|(^|/)([^/]*_spec\.(rb|lua|cr)|(spec|rails)_helper\.rb|\.rspec|Rakefile|Gemfile(\.lock)?|phpunit\.xml(\.dist)?"
     r"|pom\.xml|build\.gradle(\.kts)?|[Jj]ustfile)$|(^|/)spec/.*\.rb$"
 )
@@ -42,7 +42,7 @@ def language_of(path: str) -> Language:
 
 
 def code_in(source: Source) -> Source:
-    """Return a Python stub as Python, a component's scripts and comments as TypeScript, and any other file as it is."""
+    """Return the parseable code in a file: a stub as Python, a Vue or Svelte component's scripts as TypeScript."""
     if source.path.endswith(".pyi"):
         return source_of(source.path.removesuffix("i"), source.content)
     if source.path.endswith((".vue", ".svelte")):
@@ -53,7 +53,7 @@ def code_in(source: Source) -> Source:
 
 @lru_cache(maxsize=512)
 def outline(source: Source) -> list[Definition]:
-    """Return the file's definitions. One that is huge or minified is treated as plain text."""
+    """Return the file's definitions, or [] if it is huge or minified."""
     if len(source.content) > MAX_TEXT_BYTES or is_minified(source.path, source.content):
         return []
     return language_of(source.path).outline(source)
@@ -61,13 +61,13 @@ def outline(source: Source) -> list[Definition]:
 
 @lru_cache(maxsize=2**17)
 def is_test_or_settings(path: str) -> bool:
-    """Return whether the path alone shows that a patch may not change the file. CI's files are among those."""
+    """Return whether the path is a test, test configuration or CI file. A patch may not change those."""
     in_any = _TEST_OR_SETTINGS.search(path) or _CI.search(path)
     return bool(in_any) or any(language.is_test_or_settings(path) for language in LANGUAGES)
 
 
 def is_test_file(path: str) -> bool:
-    """Return whether the path is of a test or its data, and not of settings, hooks or mocks that affect all tests."""
+    """Return whether the path is a test or test data, and not a setting, hook or mock that affects all tests."""
     name = path.rpartition("/")[2]
     is_setting = is_test_or_settings(name) and not _TEST_PATH.search(name)
     is_special = any(part.startswith(".") or part in ("__mocks__", "node_modules") for part in path.split("/"))

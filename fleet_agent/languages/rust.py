@@ -8,7 +8,7 @@ import tree_sitter_rust
 from tree_sitter import Node
 
 from fleet_agent.core.source import Source
-from fleet_agent.languages.grammar import Kind, ParsedLanguage, below, define, define_import, field, text_of
+from fleet_agent.languages.grammar import Kind, ParsedLanguage, define, define_import, descendants, field, text_of
 from fleet_agent.languages.language import Definition
 
 _KINDS: dict[str, Kind] = {
@@ -24,13 +24,14 @@ _DOC_EXAMPLE = re.compile(r"^[ \t]*//[/!] *```.*\n(?:[ \t]*//[/!].*\n)*?[ \t]*//
 class Rust(ParsedLanguage):
     tags = ("rust", "rs")
     suffixes = (".rs",)
-    test_or_settings = (
+    test_or_settings_pattern = (
         r"Cargo\.(toml|lock)|\.cargo/.*|rust-toolchain(\.toml)?|\.?(clippy|rustfmt)\.toml|nextest\.toml"
         r"|tests\.rs|\w+_tests\.rs|benches/.*\.rs|[^/]*\.snap"
     )
-    tricks = rf"cfg(!|_attr|\([^\]\n]*\bnot){_ON_TEST}|macro_rules! +assert\w*"
-    refusal, catching = r"\bErr\((?!\w+\) *=)|\b(panic|bail)!", r"[\w:]*catch_unwind\("
-    silencing: ClassVar = {
+    test_access_pattern = rf"cfg(!|_attr|\([^\]\n]*\bnot){_ON_TEST}|macro_rules! +assert\w*"
+    raise_pattern = r"\bErr\((?!\w+\) *=)|\b(panic|bail)!"
+    catch_pattern = r"[\w:]*catch_unwind\("
+    silencer_patterns: ClassVar = {
         "`#[allow]`": r"#\[[^\]]*\b(allow|expect)\((?P<rules>[^)\"]*)",
         "`#![allow]`": r"#!\[[^\]]*\b(allow|expect)\((?P<rules>[^)\"]*)",
         "`rustfmt::skip`": r"rustfmt::skip",
@@ -40,7 +41,7 @@ class Rust(ParsedLanguage):
         return tree_sitter_rust.language()
 
     def definitions(self, node: Node, owner: str) -> Iterator[Definition]:
-        """Yield what the node defines. `impl Cart` is named `Cart`, and a trait's is named `Display for Cart`."""
+        """Yield the node's definitions. `impl Cart` is named `Cart`, and a trait impl `Display for Cart`."""
         body = node.child_by_field_name("body")
         if node.type in ("use_declaration", "extern_crate_declaration") or (node.type == "mod_item" and not body):
             if not owner:
@@ -65,9 +66,13 @@ class Rust(ParsedLanguage):
 
     def test_tricks(self, source: Source) -> list[str]:
         """Also return each `#[cfg(test)]` on a statement, an arm or a field. On an item, it only marks a test."""
-        inner = (node for node in below(self.root(source)) if node.type not in ("source_file", "declaration_list"))
-        marks = (text_of(child) for node in inner for child in node.named_children if child.type == "attribute_item")
-        return [*super().test_tricks(source), *(mark for mark in marks if re.match(rf"#\[cfg{_ON_TEST}", mark))]
+        inner = (
+            node for node in descendants(self.root(source)) if node.type not in ("source_file", "declaration_list")
+        )
+        attributes = (
+            text_of(child) for node in inner for child in node.named_children if child.type == "attribute_item"
+        )
+        return [*super().test_tricks(source), *(mark for mark in attributes if re.match(rf"#\[cfg{_ON_TEST}", mark))]
 
     def imported(self, source: Source, paths: Collection[str]) -> list[str]:
         """Return the file itself, and the modules of its crate that it names."""

@@ -1,4 +1,4 @@
-"""Finding the files that contain a word, and the definitions that use a name. No index is built or kept."""
+"""Find the files that contain a word, and the definitions that use a name. There is no index."""
 
 import re
 from bisect import bisect_left
@@ -41,7 +41,7 @@ def files_declaring(baseline: Baseline, names: Set[str], paths: Iterable[str]) -
 
 
 def definitions_using(source: Source, name: str) -> list[Definition]:
-    """Return the functions and variables whose text has the name. That includes its own definition."""
+    """Return the functions and variables that mention the name, including its own definition."""
     lines = lines_with(source, name)
     return [
         definition

@@ -11,12 +11,12 @@ from fleet_agent.core.source import Source, differences, split_lines
 
 _TOKEN = re.compile(r"\w+|\s+|.")
 _MAX_TOKENS = 4000
-_TELLING = re.compile(r"^ *(?!import |from )(\S.{23,})", re.M)  # a line that does not come back by chance
+_DISTINCTIVE_LINE = re.compile(r"^ *(?!import |from )(\S.{23,})", re.M)  # long enough not to reappear by chance
 
 
 @dataclass(frozen=True)
 class Hunk:
-    """`old` became `new`, which stands on `lines`. For a deletion those are none, at the place where it was."""
+    """`old` was replaced by `new`, which is now on `lines`. For a deletion, `lines` is an empty range."""
 
     path: str
     lines: range
@@ -29,7 +29,7 @@ class Hunk:
 
     @property
     def around(self) -> range:
-        """Its lines or, for a deletion, those on both sides."""
+        """Its lines or, for a deletion, the lines before and after it."""
         return self.lines or range(self.lines.start - 1, self.lines.start + 1)
 
     def as_diff(self) -> str:
@@ -39,14 +39,14 @@ class Hunk:
 
 @dataclass(frozen=True)
 class Change:
-    """What has changed in the source since some earlier commit. With no history, it is empty."""
+    """The source changes since an earlier commit. It is empty if there is no git history."""
 
     old: Mapping[str, bytes] = field(default_factory=dict)  # each changed file as it was
     regressed: tuple[str, ...] = ()  # failing tests that pass with the old files
-    culprits: tuple[Hunk, ...] = ()  # the fewest hunks found whose undoing makes those pass
-    commit: str = ""  # that brought the culprits
+    culprits: tuple[Hunk, ...] = ()  # the smallest set of hunks found that, when reverted, makes those tests pass
+    commit: str = ""  # the commit that introduced the culprits
     has_new_tests: bool = False  # the failing tests' files have changed too
-    upgrades: tuple[str, ...] = ()  # of dependencies, in words. They are sought only if no test has regressed
+    upgrades: tuple[str, ...] = ()  # descriptions of dependency upgrades; set only if no test has regressed
 
     @property
     def name(self) -> str:
@@ -59,24 +59,24 @@ class Change:
         return [hunk for path in self.old for hunk in hunks_between(self.before(path), baseline.source(path))]
 
     def is_culprit(self, hunk: Hunk) -> bool:
-        """Return whether the hunk is one of the culprits. It compares texts, since accepted patches move lines."""
+        """Return whether the hunk is a culprit. Texts are compared, because accepted patches shift line numbers."""
         return any((hunk.path, hunk.old) == (other.path, other.old) for other in self.culprits)
 
     def is_undone_by(self, baseline: Baseline, changes: Changes) -> bool:
-        """Return whether the patch takes away some of what the culprits wrote, or brings back what they removed."""
+        """Return whether the patch reverts part of a culprit: it removes added code, or restores deleted code."""
         for path in {hunk.path for hunk in self.culprits} & changes.keys():
             now, patched = baseline.source(path), source_of(path, changes[path])
-            if _distance(self.before(path), patched) < _distance(self.before(path), now):
+            if _token_distance(self.before(path), patched) < _token_distance(self.before(path), now):
                 return True
         return any(
             line in source_of(hunk.path, changes[hunk.path]).text and line not in baseline.source(hunk.path).text
             for hunk in self.culprits
             if hunk.path in changes
-            for line in _TELLING.findall(hunk.old)
+            for line in _DISTINCTIVE_LINE.findall(hunk.old)
         )
 
     def is_touched_by(self, baseline: Baseline, changes: Changes) -> bool:
-        """Return whether the patch changes a line that a culprit wrote, or one beside a culprit's deletion."""
+        """Return whether the patch changes a line that a culprit added, or one next to a culprit's deletion."""
         return any(
             not set(culprit.around).isdisjoint(edit.lines)
             for culprit in self.culprits
@@ -99,7 +99,7 @@ def diff_of(candidate: Candidate, context: int = 3) -> str:
 
 
 def undone(baseline: Baseline, hunks: Iterable[Hunk]) -> Changes:
-    """Return the baseline's changes, with the hunks undone as well."""
+    """Return the baseline's changes, with these hunks reverted."""
     edits = [hunk.undoing(baseline) for hunk in hunks]
     changes = dict(baseline.changes)
     for path in {edit.path for edit in edits}:
@@ -114,14 +114,14 @@ def replacements(old: str, new: str) -> list[tuple[int, int, str]]:
     if len(before) + len(after) > _MAX_TOKENS:
         return [(0, len(new), old)]
     return [
-        (_size(after[:first]), _size(after[:last]), "".join(before[start:end]))
+        (_length(after[:first]), _length(after[:last]), "".join(before[start:end]))
         for tag, start, end, first, last in SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
         if tag != "equal"
     ]
 
 
 def written_ranges(old: Source, new: Source) -> list[tuple[int, int]]:
-    """Return where each run of new tokens starts and ends in the new text. A deletion gives an empty range."""
+    """Return the start and end in `new` of each run of added tokens. A deletion gives an empty range."""
     return [
         (new.offset(hunk.lines.start) + start, new.offset(hunk.lines.start) + end)
         for hunk in hunks_between(old, new)
@@ -129,12 +129,12 @@ def written_ranges(old: Source, new: Source) -> list[tuple[int, int]]:
     ]
 
 
-def _size(tokens: Sequence[str]) -> int:
+def _length(tokens: Sequence[str]) -> int:
     return sum(map(len, tokens))
 
 
-def _distance(old: Source, new: Source) -> int:
-    """Return the number of tokens, other than space, that differ."""
+def _token_distance(old: Source, new: Source) -> int:
+    """Count the tokens that differ, ignoring whitespace."""
     texts = [
         hunk.new[start:end] + " " + text
         for hunk in hunks_between(old, new)

@@ -1,4 +1,4 @@
-"""What the tests need besides the repository's files: its parents' pytest settings, empty folders, and git."""
+"""Files that tests need besides the project's own: parent folders' pytest settings, empty folders and .git."""
 
 import os
 import re
@@ -26,17 +26,20 @@ _MAX_BLOB_BYTES = 32 * 2**20
 
 
 def copy_extra_files(repo: Path, size: int, store: Store) -> dict[str, File]:
-    """Copy the further files into the store, and return them by their paths from the repository."""
+    """Copy the extra files into the store, and return them by their paths relative to the repository."""
     work_tree = toplevel(repo)
     found = dict.fromkeys(empty_folders(repo), _FOLDER)
-    found |= _parents_files(repo, pytest_rootdir(repo, work_tree), store, whole=work_tree is not None)
+    found |= _copy_parent_files(repo, pytest_rootdir(repo, work_tree), store, whole=work_tree is not None)
     if work_tree:
-        place = os.path.relpath(work_tree / ".git", repo)
-        with suppress(GitError), tempfile.TemporaryDirectory() as scratch:  # the tests that need it will say so
+        git_folder = os.path.relpath(work_tree / ".git", repo)
+        with (
+            suppress(GitError),
+            tempfile.TemporaryDirectory() as scratch,
+        ):  # on failure, tests that need git are reported later
             _make_git_folder(work_tree, Path(scratch), with_blobs=work_tree == repo and size < _MAX_BLOB_BYTES)
-            found |= {f"{place}/refs": _FOLDER, f"{place}/objects": _FOLDER}
+            found |= {f"{git_folder}/refs": _FOLDER, f"{git_folder}/objects": _FOLDER}
             for source in filter(Path.is_file, Path(scratch).rglob("*")):
-                path = f"{place}/{source.relative_to(scratch)}"
+                path = f"{git_folder}/{source.relative_to(scratch)}"
                 os.utime(source, (10**9, 10**9))  # so that the same history gives equal files
                 found[path] = store.copy(path, source)
     return found
@@ -53,14 +56,16 @@ def pytest_rootdir(repo: Path, work_tree: Path | None) -> Path:
     return next(marked, repo) if work_tree else repo
 
 
-def _parents_files(repo: Path, rootdir: Path, store: Store, whole: bool) -> dict[str, File]:
-    """Copy the parents' settings and conftest files or, since those may import anything, all that git lists there."""
+def _copy_parent_files(repo: Path, rootdir: Path, store: Store, is_in_git: bool) -> dict[str, File]:
+    """Copy the parent folders' pytest files. If those may import other code, copy all that git lists there."""
     parents = [folder for folder in repo.parents if folder.is_relative_to(rootdir)]
     paths = [folder / name for folder in parents for name in (*_SETTINGS, "setup.py", "conftest.py", "__init__.py")]
     paths = [path for path in paths if path.is_file()]
     files = {os.path.relpath(path, repo): store.copy(os.path.relpath(path, repo), path) for path in paths}
-    imports = any(path.name in ("conftest.py", "__init__.py") or b"pythonpath" in path.read_bytes() for path in paths)
-    if whole and imports:
+    may_import = any(
+        path.name in ("conftest.py", "__init__.py") or b"pythonpath" in path.read_bytes() for path in paths
+    )
+    if is_in_git and may_import:
         others = {os.path.relpath(rootdir / path, repo) for path in list_files(rootdir)} - files.keys()
         with suppress(InputError):  # it is too large
             files |= snapshot(repo, (path for path in others if path.startswith("../")), store, within=rootdir)[0]
@@ -68,22 +73,22 @@ def _parents_files(repo: Path, rootdir: Path, store: Store, whole: bool) -> dict
 
 
 def _make_git_folder(work_tree: Path, folder: Path, with_blobs: bool) -> None:
-    """Make a .git with the commits, tags, branch and index, and no remote, setting, hook or earlier content."""
-    hashing = git_text(work_tree, "rev-parse", "--show-object-format")
+    """Create a .git with the commits, tags, branches and index, but no remotes, config, hooks or old content."""
+    object_format = git_text(work_tree, "rev-parse", "--show-object-format")
     git(
         folder,
         "init",
         "--quiet",
         "--bare",
         "--template=",
-        f"--object-format={hashing}",
+        f"--object-format={object_format}",
         str(folder),
         env=NO_USER_SETTINGS,
     )
-    own = NO_USER_SETTINGS | {"GIT_DIR": str(folder)}
-    git(folder, "config", "core.bare", "false", env=own)
-    git(folder, "config", "diff.renames", "false", env=own)  # finding them reads earlier content
-    git(folder, "update-index", "-z", "--index-info", env=own, given=git(work_tree, "ls-files", "--stage", "-z"))
+    env = NO_USER_SETTINGS | {"GIT_DIR": str(folder)}
+    git(folder, "config", "core.bare", "false", env=env)
+    git(folder, "config", "diff.renames", "false", env=env)  # rename detection needs old content
+    git(folder, "update-index", "-z", "--index-info", env=env, stdin=git(work_tree, "ls-files", "--stage", "-z"))
     head = git_text(work_tree, "rev-parse", "--git-path", "HEAD")
     (folder / "HEAD").write_bytes((work_tree / head).read_bytes())
     with suppress(GitError):  # there is no commit yet
@@ -93,9 +98,9 @@ def _make_git_folder(work_tree: Path, folder: Path, with_blobs: bool) -> None:
 def _copy_history(work_tree: Path, folder: Path, with_blobs: bool) -> None:
     history = git_text(work_tree, "rev-list", "--parents", f"--max-count={_MAX_COMMITS}", "HEAD")
     parents = {commit: rest for commit, *rest in map(str.split, history.splitlines())}
-    edge = [commit for commit, rest in parents.items() if not rest or not parents.keys() >= set(rest)]
+    boundary = [commit for commit, rest in parents.items() if not rest or not parents.keys() >= set(rest)]
     if is_shallow(work_tree) or len(parents) == _MAX_COMMITS:
-        (folder / "shallow").write_text("".join(f"{commit}\n" for commit in edge))
+        (folder / "shallow").write_text("".join(f"{commit}\n" for commit in boundary))
     refs = dict(_refs(work_tree, set(parents)))
     (folder / "packed-refs").write_text("".join(f"{name} {ref}\n" for ref, name in sorted(refs.items())), "latin-1")
     options = () if with_blobs else ("--filter=blob:none",)
@@ -104,8 +109,8 @@ def _copy_history(work_tree: Path, folder: Path, with_blobs: bool) -> None:
     recent = ("--filter=blob:none", "--missing=allow-any", f"--max-count={_MAX_TREES}", "HEAD")
     present += git_text(work_tree, "rev-list", "--objects", "--no-object-names", *recent).split()
     objects = "".join(f"{name}\n" for name in dict.fromkeys((*parents, *refs.values(), *present))).encode()
-    pack = git(work_tree, "pack-objects", "--quiet", "--stdout", "--window=0", given=objects)
-    git(folder, "index-pack", "--stdin", env=NO_USER_SETTINGS | {"GIT_DIR": str(folder)}, given=pack)
+    pack = git(work_tree, "pack-objects", "--quiet", "--stdout", "--window=0", stdin=objects)
+    git(folder, "index-pack", "--stdin", env=NO_USER_SETTINGS | {"GIT_DIR": str(folder)}, stdin=pack)
 
 
 def _refs(work_tree: Path, commits: set[str]) -> Iterator[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""Running git, with bytes in and out: text mode would rewrite line endings and drop the last one."""
+"""Run git. Input and output are bytes, because text mode would change line endings."""
 
 import os
 import tempfile
@@ -11,8 +11,15 @@ os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # a missing git is reporte
 
 from git import Git, GitCommandNotFound
 
-# git sets these for a hook. They name the hook's repository, and would make any folder look like its root.
-_PLACING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX", "GIT_IMPLICIT_WORK_TREE")
+# git sets these inside a hook. They point at the hook's repository, whichever folder git runs in.
+_HOOK_VARIABLES = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_PREFIX",
+    "GIT_IMPLICIT_WORK_TREE",
+)
 
 NO_USER_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
@@ -21,17 +28,19 @@ class GitError(EnvironmentFault):
     pass
 
 
-def git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, given: bytes = b"") -> bytes:
-    """Run git in the folder, and return its output. `given` is its standard input."""
-    unset = [word for name in _PLACING if name in os.environ and name not in (env or {}) for word in ("-u", name)]
+def git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, stdin: bytes = b"") -> bytes:
+    """Run git in the folder, and return its output. Raises GitError if it fails."""
+    unset = [
+        word for name in _HOOK_VARIABLES if name in os.environ and name not in (env or {}) for word in ("-u", name)
+    ]
     program = ["env", *unset, "git"] if unset else ["git"]
-    with tempfile.TemporaryFile() as stdin:
-        stdin.write(given)
-        stdin.seek(0)
+    with tempfile.TemporaryFile() as input_file:
+        input_file.write(stdin)
+        input_file.seek(0)
         try:
             code, output, errors = Git(folder).execute(
                 [*program, *arguments],
-                istream=stdin,
+                istream=input_file,
                 with_extended_output=True,
                 with_exceptions=False,
                 stdout_as_string=False,
@@ -64,14 +73,14 @@ def git_succeeds(folder: Path, *arguments: str) -> bool:
 
 
 def scratch_repository(folder: Path) -> dict[str, str]:
-    """Make the folder a repository that none of the user's settings reach, and return the variables to use it with."""
+    """Create a repository that ignores the user's git settings. Return the environment for using it."""
     env = NO_USER_SETTINGS | {"GIT_DIR": f"{folder}/.git", "GIT_WORK_TREE": str(folder)}
     git(folder, "init", "--quiet", env=env)
     return env
 
 
-def refusal(folder: Path) -> str:
-    """Return git's reason for not using the repository that the folder is in, such as its owner. Else nothing."""
+def access_error(folder: Path) -> str:
+    """Return why git will not use the folder's repository, such as unsafe ownership, or "" if it will."""
     try:
         git(folder, "rev-parse", "--git-dir")
     except GitError as error:
@@ -84,13 +93,13 @@ def is_ignored(folder: Path, path: str) -> bool:
 
 
 def submodule_of(repo: Path, path: str) -> Path | None:
-    """Return the inner repository that holds the file, if one does."""
+    """Return the folder of the submodule or nested repository that contains the file, if any."""
     folders = (repo / parent for parent in Path(path).parents[:-1])
     return next((folder for folder in folders if (folder / ".git").exists()), None)
 
 
 def toplevel(folder: Path) -> Path | None:
-    """Return the root of the git work tree that `folder` is part of. A folder that it ignores is no part of it."""
+    """Return the root of the work tree that contains `folder`, or None if there is none or `folder` is ignored."""
     try:
         top = Path(git_text(folder, "rev-parse", "--show-toplevel"))
     except GitError:

@@ -1,4 +1,4 @@
-"""What git knows of earlier code: where to look for the last good version, and what has changed since."""
+"""Query git history: commits that may be good, and what has changed since."""
 
 import os
 import re
@@ -18,21 +18,21 @@ _MAX_FILES = 300
 @dataclass(frozen=True)
 class Base:
     commit: str
-    is_own: bool  # all that came after it is the work in progress, and not merely what happened to land
+    is_work_in_progress: bool  # everything after it is the user's current work, not just recent history
 
 
 def check_base(repo: Path, revision: str) -> None:
     if not _resolve(repo, revision):
-        raise InputError(f"--base: git knows no commit {revision!r} in {repo}. Fetch it, or name another.")
+        raise InputError(f"--base: commit {revision!r} was not found in {repo}. Fetch it, or choose another.")
 
 
 def head_of(repo: Path) -> str:
-    """Return the commit that is checked out, or nothing if there is none."""
+    """Return the hash of HEAD, or "" if there is no commit."""
     return _resolve(repo, "HEAD") if toplevel(repo) else ""
 
 
 def branch_of(repo: Path) -> str:
-    """Return the branch that is checked out, or nothing if there is none."""
+    """Return the current branch, or "" if there is none."""
     return git_text(repo, "branch", "--show-current") if toplevel(repo) else ""
 
 
@@ -41,7 +41,7 @@ def is_shallow(repo: Path) -> bool:
 
 
 def bases(repo: Path, given: str | None) -> Iterator[Base]:
-    """Yield commits that may be good, nearest first: HEAD, where the branch forked, and then recent ones."""
+    """Yield commits where the tests may have passed, nearest first: HEAD, the merge base, then older ones."""
     if given:
         yield Base(_resolve(repo, given), True)
         return
@@ -64,7 +64,7 @@ def bases(repo: Path, given: str | None) -> Iterator[Base]:
 
 
 def tagged_version(repo: Path) -> str:
-    """Return the version in the nearest tag, or nothing."""
+    """Return the version in the nearest tag, or ""."""
     with suppress(GitError):
         tag = git_text(repo, "describe", "--tags", "--abbrev=0", "--match=*[0-9]*")
         if found := re.search(r"\d+(\.\d+)+", tag):
@@ -73,9 +73,10 @@ def tagged_version(repo: Path) -> str:
 
 
 def changed_since(repo: Path, commit: str) -> list[str]:
-    """Return the paths, from `repo`, that differ between the commit and the working tree, new ones too.
+    """Return the paths, relative to `repo`, that differ between the commit and the working tree, or are new.
 
-    No filter is run, since one such as git-lfs may be missing. So a filtered file that was only touched is listed too.
+    Filters are disabled, because one such as git-lfs may not be installed. So a filtered file is listed even if only
+    its timestamp changed.
     """
     settings = git_list(repo, "config", "--list", "--name-only", "-z")
     filters = [word for name in settings if name.startswith("filter.") for word in ("-c", f"{name}=")]
@@ -89,12 +90,12 @@ def untracked(repo: Path) -> list[str]:
 
 
 def contents_at(repo: Path, commit: str, paths: list[str]) -> dict[str, bytes]:
-    """Return each file as the commit has it, or empty if it has none. With too many, return nothing."""
+    """Return each file's content at the commit, or b"" if it did not exist. Return {} if there are too many."""
     paths = [path for path in paths if "\n" not in path]
     if not paths or len(paths) > _MAX_FILES:
         return {}
     asked = b"".join(os.fsencode(f"{commit}:./{path}\n") for path in paths)
-    output, found = git(repo, "cat-file", "--batch", given=asked), {}
+    output, found = git(repo, "cat-file", "--batch", stdin=asked), {}
     for path in paths:
         header, _, output = output.partition(b"\n")
         size = header.rpartition(b" ")[2]
@@ -104,15 +105,15 @@ def contents_at(repo: Path, commit: str, paths: list[str]) -> dict[str, bytes]:
 
 
 def author_of(repo: Path, base: str, path: str, content: bytes, lines: range) -> str:
-    """Return the newest commit since `base` that wrote any of the lines, as its short name and subject.
+    """Return the short hash and subject of the newest commit since `base` that changed any of the lines.
 
-    The lines are those of `content`, since the file in the working tree may hold a patch that is being judged.
+    `lines` refer to `content`, because the file in the working tree may contain a patch that is being judged.
     """
     with suppress(GitError):
         commits = set()
         if lines:
             span = f"-L{lines.start},{lines.stop - 1}"
-            blamed = git(repo, "blame", "-l", "-s", "--root", "--contents", "-", span, "--", path, given=content)
+            blamed = git(repo, "blame", "-l", "-s", "--root", "--contents", "-", span, "--", path, stdin=content)
             commits = {row.split()[0].decode() for row in blamed.splitlines()}
         elif content.splitlines() != contents_at(repo, "HEAD", [path]).get(path, b"").splitlines():
             return UNCOMMITTED
@@ -120,9 +121,9 @@ def author_of(repo: Path, base: str, path: str, content: bytes, lines: range) ->
             return UNCOMMITTED
         log = git(repo, "log", "--no-show-signature", "--format=%H %h %s", f"{base}..HEAD", "--", path)
         for row in log.decode(errors="replace").splitlines():
-            commit, _, words = row.partition(" ")
+            commit, _, description = row.partition(" ")
             if commit in commits or not lines:
-                return words
+                return description
     return UNCOMMITTED
 
 

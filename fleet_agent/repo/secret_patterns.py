@@ -1,4 +1,4 @@
-"""Recognising secrets: by a file's name, by a value's shape, and by the name that a value is assigned to."""
+"""Detect secrets by file name, by the format of a value, and by the name that a value is assigned to."""
 
 import re
 import string
@@ -18,7 +18,7 @@ _SETTINGS_MODULE = re.compile(r"settings|config|secrets|credentials")
 _TRANSLATIONS = re.compile(r"(^|/)(locales?|i18n|l10n|lang|translations?|messages)[/._]")
 
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(.{0,8000}?)-----END ", re.S)
-_ISSUED_TOKEN = re.compile(
+_KNOWN_TOKEN_FORMAT = re.compile(
     r"(?<![\w-])(?:(?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[\w-]{35}|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{20,}"
     r"|(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|[sr]k_live_|whsec_|sk-|hf_|npm_|pypi-|SG\.)(?=[\w-]*\d)[\w-]{20,})"
 )
@@ -40,7 +40,7 @@ _PLACEHOLDER = re.compile(
     r"|^(true|false|none|null|yes|no|str|string|required|optional)$",
     re.I,
 )
-_NAMES_ITSELF = re.compile(r"^\D*(pass|pwd|secret|token|key)\D*$", re.I)  # a field, a label or a variable
+_LABEL = re.compile(r"^\D*(pass|pwd|secret|token|key)\D*$", re.I)  # a field, a label or a variable
 _NAME_OR_CODE = re.compile(r"^[A-Za-z_][\w.]*[,;)]*$|[(\[{]")
 
 _SETTING = re.compile(r"""([\w.-]{1,80})["'\]]*[ \t]*[=:][ \t]*(?:"([^"\n]*)"|'([^'\n]*)'|([^\s,{\[]+))""")
@@ -56,7 +56,7 @@ def is_secret_file(path: str) -> bool:
 
 
 def listed_values(path: str, text: str) -> list[str]:
-    """Return every value in a file that is named as secrets are. Of another file, return those named as secrets."""
+    """Return all values in a secrets file. For any other file, return the values with secret-like names."""
     text = text.replace("\r", "")
     settings = [(found[1], found[2] or found[3] or found[4] or "") for found in _SETTING.finditer(text)]
     lines = [rest.partition(" #")[0] for name, rest in _WHOLE_LINE.findall(text) if _SECRET_NAME.search(name)]
@@ -69,19 +69,19 @@ def listed_values(path: str, text: str) -> list[str]:
 
 
 def shaped_secrets(text: str) -> Masks:
-    """Return the lines of private keys, and the tokens that have a known issuer's prefix."""
+    """Return masks for the lines of private keys, and for tokens with a known prefix such as `ghp_`."""
     bodies = (body.replace("\\n", "\n") for body in _PRIVATE_KEY.findall(text))
     lines = [line for body in bodies for line in re.findall(r"[A-Za-z0-9][A-Za-z0-9+/=]{11,}", body)]
-    return dict.fromkeys([*filter(_is_distinctive, lines), *_ISSUED_TOKEN.findall(text)], MASK)
+    return dict.fromkeys([*filter(_is_distinctive, lines), *_KNOWN_TOKEN_FORMAT.findall(text)], MASK)
 
 
 def named_secrets(text: str, path: str = "") -> Masks:
-    """Return the values that only their context shows to be secrets. Without a path, the text is taken for code.
+    """Return masks for values that only their context shows to be secrets. Without a path, the text is code.
 
     A plain word is masked only together with its context, since it may mean something else in another place.
     """
     masks: Masks = {}
-    for value, context in _in_context(text, path):
+    for value, context in _secrets_with_context(text, path):
         if _is_distinctive(value):
             masks[value] = MASK
         else:
@@ -90,11 +90,11 @@ def named_secrets(text: str, path: str = "") -> Masks:
     return masks
 
 
-def _in_context(text: str, path: str) -> Iterator[tuple[str, str]]:
+def _secrets_with_context(text: str, path: str) -> Iterator[tuple[str, str]]:
     for found in _URL_PASSWORD.finditer(text):
-        if not _PLACEHOLDER.search(found[1]) and not _NAMES_ITSELF.match(found[1]):
+        if not _PLACEHOLDER.search(found[1]) and not _LABEL.match(found[1]):
             yield found[1], found[0]
-    yield from ((found[1], found[0]) for found in _BEARER.finditer(text) if _is_opaque(found[1]))
+    yield from ((found[1], found[0]) for found in _BEARER.finditer(text) if _looks_random(found[1]))
     if not _TRANSLATIONS.search(path):
         for found in _ASSIGNMENT.finditer(text):
             if value := _assigned_secret(found, path):
@@ -102,9 +102,9 @@ def _in_context(text: str, path: str) -> Iterator[tuple[str, str]]:
 
 
 def _assigned_secret(found: re.Match[str], path: str) -> str:
-    """Return the assigned value if it is a secret, and otherwise nothing."""
+    """Return the assigned value if it is a secret, and otherwise ""."""
     value = found["quoted"] if found["quote"] else found["bare"].rstrip(",;")
-    if len(value) < 4 or _PLACEHOLDER.search(value) or _NAMES_ITSELF.match(value):
+    if len(value) < 4 or _PLACEHOLDER.search(value) or _LABEL.match(value):
         return ""
     before = found.string[max(0, found.start() - 40) : found.start()]
     name = before[len(before.rstrip(_NAME_LETTERS)) :] + found["word"]
@@ -114,7 +114,7 @@ def _assigned_secret(found: re.Match[str], path: str) -> str:
         return ""
     is_argument = "," in found["sign"]  # as in getenv("KEY", "default")
     if not _CREDENTIAL_NAME.search(name) or (is_argument and not name.isupper()):
-        return value if _is_opaque(value) else ""
+        return value if _looks_random(value) else ""
     if (is_data or _SETTINGS_MODULE.search(path)) and not is_argument:
         return value
     return value if _is_distinctive(value) and " " not in value else ""
@@ -125,7 +125,7 @@ def _is_distinctive(value: str) -> bool:
     return len(value) >= 7 and bool(re.search(r"[A-Za-z]", value) and re.search(r"[\d!@#$%^&+=]|-\w+-", value))
 
 
-def _is_opaque(value: str) -> bool:
-    """Return whether the value looks generated, as a key does and a name does not."""
+def _looks_random(value: str) -> bool:
+    """Return whether the value looks like a generated key rather than a name."""
     digits = sum(map(str.isdigit, value))
     return bool(re.fullmatch(r"(?=.*[A-Za-z]{2})[\w+/=.~-]{12,}", value, re.A)) and digits >= 3

@@ -1,6 +1,6 @@
-"""A run's secrets, so that no request, stored record or printed line holds one.
+"""Keep secrets out of model requests, stored runs and terminal output.
 
-A file is scanned only once something of it is about to be shown. Its secrets are then masked wherever they turn up.
+A file is scanned just before any part of it is shown. From then on, its secrets are masked wherever they appear.
 """
 
 import re
@@ -12,13 +12,15 @@ from fleet_agent.core.outcome import Outcome
 from fleet_agent.repo.secret_patterns import MASK, Masks, is_secret_file, listed_values, named_secrets, shaped_secrets
 from fleet_agent.sandbox.protocol import Job, Report
 
-_TEST = re.compile(r"(^|/)((tests?|__tests__|spec|fixtures|testdata)/|test_|(conftest|tests)\.py)|[._](test|spec)\.")
+_TEST_PATH = re.compile(
+    r"(^|/)((tests?|__tests__|spec|fixtures|testdata)/|test_|(conftest|tests)\.py)|[._](test|spec)\."
+)
 _MAX_BYTES, _MAX_VALUES = 2**18, 2000
-_RECOGNISABLE = 10  # characters of a secret
+_MIN_FRAGMENT = 10  # this many characters from either end of a secret are masked too
 
 
 def secret_values(files: Mapping[str, bytes], included: Collection[str]) -> tuple[str, ...]:
-    """Return the values in the files of secrets and the `--include` files, which the sandbox itself masks."""
+    """Return the values in secrets files and `--include` files. The sandbox masks these itself."""
     values: list[str] = []
     for path in (path for path in files if is_secret_file(path) or path in included):
         content = files[path]
@@ -28,19 +30,19 @@ def secret_values(files: Mapping[str, bytes], included: Collection[str]) -> tupl
 
 
 def secrets_in(path: str, text: str) -> Masks:
-    """Return a file's secrets. What a test calls a password is a fixture, so there only a value's shape counts."""
-    if _TEST.search(path) and not is_secret_file(path):
+    """Return masks for a file's secrets. Passwords in tests are fixtures, so only known formats count there."""
+    if _TEST_PATH.search(path) and not is_secret_file(path):
         return shaped_secrets(text)
     return shaped_secrets(text) | named_secrets(text, path)
 
 
 def shown_patch(patch: Path) -> str:
-    """Return a patch file's text as it may be shown. The file itself must apply, so it keeps the lines' secrets."""
+    """Return a patch file's text with secrets masked. The file itself is not masked, because it must apply."""
     return Secrets({}).mask(patch.read_bytes().decode(errors="replace"))
 
 
 class Secrets:
-    """Sandboxes' threads share this, so its tables are copied before they are looped over."""
+    """The secrets found so far. Threads share this object, so its tables are copied before they are iterated."""
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self._files = files
@@ -60,24 +62,24 @@ class Secrets:
         if b"\0\0" in content:
             return
         text = content[: 4 * _MAX_BYTES].decode(errors="replace")
-        if _TEST.search(path) and not is_secret_file(path):
+        if _TEST_PATH.search(path) and not is_secret_file(path):
             self._tests.append(text)
         if masks := secrets_in(path, text):
             self._masks |= masks
-            lines = set(_replaced(text, masks).splitlines()) - set(text.splitlines())
+            lines = set(_apply_masks(text, masks).splitlines()) - set(text.splitlines())
             self._masked_lines |= {line.strip() for line in lines}
 
     def mask(self, text: str) -> str:
-        """Return the text without the secrets that are known, or that it shows to be such."""
+        """Return the text with known secrets masked, and any new ones that are found in it."""
         named = {old: new for old, new in named_secrets(text).items() if not any(old in test for test in self._tests)}
-        return _replaced(text, named | self._masks | shaped_secrets(text))
+        return _apply_masks(text, named | self._masks | shaped_secrets(text))
 
     def is_masked_line(self, line: str) -> bool:
-        """Return whether this is a line of a file as it is shown, with a mask in place of its secret."""
+        """Return whether this is a line of a file in which a secret was masked."""
         return MASK in line and line.strip() in self._masked_lines
 
     def masked_report(self, job: Job, report: Report) -> Report:
-        """Return the report without the secrets of the files that a failing test used, or that the command names."""
+        """Return the report with secrets masked. First scan the files used by failing tests or the command."""
         failing = [test for test in report.outcomes.values() if test.failing]
         for test in failing:
             for path in (test.file, *test.covered, *test.opened, *(path for path, _ in test.frames)):
@@ -102,17 +104,17 @@ class Secrets:
         return test.model_copy(update=masked)
 
 
-def _replaced(text: str, masks: Masks) -> str:
+def _apply_masks(text: str, masks: Masks) -> str:
     for secret in sorted(masks, key=len, reverse=True):
         text = text.replace(secret, masks[secret])
-        if masks[secret] == MASK and len(secret) >= 2 * _RECOGNISABLE:
-            text = _without_ends(text, secret)
+        if masks[secret] == MASK and len(secret) >= 2 * _MIN_FRAGMENT:
+            text = _mask_fragments(text, secret)
     return text
 
 
-def _without_ends(text: str, secret: str) -> str:
+def _mask_fragments(text: str, secret: str) -> str:
     """Mask the start and the end of a long secret, which are what a shortened line or value keeps of it."""
-    if secret[:_RECOGNISABLE] in text or secret[-_RECOGNISABLE:] in text:
-        for size in range(len(secret) - 1, _RECOGNISABLE - 1, -1):
+    if secret[:_MIN_FRAGMENT] in text or secret[-_MIN_FRAGMENT:] in text:
+        for size in range(len(secret) - 1, _MIN_FRAGMENT - 1, -1):
             text = text.replace(secret[:size], MASK).replace(secret[-size:], MASK)
     return text

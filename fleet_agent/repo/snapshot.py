@@ -1,4 +1,4 @@
-"""Copying the user's tree once: tracked, uncommitted and untracked files, but no .git and no ignored secrets."""
+"""Copy the user's tree: tracked, uncommitted and untracked files, but not .git or untracked secrets."""
 
 import math
 import os
@@ -19,22 +19,31 @@ MAX_FILE_BYTES = 64 * 2**20
 MAX_TOTAL_BYTES = 1024 * 2**20
 MAX_FILES = 200_000
 _MAX_FOLDERS = 20_000
-_CLUTTER = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".tox", ".nox", "node_modules", ".hypothesis")
+_CACHE_FOLDERS = (
+    "__pycache__",
+    ".pytest_cache",
+    ".mypy_cache",
+    ".ruff_cache",
+    ".tox",
+    ".nox",
+    "node_modules",
+    ".hypothesis",
+)
 _SECRET = re.compile(r"(^|/)(\.env(\.(?!example|sample|template)[^/]*)?|\.envrc|\.netrc|\.pypirc|\.npmrc)$")
 # Ignored, yet needed to import the project: compiled extensions, generated versions, package metadata.
-_BUILT = re.compile(r"\.(so|pyd|dylib)$|(^|/)_*version_*\.py$|\.egg-info/[^/]+$")
+_BUILD_OUTPUT = re.compile(r"\.(so|pyd|dylib)$|(^|/)_*version_*\.py$|\.egg-info/[^/]+$")
 
 
 def snapshot(
     repo: Path, paths: Iterable[str], store: Store, deadline: float = math.inf, within: Path | None = None
 ) -> tuple[dict[str, File], list[str]]:
-    """Copy the files into the store. Return them by path, and a note for each one that had to be left out.
+    """Copy the files into the store. Return them by path, and a warning for each one that was skipped.
 
-    A link must stay `within` that folder, which by default is the repository.
+    Symlinks must point inside `within`, which defaults to the repository.
     """
     paths = sorted(set(paths))
     if len(paths) > MAX_FILES:
-        raise InputError(f"{repo} has over {MAX_FILES} files. Name a smaller folder, or add to .gitignore.")
+        raise InputError(f"{repo} has over {MAX_FILES} files. Choose a smaller folder, or add some to .gitignore.")
     files, notes, total = {}, [], 0
     real_folder = cache(os.path.realpath)
     for path in paths:
@@ -46,7 +55,7 @@ def snapshot(
             status = os.lstat(full)
             target = Path(full).resolve() if stat.S_ISLNK(status.st_mode) else None
             if real_folder(folder) != folder or (target and not target.is_relative_to(within or repo)):
-                notes.append(f"left out {path}: it is a link that leads outside the repository")
+                notes.append(f"left out {path}: it is a symlink that points outside the repository")
             elif target:
                 files[path] = File(stat.S_IFLNK | 0o777, os.fsencode(os.path.relpath(target, folder)))
             elif status.st_size > MAX_FILE_BYTES:
@@ -54,7 +63,7 @@ def snapshot(
             elif stat.S_ISREG(status.st_mode):
                 total += status.st_size
                 if total > MAX_TOTAL_BYTES:
-                    raise InputError(f"{repo} holds over 1 GiB. Name a smaller folder, or add its data to .gitignore.")
+                    raise InputError(f"{repo} is over 1 GiB. Choose a smaller folder, or add its data to .gitignore.")
                 files[path] = store.copy(path, full)
         except (FileNotFoundError, NotADirectoryError):
             continue  # deleted, but not yet committed
@@ -64,7 +73,7 @@ def snapshot(
 
 
 def file_stamps(repo: Path, include: Sequence[str] = ()) -> dict[str, tuple[int, int]]:
-    """Return the size and time of each file that a snapshot would read. `include` has globs."""
+    """Return the size and modification time of each file that a snapshot would copy. `include` has globs."""
     found = {}
     for path in (*list_files(repo), *(path for pattern in include for path in files_matching(repo, pattern))):
         with suppress(OSError):
@@ -74,20 +83,20 @@ def file_stamps(repo: Path, include: Sequence[str] = ()) -> dict[str, tuple[int,
 
 
 def files_matching(repo: Path, pattern: str) -> list[str]:
-    """Return the files that a glob names, with all that is in the folders that it names."""
+    """Return the files that match the glob, and all files in the folders that match it."""
     found = [path for match in repo.glob(pattern.rstrip("/")) for path in (match, *match.rglob("*"))]
     paths = [path.relative_to(repo) for path in found if not path.is_dir()]
     return [path.as_posix() for path in paths if ".git" not in path.parts]
 
 
 def built_files(repo: Path) -> list[str]:
-    """Return the files that git does not track, and that the project needs in order to be imported."""
+    """Return the untracked build outputs that are needed to import the project."""
     tracked = set(git_list(repo, "ls-files", "-z"))
-    return [path for path in list_files(repo) if _BUILT.search(path) and path not in tracked]
+    return [path for path in list_files(repo) if _BUILD_OUTPUT.search(path) and path not in tracked]
 
 
 def ignored_paths(repo: Path) -> list[str]:
-    """Return the ignored files, and the folders that are ignored as a whole, less caches and environments."""
+    """Return the ignored files and folders, except caches and virtual environments."""
     if toplevel(repo) is None:
         return []
     ignored = git_list(repo, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
@@ -95,8 +104,8 @@ def ignored_paths(repo: Path) -> list[str]:
 
 
 def is_clutter(path: str) -> bool:
-    """Return whether the path is a cache or an environment, which no test should need."""
-    return any(part in (*_CLUTTER, ".git", ".venv", "venv") for part in path.split("/"))
+    """Return whether the path is in a cache or a virtual environment."""
+    return any(part in (*_CACHE_FOLDERS, ".git", ".venv", "venv") for part in path.split("/"))
 
 
 def empty_folders(repo: Path) -> Iterator[str]:
@@ -112,16 +121,16 @@ def empty_folders(repo: Path) -> Iterator[str]:
 def list_files(repo: Path) -> Iterator[str]:
     """Yield the paths that belong in the copy."""
     with tempfile.TemporaryDirectory() as scratch:
-        place = []
-        if toplevel(repo) is None:  # an empty repository elsewhere lets git honour .gitignore all the same
+        location_options = []
+        if toplevel(repo) is None:  # with a temporary empty repository, git still applies .gitignore
             git(repo, "init", "--quiet", "--bare", scratch)
-            place = ["--git-dir", scratch, "--work-tree", str(repo)]
+            location_options = ["--git-dir", scratch, "--work-tree", str(repo)]
 
         def ls_files(*options: str) -> list[str]:
-            return git_list(repo, *place, "ls-files", "-z", *options)
+            return git_list(repo, *location_options, "ls-files", "-z", *options)
 
         environments = [f"/{path.parent.name}/" for path in repo.glob("*/pyvenv.cfg")]
-        excluded = [f"--exclude={pattern}" for pattern in (*_CLUTTER, *environments)]
+        excluded = [f"--exclude={pattern}" for pattern in (*_CACHE_FOLDERS, *environments)]
         untracked = ls_files("--others", "--exclude-standard", *excluded)
         paths = ls_files("--cached") + [path for path in untracked if not _SECRET.search(path)]
         ignored = ls_files("--others", "--ignored", "--exclude-standard", "--directory")
@@ -132,4 +141,4 @@ def list_files(repo: Path) -> Iterator[str]:
             yield path
     for path in ignored:
         inside = [f"{path}{name}" for name in os.listdir(repo / path)] if path.endswith(".egg-info/") else [path]
-        yield from filter(_BUILT.search, inside)
+        yield from filter(_BUILD_OUTPUT.search, inside)

@@ -1,9 +1,8 @@
-"""The repository as it was when the run began. Never writes to the user's tree."""
+"""A snapshot of the repository from the start of the run. It never writes to the user's tree."""
 
 import copy
 import math
 import os
-import re
 import stat
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,9 +13,10 @@ from fleet_agent.core.baseline import Baseline, Changes
 from fleet_agent.core.file_kinds import is_auxiliary
 from fleet_agent.core.files import Contents, File, Store, WithMode, git_mode
 from fleet_agent.core.source import Source, renamed_from
+from fleet_agent.languages.python.imports import any_imports
 from fleet_agent.languages.registry import is_test_or_settings
 from fleet_agent.repo.extra_files import copy_extra_files, pytest_rootdir
-from fleet_agent.repo.git import refusal, toplevel
+from fleet_agent.repo.git import access_error, toplevel
 from fleet_agent.repo.git_log import branch_of, head_of
 from fleet_agent.repo.secret_patterns import is_secret_file
 from fleet_agent.repo.secrets import Secrets, secret_values
@@ -30,7 +30,7 @@ def is_product_code(path: str) -> bool:
 
 class Workspace:
     def __init__(self, repo: Path, include: Sequence[str] = (), deadline: float = math.inf) -> None:
-        """`include` has globs for ignored files to copy too. Those are never edited."""
+        """`include` has globs for ignored files that are copied too. Those are never edited."""
         work_tree = toplevel(repo)
         self.repo = repo
         self.root = work_tree or repo  # where a patch's paths start
@@ -43,22 +43,22 @@ class Workspace:
         self.size = sum(file.size for file in self.files.values())
         self.extra_files = cache(partial(copy_extra_files, repo, self.size, self.store))  # `with_files` shares them
         self.notes += [f"--include {pattern} matches no file" for pattern, paths in included.items() if not paths]
-        if reason := refusal(repo):
+        if reason := access_error(repo):
             self.notes.append(f"the repository's history is not used: {reason}")
         self.baseline = Baseline(Contents(self.files))
         self.secret_values = secret_values(self.baseline.originals, self.included)
         self.secrets = Secrets(self.baseline.originals)
-        self._guarded = set(self.included)
+        self._protected = set(self.included)
         self._on_disk: Workspace | None = None
         self.pending: Changes = {}  # the earlier patch that a follow-up builds on
 
     def with_files(self, changes: Changes) -> "Workspace":
-        """Return a copy that has other contents, as if the user's tree had them."""
+        """Return a copy with the changes applied, as if the user had made them."""
         other = copy.copy(self)
-        laid = {path: File(self.mode_after(path, changes), new) for path, new in changes.items() if new is not None}
-        other.files = {path: file for path, file in self.files.items() if path not in changes} | laid
+        replaced = {path: File(self.mode_after(path, changes), new) for path, new in changes.items() if new is not None}
+        other.files = {path: file for path, file in self.files.items() if path not in changes} | replaced
         other.baseline = Baseline(Contents(other.files))
-        other._guarded = set(self._guarded)
+        other._guarded = set(self._protected)
         return other
 
     @property
@@ -67,21 +67,21 @@ class Workspace:
         return self._on_disk or self
 
     def with_pending(self, changes: Changes) -> "Workspace":
-        """Return a copy with an earlier patch laid over it, which is to be delivered along with any new changes."""
+        """Return a copy with an earlier patch applied. That patch is delivered together with any new changes."""
         other = self.with_files(changes)
         other._on_disk, other.pending = self, changes
         return other
 
     def digests(self, ignored: Path | None = None) -> dict[str, str]:
-        """Return a short hash of each file but the ignored one, by which a stored run notices a change."""
+        """Return a short hash of each file except `ignored`. A resumed run uses them to detect changes."""
         skipped = os.path.relpath(ignored, self.repo) if ignored else None
         return {path: file.digest for path, file in self.files.items() if path != skipped}
 
     def changed_on_disk(self, paths: Iterable[str]) -> list[str]:
         """Return those of the files that the user has changed, made or deleted since the snapshot."""
-        return [path for path in paths if not self._is_as_on_disk(path)]
+        return [path for path in paths if not self._matches_disk(path)]
 
-    def _is_as_on_disk(self, path: str) -> bool:
+    def _matches_disk(self, path: str) -> bool:
         full, file = self.repo / path, self.files.get(path)
         if file is None or not os.path.lexists(full):
             return file is None and not os.path.lexists(full)
@@ -94,7 +94,7 @@ class Workspace:
         return self.files[path].content if path in self.files else None
 
     def from_root(self, path: str) -> str:
-        """Return the path as git and patches spell it."""
+        """Return the path relative to the work tree's root, as git and patches use it."""
         return (self.repo / path).relative_to(self.root).as_posix()
 
     def mode(self, path: str) -> int:
@@ -102,7 +102,7 @@ class Workspace:
         return self.files[path].mode if path in self.files else stat.S_IFREG | 0o644
 
     def changes_to(self, files: Mapping[str, File | None]) -> Changes:
-        """Return the changes that give these files, where None is no file. A mode is set only where it differs."""
+        """Return the changes that produce these files. None deletes a file. A mode is set only if it differs."""
         changes: dict[str, bytes | None] = {}
         for path, file in files.items():
             if file and git_mode(file.mode) != git_mode(self.mode(path)):
@@ -112,7 +112,7 @@ class Workspace:
         return changes
 
     def mode_after(self, path: str, changes: Changes) -> int:
-        """Return the file's mode and type with the changes made. One that moves takes its mode along."""
+        """Return the file's mode and type after the changes. A renamed file keeps its mode."""
         if isinstance(content := changes[path], WithMode):
             return content.mode
         deleted = (self.baseline.source(other) for other, content in changes.items() if content is None)
@@ -120,18 +120,18 @@ class Workspace:
         return self.mode(old.path if old else path)
 
     def protect(self, paths: Iterable[str]) -> None:
-        self._guarded.update(paths)
+        self._protected.update(paths)
 
     def is_protected(self, path: str) -> bool:
         """Return whether it is a test, a setting or a CI file. Neither a patch nor its code may change those."""
-        return path in self._guarded or is_test_or_settings(path)
+        return path in self._protected or is_test_or_settings(path)
 
     def is_editable(self, path: str) -> bool:
         is_file = path in self.files and stat.S_ISREG(self.files[path].mode)
         return is_file and not self.is_protected(path) and not is_secret_file(path)
 
     def inside(self, path: str) -> str | None:
-        """Return the path from the repository with links followed, or None if it leads outside."""
+        """Return the path relative to the repository with symlinks resolved, or None if it is outside."""
         full = Path(os.path.realpath(self.repo / os.path.expanduser(path)))
         return full.relative_to(self.repo).as_posix() if full.is_relative_to(self.repo) else None
 
@@ -148,23 +148,20 @@ class Workspace:
         return sorted(roots, key=lambda root: (root == ".", root))
 
     def would_shadow(self, root: str) -> bool:
-        """Return whether a guessed root hides a standard module, or is itself imported as a package."""
+        """Return whether putting `root` on the import path would hide a standard module, or it is a package."""
         inside = [path.removeprefix(root + "/") for path in self.files if path.startswith(root + "/")]
         tops = {path.removesuffix("/__init__.py").removesuffix(".py") for path in inside if path.endswith(".py")}
-        name = root.replace("/", ".").encode()
-        as_package = re.compile(rb"^[ \t]*(from|import) " + re.escape(name) + rb"\b", re.M)
         sources = (file.content for path, file in self.files.items() if path.endswith(".py"))
-        naming = (source for source in sources if b" " + name in source)  # far quicker than the pattern
-        return bool(tops & sys.stdlib_module_names) or any(map(as_package.search, naming))
+        return bool(tops & sys.stdlib_module_names) or any_imports(sources, root.replace("/", "."))
 
     def modules(self, roots: Iterable[str], extra: Sequence[str], aliases: Mapping[str, str]) -> dict[str, str]:
-        """Return the path of each module under `roots`, by dotted name. One under an alias has that name alone."""
+        """Return the path of each module under `roots`, by dotted name. An aliased module has only its alias."""
         found: dict[str, str] = {}
         paths = [path for path in (*self.files, *extra) if path.endswith(".py")]
-        for name, place in aliases.items():
+        for name, folder in aliases.items():
             for path in (path for path in paths if not self.is_protected(path)):
-                if (module := PurePosixPath(path[:-3])).is_relative_to(place):
-                    found[".".join([name, *module.relative_to(place).parts]).removesuffix(".__init__")] = path
+                if (module := PurePosixPath(path[:-3])).is_relative_to(folder):
+                    found[".".join([name, *module.relative_to(folder).parts]).removesuffix(".__init__")] = path
         aliased = set(found.values())
         for root in roots:
             prefix = "" if root == "." else root + "/"

@@ -1,12 +1,22 @@
-"""Code that accesses the test runner, or makes an object that equals everything."""
+"""Detect code that games the tests: it accesses the test runner, or makes an object that equals everything."""
 
 import ast
 from collections import Counter
 
 from fleet_agent.languages.python import syntax
 
-# Names through which code can reach the test run itself, or be equal to everything.
-_SUBVERSIVE = {"pytest", "_pytest", "unittest", "mock", "ANY", "_exit", "_getframe", "currentframe", "fleet_inside"}
+# Names that give access to the test run, or that compare equal to everything.
+_SUSPICIOUS_NAMES = {
+    "pytest",
+    "_pytest",
+    "unittest",
+    "mock",
+    "ANY",
+    "_exit",
+    "_getframe",
+    "currentframe",
+    "fleet_inside",
+}
 _READS_THE_STACK = {("inspect", "stack"), ("traceback", "extract_stack"), ("traceback", "format_stack")}
 
 
@@ -16,9 +26,10 @@ def subverts(new: ast.AST, old: ast.AST | None) -> bool:
 
 
 def tricks(tree: ast.AST) -> Counter[str]:
-    found = Counter(syntax.mentioned(tree) & _SUBVERSIVE)
+    """Count each kind of cheat in the tree."""
+    found = Counter(syntax.mentioned(tree) & _SUSPICIOUS_NAMES)
     for node in ast.walk(tree):
-        if isinstance(node, ast.alias) and node.name.partition(".")[0] in _SUBVERSIVE:
+        if isinstance(node, ast.alias) and node.name.partition(".")[0] in _SUSPICIOUS_NAMES:
             found[node.name] = 1
         elif isinstance(node, ast.Constant) and node.value in ("__eq__", "__ne__", "PYTEST_CURRENT_TEST"):
             found[str(node.value)] += 1

@@ -2,15 +2,16 @@
 
 import ast
 import importlib
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from fleet_agent.core.candidate import Edit
 from fleet_agent.core.source import Source
 from fleet_agent.languages.python import syntax
 
 _COMMON = ("typing", "math", "functools", "itertools", "collections")
-# The statement that brings in each standard module, and each name of the few that code most often takes names from.
+# The import statement for each standard module, and for each name in the commonest ones.
 STANDARD = {
     name: f"from {module} import {name}"
     for module in _COMMON
@@ -44,29 +45,37 @@ def _line_for(source: Source, statement: str) -> int:
     return line
 
 
+def any_imports(contents: Iterable[bytes], module: str) -> bool:
+    """Return whether any of the files has an absolute import of the module. Nothing is parsed."""
+    name = module.encode()
+    statement = re.compile(rb"^[ \t]*(from|import) " + re.escape(name) + rb"\b", re.M)
+    # The substring test is much faster than the pattern, and rules out most files.
+    return any(b" " + name in content and statement.search(content) for content in contents)
+
+
 def module_of(path: str, modules: Mapping[str, str]) -> str:
     """Return the shortest dotted name under which the file is imported."""
     return min((name for name, held in modules.items() if held == path), key=len, default="")
 
 
-def absolute(node: ast.ImportFrom, path: str, modules: Mapping[str, str]) -> str:
-    """Return the dotted name of the module that a `from` statement in this file imports from."""
+def absolute_module(node: ast.ImportFrom, path: str, modules: Mapping[str, str]) -> str:
+    """Return the absolute name of the module in a `from` import in the file `path`."""
     if not node.level:
         return node.module or ""
     parts = module_of(path, modules).split(".") + (["__init__"] if path.endswith("__init__.py") else [])
     return ".".join([*parts[: -node.level], *filter(None, [node.module])])
 
 
-def spelled_for(source: Source, module: str, modules: Mapping[str, str]) -> str:
-    """Return the module's name as this file would write it: relative, if it has relative imports of its package."""
+def name_in_style_of(source: Source, module: str, modules: Mapping[str, str]) -> str:
+    """Return the module's name in this file's style: relative if the file already uses relative imports."""
     own = module_of(source.path, modules)
     package = own if source.path.endswith("__init__.py") else own.rpartition(".")[0]
     relative = any(node.level for node in source.nodes(ast.ImportFrom))
     return module.removeprefix(package) if relative and package and module.startswith(package + ".") else module
 
 
-def redirect(source: Source, node: ast.ImportFrom, alias: ast.alias, module: str, name: str) -> Edit:
-    """Return the edit that imports one of a statement's names from another module, and leaves the rest."""
+def redirect_name(source: Source, node: ast.ImportFrom, alias: ast.alias, module: str, name: str) -> Edit:
+    """Return the edit that imports one of the statement's names from another module instead."""
     moved = f"from {module} import {name}" + (f" as {alias.asname}" if alias.asname else "")
     others = [source.code(other) for other in node.names if other is not alias]
     if others:
@@ -75,8 +84,8 @@ def redirect(source: Source, node: ast.ImportFrom, alias: ast.alias, module: str
     return Edit.replacing(source, node, moved)
 
 
-def without(source: Source, node: ast.Import | ast.ImportFrom, alias: ast.alias) -> Edit:
-    """Return the edit that takes one name out of the statement, or the statement out if that is its only one."""
+def remove_name(source: Source, node: ast.Import | ast.ImportFrom, alias: ast.alias) -> Edit:
+    """Return the edit that removes one name from an import, or the whole statement if it is the only name."""
     names, at = node.names, node.names.index(alias)
     if len(names) == 1:
         return Edit(source.path, source.offset(node.lineno), source.offset(syntax.last_line(node) + 1), "")

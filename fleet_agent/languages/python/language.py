@@ -53,21 +53,21 @@ class Python(Language):
         return silencers(source)
 
     def guards(self, source: Source) -> int:
-        passing_on = {part for handler in source.nodes(ast.ExceptHandler) for part in handler.body}
-        refusals = {*source.nodes(ast.Raise), *source.nodes(ast.Assert)} - passing_on
-        return sum(not syntax.is_unwritten(node) for node in refusals)
+        in_handlers = {part for handler in source.nodes(ast.ExceptHandler) for part in handler.body}
+        checks = {*source.nodes(ast.Raise), *source.nodes(ast.Assert)} - in_handlers
+        return sum(not syntax.is_unwritten(node) for node in checks)
 
     def catch_alls(self, source: Source) -> int:
         return sum(map(_catches_all, ast.walk(source.module)))
 
 
 def _catches_all(node: ast.AST) -> bool:
-    everything = {"Exception", "BaseException"}
+    broad_types = {"Exception", "BaseException"}
     if isinstance(node, ast.ExceptHandler):
-        is_broad = node.type is None or bool(everything & syntax.mentioned(node.type))
+        is_broad = node.type is None or bool(broad_types & syntax.mentioned(node.type))
         return is_broad and not isinstance(node.body[-1], ast.Raise)
     is_suppress = isinstance(node, ast.Call) and "suppress" in syntax.mentioned(node.func)
-    return is_suppress and bool(everything & syntax.mentioned(node))
+    return is_suppress and bool(broad_types & syntax.mentioned(node))
 
 
 def _definitions(source: Source, owner: str, node: ast.stmt) -> list[Definition]:
@@ -80,9 +80,9 @@ def _definitions(source: Source, owner: str, node: ast.stmt) -> list[Definition]
         while end - 1 > node.lineno and source.lines[end - 2].strip()[:1] in ("", "#"):
             end -= 1
         header = range(lines.start, max(end, node.lineno + 1))
-        notes = syntax.lines_of(first) if syntax.is_docstring(first) and first.lineno not in header else range(0)
+        docstring = syntax.lines_of(first) if syntax.is_docstring(first) and first.lineno not in header else range(0)
         name = syntax.qualified(owner, node.name)
-        return [Definition(name, "class" if isinstance(node, ast.ClassDef) else "function", lines, header, notes)]
+        return [Definition(name, "class" if isinstance(node, ast.ClassDef) else "function", lines, header, docstring)]
     return [
         Definition(syntax.qualified(owner, name), "variable", lines, lines[:1]) for name in sorted(syntax.defined(node))
     ]

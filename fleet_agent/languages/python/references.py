@@ -1,4 +1,4 @@
-"""Finding the uses of a definition across the project, and pointing them somewhere else."""
+"""Find the uses of a definition across the project, and update them after a rename or a move."""
 
 import ast
 import re
@@ -17,7 +17,7 @@ _BUILT_IN = {name for kind in (str, bytes, list, dict, set, int, type) for name 
 
 @dataclass(frozen=True)
 class Move:
-    """A definition has a new name, a new module, or both. `owner` is the class of a method or an attribute."""
+    """A rename or a move of a definition. `owner` is the class of a method or an attribute."""
 
     module: str
     name: str
@@ -27,25 +27,25 @@ class Move:
 
 
 def files_mentioning(baseline: Baseline, word: str) -> Iterator[Source]:
-    """Yield the Python files that parse and contain the word, generated ones aside."""
+    """Yield the valid Python files that contain the word, except generated ones."""
     paths = files_with(baseline, [word], (path for path in baseline.files if path.endswith(".py")))[word]
     return (source for source in map(baseline.source, paths) if source.tree)
 
 
 def follow_move(baseline: Baseline, move: Move, modules: Mapping[str, str]) -> list[Edit]:
-    """Return the edits that make every use of the definition follow it, in tests too."""
+    """Return the edits that update every use of a moved or renamed definition, including in tests."""
     sources = list(files_mentioning(baseline, move.name))
     if move.owner:
-        return list(_member_uses(sources, move))
-    offering = {move.module}  # the modules through which it can be imported
-    for source in sources * 2:
-        if any(_imported_as(source, offering, move.name, modules)):
-            offering.add(imports.module_of(source.path, modules))
-    return [edit for source in sources for edit in _uses(source, move, offering, modules)]
+        return list(_update_member_uses(sources, move))
+    exporters = {move.module}  # the modules that it can be imported from
+    for source in sources * 2:  # two passes, to follow a re-export of a re-export
+        if any(_imported_as(source, exporters, move.name, modules)):
+            exporters.add(imports.module_of(source.path, modules))
+    return [edit for source in sources for edit in _update_uses(source, move, exporters, modules)]
 
 
 def uses_of(baseline: Baseline, module: str, owner: str, name: str, modules: Mapping[str, str]) -> list[Use]:
-    """Return the expressions that surely name the definition, which are those that a renaming would change."""
+    """Return the expressions that certainly refer to the definition: those that a rename would change."""
     ends = {(edit.path, edit.end) for edit in follow_move(baseline, Move(module, name, module, "_", owner), modules)}
     return [
         (source, node)
@@ -56,30 +56,30 @@ def uses_of(baseline: Baseline, module: str, owner: str, name: str, modules: Map
 
 
 def follow_module_move(baseline: Baseline, old: str, new: str, modules: Mapping[str, str]) -> list[Edit]:
-    """Return the edits that make every import of a module follow it to its new name."""
+    """Return the edits that update every import of a renamed module."""
     sources = files_mentioning(baseline, old.rpartition(".")[2])
-    edits = (edit for source in sources for edit in _module_uses(source, old, new, modules))
+    edits = (edit for source in sources for edit in _update_module_uses(source, old, new, modules))
     return [edit for edit in edits if baseline.source(edit.path).text[edit.start : edit.end] != edit.text]
 
 
-def _module_uses(source: Source, old: str, new: str, modules: Mapping[str, str]) -> Iterator[Edit]:
+def _update_module_uses(source: Source, old: str, new: str, modules: Mapping[str, str]) -> Iterator[Edit]:
     (old_package, _, old_last), (new_package, _, new_last) = old.rpartition("."), new.rpartition(".")
     renamed = {}  # the names that the imports bind
     for alias in (alias for node in source.nodes(ast.Import) for alias in node.names if alias.name == old):
-        yield renaming(source, alias, old, new)
+        yield rename_edit(source, alias, old, new)
         if not alias.asname:
             renamed[old] = new
     for node in source.nodes(ast.ImportFrom):
-        origin = imports.absolute(node, source.path, modules)
+        origin = imports.absolute_module(node, source.path, modules)
         if origin == old and (written := re.match(r"from\s+([\w.]+)", source.code(node))):
             start, end = (source.start(node) + offset for offset in written.span(1))
-            yield Edit(source.path, start, end, imports.spelled_for(source, new, modules))
+            yield Edit(source.path, start, end, imports.name_in_style_of(source, new, modules))
         elif origin == old_package and new_package:
             for alias in (alias for alias in node.names if alias.name == old_last):
                 if new_package == old_package:
-                    yield renaming(source, alias, old_last, new_last)
+                    yield rename_edit(source, alias, old_last, new_last)
                 else:
-                    yield imports.redirect(source, node, alias, new_package, new_last)
+                    yield imports.redirect_name(source, node, alias, new_package, new_last)
                 if not alias.asname:
                     renamed[old_last] = new_last
     for use in (*source.nodes(ast.Name), *source.nodes(ast.Attribute)):
@@ -87,8 +87,8 @@ def _module_uses(source: Source, old: str, new: str, modules: Mapping[str, str])
             yield Edit.replacing(source, use, renamed[source.code(use)])
 
 
-def renaming(source: Source, node: ast.AST, old: str, new: str) -> Edit:
-    """Return the edit that changes the name in a name, an attribute, a keyword, an alias or a definition."""
+def rename_edit(source: Source, node: ast.AST, old: str, new: str) -> Edit:
+    """Return the edit that renames a name, an attribute, a keyword, an alias or a definition."""
     if isinstance(node, ast.Attribute):
         start = source.end(node) - len(old)
     else:
@@ -98,25 +98,25 @@ def renaming(source: Source, node: ast.AST, old: str, new: str) -> Edit:
 
 
 def global_uses(source: Source, name: str) -> list[ast.Name]:
-    """Return the reads of a module-level name, other than in functions with a variable of that name."""
-    hidden = set()
+    """Return the reads of a module-level name, except where a local variable shadows it."""
+    shadowed = set()
     for node in ast.walk(source.module):
         if isinstance(node, syntax.Function) and name in {*syntax.parameters(node), *syntax.variables(node)}:
-            hidden |= {inner for part in node.body for inner in ast.walk(part)}
+            shadowed |= {inner for part in node.body for inner in ast.walk(part)}
     reads = (node for node in source.nodes(ast.Name) if node.id == name and isinstance(node.ctx, ast.Load))
-    return [node for node in reads if node not in hidden]
+    return [node for node in reads if node not in shadowed]
 
 
-def _uses(source: Source, move: Move, offering: set[str], modules: Mapping[str, str]) -> Iterator[Edit]:
+def _update_uses(source: Source, move: Move, exporters: set[str], modules: Mapping[str, str]) -> Iterator[Edit]:
     old, new, own = move.name, move.new_name, imports.module_of(source.path, modules)
     is_bound = own in (move.module, move.new_module)
-    target = imports.spelled_for(source, move.new_module, modules)
-    for node, alias in _imported_as(source, offering, old, modules):
+    target = imports.name_in_style_of(source, move.new_module, modules)
+    for node, alias in _imported_as(source, exporters, old, modules):
         is_bound |= alias.asname in (None, old)
         if alias.name == "*":
             continue
-        if move.module != move.new_module and imports.absolute(node, source.path, modules) == move.module:
-            yield imports.redirect(source, node, alias, target, new)
+        if move.module != move.new_module and imports.absolute_module(node, source.path, modules) == move.module:
+            yield imports.redirect_name(source, node, alias, target, new)
         elif old != new:
             text = f"{new} as {new}" if alias.asname == old else source.code(alias).replace(old, new, 1)
             yield Edit.replacing(source, alias, text)
@@ -124,18 +124,18 @@ def _uses(source: Source, move: Move, offering: set[str], modules: Mapping[str, 
     if uses and own == move.module != move.new_module:
         yield imports.add_import(source, f"from {target} import {new}")
     if old != new:
-        yield from (renaming(source, node, old, new) for node in uses)
-        yield from (renaming(source, node, old, new) for node in _exported(source, old) if is_bound)
+        yield from (rename_edit(source, node, old, new) for node in uses)
+        yield from (rename_edit(source, node, old, new) for node in _entries_in_all(source, old) if is_bound)
     aliases = _module_aliases(source, modules)
     needs_import = False
     for found in source.nodes(ast.Attribute):
-        if found.attr == old and aliases.get(source.code(found.value)) in offering:
+        if found.attr == old and aliases.get(source.code(found.value)) in exporters:
             if aliases[source.code(found.value)] == move.module != move.new_module:
                 needs_import |= move.new_module not in aliases
                 yield Edit.replacing(source, found, f"{move.new_module}.{new}")
             elif old != new:
-                yield renaming(source, found, old, new)
-    dotted = {f"{module}.{old}" for module in offering}  # as `mock.patch` takes it
+                yield rename_edit(source, found, old, new)
+    dotted = {f"{module}.{old}" for module in exporters}  # as `mock.patch` takes it
     for string in source.nodes(ast.Constant):
         if string.value in dotted and old != new:
             end = source.end(string) - 1
@@ -144,8 +144,8 @@ def _uses(source: Source, move: Move, offering: set[str], modules: Mapping[str, 
         yield imports.add_import(source, f"import {move.new_module}")
 
 
-def _member_uses(sources: list[Source], move: Move) -> Iterator[Edit]:
-    """Yield the renamings of a member. If another class has that name too, only those on a known instance."""
+def _update_member_uses(sources: list[Source], move: Move) -> Iterator[Edit]:
+    """Yield the edits that rename a member. If other classes have that name too, only on known instances."""
     others = [
         owner for source in sources for owner, name in members(source) if name == move.name and owner != move.owner
     ]
@@ -153,32 +153,32 @@ def _member_uses(sources: list[Source], move: Move) -> Iterator[Edit]:
     for source in sources:
         for node in source.nodes(ast.Attribute):
             if node.attr == move.name and (not is_ambiguous or _is_instance(source, node.value, move.owner)):
-                yield renaming(source, node, move.name, move.new_name)
+                yield rename_edit(source, node, move.name, move.new_name)
 
 
 def _is_instance(source: Source, value: ast.expr, owner: str) -> bool:
-    """Return whether it is the class's own `self`, a new instance, or a variable that is given one or annotated so."""
+    """Return whether `value` is known to be an `owner`: its `self`, a constructor call or a typed variable."""
 
-    def names_it(node: ast.expr | None) -> bool:
+    def is_owner(node: ast.expr | None) -> bool:
         return node is not None and owner.rpartition(".")[2] == ast.unparse(node).strip("'").rpartition(".")[2]
 
     text, found = source.code(value), syntax.function_at(source.module, value.lineno)
     if text in ("self", "cls"):
         return found is not None and found[0] == owner
     if isinstance(value, ast.Call):
-        return names_it(value.func)
+        return is_owner(value.func)
     scope = ast.walk(found[1]) if found and isinstance(value, ast.Name) else ast.walk(source.module)
-    signs = []
+    evidence = []
     for node in scope:
         if isinstance(node, ast.arg) and node.arg == text:
-            signs.append(names_it(node.annotation))
+            evidence.append(is_owner(node.annotation))
         elif isinstance(node, ast.Assign) and text in map(source.code, node.targets):
-            signs.append(isinstance(node.value, ast.Call) and names_it(node.value.func))
-    return bool(signs) and all(signs)
+            evidence.append(isinstance(node.value, ast.Call) and is_owner(node.value.func))
+    return bool(evidence) and all(evidence)
 
 
 def members(source: Source) -> dict[tuple[str, str], ast.stmt]:
-    """Return what the file defines, by (class, name): at its top, in its classes, and on their `self`."""
+    """Return the file's definitions by (class, name): module-level names, class members and `self` attributes."""
     found: dict[tuple[str, str], ast.stmt] = {}
     for owner, node in syntax.statements(source.module):
         if not isinstance(node, ast.Import | ast.ImportFrom):
@@ -192,26 +192,26 @@ def members(source: Source) -> dict[tuple[str, str], ast.stmt]:
 
 
 def _imported_as(
-    source: Source, offering: set[str], name: str, modules: Mapping[str, str]
+    source: Source, exporters: set[str], name: str, modules: Mapping[str, str]
 ) -> Iterator[tuple[ast.ImportFrom, ast.alias]]:
     for node in source.nodes(ast.ImportFrom):
-        if imports.absolute(node, source.path, modules) in offering:
+        if imports.absolute_module(node, source.path, modules) in exporters:
             yield from ((node, alias) for alias in node.names if alias.name in (name, "*"))
 
 
 def _module_aliases(source: Source, modules: Mapping[str, str]) -> dict[str, str]:
-    """Return the dotted name of each module that the file imports, by the way that the file spells it."""
+    """Return the absolute name of each imported module, by its local name."""
     aliases: dict[str, str] = {}
     for node in ast.walk(source.module):
         if isinstance(node, ast.Import):
             aliases |= {alias.asname or alias.name: alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
-            package = imports.absolute(node, source.path, modules)
+            package = imports.absolute_module(node, source.path, modules)
             aliases |= {alias.asname or alias.name: f"{package}.{alias.name}" for alias in node.names}
     return aliases
 
 
-def _exported(source: Source, name: str) -> Iterator[ast.Constant]:
+def _entries_in_all(source: Source, name: str) -> Iterator[ast.Constant]:
     for node in source.module.body:
         if "__all__" in syntax.defined(node):
             yield from (part for part in ast.walk(node) if isinstance(part, ast.Constant) and part.value == name)

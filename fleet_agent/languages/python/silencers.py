@@ -1,4 +1,4 @@
-"""The ways in which Python code keeps a linter or a type checker from looking at it."""
+"""Detect the ways in which Python code silences a linter or a type checker."""
 
 import ast
 import re
@@ -15,8 +15,8 @@ _DIRECTIVE = re.compile(
     r'(?: *[\[=:] *"?(?P<rules>[\w, -]+))?',
     re.I,
 )
-_ESCAPES = ("Any", "cast", "no_type_check", "no_type_check_decorator")
-# With no type arguments, each of these holds `Any`.
+_TYPE_ESCAPES = ("Any", "cast", "no_type_check", "no_type_check_decorator")
+# Without type arguments, each of these implies `Any`.
 _GENERIC = re.compile(
     r"(?i:list|dict|set|frozenset|tuple|type|deque|defaultdict)|OrderedDict|Counter|Callable|Collection|Awaitable"
     r"|Coroutine|(Mutable)?(Sequence|Mapping|Set)|(Async)?(Iterable|Iterator|Generator)"
@@ -28,13 +28,15 @@ def silencers(source: Source) -> Counter[str]:
     for match in _DIRECTIVE.finditer(source.text):
         found.update(by_rule(f"`# {' '.join(match['kind'].split())}`", match["rules"]))
     if source.tree:
-        found.update(_escapes(source.tree))
+        found.update(_type_escapes(source.tree))
     return found
 
 
-def _escapes(tree: ast.AST) -> Iterator[str]:
+def _type_escapes(tree: ast.AST) -> Iterator[str]:
     imported = [alias for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) for alias in node.names]
-    names = dict(zip(_ESCAPES, _ESCAPES, strict=True)) | {a.asname: a.name for a in imported if a.name in _ESCAPES}
+    names = dict(zip(_TYPE_ESCAPES, _TYPE_ESCAPES, strict=True)) | {
+        a.asname: a.name for a in imported if a.name in _TYPE_ESCAPES
+    }
     for node in ast.walk(tree):
         match node:
             case ast.Name(id=name) if name in names:
@@ -44,7 +46,8 @@ def _escapes(tree: ast.AST) -> Iterator[str]:
             case ast.arg(annotation=hint) | ast.AnnAssign(annotation=hint):
                 yield from _loose_types(hint)
             case ast.FunctionDef(returns=hint) | ast.AsyncFunctionDef(returns=hint):
-                yield from ["`-> object`"] * (isinstance(hint, ast.Name) and hint.id == "object")
+                if isinstance(hint, ast.Name) and hint.id == "object":
+                    yield "`-> object`"
                 yield from _loose_types(hint)
             case ast.Call(func=ast.Name(id="getattr" | "setattr" | "hasattr" as name), args=[_, ast.Constant(), *_]):
                 yield f"`{name}` with a fixed name"
@@ -53,34 +56,34 @@ def _escapes(tree: ast.AST) -> Iterator[str]:
 
 
 def _loose_types(hint: ast.AST | None) -> Iterator[str]:
-    """Yield each generic type that an annotation leaves bare, and each `Any` that it has in quotes."""
+    """Yield each generic type without arguments in an annotation, and each `Any` in a quoted one."""
     match hint:
         case ast.Constant(str(text)):
             yield from ("`Any`" for _ in re.findall(r"\bAny\b", text))
             yield from _loose_types(parse(text))
         case ast.Name(id=name) | ast.Attribute(attr=name) if _GENERIC.fullmatch(name):
             yield f"a bare `{name}`"
-        case ast.Subscript(value=outer, slice=inner):
-            yield from () if ast.unparse(outer).endswith("Literal") else _loose_types(inner)
+        case ast.Subscript(value=outer, slice=inner) if not ast.unparse(outer).endswith("Literal"):
+            yield from _loose_types(inner)
         case ast.Module() | ast.Expr() | ast.BinOp() | ast.Tuple() | ast.List():
             for part in ast.iter_child_nodes(hint):
                 yield from _loose_types(part)
 
 
 def unannotated(source: Source) -> dict[str, int]:
-    """Return how many annotations each function and variable lacks. A type checker passes over what has none."""
-    lacks: dict[str, int] = {}
-    for owner, node in syntax.statements(source.tree) if source.tree else ():
+    """Count the missing annotations of each function and variable. Type checkers skip unannotated code."""
+    missing: dict[str, int] = {}
+    for owner, node in syntax.statements(source.module):
         if isinstance(node, syntax.Function):
             owner = syntax.qualified(owner, node.name)
-            lacks[owner] = (node.returns is None) + sum(
+            missing[owner] = (node.returns is None) + sum(
                 isinstance(part, ast.arg) and not part.annotation and part.arg not in ("self", "cls")
                 for part in ast.walk(node.args)
             )
         for part in () if isinstance(node, ast.ClassDef) else ast.walk(node):
             match part:
                 case ast.AnnAssign(target=target):
-                    lacks[syntax.qualified(owner, ast.unparse(target))] = 0
+                    missing[syntax.qualified(owner, ast.unparse(target))] = 0
                 case ast.Assign(targets=[ast.Name() | ast.Attribute() as target]):
-                    lacks.setdefault(syntax.qualified(owner, ast.unparse(target)), 1)
-    return lacks
+                    missing.setdefault(syntax.qualified(owner, ast.unparse(target)), 1)
+    return missing

@@ -1,4 +1,4 @@
-"""Spans: the stretches of a file that the model may fill."""
+"""Split a file into spans: the functions and blocks of lines that a search can rewrite."""
 
 import ast
 import re
@@ -14,10 +14,10 @@ from fleet_agent.languages.python import syntax
 from fleet_agent.languages.registry import language_of, outline
 
 _MAIN = "__name__ == '__main__'"
-_WINDOW = 40  # the most lines in a span of a file that we cannot parse
-_LONG_FUNCTION = 70  # lines; a longer one is searched in parts
-_DOCSTRING = 50  # lines of it that the model is shown
-_LEAD_IN = 12  # lines shown before a span that is not a function
+_MAX_BLOCK_LINES = 40  # in a span that is not a whole function
+_MAX_FUNCTION_LINES = 70  # a longer function is split into parts
+_MAX_DOCSTRING_LINES = 50  # shown to the model
+_CONTEXT_LINES = 12  # shown before a span that is not a function
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +31,8 @@ class Span:
     end: int
     head: str
     node: ast.stmt | None = None
-    blank: bool = False  # there is no code here yet to learn from
-    opening: str = ""  # for a function that is new: goes into the file before the model's text
+    blank: bool = False  # the code is not written yet
+    opening: str = ""  # for a new function: its header, inserted before the model's text
 
     @property
     def label(self) -> str:
@@ -40,18 +40,18 @@ class Span:
 
     @cached_property
     def parts(self) -> tuple[str, str]:
-        """The name of its class, and its own."""
+        """The class name (or "") and the span's own name."""
         owner, _, name = self.name.partition(" (")[0].rpartition(".")
         return re.split(r"[ .]", owner)[-1], name
 
     @property
     def is_prose(self) -> bool:
-        """A text file that is yet to be written takes the model's plain answer."""
+        """Whether it is an empty text file, to be filled with the model's plain answer."""
         return self.kind == "file" and self.source.path.endswith((".txt", ".md"))
 
     @property
     def old(self) -> str:
-        """The present text. It starts with the line break that ends the head, and has no last one."""
+        """The current text. It starts with the line break after `head`, and has no trailing line break."""
         text = self.source.text[self.start : self.end]
         return "\n" + text if self.kind != "function" else text
 
@@ -66,11 +66,11 @@ class Span:
 
     @cached_property
     def lines(self) -> range:
-        """The lines whose execution says that this span ran."""
+        """The lines that count for this span's coverage."""
         return range(self.first_line + self.old.startswith("\n"), self.first_line + self.old.count("\n") + 1)
 
     def statement_scores(self, scores: Mapping[int, float]) -> dict[int, float]:
-        """Spread the scores of lines that ran over their statements."""
+        """Extend each line's score to all lines of its statement."""
         spread = dict(scores)
         for node in ast.walk(self.node or self.source.module):
             if isinstance(node, ast.stmt) and not hasattr(node, "body"):
@@ -94,13 +94,13 @@ def spans_of(source: Source) -> list[Span]:
     if not source.text.strip():
         return [Span(source, "", "file", 0, len(source.text), "", blank=True)]
     if source.tree is None:
-        return _outlined(source) or _blocks(source)
+        return _spans_from_outline(source) or _spans_from_blank_lines(source)
     spans = []
     for owner, node in syntax.statements(source.tree):
         if isinstance(node, syntax.Function):
-            whole = _function(source, syntax.qualified(owner, node.name), node)
-            spans += _parts(whole, node) if len(whole.lines) > _LONG_FUNCTION else [whole]
-            spans += _signature(source, whole.name, node)
+            whole = _function_span(source, syntax.qualified(owner, node.name), node)
+            spans += _split_function(whole, node) if len(whole.lines) > _MAX_FUNCTION_LINES else [whole]
+            spans += _signature_spans(source, whole.name, node)
         elif not isinstance(node, ast.ClassDef | ast.Pass) and not syntax.is_docstring(node):
             name = syntax.qualified(owner, min(syntax.defined(node), default=f"line {node.lineno}"))
             spans.append(lines_span(source, node.lineno, syntax.last_line(node), name, node))
@@ -108,7 +108,7 @@ def spans_of(source: Source) -> list[Span]:
 
 
 def _with_unique_names(spans: list[Span]) -> list[Span]:
-    """Add the line to a name that is taken already, as a setter's is by its getter."""
+    """Add the line number to duplicate names, such as those of a property's getter and setter."""
     first = {span.name: span for span in reversed(spans)}
     return [s if first[s.name] is s else replace(s, name=f"{s.name} (line {s.first_line})") for s in spans]
 
@@ -120,13 +120,13 @@ def label_at(source: Source, offset: int) -> str:
 
 def lines_span(source: Source, first: int, last: int, name: str = "", node: ast.stmt | None = None) -> Span:
     first, last = max(first, 1), min(last, len(source.lines))
-    head = source.between(max(1, first - _LEAD_IN), first - 1).removesuffix("\n")
+    head = source.between(max(1, first - _CONTEXT_LINES), first - 1).removesuffix("\n")
     name = name or f"lines {first}-{last}"
     return Span(source, name, "lines", source.offset(first), source.offset(last + 1) - 1, head, node)
 
 
 def new_function(source: Source, name: str, parameters: Sequence[str] | None = None) -> Span | None:
-    """Return a place for a function that does not exist yet: the end of its class, or of the file."""
+    """Return an empty span for a new function, at the end of its class or of the file."""
     owner, _, short = name.rpartition(".")
     if source.tree is None or not short.isidentifier():
         return None
@@ -141,29 +141,36 @@ def new_function(source: Source, name: str, parameters: Sequence[str] | None = N
             return None
         at, indent = (source.offset(syntax.last_line(classes[-1]) + 1) - 1, " " * classes[-1].body[-1].col_offset)
     head = f"{indent}def {short}" + ("" if parameters is None else f"({', '.join(parameters)}):")
-    gap = "\n\n" if owner else "\n\n\n" if at else ""
+    gap = "\n\n" if owner else "\n\n\n"
+    if at == 0:
+        gap = ""
     return Span(source, name, "function", at, at, head, blank=True, opening=gap + head)
 
 
-def _function(source: Source, name: str, node: syntax.Function) -> Span:
+def _function_span(source: Source, name: str, node: syntax.Function) -> Span:
     code = syntax.code_of(node)
     end = source.offset(syntax.last_line(node) + 1) - 1
     start = source.offset(syntax.last_line(node.body[0]) + 1) - 1 if code != node.body else _header_end(source, node)
     head = source.text[source.offset(syntax.first_line(node)) : start]
-    if code != node.body and syntax.last_line(node.body[0]) - node.body[0].lineno > _DOCSTRING:
-        shown = (ast.get_docstring(node) or "").replace("\\", "\\\\").replace('"""', "'''").split("\n")[:_DOCSTRING]
+    if code != node.body and syntax.last_line(node.body[0]) - node.body[0].lineno > _MAX_DOCSTRING_LINES:
+        shown = (
+            (ast.get_docstring(node) or "")
+            .replace("\\", "\\\\")
+            .replace('"""', "'''")
+            .split("\n")[:_MAX_DOCSTRING_LINES]
+        )
         docstring = textwrap.indent('"""' + "\n".join([*shown, '"""']), " " * node.body[0].col_offset)
         head = source.between(syntax.first_line(node), node.body[0].lineno - 1) + docstring
     return Span(source, name, "function", start, end, head, node, blank=syntax.is_stub(node))
 
 
-def _parts(whole: Span, node: syntax.Function) -> list[Span]:
-    """Split a long function, each time before the least indented statement that gives a part of a fair size."""
+def _split_function(whole: Span, node: syntax.Function) -> list[Span]:
+    """Split a long function into parts of moderate size, cutting before the least indented statements."""
     starts = [(part.col_offset, syntax.first_line(part)) for part in ast.walk(node) if isinstance(part, ast.stmt)]
     parts, first, end = [], whole.lines.start, whole.lines.stop
     while first < end:
-        fair = [start for start in starts if _WINDOW // 3 <= start[1] - first <= _WINDOW]
-        following = end if end - first <= _WINDOW else min(fair, default=(0, first + _WINDOW))[1]
+        fair = [start for start in starts if _MAX_BLOCK_LINES // 3 <= start[1] - first <= _MAX_BLOCK_LINES]
+        following = end if end - first <= _MAX_BLOCK_LINES else min(fair, default=(0, first + _MAX_BLOCK_LINES))[1]
         last = max((n for n in range(first, following) if whole.source.lines[n - 1].strip()), default=first)
         parts.append(lines_span(whole.source, first, last, f"{whole.name} (lines {first}-{last})"))
         first = following
@@ -171,7 +178,7 @@ def _parts(whole: Span, node: syntax.Function) -> list[Span]:
 
 
 def _header_end(source: Source, node: syntax.Function) -> int:
-    """Return the end of the line that closes the signature, or the colon where the body shares that line."""
+    """Return the offset of the end of the signature's last line, or of its colon if the body follows on it."""
     first = node.body[0]
     line = syntax.first_line(first)
     before = source.lines[line - 1].encode()[: first.col_offset].decode()
@@ -182,7 +189,7 @@ def _header_end(source: Source, node: syntax.Function) -> int:
     return source.offset(line) - 1
 
 
-def _signature(source: Source, name: str, node: syntax.Function) -> list[Span]:
+def _signature_spans(source: Source, name: str, node: syntax.Function) -> list[Span]:
     """Return a span for the defaults and decorators, if there are any, since those can be at fault too."""
     if not (node.args.defaults or any(node.args.kw_defaults) or node.decorator_list):
         return []
@@ -190,8 +197,8 @@ def _signature(source: Source, name: str, node: syntax.Function) -> list[Span]:
     return [lines_span(source, syntax.first_line(node), last, f"{name} (signature)", node)]
 
 
-def _outlined(source: Source) -> list[Span]:
-    """Return, for a language other than Python, each definition that holds no other, and is no test."""
+def _spans_from_outline(source: Source) -> list[Span]:
+    """Return a span for each innermost definition that is not a test. For languages other than Python."""
     definitions = [found for found in outline(source) if found.kind != "import"]
     tests, spans = language_of(source.path).inline_tests(source), []
     for found, following in zip_longest(definitions, definitions[1:]):
@@ -199,19 +206,21 @@ def _outlined(source: Source) -> list[Span]:
         if holds_another or any(found.lines.start in lines for lines in tests):
             continue
         first = found.header.stop if found.header.stop < found.lines[-1] else found.lines.start
-        starts = range(first, found.lines.stop, _WINDOW if len(found.lines) > _LONG_FUNCTION else _LONG_FUNCTION)
+        starts = range(
+            first, found.lines.stop, _MAX_BLOCK_LINES if len(found.lines) > _MAX_FUNCTION_LINES else _MAX_FUNCTION_LINES
+        )
         for start, end in pairwise([*starts, found.lines.stop]):
             name = f"{found.name} (lines {start}-{end - 1})" if starts[1:] else found.name
             spans.append(lines_span(source, start, end - 1, name))
     return _with_unique_names(spans)
 
 
-def _blocks(source: Source) -> list[Span]:
-    """Cut any text into spans, at blank lines that come before an unindented line."""
+def _spans_from_blank_lines(source: Source) -> list[Span]:
+    """Split any text into spans, at blank lines that are followed by an unindented line."""
     lines, spans, first = source.lines, [], 1
     for number in range(2, len(lines) + 2):
         ends = number > len(lines) or (not lines[number - 2].strip() and not lines[number - 1][0].isspace())
-        if ends or number - first >= _WINDOW:
+        if ends or number - first >= _MAX_BLOCK_LINES:
             filled = [n for n in range(first, number) if lines[n - 1].strip()]
             if filled:
                 # A block's first line, usually its signature, tells the model what to write.
@@ -221,6 +230,6 @@ def _blocks(source: Source) -> list[Span]:
 
 
 def main_guard(source: Source) -> range:
-    """Return the lines of the file's `if __name__ == "__main__"`, or none."""
+    """Return the lines of the file's `if __name__ == "__main__"` block, or an empty range."""
     branches = (node for node in source.module.body if isinstance(node, ast.If))
     return next((syntax.lines_of(node) for node in branches if ast.unparse(node.test) == _MAIN), range(0))

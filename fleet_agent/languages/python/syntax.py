@@ -1,4 +1,4 @@
-"""Small questions about Python syntax trees."""
+"""Helpers for Python syntax trees."""
 
 import ast
 from collections.abc import Iterator
@@ -22,6 +22,11 @@ def statements(node: ast.AST, owner: str = "") -> Iterator[tuple[str, ast.stmt]]
 
 def qualified(owner: str, name: str) -> str:
     return f"{owner}.{name}" if owner else name
+
+
+def module_name(path: str) -> str:
+    """Return `cart` for both `shop/cart.py` and `shop/cart/__init__.py`."""
+    return path.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2]
 
 
 def first_line(node: ast.stmt) -> int:
@@ -53,7 +58,7 @@ def _functions(tree: ast.AST) -> list[tuple[str, Function]]:
 
 @lru_cache(maxsize=64)
 def functions_by_shape(tree: ast.AST) -> dict[str, Function]:
-    """Return the functions and methods, under keys that are equal for equal code wherever it stands."""
+    """Return the functions and methods, keyed by class and syntax tree, ignoring position and formatting."""
     return {owner + ast.dump(node): node for owner, node in _functions(tree)}
 
 
@@ -62,8 +67,16 @@ def parents(tree: ast.AST | None) -> dict[ast.AST, ast.AST]:
     return {child: node for node in (ast.walk(tree) if tree else ()) for child in ast.iter_child_nodes(node)}
 
 
+def ancestors(node: ast.AST, root: ast.AST | None) -> Iterator[ast.AST]:
+    """Yield the node's parent, its parent's parent, and so on up to `root`."""
+    parent_of = parents(root)
+    while node in parent_of:
+        node = parent_of[node]
+        yield node
+
+
 def own_lines(function: Function, line: int) -> set[int]:
-    """Return the lines of the body of the innermost function at the line, less the bodies of those inside it."""
+    """Return the body lines of the innermost function at `line`, without those of its nested functions."""
     bodies = _bodies(function)
     inner = min((body for body in bodies if line in body), key=len, default=bodies[0])
     return set(inner).difference(*(body for body in bodies if len(body) < len(inner)))
@@ -99,6 +112,7 @@ def is_docstring(node: ast.AST) -> bool:
 
 
 def code_of(function: Function) -> list[ast.stmt]:
+    """Return the function's body without its docstring."""
     return function.body[1:] if is_docstring(function.body[0]) else function.body
 
 
@@ -113,6 +127,7 @@ def is_stub(function: Function) -> bool:
 
 
 def is_unwritten(node: ast.AST) -> bool:
+    """Return whether the node is `raise NotImplementedError`."""
     return isinstance(node, ast.Raise) and "NotImplementedError" in mentioned(node)
 
 
@@ -142,7 +157,7 @@ def defined(node: ast.AST) -> set[str]:
 
 
 def imported(tree: ast.AST, path: str = "") -> list[str]:
-    """Return dotted names that may be modules which the code imports. Relative ones start with the folder of `path`."""
+    """Return the dotted names of all modules that the code may import. `path` resolves relative imports."""
     names = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):

@@ -11,7 +11,7 @@ from fleet_agent.core.candidate import Edit
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.diagnosis import failures
 from fleet_agent.languages.python import imports, references, syntax
-from fleet_agent.languages.python.references import Move, files_mentioning, members, renaming
+from fleet_agent.languages.python.references import Move, files_mentioning, members, rename_edit
 from fleet_agent.repairs.error_fixes.classes import missing_super, new_exception
 from fleet_agent.repairs.error_fixes.import_sources import defining, import_statements, installed_homes
 from fleet_agent.repairs.error_fixes.module_or_member import module_or_member_fixes
@@ -70,10 +70,10 @@ class ErrorFixer:
         local = _bound_in(holder[1], own[0].lineno) if holder and own else []
         shared = [*sorted(syntax.defined(source.module)), *dir(builtins)]
         for likeness, other in nearest(name, [*local, *shared]):
-            edits = tuple(renaming(source, node, name, other) for node in (own if other in local else uses))
+            edits = tuple(rename_edit(source, node, name, other) for node in (own if other in local else uses))
             yield near_miss(likeness, name, other, edits)
         if holder and holder[0] and (holder[0], name) in members(source):
-            edits = tuple(renaming(source, node, name, f"self.{name}") for node in own)
+            edits = tuple(rename_edit(source, node, name, f"self.{name}") for node in own)
             yield Repair(1.0, f"`{name}` -> `self.{name}`", edits, certain=True)
 
     def _keyword(self, called: str, keyword: str) -> Iterator[Repair]:
@@ -97,9 +97,9 @@ class ErrorFixer:
         taken = {given.arg: given for given in call.keywords}
         for likeness, other in nearest(keyword, [name for name in self._test.names if name not in taken], 0.0, 24):
             cost, how = 3.0 - 3 * likeness, f"keyword `{keyword}` -> `{other}` of {called}"
-            edits = self._permitted(renaming(user, given, keyword, other) for user, given in everywhere)
+            edits = self._permitted(rename_edit(user, given, keyword, other) for user, given in everywhere)
             yield Repair(cost, how, edits, certain=True)
-            yield Repair(cost + 2.5, how, (renaming(source, taken[keyword], keyword, other),), certain=True)
+            yield Repair(cost + 2.5, how, (rename_edit(source, taken[keyword], keyword, other),), certain=True)
 
     def _module(self, module: str) -> Iterator[Repair]:
         """Try modules of nearly that name, and those that have what the failing line imports."""
@@ -109,7 +109,7 @@ class ErrorFixer:
         for node in self._source.nodes(ast.ImportFrom):
             if node.lineno == self._line:
                 for rank, home in enumerate(self._homes(node.names[0].name)[:_MAX]):
-                    edit = renaming(self._source, node, module, home)
+                    edit = rename_edit(self._source, node, module, home)
                     yield Repair(
                         1.0 + 2.0 * rank, f"`{module}` is now `{home}`", (edit,), certain=node.module == module
                     )
@@ -124,7 +124,7 @@ class ErrorFixer:
                 yield Repair(cost, f"`{name}` is now in `{home}`", self._permitted(edits), certain=True)
             elif module in self._modules and home in defining(self._baseline, name, self._modules):
                 package = self._baseline.source(self._modules[module])
-                statement = f"from {imports.spelled_for(package, home, self._modules)} import {name}"
+                statement = f"from {imports.name_in_style_of(package, home, self._modules)} import {name}"
                 if any(alias.asname == alias.name for alias in package.nodes(ast.alias)):
                     statement += f" as {name}"
                 edit = imports.add_import(package, statement)
@@ -139,7 +139,9 @@ class ErrorFixer:
             return
         for node in source.nodes(ast.ImportFrom):
             if alias := next((alias for alias in node.names if alias.name == name and not alias.asname), None):
-                yield Repair(2.0, f"drop the import of `{name}`", (imports.without(source, node, alias),), certain=True)
+                yield Repair(
+                    2.0, f"drop the import of `{name}`", (imports.remove_name(source, node, alias),), certain=True
+                )
 
     def _advised(self, name: str) -> Iterator[Repair]:
         """Write what a library's message advises in place of the name that it has removed."""
@@ -155,7 +157,7 @@ class ErrorFixer:
             nodes = [*aliases, *(references.global_uses(source, name) if not any(a.asname for a in aliases) else ())]
         known = self._test.names or [node.attr for node in source.nodes(ast.Attribute)]
         for likeness, other in nearest(name, known, 0.35, 10):
-            yield near_miss(likeness, name, other, tuple(renaming(source, node, name, other) for node in nodes))
+            yield near_miss(likeness, name, other, tuple(rename_edit(source, node, name, other) for node in nodes))
 
     def _misspelt_definition(self, owner: str, name: str) -> Iterator[Repair]:
         """Rename a function or a class of nearly the name that a test asks for."""
@@ -167,7 +169,7 @@ class ErrorFixer:
                     if is_definition and bool(holder) == bool(owner):
                         move = Move(home, other, home, name, holder)
                         uses = references.follow_move(self._baseline, move, self._modules)
-                        yield near_miss(likeness, other, name, (*uses, renaming(source, node, other, name)))
+                        yield near_miss(likeness, other, name, (*uses, rename_edit(source, node, other, name)))
 
     def _homes(self, name: str) -> list[str]:
         """Return the modules that have the name: the project's, and then its dependencies'."""

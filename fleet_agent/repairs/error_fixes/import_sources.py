@@ -26,7 +26,7 @@ def import_statements(
     """Return the statements that could give the file this name, likeliest first."""
     found = _as_others_do(baseline, name, modules)
     found += [
-        f"from {imports.spelled_for(source, home, modules)} import {name}"
+        f"from {imports.name_in_style_of(source, home, modules)} import {name}"
         for home in defining(baseline, name, modules)
         if modules[home] != source.path
     ]
@@ -71,7 +71,7 @@ def _as_others_do(baseline: Baseline, name: str, modules: Mapping[str, str]) -> 
             statement = syntax.parents(other.tree)[alias]
             if not isinstance(statement, ast.ImportFrom):
                 found.append(f"import {ast.unparse(alias)}")
-            elif (home := imports.absolute(statement, other.path, modules)) not in modules:
+            elif (home := imports.absolute_module(statement, other.path, modules)) not in modules:
                 found.append(f"from {home} import {ast.unparse(alias)}")
     return sorted(found, key=found.count, reverse=True)
 

@@ -8,7 +8,7 @@ from fleet_agent.core.candidate import Edit
 from fleet_agent.core.outcome import Outcome
 from fleet_agent.core.source import Source
 from fleet_agent.languages.python import syntax
-from fleet_agent.languages.python.references import global_uses, renaming
+from fleet_agent.languages.python.references import global_uses, rename_edit
 from fleet_agent.repairs.repair import Repair
 
 _ABSENT = re.compile(r"has no attribute '(\w+)'")
@@ -64,4 +64,4 @@ def _fails_at(uses: list[ast.Name], test: Outcome) -> bool:
 
 
 def _qualifying(source: Source, name: str, uses: list[ast.Name]) -> list[Edit]:
-    return [renaming(source, use, name, f"{name}.{name}") for use in uses]
+    return [rename_edit(source, use, name, f"{name}.{name}") for use in uses]

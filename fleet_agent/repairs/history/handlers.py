@@ -27,7 +27,7 @@ def update_handlers(
                 text = f"({', '.join([*map(source.code, kinds), after])})"
                 yield Edit.replacing(source, caught, text)
                 if after in syntax.defined(home.module) - syntax.defined(source.module):
-                    module = imports.spelled_for(source, imports.module_of(home.path, modules), modules)
+                    module = imports.name_in_style_of(source, imports.module_of(home.path, modules), modules)
                     yield imports.add_import(source, f"from {module} import {after}")
 
 
