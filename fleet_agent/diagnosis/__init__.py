@@ -1,1 +1,1 @@
-"""From failing tests to their causes and to the places worth searching."""
+"""Find why tests fail, and which code to search for the fix."""

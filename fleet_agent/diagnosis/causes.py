@@ -1,4 +1,4 @@
-"""Failures grouped by their cause."""
+"""Group failing tests by their cause."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,8 +9,9 @@ from fleet_agent.diagnosis import failures
 from fleet_agent.diagnosis.site import Site
 from fleet_agent.repo.change import Change
 
-_SUSPECTS, _HUNKS, _HUNK_SIZE = 12, 3, 1500
-_SAME_ANYWHERE = ("ImportError", "ModuleNotFoundError", "AttributeError", "NameError", "SyntaxError")
+_MAX_SUSPECTS = 12
+_MAX_HUNKS, _MAX_HUNK_LENGTH = 3, 1500
+_GROUPED_BY_MESSAGE = ("ImportError", "ModuleNotFoundError", "AttributeError", "NameError", "SyntaxError")
 
 
 class Cause(BaseModel, frozen=True):
@@ -19,7 +20,7 @@ class Cause(BaseModel, frozen=True):
     line: int
     tests: list[str]
     suspects: list[str]  # likeliest first
-    commit: str | None = None  # that brought it: a short name and a subject, or uncommitted work
+    commit: str | None = None  # that introduced it: a short hash and a subject, or uncommitted work
     hunk: str | None = None
 
 
@@ -31,17 +32,25 @@ def diagnose(
     mask: Callable[[str], str],
 ) -> list[Cause]:
     """Return one entry for each cause, the one with the most tests first."""
+
+    def crashed_in_source(test: Outcome) -> bool:
+        return bool(test.frames) and is_source(test.frames[-1][0])
+
     groups: dict[object, list[Outcome]] = {}
-    crashes: dict[str, object] = {}  # by their likeliest suspect
+    crashes: dict[str, object] = {}  # the group of the first crash with each top suspect
     suspects = {name: site.span.label for site in reversed(sites) for name in site.group}
-    for test in sorted(suite.failing.values(), key=lambda test: not (test.frames and is_source(test.frames[-1][0]))):
+    for test in sorted(suite.failing.values(), key=crashed_in_source, reverse=True):
         error = failures.summary(test).partition("\n")[0]
         suspect = suspects.get(test.id, error)
-        if test.frames and is_source(test.frames[-1][0]):
-            key: object = error if test.error in _SAME_ANYWHERE else (test.error, test.frames[-1])
+        key: object
+        if test.error in _GROUPED_BY_MESSAGE:
+            key = error
+        elif crashed_in_source(test):
+            key = (test.error, test.frames[-1])
+        else:  # a failed assertion with the same suspect as a crash probably has the same cause
+            key = crashes.get(suspect, suspect)
+        if crashed_in_source(test):
             crashes.setdefault(suspect, key)
-        else:  # a check that fails where other tests crash has most likely met the same fault
-            key = error if test.error in _SAME_ANYWHERE else crashes.get(suspect, suspect)
         groups.setdefault(key, []).append(test)
     return [_cause(tests, sites, change, mask) for tests in sorted(groups.values(), key=len, reverse=True)]
 
@@ -55,9 +64,9 @@ def _cause(tests: Sequence[Outcome], sites: Sequence[Site], change: Change, mask
         file=file,
         line=line,
         tests=names,
-        suspects=[site.span.label for site in own[:_SUSPECTS]],
+        suspects=[site.span.label for site in own[:_MAX_SUSPECTS]],
     )
     if set(names).isdisjoint(change.regressed):
         return cause
-    hunk = "\n".join(mask(hunk.as_diff())[:_HUNK_SIZE] for hunk in change.culprits[:_HUNKS])
+    hunk = "\n".join(mask(hunk.as_diff())[:_MAX_HUNK_LENGTH] for hunk in change.culprits[:_MAX_HUNKS])
     return cause.model_copy(update={"commit": change.commit, "hunk": hunk})

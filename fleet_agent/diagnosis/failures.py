@@ -1,4 +1,4 @@
-"""Reading a failing test: its code, a short account of its failure, and what it lacks."""
+"""Inspect a failing test: its code, a summary of its failure, and what it is missing."""
 
 import ast
 import difflib
@@ -12,14 +12,14 @@ from fleet_agent.core.outcome import RUN_ONCE, Outcome
 from fleet_agent.diagnosis.site import Evidence
 from fleet_agent.languages.python import syntax
 
-_SHORT_TEST = 12  # lines; of a longer test, only those that lead up to the failure are shown
+_MAX_TEST_LINES = 12  # of a longer test, only the lines that lead up to the failure are shown
 _MISSING = (
     re.compile(r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'"),
     re.compile(r"module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'"),
     re.compile(r"'(?P<owner>\w+)' (?:object )?has no attribute '(?P<name>\w+)'"),
 )
-# What Python says of a class that lacks each special method.
-_SPECIAL = {
+# Python's error message for a class that is missing each special method.
+_SPECIAL_METHOD_ERRORS = {
     "__len__": r"object of type '([A-Z]\w*)' has no len",
     "__iter__": r"'([A-Z]\w*)' object is not iterable",
     "__contains__": r"argument of type '([A-Z]\w*)' is not",
@@ -37,21 +37,20 @@ def find_test_node(baseline: Baseline, outcome: Outcome) -> ast.AST | None:
     tree = baseline.source(outcome.file).tree if outcome.file else None
     if tree is None or outcome.outcome == "broken":
         return tree
-    for _, node in syntax.statements(tree):
-        if isinstance(node, syntax.Function) and syntax.first_line(node) <= outcome.line <= syntax.last_line(node):
-            return node
-    return None
+    found = syntax.function_at(tree, outcome.line)
+    return found[1] if found else None
 
 
 def evidence(baseline: Baseline, outcome: Outcome) -> Evidence:
+    """Return the relevant part of the test's code and its failure, for a prompt."""
     node, source = find_test_node(baseline, outcome), baseline.source(outcome.file)
     code = ""
     if isinstance(node, syntax.Function):
         first, last = node.lineno, syntax.last_line(node)
         at = next((line for path, line in outcome.frames if path == outcome.file and first <= line <= last), last)
-        if last - first >= _SHORT_TEST:
+        if last - first >= _MAX_TEST_LINES:
             last = next((syntax.last_line(part) for part in node.body if syntax.last_line(part) >= at), last)
-        start = next((part.lineno for part in node.body if last - part.lineno < _SHORT_TEST), node.body[-1].lineno)
+        start = next((part.lineno for part in node.body if last - part.lineno < _MAX_TEST_LINES), node.body[-1].lineno)
         code = textwrap.dedent(source.between(start, last)).strip("\n")
         if case := outcome.id.partition("[")[2].removesuffix("]"):
             code = f"# {', '.join(argument.arg for argument in node.args.args)} = {case[:120]}\n{code}"
@@ -62,27 +61,32 @@ def evidence(baseline: Baseline, outcome: Outcome) -> Evidence:
 
 
 def cleared_lines(baseline: Baseline, outcome: Outcome) -> set[tuple[str, int]]:
-    """Return each (file, line) that a failing test ran only inside assertions that held, or as one-time set-up."""
+    """Return each (file, line) that a failing test ran only in assertions that passed, or in one-time set-up."""
     node = find_test_node(baseline, outcome)
     if not isinstance(node, syntax.Function):
         return set()
-    own = range(node.lineno, syntax.last_line(node) + 1)
-    failed_at = next((line for path, line in outcome.frames if path == outcome.file and line in own), 0)
-    held = {
+    test_lines = range(node.lineno, syntax.last_line(node) + 1)
+    failed_at = next((line for path, line in outcome.frames if path == outcome.file and line in test_lines), 0)
+    passed_checks = {
         line
         for part in node.body
         if syntax.last_line(part) < failed_at
         and re.match(r"(self\.)?assert|with [\w.]*(raises|warns|assert)", ast.unparse(part))
         for line in range(part.lineno, syntax.last_line(part) + 1)
     }
-    ran: dict[bool, set[tuple[str, int]]] = {True: set(), False: set()}
+    cleared: set[tuple[str, int]] = set()
+    suspect: set[tuple[str, int]] = set()
     for step, files in outcome.by_step.items():
-        ran[step in held or step == RUN_ONCE] |= {(path, line) for path, lines in files.items() for line in lines}
-    return ran[True] - ran[False]
+        ran = {(path, line) for path, lines in files.items() for line in lines}
+        if step in passed_checks or step == RUN_ONCE:
+            cleared |= ran
+        else:
+            suspect |= ran
+    return cleared - suspect
 
 
 def summary(outcome: Outcome) -> str:
-    """Return the first lines of the failure, without what differs from one run to the next."""
+    """Return the first lines of the failure message, without addresses, timings and temporary paths."""
     lines = [
         line
         for line in outcome.message.splitlines()
@@ -93,12 +97,12 @@ def summary(outcome: Outcome) -> str:
 
 
 def missing_definition(outcome: Outcome) -> tuple[str, str, str] | None:
-    """Return (module, class, name) of what the test needs and does not exist. One of the first two is empty."""
+    """Return (module, class, name) of a definition that the test needs but is missing. Module or class is ""."""
     for pattern in _MISSING:
         if match := pattern.search(outcome.message):
             found = match.groupdict()
             return found.get("module", ""), found.get("owner", ""), found["name"]
-    for method, words in _SPECIAL.items():
+    for method, words in _SPECIAL_METHOD_ERRORS.items():
         if match := re.search(words, outcome.message):
             return "", match[1], method
     return None
@@ -122,7 +126,7 @@ def missing_import(outcome: Outcome) -> str | None:
 
 
 def missing_dependency(outcome: Outcome, modules: Collection[str], declared: Collection[str]) -> str | None:
-    """Return what the test lacks, if that is something to install and not a typo in the project's code."""
+    """Describe the package that the test needs installed. Return None if it may be a typo in the project."""
     if outcome.error == "FixtureLookupError":
         return "a pytest plugin's fixture (unless its name is misspelt)"
     if "async def functions are not natively supported" in outcome.message:

@@ -1,4 +1,4 @@
-"""From failing tests to sites: spans worth searching, each with a prior and what a prompt may say of it."""
+"""Fault localization: rank the spans of code that may cause the failing tests."""
 
 import ast
 import math
@@ -26,11 +26,11 @@ from fleet_agent.repo.workspace import Workspace
 
 _DEFINITIONS_PER_GROUP = 12  # the parts of a long function count as one
 _TESTS_RANKED = 20  # of a group's tests; more add cost and no information
-_SOFTNESS = 0.2  # a lead of this much suspicion makes a site e times likelier
-_CERTAIN = 2.0
-_ASIDE = 0.5  # the share of its suspicion that an example or a migration keeps
-_RECENT_LINE = 2.5  # how much the recency of a line multiplies its score within a site
-_CHECK = re.compile(r"(assert|expect|raises|should)")
+_TEMPERATURE = 0.2  # a site with this much more suspicion is e times likelier
+_CERTAIN_SCORE = 2.0
+_AUXILIARY_FACTOR = 0.5  # scales the suspicion of examples, docs and migrations
+_RECENCY_FACTOR = 2.5  # how much the recency of a line multiplies its score within a site
+_ASSERTION_NAME = re.compile(r"(assert|expect|raises|should)")
 Ranking = list[tuple[float, Span]]
 
 
@@ -53,7 +53,7 @@ class Locator:
         return self._context
 
     def permits(self, baseline: Baseline, edit: Edit) -> bool:
-        """Return whether the task lets this edit be made. A named function may be given an import."""
+        """Return whether the task allows this edit. A file with a named function may also get a new import."""
         if not self._workspace.is_editable(edit.path):
             return False
         source = baseline.source(edit.path)
@@ -69,14 +69,14 @@ class Locator:
         return any(span.start <= edit.start and edit.end <= span.end + 1 for span in spans)
 
     def named_sites(self, baseline: Baseline) -> list[Site]:
-        """Without tests to go by: return the places that the task names, unwritten ones if there are any."""
-        spans = self._named(baseline)
+        """For a task without tests: return the sites that it names, preferring unimplemented ones."""
+        spans = self._spans_in_scope(baseline)
         spans = [span for span in spans if span.blank] or [span for span in spans if span.kind == "function"] or spans
         asked = [span for span in spans if span.name and span.name.rpartition(".")[2] in self._context.prompt]
         return [Site(span, self._context, 1 / len(asked or spans)) for span in asked or spans]
 
     def sites(self, baseline: Baseline, change: Change) -> list[Site]:
-        """Return the sites, best first. Tests whose likeliest culprit is the same form a group, with one share."""
+        """Return the sites, best first. Tests with the same top suspect form a group, and groups weigh the same."""
         if self._latest is None or self._latest[0] is not baseline:
             self._latest = baseline, self._sites(baseline, change)
         return self._latest[1]
@@ -84,7 +84,7 @@ class Locator:
     def _sites(self, baseline: Baseline, change: Change) -> list[Site]:
         suspicion, suite = Suspicion(self._workspace, baseline, change, self._context.prompt), baseline.suite
         if self._has_coverage:
-            rank = partial(self._rank, baseline, suspicion=suspicion)
+            rank = partial(self._rank_by_coverage, baseline, suspicion=suspicion)
         else:
             rank = partial(self._rank_by_mentions, baseline, Mentions(baseline, self._workspace.is_editable), suspicion)
         groups: defaultdict[str, list[Outcome]] = defaultdict(list)
@@ -92,31 +92,31 @@ class Locator:
         for number, test in enumerate(suite.failing.values()):
             if self._workspace.is_protected(test.file) and failures.is_mistake_in_test(baseline, test):
                 continue
-            # Past the first few, tests that fail alike are taken to share their culprit.
-            alike = (test.error, test.frames[-1:] if test.crashed or test.is_finding else test.file)
-            if number < _TESTS_RANKED or alike not in culprits_by_failure:
+            # After the first few, tests that fail in the same way are assumed to have the same culprit.
+            signature = (test.error, test.frames[-1:] if test.crashed or test.is_finding else test.file)
+            if number < _TESTS_RANKED or signature not in culprits_by_failure:
                 ranked = rank([test])
-                culprits_by_failure[alike] = ranked[0][1].label if ranked else ""
-            if culprits_by_failure[alike]:
-                groups[culprits_by_failure[alike]].append(test)
+                culprits_by_failure[signature] = ranked[0][1].label if ranked else ""
+            if culprits_by_failure[signature]:
+                groups[culprits_by_failure[signature]].append(test)
         found: dict[str, Site] = {}
-        share = len(suite.passing) / max(1, len(suite.passing) + len(suite.failing))
+        pass_rate = len(suite.passing) / max(1, len(suite.passing) + len(suite.failing))
         culprits = list(filter(change.is_culprit, change.hunks(baseline)))
         for tests in sorted(groups.values(), key=len, reverse=True):
-            ranked = _leading(rank(tests[:_TESTS_RANKED]))
-            weights = [math.exp((score - ranked[0][0]) / _SOFTNESS) for score, _ in ranked]
+            ranked = _top_definitions(rank(tests[:_TESTS_RANKED]))
+            weights = [math.exp((score - ranked[0][0]) / _TEMPERATURE) for score, _ in ranked]
             evidence = tuple(failures.evidence(baseline, test) for test in tests[:8])
             for weight, (_, span) in zip(weights, ranked, strict=True):
-                own = [h for h in culprits if h.path == span.source.path and h.old and h.lines.start in span.lines]
-                context = replace(self._context, evidence=evidence, recent_change="\n".join(h.as_diff() for h in own))
+                hunks = [h for h in culprits if h.path == span.source.path and h.old and h.lines.start in span.lines]
+                context = replace(self._context, evidence=evidence, recent_change="\n".join(h.as_diff() for h in hunks))
                 prior, group = weight / sum(weights) / len(groups), tuple(test.id for test in tests)
-                site = Site(span, context, prior, group, _ranked_lines(span, tests, suspicion), share)
+                site = Site(span, context, prior, group, _line_scores(span, tests, suspicion), pass_rate)
                 if earlier := found.get(span.label):
                     site = replace(max(earlier, site, key=lambda s: s.prior), prior=earlier.prior + prior)
                 found[span.label] = site
         return sorted(found.values(), key=lambda site: -site.prior)
 
-    def _rank(self, baseline: Baseline, tests: Sequence[Outcome], suspicion: Suspicion) -> Ranking:
+    def _rank_by_coverage(self, baseline: Baseline, tests: Sequence[Outcome], suspicion: Suspicion) -> Ranking:
         ran = {*(path for test in tests for path in test.covered), *suspicion.recent_files()}
         paths = {path for path in ran if not is_generated(baseline, path)}
         paths.update(path for test in tests for path, _ in test.frames)
@@ -127,37 +127,24 @@ class Locator:
             if path.endswith(".py") or path in suspicion.recent_files()
             for span in spans_of(baseline.source(path))
         ]
-        spans = list({span.label: span for span in (*spans, *self._named(baseline))}.values())
+        spans = list({span.label: span for span in (*spans, *self._spans_in_scope(baseline))}.values())
         scores = {span: suspicion.of(span, tests) for span in spans}
-        # Module-level code runs before any test does, so it takes its suspicion from the code that uses it.
-        users: defaultdict[str, list[tuple[float, Span]]] = defaultdict(list)
-        for span in (span for span in spans if scores[span] and (span.kind == "function" or not span.node)):
-            for name in (*span.mentions, f"{span.name} (signature)"):
-                users[name].append((scores[span], span))
-        homes = Counter(span.name.rpartition(".")[2] for span in spans)
+        _share_with_module_level_code(scores, suspicion)
         for span in spans:
-            if span.kind == "lines" and span.node and not isinstance(span.node, ast.Import | ast.ImportFrom):
-                name = span.name.rpartition(".")[2]
-                candidates = [*users[span.name], *users[name]]
-                borrowed = max((score for score, user in candidates if _may_use(user, span, homes[name])), default=0.0)
-                recency = max(suspicion.recency(span.source.path, line) for line in span.lines or [0])
-                if borrowed:
-                    scores[span] = max(scores[span], borrowed + recency - (0.6 if "(signature)" in span.name else 0.3))
-            elif isinstance(span.node, ast.Import | ast.ImportFrom) and not suspicion.implicates(span, tests):
-                scores[span] = 0.0
-            if is_auxiliary(span.source.path) and scores[span] and not suspicion.implicates(span, tests):
-                scores[span] *= _ASIDE
+            is_import = isinstance(span.node, ast.Import | ast.ImportFrom)
+            if (is_import or is_auxiliary(span.source.path)) and not suspicion.implicates(span, tests):
+                scores[span] *= 0.0 if is_import else _AUXILIARY_FACTOR
         for test in tests:
-            scores |= self._lacking(baseline, test)
-        checks = self._checks(baseline, [span for span, score in scores.items() if score > 0])
-        if any(score > 0 and span not in checks for span, score in scores.items()):
-            scores = {span: score for span, score in scores.items() if span not in checks}
+            scores |= self._missing_code(baseline, test)
+        helpers = self._assertion_helpers(baseline, [span for span, score in scores.items() if score > 0])
+        if any(score > 0 and span not in helpers for span, score in scores.items()):
+            scores = {span: score for span, score in scores.items() if span not in helpers}
         allowed = [(score, span) for span, score in scores.items() if self._scope.allows(span)]
         best = {span.label: (score, span) for score, span in sorted(allowed, key=lambda entry: entry[0])}
         ranked = sorted(best.values(), key=lambda entry: (-entry[0], entry[1].source.path, entry[1].start))
         if suspected := [entry for entry in ranked if entry[0] > 0]:
             return suspected
-        return ranked if self._scope.entries else self._imported(baseline, tests)
+        return ranked if self._scope.entries else self._rank_by_imports(baseline, tests)
 
     def _rank_by_mentions(
         self, baseline: Baseline, mentions: Mentions, suspicion: Suspicion, tests: Sequence[Outcome]
@@ -166,17 +153,20 @@ class Locator:
         if not scores or not all(test.is_finding for test in tests):
             editable = filter(self._workspace.is_editable, suspicion.recent_files())
             changed = [path for path in editable if not is_generated(baseline, path)]
-            others = [*self._named(baseline), *(span for path in changed for span in spans_of(baseline.source(path)))]
+            others = [
+                *self._spans_in_scope(baseline),
+                *(span for path in changed for span in spans_of(baseline.source(path))),
+            ]
             scores = dict.fromkeys(others, 0.0) | scores
         for span in scores:
             scores[span] += max((suspicion.recency(span.source.path, line) for line in span.lines), default=0.0)
         best = {span.label: (score, span) for span, score in scores.items() if self._scope.allows(span)}
         return sorted(best.values(), key=lambda entry: (-entry[0], entry[1].source.path, entry[1].start))
 
-    def _checks(self, baseline: Baseline, spans: Sequence[Span]) -> set[Span]:
-        """Return the tests' helpers that live among the source: they are named so, and nothing else calls them."""
+    def _assertion_helpers(self, baseline: Baseline, spans: Sequence[Span]) -> set[Span]:
+        """Return the spans that are test helpers: named like an assertion, and not called by product code."""
         asked = {name for _, name in self._scope.entries}
-        spans = [span for span in spans if _CHECK.match(span.name) and span.name not in asked]
+        spans = [span for span in spans if _ASSERTION_NAME.match(span.name) and span.name not in asked]
         names = {span: span.name.partition(" ")[0] for span in spans}
         code = filter(self._workspace.is_editable, set(self._modules.values()))
         for name, paths in files_with(baseline, set(names.values()) - self._is_called.keys(), code).items():
@@ -184,21 +174,29 @@ class Locator:
             self._is_called[name] = uses != 1  # its own definition
         return {span for span, name in names.items() if not self._is_called[name]}
 
-    def _named(self, baseline: Baseline) -> list[Span]:
+    def _spans_in_scope(self, baseline: Baseline) -> list[Span]:
         spans: list[Span] = []
         for path, wanted in self._scope.entries:
             source = baseline.source(path)
             existing = [span for span in spans_of(source) if not wanted or matches(span.name, wanted)]
-            spans += existing or filter(None, [new_function(source, wanted)]) if source.tree else spans_of(source)
+            if not source.tree:
+                spans += spans_of(source)
+            elif existing:
+                spans += existing
+            elif new := new_function(source, wanted):
+                spans.append(new)
         return spans
 
-    def _lacking(self, baseline: Baseline, test: Outcome) -> dict[Span, float]:
-        """Return places that no trace can reach: a line that does not parse, or a definition that does not exist."""
+    def _missing_code(self, baseline: Baseline, test: Outcome) -> dict[Span, float]:
+        """Return spans that coverage cannot find: a line that does not parse, or a definition that is missing."""
         workspace = self._workspace
         if test.frames and workspace.is_editable(test.frames[-1][0]):
             source, line = baseline.source(test.frames[-1][0]), test.frames[-1][1]
             if source.is_python and (source.tree is None or (source.is_newer and test.error == "SyntaxError")):
-                return {lines_span(source, line - 2, line + 1): _CERTAIN, lines_span(source, line - 12, line + 4): 1.7}
+                return {
+                    lines_span(source, line - 2, line + 1): _CERTAIN_SCORE,
+                    lines_span(source, line - 12, line + 4): 1.7,
+                }
         if not (missing := failures.missing_definition(test)):
             return {}
         module, owner, name = missing
@@ -214,10 +212,10 @@ class Locator:
             if not workspace.is_protected(source.path)
         ]
         asked_by_test = not test.frames or workspace.is_protected(test.frames[-1][0])
-        return dict.fromkeys(filter(None, spans), _CERTAIN if asked_by_test and not name[0].isupper() else 0.8)
+        return dict.fromkeys(filter(None, spans), _CERTAIN_SCORE if asked_by_test and not name[0].isupper() else 0.8)
 
-    def _imported(self, baseline: Baseline, tests: Sequence[Outcome]) -> Ranking:
-        """Where nothing of the project was seen to run: return the modules that the tests import or name."""
+    def _rank_by_imports(self, baseline: Baseline, tests: Sequence[Outcome]) -> Ranking:
+        """Rank the modules that the tests import or name. Used when no project code was seen to run."""
         spans: dict[Span, float] = {}
         for test in tests:
             tree, node = baseline.source(test.file).tree, failures.find_test_node(baseline, test)
@@ -230,16 +228,36 @@ class Locator:
         return sorted(((score, span) for span, score in spans.items()), key=lambda entry: -entry[0])
 
 
-def _may_use(user: Span, span: Span, homes: int) -> bool:
-    """Return whether a function that has the span's name can mean this span. `homes` spans have that name."""
+def _share_with_module_level_code(scores: dict[Span, float], suspicion: Suspicion) -> None:
+    """Raise the scores of constants and signatures. They run before any test, so they inherit from their users."""
+    users: defaultdict[str, list[tuple[float, Span]]] = defaultdict(list)
+    for span, score in scores.items():
+        if score and (span.kind == "function" or not span.node):
+            for name in (*span.mentions, f"{span.name} (signature)"):
+                users[name].append((score, span))
+    name_counts = Counter(span.name.rpartition(".")[2] for span in scores)
+    for span in scores:
+        if span.kind != "lines" or not span.node or isinstance(span.node, ast.Import | ast.ImportFrom):
+            continue
+        name = span.name.rpartition(".")[2]
+        candidates = [*users[span.name], *users[name]]
+        inherited = max((score for score, user in candidates if _may_use(user, span, name_counts[name])), default=0.0)
+        if inherited:
+            recency = max(suspicion.recency(span.source.path, line) for line in span.lines or [0])
+            discount = 0.6 if "(signature)" in span.name else 0.3
+            scores[span] = max(scores[span], inherited + recency - discount)
+
+
+def _may_use(user: Span, span: Span, same_name_count: int) -> bool:
+    """Return whether `user`, which mentions the span's name, can mean this span and not another of that name."""
     owner, name = span.parts
     if owner in user.mentions or (user.source is span.source and owner in ("", user.parts[0])):
         return True
-    # Names such as `logger` and `path` are everywhere, and a class's field is rarely the cause from afar.
-    return homes == 1 and (not owner or name.isupper() or user.source is span.source)
+    # Names such as `logger` and `path` are everywhere, and a class's field is rarely the cause in another file.
+    return same_name_count == 1 and (not owner or name.isupper() or user.source is span.source)
 
 
-def _leading(ranked: Ranking) -> Ranking:
+def _top_definitions(ranked: Ranking) -> Ranking:
     def definition(span: Span) -> str:
         return span.label.partition(" (lines ")[0]
 
@@ -247,11 +265,11 @@ def _leading(ranked: Ranking) -> Ranking:
     return [(score, span) for score, span in ranked if definition(span) in kept]
 
 
-def _ranked_lines(span: Span, tests: Sequence[Outcome], suspicion: Suspicion) -> dict[int, float]:
-    """Return Ochiai's scores, raised for a line that is in a traceback or has just been changed."""
+def _line_scores(span: Span, tests: Sequence[Outcome], suspicion: Suspicion) -> dict[int, float]:
+    """Return each line's Ochiai score, raised if it is in a traceback or was recently changed."""
     path = span.source.path
     frames = {line for test in tests for file, line in (*test.frames, *test.cause_frames) if file == path}
     return {
-        line: score * (1 + (line in frames)) * (1 + _RECENT_LINE * suspicion.recency(path, line))
+        line: score * (1 + (line in frames)) * (1 + _RECENCY_FACTOR * suspicion.recency(path, line))
         for line, score in suspicion.lines(span, tests).items()
     }

@@ -1,4 +1,4 @@
-"""Suspects where no coverage is recorded: the places that a failure names, and the code that its test leads to."""
+"""Fault localization without coverage: score the code that a failure names, and the code that its test calls."""
 
 import ast
 import math
@@ -14,11 +14,17 @@ from fleet_agent.core.outcome import Outcome
 from fleet_agent.languages.python.spans import Span, lines_span, spans_of
 from fleet_agent.languages.registry import CODE_SUFFIXES, MAX_TEXT_BYTES, TEXT, language_of, outline
 
-_INNERMOST, _IN_TRACE, _IN_TITLE, _AT_FAILURE, _IN_TEST, _IN_FILE, _IMPORTED = 1.5, 1.0, 0.9, 0.8, 0.7, 0.3, 0.1
-_CALLED, _MEMBER, _FAR, _DATA = 0.7, 0.5, 0.5, 0.7  # shares of a score
-_BESIDE_TEST = 0.3  # is shared out among the files whose paths are most like the test's
-_DEPTH, _CALLERS, _NEIGHBOURS, _AROUND = 4, 12, 5, 15
-_FILES, _BYTES = 100, 400_000  # the most that are parsed of the files in reach, and again of the others
+# A span's score, by where it is mentioned: in the stack trace, in the test, or only through an import.
+_INNERMOST, _IN_TRACE = 1.5, 1.0
+_IN_TITLE, _AT_FAILURE, _IN_TEST, _IN_FILE = 0.9, 0.8, 0.7, 0.3
+_IMPORTED = 0.1
+# Factors for a callee, a member of a mentioned class, a file that the test does not import, and a type or constant.
+_CALLED, _MEMBER, _FAR, _DATA = 0.7, 0.5, 0.5, 0.7
+_BESIDE_TEST = 0.3  # a bonus, divided among the files whose paths are most like the test's
+_CALL_DEPTH, _MAX_CALLERS = 4, 12
+_MAX_NEIGHBOURS = 5
+_CONTEXT_LINES = 15
+_MAX_FILES, _MAX_BYTES = 100, 400_000  # to parse of the imported files, and again of the others
 _CODE_WORD = re.compile(r"""\b(?:\w+(?=[('"`])|[a-z0-9]*[A-Z_]\w*)""")  # in a message, unlike `line` or `last`
 _PATH_WORD = re.compile(r"[a-z0-9]+")
 
@@ -29,20 +35,22 @@ class Mentions:
         self._imports: dict[str, list[str]] = {}
 
     def scores(self, tests: Sequence[Outcome]) -> dict[Span, float]:
-        """A finding stands at its own place. For a test, suspicion flows from its code along the names that it uses."""
+        """Score spans by the tests' stack traces, and by following the names that the tests use."""
         scores: dict[Span, float] = {}
         for test in tests:
             places = [span for place in test.frames if (span := self._span_at(*place))]
-            _raise(scores, [*((span, _IN_TRACE) for span in places), *((span, _INNERMOST) for span in places[-1:])])
+            _keep_highest(
+                scores, [*((span, _IN_TRACE) for span in places), *((span, _INNERMOST) for span in places[-1:])]
+            )
         if all(test.is_finding for test in tests):
             return scores
         starts = [path for test in tests for path in (test.file, *dict(test.frames)) if path]
         shared_words = self._shared_words(" ".join(starts) or tests[0].message)
-        most = max(shared_words.values(), default=0)
-        neighbours = [path for path, count in shared_words.items() if count == most]
-        if not most or len(neighbours) > _NEIGHBOURS:
+        max_shared = max(shared_words.values(), default=0)
+        neighbours = [path for path, count in shared_words.items() if count == max_shared]
+        if not max_shared or len(neighbours) > _MAX_NEIGHBOURS:
             neighbours = []
-        near = self._reach([*starts, *neighbours])
+        near = self._with_imports([*starts, *neighbours])
         others = self._within_limits(path for path, _ in shared_words.most_common() if path not in near)
         names: defaultdict[str, list[Span]] = defaultdict(list)
         members: defaultdict[str, list[Span]] = defaultdict(list)
@@ -59,20 +67,20 @@ class Mentions:
                 found = names[word]
                 meant = [s for s in found if s.source.path == home or s.parts[0] in words] or found
                 share = score / math.sqrt(len([span for span in meant if span.source.path in near] or meant))
-                _raise(scores, ((s, share * (1 if s.source.path in near else _FAR) * _weight(s)) for s in meant))
-            _raise(
+                _keep_highest(scores, ((s, share * (1 if s.source.path in near else _FAR) * _weight(s)) for s in meant))
+            _keep_highest(
                 scores, ((span, _MEMBER * score) for owner in sorted(words & members.keys()) for span in members[owner])
             )
 
         for test in tests:
             title = re.findall(r"[a-z]+|[A-Z][a-z]*", re.sub(r"(?i)test", " ", test.id.partition("::")[2]))
-            runs = {"".join(title[a:b]).lower() for a in range(len(title)) for b in range(a + 1, a + 5)}
-            follow({name for name in names if name.replace("_", "").lower() in runs}, _IN_TITLE)
+            phrases = {"".join(title[a:b]).lower() for a in range(len(title)) for b in range(a + 1, a + 5)}
+            follow({name for name in names if name.replace("_", "").lower() in phrases}, _IN_TITLE)
             for text, score in self._texts(test):
                 follow(set(re.findall(r"\w+", text)), score)
         followed: set[Span] = set()
-        for _ in range(_DEPTH):
-            callers = sorted((s for s in scores if s not in followed), key=lambda span: -scores[span])[:_CALLERS]
+        for _ in range(_CALL_DEPTH):
+            callers = sorted((s for s in scores if s not in followed), key=lambda span: -scores[span])[:_MAX_CALLERS]
             for span in callers:
                 follow(span.mentions, _CALLED * min(scores[span], _IN_TRACE), span.source.path)
             followed.update(callers)
@@ -84,7 +92,7 @@ class Mentions:
     def _texts(self, test: Outcome) -> list[tuple[str, float]]:
         source, at = self._baseline.source(test.file), test.own_line or test.line
         own = next((d.lines for d in outline(source) if test.line in d.lines and d.kind == "function"), None)
-        lines = own or range(test.line or max(1, at - _AROUND), (test.own_line or at + _AROUND) + 1)
+        lines = own or range(test.line or max(1, at - _CONTEXT_LINES), (test.own_line or at + _CONTEXT_LINES) + 1)
         return [
             (source.between(at, at) if at else "", _AT_FAILURE),
             (source.between(lines.start, lines.stop - 1) + " ".join(_CODE_WORD.findall(test.message)), _IN_TEST),
@@ -97,12 +105,12 @@ class Mentions:
         if in_test or not self._is_editable(path):
             return None
         # A function's span leaves out its signature.
-        signed = [d.header.stop for d in outline(source) if d.kind == "function" and line in d.header]
-        found = (span for at in (line, *signed) for span in spans_of(source) if at in span.lines)
+        body_starts = [d.header.stop for d in outline(source) if d.kind == "function" and line in d.header]
+        found = (span for at in (line, *body_starts) for span in spans_of(source) if at in span.lines)
         return next(found, None) or lines_span(source, min(line, len(source.lines)) - 2, line + 2)
 
-    def _reach(self, starts: Sequence[str]) -> dict[str, None]:
-        """Return the files, and the nearest of those that they import at any remove."""
+    def _with_imports(self, starts: Sequence[str]) -> dict[str, None]:
+        """Return the files, and the nearest ones that they import directly or indirectly."""
         found = list(dict.fromkeys(starts))
         for path in self._within_limits(found):  # the list grows during the loop
             if path not in self._imports:
@@ -119,8 +127,8 @@ class Mentions:
     def _within_limits(self, paths: Iterable[str]) -> Iterator[str]:
         """Yield the first files, as many as can be parsed quickly. Generated files are left out."""
         size = 0
-        for path in islice(paths, _FILES):
-            if size > _BYTES:
+        for path in islice(paths, _MAX_FILES):
+            if size > _MAX_BYTES:
                 return
             if self._baseline.size(path) <= MAX_TEXT_BYTES and not is_generated(self._baseline, path):
                 size += self._baseline.size(path)
@@ -128,7 +136,7 @@ class Mentions:
 
     @cached_property
     def _code(self) -> list[str]:
-        """The files in the tests' language or in one that we know. If there are none, any text."""
+        """The files in the tests' language or a supported one. If there are none, all text files."""
         files, failing = self._baseline.files, self._baseline.suite.failing.values()
         known = [path for path in files if path.endswith(CODE_SUFFIXES)]
         suffixes = tuple("." + test.file.rpartition(".")[2] for test in failing if language_of(test.file) is TEXT)
@@ -139,11 +147,11 @@ class Mentions:
 
 @lru_cache(maxsize=2**14)
 def _weight(span: Span) -> float:
-    """A function is likelier to be at fault than a type or a constant."""
+    """Return a factor for the span's kind. A function is likelier to be at fault than a type or a constant."""
     kinds = (found.kind for found in outline(span.source) if span.lines.start in found.lines)
     return 1.0 if "function" in kinds else _DATA
 
 
-def _raise(scores: dict[Span, float], new: Iterable[tuple[Span, float]]) -> None:
+def _keep_highest(scores: dict[Span, float], new: Iterable[tuple[Span, float]]) -> None:
     for span, score in new:
         scores[span] = max(score, scores.get(span, 0.0))

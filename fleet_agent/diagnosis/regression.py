@@ -1,4 +1,4 @@
-"""Finding the last good code, and the hunks since then that break the tests."""
+"""Find the last commit where the tests passed, and the hunks since then that break them."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -12,15 +12,15 @@ from fleet_agent.repo.git import GitError
 from fleet_agent.repo.workspace import Workspace
 
 Passes = Callable[[Changes, Sequence[str]], Sequence[str]]  # which of the tests pass with these changes
-_TESTS, _BASES, _RUNS = 12, 4, 10  # the most that are tried
-_SLOW_RUN, _RUNS_IF_SLOW = 2.0, 1  # seconds, and runs that narrow the change
+_MAX_TESTS, _MAX_BASES, _MAX_RUNS = 12, 4, 10
+_SLOW_RUN, _MAX_RUNS_IF_SLOW = 2.0, 1  # a run that takes more seconds than this is slow
 _MAX_BYTES = 2**20
 
 
 def find_change(workspace: Workspace, baseline: Baseline, given: str | None, passes: Passes) -> Change:
-    """Return the change since the nearest commit where a failing test passes or, with none, the work in progress."""
+    """Return the change since the nearest commit where a failing test passes, or else the work in progress."""
     in_progress, tried = Change(), 0
-    tests, test_files = list(baseline.suite.failing)[:_TESTS], {o.file for o in baseline.suite.failing.values()}
+    tests, test_files = list(baseline.suite.failing)[:_MAX_TESTS], {o.file for o in baseline.suite.failing.values()}
     with suppress(GitError):
         for base in git_log.bases(workspace.repo, given):
             paths = git_log.changed_since(workspace.repo, base.commit)
@@ -30,12 +30,14 @@ def find_change(workspace: Workspace, baseline: Baseline, given: str | None, pas
                 tried += 1
                 began = time.monotonic()
                 if regressed := tuple(passes(change.old, tests)):
-                    runs = _RUNS_IF_SLOW if time.monotonic() - began > _SLOW_RUN else _RUNS
+                    runs = _MAX_RUNS_IF_SLOW if time.monotonic() - began > _SLOW_RUN else _MAX_RUNS
                     change = replace(change, regressed=regressed)
-                    return _blamed(workspace, baseline, change, base.commit, _narrowed(baseline, change, passes, runs))
+                    return _with_blame(
+                        workspace, baseline, change, base.commit, _bisect_hunks(baseline, change, passes, runs)
+                    )
                 if not in_progress.old and (base.is_work_in_progress or (tests_are_newer and tried == 1)):
                     in_progress = change
-            if tests_are_newer or tried == _BASES:  # older code never had these tests to pass
+            if tests_are_newer or tried == _MAX_BASES:  # older commits did not have these tests
                 break
     return in_progress
 
@@ -62,10 +64,10 @@ def _old_sources(workspace: Workspace, commit: str, paths: list[str]) -> dict[st
     return changed
 
 
-def _narrowed(baseline: Baseline, change: Change, passes: Passes, max_runs: int) -> list[Hunk]:
-    """Return the fewest hunks found whose undoing makes the regressed tests pass.
+def _bisect_hunks(baseline: Baseline, change: Change, passes: Passes, max_runs: int) -> list[Hunk]:
+    """Return a small set of hunks that, when reverted, makes the regressed tests pass.
 
-    Try those that the tests ran. Then halve the hunks while one half will do, and drop them one at a time.
+    Start with those that the tests ran. Then halve the set while one half is enough, and drop hunks one at a time.
     """
     failing = [baseline.suite.failing[name] for name in change.regressed]
     ran = {(path, line) for o in failing for path, lines in o.covered.items() for line in lines}
@@ -74,28 +76,28 @@ def _narrowed(baseline: Baseline, change: Change, passes: Passes, max_runs: int)
     reached = [hunk for hunk in needed if any((hunk.path, line) in ran for line in hunk.around)]
     runs = 0
 
-    def suffices(hunks: Sequence[Hunk]) -> bool:
+    def fixes_tests(hunks: Sequence[Hunk]) -> bool:
         nonlocal runs
         runs += 1
         return runs <= max_runs and len(passes(undone(baseline, hunks), change.regressed)) == len(change.regressed)
 
-    if 0 < len(reached) < len(needed) and suffices(reached):
+    if 0 < len(reached) < len(needed) and fixes_tests(reached):
         needed = reached
     while len(needed) > 2:
         middle = len(needed) // 2
-        half = next(filter(suffices, (needed[:middle], needed[middle:])), None)
+        half = next(filter(fixes_tests, (needed[:middle], needed[middle:])), None)
         if half is None:
             break
         needed = half
     for hunk in needed[::-1]:
         rest = [other for other in needed if other is not hunk]
-        if rest and suffices(rest):
+        if rest and fixes_tests(rest):
             needed = rest
     return needed
 
 
-def _blamed(workspace: Workspace, baseline: Baseline, change: Change, base: str, needed: list[Hunk]) -> Change:
-    """Return the change, with these hunks as its culprits and the commit that brought the first."""
+def _with_blame(workspace: Workspace, baseline: Baseline, change: Change, base: str, needed: list[Hunk]) -> Change:
+    """Return the change with these hunks as its culprits, and the commit that introduced the first."""
     if not needed:  # only the line endings differ
         return Change()
     path = needed[0].path

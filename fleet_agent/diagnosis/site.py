@@ -1,4 +1,4 @@
-"""A place worth searching, and the limits that the task puts on places."""
+"""Sites, which are suspect spans of code, and the scope that limits where a patch may go."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class PromptContext:
-    """All that a prompt may say about the job, apart from the span."""
+    """Everything that a prompt may include, apart from the span itself."""
 
     prompt: str = ""
     evidence: tuple[Evidence, ...] = ()
@@ -27,17 +27,19 @@ class PromptContext:
 
 @dataclass(frozen=True, eq=False)
 class Site:
+    """A span that may contain the bug, with its probability and the tests that it would fix."""
+
     span: Span
     context: PromptContext
     prior: float = 1.0
     group: tuple[str, ...] = ()  # the failing tests that it is meant to fix
     lines: Mapping[int, float] = field(default_factory=dict)  # the suspicion of each line that they ran
-    reward: float = 0.0  # of the code as it is: attempt zero
+    reward: float = 0.0  # of the unchanged code
 
 
 @dataclass(frozen=True)
 class Scope:
-    """What may change: whole files, or named functions. Empty means any file that is not protected."""
+    """The files or functions that may change. If empty, any file that is not protected may."""
 
     entries: tuple[tuple[str, str], ...] = ()  # (path, function or "")
     update_tests: bool = False  # existing tests may change too

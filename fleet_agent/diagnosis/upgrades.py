@@ -1,4 +1,4 @@
-"""Finding a dependency that the failing code imports, and whose required version has lately changed."""
+"""Find recently upgraded dependencies that the failing code imports."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -22,13 +22,13 @@ _REQUIREMENT = re.compile(
     r"""(?:"?[ \t]*[:=][ \t]*(?:\{ ?version ?= ?)?["']|[ \t]*(?=[<>~!=]=|[<>])|[ \t]+(?=v\d))"""
     r"""((?:[<>~!=^v]*[ \t]?\d[\w.*]*(?:, ?(?=[<>!]))?)+)"""
 )
-_MAX = 3
+_MAX_UPGRADES = 3
 
 
 def find_upgrades(workspace: Workspace, baseline: Baseline, given: str | None) -> tuple[str, ...]:
-    """Return a sentence for each such dependency, with its last two versions and the commit that changed them."""
+    """Return a sentence for each one, with its old and new version and the commit that changed it."""
     manifests = [path for path in baseline.files if _MANIFEST.search(path) and path not in workspace.included]
-    imported = cache(partial(_imported, baseline))  # usually no version has changed, and no file need be outlined
+    imported = cache(partial(_imported_words, baseline))  # usually no version has changed, and no file need be outlined
     latest: dict[str, str] = {}  # by the dependency's name
     test_files = {test.file for test in baseline.suite.failing.values()}
     with suppress(GitError):
@@ -36,8 +36,8 @@ def find_upgrades(workspace: Workspace, baseline: Baseline, given: str | None) -
             for name, sentence in _upgrades(workspace, baseline, manifests, base.commit, imported):
                 latest.setdefault(name, sentence)
             if test_files.intersection(git_log.changed_since(workspace.repo, base.commit)):
-                break  # the tests were written for any version that came before them
-    return tuple(latest.values())[:_MAX]
+                break  # upgrades from before the tests were last changed cannot be the cause
+    return tuple(latest.values())[:_MAX_UPGRADES]
 
 
 def _upgrades(
@@ -48,19 +48,19 @@ def _upgrades(
         for hunk in hunks_between(source_of(path, content), now):
             old = dict(_REQUIREMENT.findall(hunk.old))
             for name, version in _REQUIREMENT.findall(hunk.new):
-                if old.get(name, version) != version and _plain(name) in imported():
+                if old.get(name, version) != version and _normalized(name) in imported():
                     commit = git_log.author_of(workspace.repo, base, path, now.content, hunk.lines)
                     yield name, f"{name} went from {old[name]} to {version} in {path} ({commit})."
 
 
-def _imported(baseline: Baseline) -> set[str]:
+def _imported_words(baseline: Baseline) -> set[str]:
     """Return the words in the imports of the files that the failing tests reach."""
     tests = baseline.suite.failing.values()
     paths = {path for test in tests for path in (test.file, *test.covered, *(path for path, _ in test.frames))}
     imports = ((source, d) for source in map(baseline.source, paths) for d in outline(source) if d.kind == "import")
     texts = (source.between(found.lines.start, found.lines.stop - 1) for source, found in imports)
-    return {_plain(word) for text in texts for word in re.findall(r"[\w-]+", text)}
+    return {_normalized(word) for text in texts for word in re.findall(r"[\w-]+", text)}
 
 
-def _plain(name: str) -> str:
+def _normalized(name: str) -> str:
     return name.lower().replace("-", "_")

@@ -77,7 +77,7 @@ def inspect(context: RepairContext, pool: Pool, sandbox: str, say: Callable[[str
     check_ignored_inputs(suite, results, blockers.is_named)
     baseline = replace(workspace.baseline, suite=results)
     if not results.failing:
-        return Inspection(suite, baseline, Change(), [], blockers.unseen(results))
+        return Inspection(suite, baseline, Change(), [], blockers.suggested_flags(results))
     tests = {
         outcome.file for outcome in (*results.failing.values(), *results.passing.values()) if not outcome.in_source
     }
@@ -132,7 +132,7 @@ def _without_blocked(suite: Suite, blockers: Blockers, pool: Pool) -> SuiteResul
     causes = {}
     for name, test in {**first.failing, **first.skipped}.items():
         pool.check_deadline()
-        causes[name] = blockers.why(test, first)
+        causes[name] = blockers.explain(test, first)
     results = _set_aside(first, causes)
     variables = depending(results, blockers.placeholders(results), suite.jobs, pool)
     return _set_aside(results, {name: reads_variable(variable) for name, variable in variables.items()})

@@ -1,1 +1,1 @@
-"""The tools that run a project's tests or check its code: how to start each, and how to read what it says."""
+"""Test runners, linters and compilers: how to start each one, and how to parse its output."""

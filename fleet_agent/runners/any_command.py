@@ -1,4 +1,4 @@
-"""A command that no other runner knows, such as `make check`."""
+"""The fallback for commands that no other runner recognises, such as `make check`."""
 
 import shlex
 from collections.abc import Iterable, Sequence
@@ -16,7 +16,7 @@ class AnyCommand(Runner):
     suffixes, manifest = SUFFIXES, "package.json"
 
     def detect(self, files: Files, arguments: Sequence[str] = ()) -> str | None:
-        """Return the call of a package's `test` script, or else its members'. A script decides who reads it."""
+        """Return the command that runs the package's `test` script, or else those of its workspace members."""
         if package_of(files).has_test_script:
             command = "npm test"
         elif any(member.has_test_script for member in members(files).values()):

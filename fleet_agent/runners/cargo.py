@@ -1,4 +1,4 @@
-"""`cargo test`. Stable Rust reports tests only as text, in a form that has long stayed the same."""
+"""`cargo test`. Stable Rust has no machine-readable report, so its text output is parsed."""
 
 import posixpath
 import re
@@ -13,7 +13,7 @@ from fleet_agent.runners.output import Files, Output
 from fleet_agent.runners.runner import Runner, json_lines
 
 _TARGET = re.compile(r"^ +(?:Running (unittests)?.*/([\w-]+-[0-9a-f]{16})\)?|Doc-tests (\S+))$", re.M)
-# What a test or its child writes straight to the terminal may come before the name, or between it and the result.
+# Output from a test or its subprocess can appear before the name, or between the name and the result.
 _STARTED = re.compile(r"test ([\w:#]+|\S+ - [^\n]*?\(line \d+\))(?: - should panic| - compile(?: fail)?)? \.\.\. (\w*)")
 _FAILED = re.compile(r"^failures:\n((?: {4}.+\n)+)\ntest result: ", re.M)
 _ABORTED = re.compile(r"^thread '([\w:]+)'.* has overflowed its stack", re.M)
@@ -21,7 +21,7 @@ _DOC_TEST = re.compile(r"(\S+) - (.*?) ?\(line (\d+)\)")
 _NOISE = re.compile(r"^(stack backtrace:| +\d+: \S.*| +at \S+|note: .*RUST_BACKTRACE.*)\n|(?<=') \(\d+\)", re.M)
 _TEST_WRAPPER = re.compile(r"^.*\{\{closure\}\}\n.*\n(?=.*FnOnce::call_once)", re.M)  # the frame that calls a test
 _ATTRIBUTES = r"#\[.*test.*\](?:[ \t]*\n(?:[ \t]*(?:#.*)?\n)*)?"  # from `#[test]` to the line of its function
-_CHECK = re.compile(r"^assertion|did not panic|panic did not contain", re.M)
+_ASSERTION = re.compile(r"^assertion|did not panic|panic did not contain", re.M)
 _NO_CRATE = re.compile(r"offline mode|--offline was specified|requires rustc [\d.]+")
 _OUTCOMES = {"ok": "passed", "ignored": "skipped", "FAILED": "failed"}
 
@@ -53,17 +53,17 @@ class CargoTest(Runner):
         return f"export RUST_BACKTRACE=1\n{self.with_options(command, options)}"
 
     def read(self, output: Output) -> Iterator[Outcome]:
-        building, *parts = _TARGET.split(output.text)
-        if output.code and (errors := parse_findings(output, [ARROW_FORMAT], re.sub(r"(?m)^\{.*\n", "", building))):
+        build_output, *parts = _TARGET.split(output.text)
+        if output.code and (errors := parse_findings(output, [ARROW_FORMAT], re.sub(r"(?m)^\{.*\n", "", build_output))):
             yield failed_build(errors, output)
         crates = {
             posixpath.basename(event["executable"]): posixpath.dirname(event["manifest_path"]) or "."
-            for event in json_lines(building)
+            for event in json_lines(build_output)
             if event.get("executable")
         }
-        for is_unit, executable, documented, text in zip(*(parts[n::4] for n in range(4)), strict=True):
+        for is_unit, executable, doc_crate, text in zip(*(parts[n::4] for n in range(4)), strict=True):
             crate = crates.get(executable, output.folder)
-            program = documented or executable.rpartition("-")[0]
+            program = doc_crate or executable.rpartition("-")[0]
             if executable and not is_unit:  # two crates may each have a tests/api.rs
                 program = posixpath.normpath(f"{crate}/{program}")
             yield from _outcomes(replace(output, folder=crate), program, text)
@@ -78,7 +78,7 @@ def is_workspace(manifest: bytes) -> bool:
 
 
 def _outcomes(output: Output, program: str, text: str) -> Iterator[Outcome]:
-    """Read the output of one test program. Since edition 2024, that of doc tests has two runs."""
+    """Parse the output of one test binary. Since edition 2024, doc tests print two runs."""
     results: dict[str, str] = {}
     for run in re.split(r"(?m)(?<=\n\n)running \d+ tests?$", text):
         results |= _results(run)
@@ -86,8 +86,8 @@ def _outcomes(output: Output, program: str, text: str) -> Iterator[Outcome]:
     for name, result in results.items():
         test_id = f"{program}::{names.get(name, name)}"
         if result == "failed":
-            said = text.partition(f"\n---- {name} stdout ----\n")[2]
-            yield _failure(output, test_id, name, re.split(r"\n---- .* stdout ----\n|\nfailures:\n", said)[0])
+            printed = text.partition(f"\n---- {name} stdout ----\n")[2]
+            yield _failure(output, test_id, name, re.split(r"\n---- .* stdout ----\n|\nfailures:\n", printed)[0])
         else:
             yield output.outcome(test_id, result)
     for found in _ABORTED.finditer(text):
@@ -95,7 +95,7 @@ def _outcomes(output: Output, program: str, text: str) -> Iterator[Outcome]:
 
 
 def _results(run: str) -> dict[str, str]:
-    """Return each test's result. A run lists its failures at its end, so any other garbled line is a pass."""
+    """Return each test's result. Failures are listed at the end of a run, so any other garbled line is a pass."""
     words = dict(_STARTED.findall(run.partition("\nfailures:\n")[0]))
     if "\ntest result: " not in run:
         return {name: _OUTCOMES[word] for name, word in words.items() if word in _OUTCOMES}
@@ -105,34 +105,34 @@ def _results(run: str) -> dict[str, str]:
 
 
 def _doc_test_names(names: list[str]) -> dict[str, str]:
-    """Number an item's examples in order, since rustdoc names them by their lines, which move."""
+    """Return stable names for doc tests. rustdoc names them by line number, so they are numbered instead."""
     found = sorted(filter(None, map(_DOC_TEST.fullmatch, names)), key=lambda match: int(match[3]))
     items = [f"{match[1]} {match[2]}".strip() for match in found]
     return {match[0]: f"{items[n]} (example {items[: n + 1].count(items[n])})" for n, match in enumerate(found)}
 
 
-def _failure(output: Output, test_id: str, name: str, said: str) -> Outcome:
-    frames = output.trace(_TEST_WRAPPER.sub("", said))
-    file, line = _home(output, name, frames)
-    is_check = _CHECK.search(said) or "panicked" not in said
+def _failure(output: Output, test_id: str, name: str, printed: str) -> Outcome:
+    frames = output.trace(_TEST_WRAPPER.sub("", printed))
+    file, line = _test_location(output, name, frames)
+    is_check = _ASSERTION.search(printed) or "panicked" not in printed
     return output.outcome(
         test_id,
         "failed",
         file,
-        _NOISE.sub("", said),
+        _NOISE.sub("", printed),
         line=line,
         error="AssertionError" if is_check else "panic",
-        frames=[(file, line)] if " (line " in name else frames,  # an example's own lines are counted oddly
+        frames=[(file, line)] if " (line " in name else frames,  # a doc test's line numbers are unreliable
     )
 
 
-def _home(output: Output, name: str, frames: tuple[Location, ...]) -> Location:
-    """Return where the test is written. That of a test which a macro makes is its outermost frame."""
+def _test_location(output: Output, name: str, frames: tuple[Location, ...]) -> Location:
+    """Return where the test is defined. For a test generated by a macro, use its outermost frame."""
     if example := _DOC_TEST.fullmatch(name):
         return output.path(example[1]), int(example[3])
     *modules, function = name.split("::")
     paths = [path for path in output.files if path.endswith(".rs") and function.encode() in output.files[path]]
     paths.sort(key=lambda path: -sum(f"/{module}" in path for module in modules))
     paths.sort(key=lambda path: (path not in dict(frames), not path.startswith(f"{output.folder}/")))
-    homes = ((path, output.line_of(path, rf"{_ATTRIBUTES}.*\bfn {re.escape(function)}\b")) for path in paths)
-    return next((home for home in (*homes, *frames) if home[1]), ("", 0))
+    locations = ((path, output.line_of(path, rf"{_ATTRIBUTES}.*\bfn {re.escape(function)}\b")) for path in paths)
+    return next((location for location in (*locations, *frames) if location[1]), ("", 0))

@@ -1,6 +1,6 @@
-"""A command of several steps, such as `eslint . && tsc && jest`. Each step is read by its own runner.
+"""Commands with several steps, such as `eslint . && tsc && jest`. Each step is parsed by its own runner.
 
-A check that fails does not stop the later steps. Otherwise its fix would be blamed for the failures that it uncovers.
+A failing check does not stop the later steps. Otherwise its fix would be blamed for the failures that it uncovers.
 """
 
 import re
@@ -14,11 +14,11 @@ from fleet_agent.runners.junit import junit_outcomes
 from fleet_agent.runners.linters import Linters
 from fleet_agent.runners.output import Output
 from fleet_agent.runners.pytest import PytestStep
-from fleet_agent.runners.runner import Runner, named
+from fleet_agent.runners.runner import Runner, program_pattern
 from fleet_agent.runners.shell import folder_after, in_folders, relative, steps_of
 
 _OTHER_TESTS = "unittest|mocha|ava|tap|jasmine"
-# Each step's reports come after one that holds only `_NEXT`, and its output ends with a line that gives its code.
+# Each step starts by writing a report that contains only `_NEXT`, and ends by printing its exit code.
 _NEXT = "next step"
 _ENDED = re.compile(r"\n\(step ended with code (\d+)\)\n")
 _FUNCTIONS = rf"""fleet_report=$FLEET_REPORT fleet_code=0
@@ -27,13 +27,13 @@ fleet_end() {{ printf '\n(step ended with code %s)\n' $1; [ $1 -lt $fleet_code ]
 
 
 class OtherCheck(AnyCommand):
-    """A test runner that has no reader of its own, or an unknown last step."""
+    """A test runner without its own parser, or an unknown last step."""
 
     may_hide_findings = False
 
 
 class Preparation(AnyCommand):
-    """An unknown step, such as `cd web` or `make`. The later ones may need it, so it stops them as a build does."""
+    """An unknown step, such as `cd web` or `make`. Later steps may need it, so its failure stops them."""
 
     def read(self, output: Output) -> Iterator[Outcome]:
         yield from junit_outcomes(output)
@@ -99,9 +99,9 @@ class Chain(Runner):
 
 
 def chained(command: str, main: Runner, runners: Sequence[Runner], takes_files: bool) -> Runner:
-    """Return a chain if the command is steps with only `&&` between them, and otherwise its `main` runner.
+    """Return a `Chain` if the command is several steps joined only by `&&`, and otherwise `main`.
 
-    With `takes_files`, test files that are given as arguments reach the steps that they belong to.
+    With `takes_files`, test files given as arguments are passed to the steps that they belong to.
     """
     texts = steps_of(command)
     if len(texts) < 2:
@@ -118,4 +118,4 @@ def _runner_of(step: str, runners: Sequence[Runner], is_last_in_folder: bool) ->
         return _PREPARATION
     if known := next((runner for runner in (_PYTEST, *runners) if runner.recognises(step)), None):
         return known
-    return _OTHER_CHECK if is_last_in_folder or re.search(named(_OTHER_TESTS), step) else _PREPARATION
+    return _OTHER_CHECK if is_last_in_folder or re.search(program_pattern(_OTHER_TESTS), step) else _PREPARATION

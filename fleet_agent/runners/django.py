@@ -10,7 +10,7 @@ from fleet_agent.runners.output import Output
 from fleet_agent.runners.runner import Runner
 
 # As unittest prints them. Before Python 3.11, the name in brackets ends at the class.
-# The first test follows the last migration on its line, since the "OK" between them waits in a buffer.
+# The first test is on the same line as the last migration, because the "OK" between them is still buffered.
 _STARTED = re.compile(r"\b(?P<method>\w+(?:\.\w+){0,30}) \((?P<place>[\w.]+)\)(?= \.\.\. |\n.* \.\.\. )")
 _FAILED = re.compile(
     r"^={70}\n(?:FAIL|ERROR|UNEXPECTED SUCCESS): (?P<method>[\w.]+) \((?P<place>[\w.]+)\)"
@@ -19,7 +19,7 @@ _FAILED = re.compile(
 )
 _SKIPPED = re.compile(r" \.\.\. (skipped |expected failure)")
 _EXCEPTION = re.compile(r"^(?:[\w.]+\.)?(?P<error>[A-Z]\w*)(?:: |$)", re.M)
-_UNLOADED = "unittest.loader._FailedTest"
+_IMPORT_FAILURE = "unittest.loader._FailedTest"
 
 
 class DjangoTest(Runner):
@@ -40,7 +40,7 @@ class DjangoTest(Runner):
         return f"{start[0]}{''.join(settings)} {shlex.join(modules)}".strip()
 
     def read(self, output: Output) -> Iterator[Outcome]:
-        """Yield the outcomes, but only if the run came to its end, since failures are listed there."""
+        """Yield the outcomes, but only if the run finished, because failures are listed at its end."""
         text = output.text
         if not re.search(r"^Ran \d+ tests? in ", text, re.M):
             return
@@ -57,9 +57,9 @@ class DjangoTest(Runner):
 
 
 def _outcome(output: Output, test: re.Match[str], outcome: str, message: str = "", **more: object) -> Outcome:
-    """Return the outcome under an id like pytest's. A module that cannot be imported has its file's path as its id."""
+    """Return the outcome with a pytest-style id. A module that cannot be imported has its path as its id."""
     method, place = test["method"], test["place"]
-    if place.startswith(_UNLOADED):
+    if place.startswith(_IMPORT_FAILURE):
         file = _file_of(output, method)
         return output.outcome(file or method, "broken", file, message, **more)
     module, _, owner = place.removesuffix(f".{method}").rpartition(".")

@@ -1,4 +1,4 @@
-"""What linters, type checkers and compilers report. Each finding is a failing test, which passes once it is gone."""
+"""Parse the output of linters, type checkers and compilers. Each finding counts as a failing test."""
 
 import re
 from collections import Counter
@@ -9,32 +9,32 @@ from fleet_agent.core.outcome import BUILD_ID, Outcome
 from fleet_agent.languages.registry import outline
 from fleet_agent.runners.output import Output
 
-_AT = r"(?P<path>[^\s:(][^:(\n]*\.\w+)"
+_PATH = r"(?P<path>[^\s:(][^:(\n]*\.\w+)"
 _INDENTED = r"(?:\n[ \t]+\S.*)*"
-# Formats that nothing else is mistaken for, so that they are read in the output of any command.
+# Unambiguous formats, which are parsed in the output of any command.
 KNOWN_FORMATS = (
     r"^(?P<path>[^\s:][^:\n]*\.pyi?):(?P<line>\d+)(?::\d+)*: error: (?P<message>.*)"
     r"(?P<more>(?:\n\S+\.pyi?(?::\d+)*: note: .*)*)",
     r"^(?P<path>[^\s:][^:\n]*\.pyi?):(?P<line>\d+):\d+: (?P<message>(?:[A-Z]+\d+:?|[a-z]+(?:-[a-z]+)+:) .*)",
-    rf"^ +{_AT}:(?P<line>\d+):\d+ - error: (?P<message>.*)(?P<more>(?:\n[ \xa0]{{3}}.*)*)",
-    rf"^{_AT}[(:](?P<line>\d+)[,:]\d+(?:\):| -) error (?P<message>TS\d+: .*)(?P<more>{_INDENTED})",
+    rf"^ +{_PATH}:(?P<line>\d+):\d+ - error: (?P<message>.*)(?P<more>(?:\n[ \xa0]{{3}}.*)*)",
+    rf"^{_PATH}[(:](?P<line>\d+)[,:]\d+(?:\):| -) error (?P<message>TS\d+: .*)(?P<more>{_INDENTED})",
 )
-ARROW_FORMAT = rf"^(?P<message>(?!warning|note|help)\S.*)\n *--> {_AT}:(?P<line>\d+):\d+(?P<more>(?:\n.+)*)"
+ARROW_FORMAT = rf"^(?P<message>(?!warning|note|help)\S.*)\n *--> {_PATH}:(?P<line>\d+):\d+(?P<more>(?:\n.+)*)"
 _NO_FINDING = r"note|warning|(?:in \S+|\w*)$"  # the last are pytest's frames, as in `test_a.py:2: AssertionError`
 PLAIN_FORMAT = (
-    rf"^(?P<fatal>vet: )?{_AT}:(?P<line>\d+)(?::\d+)*:? (?!{_NO_FINDING})(?P<message>.*)(?P<more>{_INDENTED})"
+    rf"^(?P<fatal>vet: )?{_PATH}:(?P<line>\d+)(?::\d+)*:? (?!{_NO_FINDING})(?P<message>.*)(?P<more>{_INDENTED})"
 )
 
 UNFORMATTED_MESSAGE = "unformatted: File would be reformatted"  # ruff's words, which we use for every formatter
 _STYLISH = re.compile(r"^(?P<path>\S.*)\n(?P<rows>(?: +\d+:\d+ +(?:error|warning) .*\n)+)", re.M)
-# After one of these the tool has not looked at everything, so what it leaves out is not known to be fixed.
+# These stop the tool early, so findings that it no longer reports may not be fixed.
 _FATAL = re.compile(
     r"\[syntax\]|invalid-syntax|SyntaxError|\bE999\b|\bTS1(00\d|1[0-6]\d):|Parsing error|\((typecheck|compile)\)"
     r"|^(undefined|syntax error): "
     r"|^error(\[E\d+\]|: (expected|unexpected|unclosed|mismatched closing|this file contains))"
 )
-_MOVES = re.compile(r"(?<=line )\d+|\(\d+ ?[>/] ?\d+( characters)?\)|\[\*\] ")
-_SHOWN = 12  # of the errors of a build
+_UNSTABLE_TEXT = re.compile(r"(?<=line )\d+|\(\d+ ?[>/] ?\d+( characters)?\)|\[\*\] ")
+_MAX_BUILD_ERRORS = 12
 
 
 class Finding(NamedTuple):
@@ -42,11 +42,11 @@ class Finding(NamedTuple):
     line: int
     message: str
     more: str = ""  # the tool's notes
-    is_fatal: bool = False  # the tool has marked it as one that stopped it
+    is_fatal: bool = False  # it stopped the tool
 
 
 def parse_findings(output: Output, formats: Sequence[str], text: str | None = None) -> list[Finding]:
-    """Return what the text, by default all that was printed, reports about the project's files."""
+    """Return the findings in the project's files. `text` defaults to the whole output."""
     matches: dict[int, re.Match[str]] = {}
     for pattern in formats:
         for match in re.finditer(pattern, output.text if text is None else text, re.M):
@@ -59,18 +59,21 @@ def parse_findings(output: Output, formats: Sequence[str], text: str | None = No
 
 
 def as_outcomes(found: Sequence[Finding], output: Output) -> Iterator[Outcome]:
-    """Yield a failure for each finding, unless the tool exited with 0. The id leaves out the line, which moves."""
-    found = found if output.code else ()
+    """Yield a failing outcome for each finding, unless the exit code is 0. Ids omit line numbers, which shift."""
+    if not output.code:
+        return
     stopped = "errors prevented further checking" in output.text  # mypy then reports only what stopped it
     if fatal := [one for one in found if stopped or one.is_fatal or _FATAL.search(one.message)]:
         yield failed_build(fatal, output)
         return
     seen: Counter[str] = Counter()
     for path, line, message, more, _ in found:
-        holders = [d.name for d in outline(output.source(path)) if line in d.lines and d.kind in ("function", "class")]
+        enclosing = [
+            d.name for d in outline(output.source(path)) if line in d.lines and d.kind in ("function", "class")
+        ]
         if message == UNFORMATTED_MESSAGE:  # it is about the whole file
-            holders = []
-        name = "::".join([path, *holders[-1:], " ".join(_MOVES.sub("", message).split())])
+            enclosing = []
+        name = "::".join([path, *enclosing[-1:], " ".join(_UNSTABLE_TEXT.sub("", message).split())])
         seen[name] += 1
         yield output.outcome(
             name if seen[name] == 1 else f"{name} #{seen[name]}",
@@ -85,8 +88,8 @@ def as_outcomes(found: Sequence[Finding], output: Output) -> Iterator[Outcome]:
 
 
 def failed_build(errors: Iterable[Finding], output: Output) -> Outcome:
-    """Return one outcome for all that keeps the code from compiling. The first error is its innermost frame."""
-    shown = list(dict.fromkeys(errors))[:_SHOWN]
+    """Return one outcome for all compile errors. The first error is its innermost frame."""
+    shown = list(dict.fromkeys(errors))[:_MAX_BUILD_ERRORS]
     message = "\n".join(f"{error.path}:{error.line}: {error.message}{error.more}" for error in shown)
     places = [*((error.path, error.line) for error in shown), *output.places(message)]
     frames = list(dict.fromkeys(places))[::-1]
@@ -97,7 +100,7 @@ def failed_build(errors: Iterable[Finding], output: Output) -> Outcome:
 
 
 def findings_of(outcome: Outcome) -> list[Finding]:
-    """Return the finding that an outcome stands for, or the errors of a build. A test's has none."""
+    """Return the finding behind an outcome, or a build's errors. An ordinary test has none."""
     if outcome.id == BUILD_ID:
         errors = re.findall(r"(?m)^([^\s:][^:\n]*):(\d+): (.*)", outcome.message)
         return [Finding(path, int(line), message) for path, line, message in errors]

@@ -15,7 +15,7 @@ from fleet_agent.runners.runner import Runner, json_lines
 from fleet_agent.runners.shell import arguments_by_folder, in_folders
 
 _OUTCOMES = {"pass": "passed", "skip": "skipped", "fail": "failed", "run": "failed"}
-_FRAMING = re.compile(r"^[ \t]*(=== [A-Z]+|--- [A-Z]+:|FAIL\b|exit status|\[signal ).*\n", re.M)
+_STATUS_LINE = re.compile(r"^[ \t]*(=== [A-Z]+|--- [A-Z]+:|FAIL\b|exit status|\[signal ).*\n", re.M)
 _IGNORED_BY_GO = re.compile(r"(^|/)(testdata/|vendor/|[._])")
 _NO_MODULE = re.compile(r"(GOPROXY=off|toolchain not available|requires go >=|missing go\.sum entry)")
 
@@ -43,35 +43,35 @@ class GoTest(Runner):
         return sorted({f"./{posixpath.dirname(path)}" for path in tests})
 
     def script(self, command: str) -> str:
-        """Ask for JSON, and for a real run in place of Go's cached results."""
+        """Add the options for JSON output and for bypassing Go's test cache."""
         return self.with_options(command, "-json -count=1")
 
     def read(self, output: Output) -> Iterator[Outcome]:
-        said: defaultdict[tuple[str, str], str] = defaultdict(str)  # by package and test
-        ended: dict[tuple[str, str], str] = {}
+        printed: defaultdict[tuple[str, str], str] = defaultdict(str)  # by package and test
+        actions: dict[tuple[str, str], str] = {}
         for event in json_lines(output.printed):
             key = event.get("Package", ""), event.get("Test", "")
-            said[key] += event.get("Output", "")
-            if event["Action"] in _OUTCOMES and ended.get(key) != "fail":
-                ended[key] = event["Action"]
+            printed[key] += event.get("Output", "")
+            if event["Action"] in _OUTCOMES and actions.get(key) != "fail":
+                actions[key] = event["Action"]
         # Before Go 1.24, the compiler's errors are not among the events.
-        built = output.plain(said["", ""]) + re.sub(r"(?m)^\{.*\n", "", output.text)
+        built = output.plain(printed["", ""]) + re.sub(r"(?m)^\{.*\n", "", output.text)
         if output.code and (errors := parse_findings(output, [PLAIN_FORMAT], built)):
             yield failed_build(errors, output)
-        failed = [key for key, action in ended.items() if _OUTCOMES[action] == "failed"]
-        folders = {package: _folder(package, output.files) for package, _ in ended}
-        for (package, test), action in ended.items():
+        failed = [key for key, action in actions.items() if _OUTCOMES[action] == "failed"]
+        folders = {package: _folder(package, output.files) for package, _ in actions}
+        for (package, test), action in actions.items():
             if _OUTCOMES[action] != "failed":
                 if test:
                     yield output.outcome(f"{package}::{test}", _OUTCOMES[action])
                 continue
-            text = _FRAMING.sub("", said[package, test])
+            text = _STATUS_LINE.sub("", printed[package, test])
             inner = (t for p, t in failed if p == package and t != test and t.startswith(f"{test}/" if test else ""))
-            if any(ended[package, t] == "fail" or action == "run" or not test for t in inner):
-                continue  # it fails through a test that it holds
-            if action == "run" and not text and any(p == package and t and ended[p, t] == "fail" for p, t in failed):
-                continue  # another test's panic cut it off
-            text = text or _FRAMING.sub("", said[package, test.partition("/")[0]] + said[package, ""])
+            if any(actions[package, t] == "fail" or action == "run" or not test for t in inner):
+                continue  # it fails only because a subtest does
+            if action == "run" and not text and any(p == package and t and actions[p, t] == "fail" for p, t in failed):
+                continue  # it was aborted by another test's panic
+            text = text or _STATUS_LINE.sub("", printed[package, test.partition("/")[0]] + printed[package, ""])
             if test or text:
                 yield _failure(output, package, test, text, folders[package])
 
@@ -88,12 +88,12 @@ def used_modules(work_file: bytes) -> list[str]:
 
 
 def go_program(module: str, files: Files) -> str:
-    """Return how to start `go` in the module's folder. It refuses a module that go.work leaves out."""
+    """Return the `go` command for the module's folder. go.work must be turned off for a module not in it."""
     return "GOWORK=off go" if "go.work" in files and module not in used_modules(files["go.work"]) else "go"
 
 
 def tested_modules(files: Files) -> list[str]:
-    """Return the folders of the modules that have tests, less the examples, unless go.work names those."""
+    """Return the folders of the modules that have tests. Examples count only if go.work lists them."""
     modules = {posixpath.dirname(path) or "." for path in files if posixpath.basename(path) == "go.mod"}
     used = used_modules(files.get("go.work", b""))
     tested = set()
@@ -107,14 +107,14 @@ def tested_modules(files: Files) -> list[str]:
 def _failure(output: Output, package: str, test: str, text: str, folder: str) -> Outcome:
     """Return a failed test's outcome. With no `test`, the package's tests could not start."""
     files = [path for path in output.files if posixpath.dirname(path) == folder and path.endswith("_test.go")]
-    homes = ((path, output.line_of(path, rf"^func {re.escape(test.partition('/')[0])}\(")) for path in files)
-    file, line = next((home for home in homes if home[1]), ("".join(files[:1]), 0))
+    locations = ((path, output.line_of(path, rf"^func {re.escape(test.partition('/')[0])}\(")) for path in files)
+    file, line = next((location for location in locations if location[1]), ("".join(files[:1]), 0))
     message, panics, stack = text.partition("\ngoroutine ")
     return output.outcome(
         f"{package}::{test}" if test else package,
         "failed" if test else "broken",
         file,
-        re.sub(r"\b0x[0-9a-f]{9,}", "0x…", message) or "it did not end",
+        re.sub(r"\b0x[0-9a-f]{9,}", "0x…", message) or "it did not finish",
         line=line,
         error="panic" if panics else "AssertionError",
         frames=output.trace(stack or message, folder),
@@ -122,7 +122,7 @@ def _failure(output: Output, package: str, test: str, text: str, folder: str) ->
 
 
 def _folder(package: str, files: Files) -> str:
-    """Return the package's folder, by the module whose name is the longest start of the package's."""
+    """Return the package's folder, using the module whose name is the longest prefix of the package's."""
     modules = []
     for path in (path for path in files if posixpath.basename(path) == "go.mod"):
         name = re.search(r'(?m)^module\s+"?([^\s"]+)', files[path].decode(errors="replace"))

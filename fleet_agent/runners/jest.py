@@ -27,20 +27,20 @@ class Jest(JavaScriptRunner):
     def read(self, output: Output) -> Iterator[Outcome]:
         for suite in (suite for report in json_lines("\n".join(output.reports)) for suite in report["testResults"]):
             file, tests = output.path(suite["name"]), suite["assertionResults"]
-            unclaimed = self.printed_failures(output, file) if suite["status"] == "failed" else {}
+            printed = self.printed_failures(output, file) if suite["status"] == "failed" else {}
             for test in tests:
                 # Vitest puts the file's own name before that of a type test.
                 groups = [title for title in test["ancestorTitles"] if not f"/{file}".endswith(f"/{title}")]
                 name = " > ".join(filter(None, [*groups, test["title"]]))
                 line = (test.get("location") or {}).get("line") or output.line_of(file, re.escape(test["title"]))
                 outcome = _OUTCOMES.get(test["status"], "skipped")
-                stack = unclaimed.pop(name, "") if outcome == "failed" else ""
+                stack = printed.pop(name, "") if outcome == "failed" else ""
                 stack = stack or "\n".join(test["failureMessages"] or ())
                 yield javascript_outcome(output, f"{file}::{name}", outcome, file, stack, line)
             if suite["status"] == "failed" and not any(test["status"] == "failed" for test in tests):
-                stack = "\n".join(unclaimed.values()) or suite["message"]  # the file's own error, or a hook's
+                stack = "\n".join(printed.values()) or suite["message"]  # the file's own error, or a hook's
                 yield javascript_outcome(output, file, "broken", file, stack.replace("● Test suite failed to run", ""))
 
     def printed_failures(self, output: Output, file: str) -> dict[str, str]:
-        """Return the file's errors that were printed more fully than the report has them, by title."""
+        """Return the file's errors from the terminal output, by title, if they have more detail than the report."""
         return {}

@@ -15,23 +15,23 @@ from fleet_agent.runners.findings import (
 )
 from fleet_agent.runners.junit import junit_outcomes
 from fleet_agent.runners.output import Output
-from fleet_agent.runners.runner import Runner, named
+from fleet_agent.runners.runner import Runner, program_pattern
 
 _FORMATTERS = "ruff format|black|isort|prettier|cargo fmt"
-_UNREAD = "biome|oxlint|xo|standard|next lint|svelte-check|pyrefly|bandit"  # linters whose output we do not read
+_UNPARSED_LINTERS = "biome|oxlint|xo|standard|next lint|svelte-check|pyrefly|bandit"  # only their exit code is used
 # One finding to a line, whatever the project's settings say.
 _SETTINGS = "export RUFF_OUTPUT_FORMAT=concise MYPY_FORCE_TERMINAL_WIDTH=10000"
 _UNFORMATTED = re.compile(
     r"^(?:[Ww]ould reformat:? |\[warn\] |Diff in |ERROR: (?=.* Imports are incorrectly sorted))(.+?\.\w+)(?=[: ]|$)",
     re.M,
 )
-# How a tool's check becomes its fix.
+# Substitutions that turn a tool's check command into its fix command.
 _FIXES = {
-    named("ruff check"): r"\g<0> --fix --no-unsafe-fixes",
-    named("eslint|golangci-lint run"): r"\g<0> --fix",
-    named("cargo clippy"): r"\g<0> --fix --allow-dirty --allow-no-vcs",
-    rf"({named('ruff format|black|isort|cargo fmt')}[^&;|]*?) --check(-only)?": r"\1",
-    rf"({named('prettier')}[^&;|]*?) (--check|-c)\b": r"\1 --write",
+    program_pattern("ruff check"): r"\g<0> --fix --no-unsafe-fixes",
+    program_pattern("eslint|golangci-lint run"): r"\g<0> --fix",
+    program_pattern("cargo clippy"): r"\g<0> --fix --allow-dirty --allow-no-vcs",
+    rf"({program_pattern('ruff format|black|isort|cargo fmt')}[^&;|]*?) --check(-only)?": r"\1",
+    rf"({program_pattern('prettier')}[^&;|]*?) (--check|-c)\b": r"\1 --write",
 }
 
 
@@ -54,7 +54,7 @@ class Linters(Runner):
         if fixing == command:
             return ""
         fixing = fixing.replace("&&", ";")
-        formats_first = re.search(f"{named(_FORMATTERS)}.* --fix", fixing)
+        formats_first = re.search(f"{program_pattern(_FORMATTERS)}.* --fix", fixing)
         return f"({fixing}); {fixing}" if formats_first else fixing  # a linter's fix may leave the code unformatted
 
     def read(self, output: Output) -> Iterable[Outcome]:
@@ -65,4 +65,4 @@ class Linters(Runner):
 
 
 def runs_a_linter(command: str) -> bool:
-    return bool(re.search(named(f"{Linters.program}|{_UNREAD}"), command))
+    return bool(re.search(program_pattern(f"{Linters.program}|{_UNPARSED_LINTERS}"), command))

@@ -1,4 +1,4 @@
-"""Naming and running a new file of tests, with whichever runner the project has for its language."""
+"""Choose a path for a new test file, and a command that runs it."""
 
 import re
 from collections.abc import Sequence
@@ -18,9 +18,9 @@ def new_test_path(files: Files, beside: str, name: str) -> str:
 
 
 def command_for(files: Files, tests: Sequence[str], given: str = "") -> str:
-    """Return the command that runs just these test files from their own project's folder, or nothing.
+    """Return a command that runs only these test files, from their project's folder, or "".
 
-    `given` is the user's command, from which a runner that is never detected makes its own.
+    `given` is the user's command. Runners that cannot be detected, such as Django's, adapt that one.
     """
     if adapted := plan_for(given, files).runner.for_files(given, tests):
         return adapted
@@ -35,7 +35,7 @@ def command_for(files: Files, tests: Sequence[str], given: str = "") -> str:
 
 
 def also_running(command: str, files: Files, tests: Sequence[str]) -> str:
-    """Return a command that runs these test files too, since this one may choose only some tests."""
+    """Return a command that also runs these test files, in case the given one selects only some tests."""
     if not tests or command == detected_command(files):
         return command
     return " && ".join(filter(None, [command_for(files, tests, command), command]))

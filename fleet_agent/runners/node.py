@@ -41,7 +41,7 @@ class NodeTest(JavaScriptRunner):
         return shlex.join(["node", "--test", *arguments]) if any(uses) else None
 
     def recognises(self, command: str) -> bool:
-        """Leave a command that asks for JUnit XML to the reader of that."""
+        """Do not match a command that asks for JUnit XML. The generic JUnit parser handles that."""
         return super().recognises(command) and "junit" not in command
 
     def script(self, command: str) -> str:
@@ -49,7 +49,7 @@ class NodeTest(JavaScriptRunner):
         return f'printf %s {shlex.quote(_REPORTER)} > "$TMPDIR/reporter.mjs"\n{command}'
 
     def read(self, output: Output) -> Iterator[Outcome]:
-        titles: list[str] = []  # of the test that has started, and of those that hold it
+        titles: list[str] = []  # of the current test and its parents
         errors: defaultdict[str, str] = defaultdict(str)
         for event in json_lines("\n".join(output.reports)):
             file = output.path(event.get("file") or "")
@@ -61,16 +61,18 @@ class NodeTest(JavaScriptRunner):
                 continue
             elif output.path(event["name"]) != file or not file:
                 name = f"{file}::{' > '.join([*titles[: event['nesting']], event['name']])}"
-                outcome = "skipped" if "skip" in event or "todo" in event else "failed" if "why" in event else "passed"
+                outcome = "failed" if "why" in event else "passed"
+                if "skip" in event or "todo" in event:
+                    outcome = "skipped"
                 yield javascript_outcome(output, name, outcome, file, event.get("stack", ""), event.get("line", 0))
             elif "why" in event:
                 yield javascript_outcome(output, file, "broken", file, errors[file] or event["stack"])
-            elif b"node:test" not in output.files[file]:  # a plain script, which passes by ending well
+            elif b"node:test" not in output.files[file]:  # a plain script, which passes by exiting with 0
                 yield output.outcome(file, "passed", file)
 
 
 def javascript_outcome(output: Output, name: str, outcome: str, file: str, stack: str, line: int = 0) -> Outcome:
-    """Return a test's outcome, from an error as JavaScript prints one: its message, and then its trace."""
+    """Return a test's outcome from a JavaScript error: a message followed by a stack trace."""
     message = re.sub(r"(?m)^[ \t]+(at|❯) .*(:\d+|\)).*\n?|^Node\.js v.*", "", output.plain(stack))  # noqa: RUF001
     kind = re.search(r"^[ \t]*(\w*Error)\b", message, re.M)
     if kind and "expect(" not in message.strip().partition("\n")[0]:

@@ -42,7 +42,7 @@ def package_of(files: Files, folder: str = ".") -> Package:
 
 
 def member_globs(files: Files) -> list[str]:
-    """Return the patterns by which the top folder names the members of its workspace."""
+    """Return the glob patterns for the workspace's members."""
     if PNPM_WORKSPACE in files:
         with suppress(ValueError, yaml.YAMLError):
             return Members.model_validate(yaml.safe_load(files[PNPM_WORKSPACE])).packages
@@ -62,7 +62,7 @@ def matches(folder: str, glob: str) -> bool:
 
 
 def members(files: Files) -> dict[str, Package]:
-    """Return the workspace's packages by folder, each after those that it depends on."""
+    """Return the workspace's packages by folder, dependencies first."""
     globs = member_globs(files)
     folders = (posixpath.dirname(path) for path in files if path.endswith("/package.json"))
     found = {folder: package_of(files, folder) for folder in sorted(folders) if is_member(folder, globs)}
@@ -75,7 +75,7 @@ def members(files: Files) -> dict[str, Package]:
 
 
 def missing_package(output: Output) -> str:
-    """Return advice if the output says that a declared dependency cannot be found, other than the workspace's own."""
+    """If the output shows that a declared external dependency is missing, return how to install it."""
     packages = package_of(output.files), package_of(output.files, output.folder)
     for path in _NOT_FOUND.findall("\n".join([output.text, *output.reports])):
         name = "/".join(path.split("/")[: 1 + path.startswith("@")])

@@ -1,6 +1,6 @@
-"""What a call of npm, pnpm or Yarn stands for.
+"""Expand an npm, pnpm or Yarn command into the scripts that it runs.
 
-The scripts are run directly. That shows which runner to read, and needs no package manager, which may want a network.
+Running the scripts directly shows which runner to parse, and avoids the package manager, which may need a network.
 """
 
 import posixpath
@@ -25,8 +25,10 @@ _MANAGERS = ("npm", "pnpm", "yarn")
 _ALL_MEMBERS = ("-r", "--recursive", "--workspaces", "-ws", "--ws", "workspaces")
 _SOME_MEMBERS = ("--filter", "-F", "--workspace", "workspace")
 _OTHER_FOLDER = ("--prefix", "--dir", "-C", "--cwd")
-_HARMLESS = re.compile(r"run(-script)?|foreach|-[sAptv]+|--(silent|if-present|parallel|stream|no-bail|all|topological)")
-_DEPTH = 4
+_IGNORED_OPTION = re.compile(
+    r"run(-script)?|foreach|-[sAptv]+|--(silent|if-present|parallel|stream|no-bail|all|topological)"
+)
+_MAX_DEPTH = 4
 
 
 @dataclass
@@ -38,8 +40,8 @@ class Call:
     is_exec: bool = False
 
 
-def expand_scripts(command: str, files: Files, folder: str = ".", depth: int = _DEPTH) -> str:
-    """Return the command with the text of each script that it runs, such as `jest --ci` for `npm test`."""
+def expand_scripts(command: str, files: Files, folder: str = ".", depth: int = _MAX_DEPTH) -> str:
+    """Return the command with each script replaced by its text, such as `jest --ci` for `npm test`."""
     steps = steps_of(command)
     if not depth or (not steps and re.search(r"\bcd ", command)):  # the folder of each call is then not known
         return command
@@ -63,22 +65,22 @@ def _expanded_step(step: str, files: Files, folder: str, depth: int) -> str:
     if call is None:
         return step
     commands = {}
-    for place, arguments in _places(call, files).items():
-        scripts = [" ".join([*words[:start], text]) for text in _scripts(call, package_of(files, place), arguments)]
+    for target, arguments in _folders_of(call, files).items():
+        scripts = [" ".join([*words[:start], text]) for text in _scripts(call, package_of(files, target), arguments)]
         if scripts:
-            commands[place] = expand_scripts(" && ".join(scripts), files, place, depth - 1)
+            commands[target] = expand_scripts(" && ".join(scripts), files, target, depth - 1)
     if commands.keys() <= {folder}:
         return commands.get(folder, step)
-    # A shell of its own keeps a script's `cd` or `;` from affecting the next member.
-    for place, command in commands.items():
+    # A separate shell keeps a script's `cd` or `;` from affecting the next member.
+    for target, command in commands.items():
         if not steps_of(command) or re.search(r"\bcd ", command):
-            commands[place] = f"sh -c {shlex.quote(command)}"
+            commands[target] = f"sh -c {shlex.quote(command)}"
     own = commands.pop(folder, "")
     return in_folders({**commands, folder: own}, folder)
 
 
 def _parse(manager: str, words: list[str], folder: str) -> Call | None:
-    """Return None if the package manager is given an option that we do not know."""
+    """Parse the package manager's arguments. Return None if there is an unknown option."""
     call, rest = Call(folder), iter(words)
     for word in rest:
         option, _, value = word.partition("=")
@@ -96,7 +98,7 @@ def _parse(manager: str, words: list[str], folder: str) -> Call | None:
             call.folder = posixpath.normpath(posixpath.join(folder, unquoted(value or next(rest, ""))))
         elif word == "exec":
             call.is_exec = True
-        elif _HARMLESS.fullmatch(word):
+        elif _IGNORED_OPTION.fullmatch(word):
             continue
         elif word.startswith("-"):
             return None
@@ -105,7 +107,7 @@ def _parse(manager: str, words: list[str], folder: str) -> Call | None:
     return call
 
 
-def _places(call: Call, files: Files) -> dict[str, list[str]]:
+def _folders_of(call: Call, files: Files) -> dict[str, list[str]]:
     """Return each folder in which the call runs, with its arguments there."""
     if not call.filters:
         return {call.folder: call.arguments}
@@ -123,7 +125,7 @@ def _places(call: Call, files: Files) -> dict[str, list[str]]:
 
 
 def _scripts(call: Call, package: Package, arguments: list[str]) -> list[str]:
-    """Return what the call runs in this package, if anything."""
+    """Return the commands that the call runs in this package."""
     if call.is_exec or (call.name not in package.scripts and package.needs(call.name)):
         return [" ".join([call.name, *arguments])]
     if call.name not in package.scripts or (call.name == "test" and call.filters and not package.has_test_script):

@@ -1,4 +1,4 @@
-"""What a command left behind, and the places in the project that it names."""
+"""A command's output, with helpers to find the project's files and lines in it."""
 
 import posixpath
 import re
@@ -16,13 +16,15 @@ from fleet_agent.languages.registry import is_test_or_settings, language_of
 
 Files = Mapping[str, bytes]
 
-_PLACE = re.compile(r"""(?<![^\s("'])(?P<path>[^\s("']{1,400}\.\w+)(?::|\(|", line )(?P<line>\d{1,9})""")
+_LOCATION = re.compile(r"""(?<![^\s("'])(?P<path>[^\s("']{1,400}\.\w+)(?::|\(|", line )(?P<line>\d{1,9})""")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_MESSAGE, _TAIL, _FRAMES = 4000, 3000, 30
+_MAX_MESSAGE_LENGTH = 4000
+_TAIL_LENGTH = 3000
+_MAX_FRAMES = 30
 
 
 def files_in(folder: str, files: Files) -> Files:
-    """Return the folder's files, by their paths from it."""
+    """Return the files in the folder, by their paths relative to it."""
     if folder == ".":
         return files
     paths = dict.fromkeys(path.removeprefix(f"{folder}/") for path in files if path.startswith(f"{folder}/"))
@@ -31,7 +33,7 @@ def files_in(folder: str, files: Files) -> Files:
 
 @dataclass(frozen=True)
 class Output:
-    """Tested code can write to all of it, so a reader trusts nothing about its shape."""
+    """What a command printed and wrote. The tested code can write to all of it, so parsers must not trust it."""
 
     printed: str = ""
     code: int | None = None
@@ -46,15 +48,15 @@ class Output:
 
     @property
     def tail(self) -> str:
-        """The last lines of the text, which stand for a failure that no runner could read."""
-        if len(self.text) <= _TAIL:
+        """The last lines of the output. They are the message of a failure that no runner could parse."""
+        if len(self.text) <= _TAIL_LENGTH:
             return self.text
-        end = self.text[-_TAIL:]
+        end = self.text[-_TAIL_LENGTH:]
         whole_lines = end.partition("\n")[2]
-        return whole_lines if len(whole_lines) > _TAIL // 2 else end
+        return whole_lines if len(whole_lines) > _TAIL_LENGTH // 2 else end
 
     def plain(self, text: str) -> str:
-        """Return the text without colour, and with paths from the project's folder, which differs between sandboxes."""
+        """Return the text without colour codes, and with paths made relative to the project."""
         text = re.sub(r"file://(/[^\s)]*)", lambda url: unquote(url[1]), _COLOUR.sub("", text))
         return text.replace(f"{self.root}/", "") if self.root else text
 
@@ -62,7 +64,7 @@ class Output:
         return source_of(path, self.files.get(path))
 
     def path(self, name: str, folder: str = "") -> str:
-        """Return the project's file that a tool means, or nothing. Tools name files from various folders."""
+        """Resolve a path printed by a tool to one of the project's files, or return ""."""
         name = posixpath.normpath(self.plain(name))
         for path in (posixpath.normpath(posixpath.join(folder or self.folder, name)), name):
             if path in self.files:
@@ -71,22 +73,29 @@ class Output:
         return endings[0] if len(endings) == 1 else ""
 
     def places(self, text: str, folder: str = "") -> list[Location]:
-        """Return each file and line of the project that the text names, in order."""
-        found = ((self.path(match["path"], folder), int(match["line"])) for match in _PLACE.finditer(self.plain(text)))
+        """Return each (file, line) in the project that the text mentions, in order."""
+        found = (
+            (self.path(match["path"], folder), int(match["line"])) for match in _LOCATION.finditer(self.plain(text))
+        )
         return list(dict.fromkeys(place for place in found if place[0]))
 
     def trace(self, text: str, folder: str = "") -> tuple[Location, ...]:
-        """Return the places of a stack trace, outermost first. Python alone prints them in that order."""
+        """Return the frames of a stack trace, outermost first. Only Python prints them in that order."""
         places = self.places(text, folder)
-        return tuple(places if "most recent call last" in text else reversed(places))[-_FRAMES:]
+        return tuple(places if "most recent call last" in text else reversed(places))[-_MAX_FRAMES:]
 
     def outcome(self, name: str, outcome: str, file: str = "", message: str = "", **more: Any) -> Outcome:
-        """Return an outcome. With no `file`, the test is taken to be where its trace first meets a file of tests."""
+        """Build an outcome. Without `file`, the test's location is the first frame that is in a test file."""
         if not file:
             file, more["line"] = next((p for p in more.get("frames", ()) if is_test_or_settings(p[0])), ("", 0))
-        shares_file = not is_test_or_settings(file) and language_of(file).inline_tests(self.source(file))
-        facts = {"id": name, "outcome": outcome, "file": file, "message": self.plain(message).strip()[:_MESSAGE]}
-        return Outcome.model_validate({**facts, "in_source": bool(shares_file), **more})
+        inline_tests = not is_test_or_settings(file) and language_of(file).inline_tests(self.source(file))
+        fields = {
+            "id": name,
+            "outcome": outcome,
+            "file": file,
+            "message": self.plain(message).strip()[:_MAX_MESSAGE_LENGTH],
+        }
+        return Outcome.model_validate({**fields, "in_source": bool(inline_tests), **more})
 
     def line_of(self, path: str, pattern: str) -> int:
         """Return the first line of the file that matches, or 0."""

@@ -1,4 +1,4 @@
-"""pytest. It needs no command, since the sandbox runs it in a warm process, where a plugin records the results."""
+"""pytest. It has no command: the sandbox runs it in a warm process, and a plugin records the results."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""The runners that we know. A new one is one file, and one entry here."""
+"""The supported runners. To add one, write its class and list it in `RUNNERS`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from fleet_agent.runners.runner import Runner
 from fleet_agent.runners.vitest import Vitest
 
 PYTEST, ANY_COMMAND = Pytest(), AnyCommand()
-# The first that claims a project runs its tests.
+# The first one that detects a project runs its tests.
 RUNNERS: tuple[Runner, ...] = (
     PYTEST,
     DjangoTest(),
@@ -37,14 +37,16 @@ class Plan:
     """How a task's tests are run."""
 
     runner: Runner = PYTEST
-    script: str = ""  # none for pytest
+    script: str = ""  # empty for pytest
     fix_script: str = ""
     has_linter: bool = False  # a linter or a type checker runs, alone or beside tests
 
 
 def detected_command(files: Files, arguments: Sequence[str] = ()) -> str:
-    """Return the command that runs the project's tests, or nothing if that is for pytest."""
-    for runner in () if any(".py" in argument for argument in arguments) else RUNNERS:
+    """Return the command that runs the project's tests, or "" to use pytest."""
+    if any(".py" in argument for argument in arguments):
+        return ""
+    for runner in RUNNERS:
         if (command := runner.detect(files, arguments)) is not None:
             return command
     return ""

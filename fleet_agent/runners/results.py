@@ -1,4 +1,4 @@
-"""From a command's output to its outcomes: those that its runner reads, and one for the command itself."""
+"""Convert a command's output to outcomes: one for each test or finding, and one for the command itself."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -7,7 +7,7 @@ from fleet_agent.core.outcome import BUILD_ID, COMMAND_ID, Outcome
 from fleet_agent.runners.output import Output
 from fleet_agent.runners.runner import Runner
 
-_TRACED = 30_000  # characters at the end of the output in which a stack trace is sought
+_TRACE_LENGTH = 30_000  # a stack trace is looked for in this many characters at the end of the output
 
 
 def command_outcomes(runner: Runner, output: Output, findings: Collection[str]) -> dict[str, Outcome]:
@@ -23,8 +23,9 @@ def command_outcomes(runner: Runner, output: Output, findings: Collection[str]) 
         for outcome in read:
             if outcome.id not in outcomes or not outcomes[outcome.id].failing:
                 outcomes[outcome.id] = outcome
-        # An unknown command may do more than its JUnit report tells, so its exit code always counts.
-        if part.code and not any(o.failing and (reader.program or o.is_finding or o.id == BUILD_ID) for o in read):
+        # An unknown command may do more than its JUnit report shows, so its exit code always counts.
+        is_explained = any(o.failing and (reader.program or o.is_finding or o.id == BUILD_ID) for o in read)
+        if part.code and not is_explained:
             unexplained.append((reader, part))
     if output.code is None or (output.code and not unexplained and not any(o.failing for o in outcomes.values())):
         unexplained.append((runner, output))
@@ -41,4 +42,4 @@ def _read(runner: Runner, output: Output) -> Iterator[Outcome]:
 
 
 def _failure(output: Output) -> Outcome:
-    return output.outcome(COMMAND_ID, "failed", "", output.tail, frames=output.trace(output.text[-_TRACED:]))
+    return output.outcome(COMMAND_ID, "failed", "", output.tail, frames=output.trace(output.text[-_TRACE_LENGTH:]))

@@ -13,24 +13,24 @@ from fleet_agent.runners.output import Files, Output
 
 
 class Runner:
-    program = ""  # a pattern for the words by which a command starts it
-    test_file = ""  # a pattern for the paths of test files, if it takes those as arguments
-    suffixes: tuple[str, ...] = ()  # of the files in which its tests are written
+    program = ""  # matches the program in a command line
+    test_file = ""  # matches test file paths, if the program takes those as arguments
+    suffixes: tuple[str, ...] = ()  # of its test files
     manifest = ""  # the file that marks a project's folder
     compiles = False  # a run includes a build, which may be slow the first time
     lints = False  # it reports findings, and runs no tests
-    may_hide_findings = True  # a run that fails for no known reason may have left out findings, or a build's errors
+    may_hide_findings = True  # if it fails for an unknown reason, findings or build errors may be missing
 
     def detect(self, files: Files, arguments: Sequence[str] = ()) -> str | None:
-        """Return the command that runs this project's tests with the user's arguments, if this is its runner."""
+        """Return the command that runs the project's tests with the user's arguments, or None if not applicable."""
         return None
 
     def for_files(self, command: str, test_files: Sequence[str]) -> str:
-        """Return the user's command for other test files, or for all, if the detected one would not run them."""
+        """Adapt the user's command to run these test files, or all if there are none. Return "" if unsupported."""
         return ""
 
     def new_test_path(self, files: Files, beside: PurePosixPath, name: str) -> PurePosixPath:
-        """Return where a new test file goes, so that the runner finds it. `beside` is a test file, or the code."""
+        """Return a path for a new test file that the runner will find. `beside` is a related test or source file."""
         marker = re.search(r"[._-](test|spec)$", beside.stem)
         return beside.parent / f"{name}{marker[0] if marker else '.test'}{beside.suffix}"
 
@@ -39,14 +39,14 @@ class Runner:
         return list(tests)
 
     def recognises(self, command: str) -> bool:
-        return bool(self.program and re.search(named(self.program), command))
+        return bool(self.program and re.search(program_pattern(self.program), command))
 
     def script(self, command: str) -> str:
-        """Return the shell script that runs the command so that `read` can follow it."""
+        """Return a shell script that runs the command with output that `read` can parse."""
         return command
 
     def fix_script(self, command: str) -> str:
-        """Return the script by which the tool makes its own safe fixes, or nothing if it has none."""
+        """Return a shell script that applies the tool's safe automatic fixes, or "" if it has none."""
         return ""
 
     def parts(self, output: Output) -> Iterator[tuple["Runner", Output]]:
@@ -58,22 +58,22 @@ class Runner:
         return ()
 
     def lacks(self, output: Output) -> str:
-        """If the run failed for lack of a dependency, say which, and how to install it."""
+        """If the run failed because a dependency is missing, return its name and how to install it."""
         return ""
 
     def with_options(self, command: str, options: str) -> str:
-        """Give the options to each start of the program. Their reports are numbered, so that none is overwritten."""
+        """Add the options to each call of the program. Report files are numbered, so that none is overwritten."""
         numbered = (options.replace("$FLEET_REPORT", f"$FLEET_REPORT.{number:03}") for number in count())
-        return re.sub(named(self.program), lambda found: f"{found[0]} {next(numbered)}", command)
+        return re.sub(program_pattern(self.program), lambda found: f"{found[0]} {next(numbered)}", command)
 
 
-def named(program: str) -> str:
-    """Return a pattern for the program as a word of a command, with or without its folder."""
+def program_pattern(program: str) -> str:
+    """Return a regex that matches the program as a whole word in a command, with or without its folder."""
     return rf"(?<![\w.=-])(?:{program})(?![\w./:=-])"
 
 
 def json_lines(text: str) -> Iterator[dict[str, Any]]:
-    """Yield the object on each line that has one."""
+    """Yield the JSON object on each line, skipping other lines."""
     for line in text.split("\n"):
         with suppress(ValueError, RecursionError):
             if line.startswith("{"):

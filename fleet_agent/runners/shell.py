@@ -1,4 +1,4 @@
-"""Shell commands as steps, and the folder in which each step runs."""
+"""Split shell commands into steps, and track the folder in which each step runs."""
 
 import posixpath
 import re
@@ -10,7 +10,7 @@ _WORD = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\S)+""")
 
 
 def steps_of(command: str) -> list[str]:
-    """Return the command's steps, or none if anything other than `&&` joins them."""
+    """Return the command's steps, or [] if they are joined by anything other than `&&`."""
     steps = STEP.findall(command.strip())
     return [step.strip() for step in steps] if "&&".join(steps) == command.strip() else []
 
@@ -33,7 +33,7 @@ def folder_after(step: str, folder: str) -> str:
 
 
 def in_folders(commands: Mapping[str, str], start: str = ".") -> str:
-    """Return one command that runs each of these in its folder. An empty one only goes there."""
+    """Return one command that runs each of these in its folder. An empty command only changes folder."""
     steps, here = [], start
     for folder, command in commands.items():
         if folder != here:
@@ -45,22 +45,22 @@ def in_folders(commands: Mapping[str, str], start: str = ".") -> str:
 
 
 def arguments_by_folder(folders: Iterable[str], words: Sequence[str]) -> dict[str, list[str]]:
-    """Give each path among the words to the innermost folder that holds it, and every other word to all.
+    """Distribute arguments: a path goes to the innermost folder that contains it, and other words to all.
 
-    If there are such paths, a folder that holds none of them is left out.
+    If there are any paths, folders that contain none of them are omitted.
     """
     arguments: dict[str, list[str]] = {folder: [] for folder in folders}
     chosen = set()
     for word in words:
         path = unquoted(word)
-        holder = max((folder for folder in arguments if _holds(folder, path)), key=len, default=None)
-        if holder is None:
+        innermost = max((folder for folder in arguments if _contains(folder, path)), key=len, default=None)
+        if innermost is None:
             for own in arguments.values():
                 own.append(word)
             continue
-        inner = relative(path, holder)
-        arguments[holder].append(shlex.quote(f"./{inner}" if path.startswith(".") and inner != "." else inner))
-        chosen.add(holder)
+        inner = relative(path, innermost)
+        arguments[innermost].append(shlex.quote(f"./{inner}" if path.startswith(".") and inner != "." else inner))
+        chosen.add(innermost)
     return {folder: own for folder, own in arguments.items() if folder in chosen or not chosen}
 
 
@@ -68,5 +68,5 @@ def relative(path: str, start: str) -> str:
     return posixpath.relpath(f"/{path}", f"/{start}")
 
 
-def _holds(folder: str, path: str) -> bool:
+def _contains(folder: str, path: str) -> bool:
     return path.startswith(".") if folder == "." else f"{posixpath.normpath(path)}/".startswith(f"{folder}/")

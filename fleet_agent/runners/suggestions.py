@@ -1,4 +1,4 @@
-"""The command to suggest for a project whose test runner is not found by itself."""
+"""Suggest a test command for a project whose runner is not detected."""
 
 import posixpath
 import re
@@ -25,7 +25,7 @@ _MANIFESTS = ("package.json", "go.mod", "Cargo.toml")
 
 
 def suggested_command(files: Files) -> str:
-    """Return a likely command, from the build files at the top or a project in a subfolder, or nothing."""
+    """Return a likely test command, based on the top-level build files or a project in a subfolder, or ""."""
     for pattern, command in _COMMANDS.items():
         if any(re.fullmatch(pattern, path) for path in files):
             return command

@@ -33,7 +33,7 @@ class Vitest(Jest):
         return f'{preload}\nexport NODE_OPTIONS="$NODE_OPTIONS --require $TMPDIR/build-info.cjs"\n{command}'
 
     def printed_failures(self, output: Output, file: str) -> dict[str, str]:
-        """Return the printed errors by title. The report cuts long values, and lacks diffs and hooks' errors."""
+        """Return the printed errors by title. The JSON report truncates values, and omits diffs and hook errors."""
         found: dict[str, str] = {}
         for block in _BLOCK.finditer(output.text):
             for heading in _HEADING.finditer(block["headings"]):

@@ -190,7 +190,7 @@ def test_declared_needs():
     ("groups", "cause"),
     [
         ({"test": [{"include-group": "gone"}]}, "`test` includes `gone`, which is not defined"),
-        ({"test": [], "a-b": [], "A_B": []}, "`A_B` is there twice"),
+        ({"test": [], "a-b": [], "A_B": []}, "`A_B` appears twice"),
     ],
 )
 def test_groups_that_no_installer_takes_are_bad_input(groups, cause):

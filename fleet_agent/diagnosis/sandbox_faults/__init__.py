@@ -1,1 +1,1 @@
-"""Failures that come from where the tests ran, and not from the code."""
+"""Test failures that are caused by the sandbox, not by the code."""

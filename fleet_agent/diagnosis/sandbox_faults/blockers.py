@@ -1,4 +1,4 @@
-"""Telling a test that the sandbox keeps from passing from one that finds a bug."""
+"""Detect tests that fail only because the sandbox is missing something, such as a variable, a file or a server."""
 
 import ast
 import os
@@ -6,13 +6,12 @@ import re
 import shutil
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 
 from fleet_agent.core.outcome import BUILD_ID, MissingResource, Outcome, SuiteResult
 from fleet_agent.diagnosis import failures
 from fleet_agent.diagnosis.sandbox_faults.hangs import hangs
-from fleet_agent.diagnosis.sandbox_faults.uncopied import uncopied
+from fleet_agent.diagnosis.sandbox_faults.uncopied import uncopied_files
 from fleet_agent.languages.python import syntax
 from fleet_agent.repo.snapshot import MAX_FILE_BYTES, is_clutter
 from fleet_agent.repo.workspace import Workspace
@@ -22,102 +21,120 @@ _NO_SERVER = re.compile(
     r"|failure in name resolution|could not translate host|nodename nor servname"
 )
 _NO_GIT = re.compile(r"(?i)not a git repository|bad object|unable to read|no such remote")
-_SERVICE = "Start the service, and name it with --port (local sandbox) or --network (Docker)"
-_LANDLOCK = "Use Docker, or allow user namespaces"
-_HISTORY = "it needs git's remotes or earlier content, which the copy lacks. Leave it out with pytest's --deselect"
-_OUTSIDE = "it reads {}, which is outside the repository. Keep a copy inside"
-_CODE = (".py", ".ini", ".toml", ".cfg", ".example", ".sh", ".js", ".mjs", ".ts", ".go", ".rs", "config.json")
+_SERVICE_ADVICE = "Start the service, and pass --port (local sandbox) or --network (Docker)"
+_LANDLOCK_ADVICE = "Use Docker, or allow user namespaces"
+_HISTORY = "it needs git remotes or earlier content, which the sandbox does not have. Skip it with pytest's --deselect"
+_OUTSIDE = "it reads {}, which is outside the repository. Copy it into the repository"
+_CODE_SUFFIXES = (".py", ".ini", ".toml", ".cfg", ".example", ".sh", ".js", ".mjs", ".ts", ".go", ".rs", "config.json")
 _SHORTEST_VARIABLE = 3
 _LOOK_UP = re.compile(rb"""(?:env|environ|environ\.get|env::var)[(\[]['"](\w+)""")
 _FIELD, _PREFIX = re.compile(rb"\n[ \t]+(\w+) *:"), re.compile(rb"""['"]([A-Za-z0-9]+_)['"]""")
-_SYSTEM = ("/proc/", "/sys/", "/dev/", "/tmp/", "/fleet/", "/usr/", "/run/", "/.")
+_SYSTEM_PATHS = ("/proc/", "/sys/", "/dev/", "/tmp/", "/fleet/", "/usr/", "/run/", "/.")
 
 
 class Blockers:
     def __init__(
-        self, workspace: Workspace, withheld: Collection[str], sandbox: str, own_timeout: bool, patched: Collection[str]
+        self,
+        workspace: Workspace,
+        withheld: Collection[str],
+        sandbox: str,
+        has_user_timeout: bool,
+        patched: Collection[str],
     ) -> None:
-        """`withheld` has the host's variables that the tests lack. With `own_timeout`, the user has set the limit.
+        """`withheld` names the host's variables that the tests do not get.
 
-        `patched` has the files of a patch that is being judged. The copy lacks its new ones on purpose.
+        `patched` has the files of a patch that is being judged. Its new files are missing from the copy on purpose.
         """
         self._patched, self._known = patched, {*workspace.files, *patched}
-        self._workspace, self._withheld, self._own_timeout = workspace, withheld, own_timeout
+        self._workspace, self._withheld, self._has_user_timeout = workspace, withheld, has_user_timeout
         self._landlock = "landlock" in sandbox
         self._named: dict[str, bool] = {}
 
-    def why(self, test: Outcome, suite: SuiteResult) -> str:
-        """Return what the sandbox kept from the test and how to fix that, or nothing if it kept nothing."""
+    def explain(self, test: Outcome, suite: SuiteResult) -> str:
+        """Return what the test was missing in the sandbox and how to provide it, or "" if nothing was missing."""
         if test.is_finding or test.id == BUILD_ID:
             return ""
-        own = [*test.missed, *(miss for miss in suite.missed if self._miss(miss) and self._bears_on(miss, test))]
-        spelled = (self._file(path) for path in uncopied(self._workspace, test) if path not in suite.touched)
-        return next(filter(None, chain([self._limit(test)], map(self._miss, own), self._said(test), spelled)), "")
+        return next(filter(None, self._explanations(test, suite)), "")
+
+    def _explanations(self, test: Outcome, suite: SuiteResult) -> Iterator[str]:
+        """Yield the result of each check, most reliable first. A check that finds nothing gives ""."""
+        yield self._explain_limit(test)
+        yield from map(self._explain_missing, test.missed)
+        for miss in suite.missed:
+            explanation = self._explain_missing(miss)
+            if explanation and self._may_affect(miss, test):
+                yield explanation
+        yield from self._explain_message(test)
+        for path in uncopied_files(self._workspace, test):
+            if path not in suite.touched:
+                yield self._explain_file(path)
 
     def placeholders(self, suite: SuiteResult) -> dict[str, str]:
-        """Return a harmless value for each withheld variable that the project spells out, and no test looked up."""
+        """Return a harmless value for each withheld variable that the project names and no test looked up."""
         asked = {miss.name for test in suite.failing.values() for miss in (*test.missed, *suite.missed)}
-        return self._placeholders_but(asked | suite.unused_variables)
+        return self._placeholders_except(asked | suite.unused_variables)
 
     def likely_placeholders(self) -> dict[str, str]:
-        """Return those that are worth trying before it is known what the tests look up."""
-        return self._placeholders_but(self._looked_up)
+        """Return the placeholders that are worth trying before it is known what the tests look up."""
+        return self._placeholders_except(self._looked_up)
 
-    def _placeholders_but(self, left_out: Collection[str]) -> dict[str, str]:
-        names = [name for name in sorted(self._withheld) if name not in left_out and self._is_spelled(name)]
+    def _placeholders_except(self, left_out: Collection[str]) -> dict[str, str]:
+        names = [name for name in sorted(self._withheld) if name not in left_out and self._may_be_used(name)]
         return {name: os.environ[name] if self.is_named(os.environ[name]) else "1" for name in names}
 
-    def unseen(self, suite: SuiteResult) -> list[str]:
-        """Return a flag for each variable and file that the user's own run has, and that the passing tests may read."""
+    def suggested_flags(self, suite: SuiteResult) -> list[str]:
+        """Return an --env or --include flag for each missing variable or file that the passing tests may read."""
         variables = sorted(self._looked_up.intersection(self._withheld))
-        paths = {path for test in suite.passing.values() for path in uncopied(self._workspace, test)} - suite.touched
-        files = [path for path in sorted(paths) if self._file(path)]
+        paths = {
+            path for test in suite.passing.values() for path in uncopied_files(self._workspace, test)
+        } - suite.touched
+        files = [path for path in sorted(paths) if self._explain_file(path)]
         return [*(f"--env {name}" for name in variables), *(f"--include {path}" for path in files)]
 
-    def _is_spelled(self, variable: str) -> bool:
-        """Return whether the project has the name, a settings class's field for it, or its prefix in quotes."""
+    def _may_be_used(self, variable: str) -> bool:
+        """Return whether the project contains the name, a settings field for it, or its prefix in quotes."""
         if len(variable) < _SHORTEST_VARIABLE:
             return False
         name = os.fsencode(variable.lower())
         first, joined, _ = name.partition(b"_")
         return name in self._fields or first + joined in self._prefixes or self.is_named(variable)
 
-    def _limit(self, test: Outcome) -> str:
+    def _explain_limit(self, test: Outcome) -> str:
         if test.error == "Exit":
-            return f"it ends the run with pytest.exit ({failures.summary(test)}). Give it what it asks for"
-        limit = (
-            re.search(r"limit on (\w+)|did not finish", test.message)
-            if test.outcome == "timeout" or not test.error
-            else None
-        )
-        if not limit or hangs(self._workspace, test, self._own_timeout):
+            return f"it calls pytest.exit ({failures.summary(test)}). Provide what that message asks for"
+        if test.error and test.outcome != "timeout":
+            return ""
+        limit = re.search(r"limit on (\w+)|did not finish", test.message)
+        if not limit or hangs(self._workspace, test, self._has_user_timeout):
             return ""
         if limit[1] in ("processes", "output"):
-            return f"it was {test.message}. Leave it out with pytest's --deselect"
+            return f"it was {test.message}. Skip it with pytest's --deselect"
         key = "memory" if limit[1] == "memory" else "timeout"
         return f"it was stopped by a sandbox limit ({test.message}). Raise `sandbox.{key}`"
 
-    def _miss(self, miss: MissingResource) -> str:
+    def _explain_missing(self, miss: MissingResource) -> str:
         if miss.kind == "variable" and miss.name in self._withheld and self.is_named(miss.name):
             return reads_variable(miss.name)
         if miss.kind in ("file", "folder"):
-            return self._file(miss.name, listed=miss.kind == "folder") or self._home_folder(miss)
+            return self._explain_file(miss.name, listed=miss.kind == "folder") or self._explain_home_folder(miss)
         if miss.kind == "server":
-            return f"it connects to {miss.name}, which the sandbox cannot reach. {_SERVICE}"
+            return f"it connects to {miss.name}, which the sandbox cannot reach. {_SERVICE_ADVICE}"
         wanted = miss.kind == "optional program" and shutil.which(miss.name) and self.is_named(miss.name)
         if (miss.kind == "program" or wanted) and os.path.normpath(miss.name) not in self._patched:
-            return f"it runs `{miss.name}`, which the sandbox lacks. Install it system-wide, or with `sandbox.setup`"
+            return (
+                f"it runs `{miss.name}`, which is not in the sandbox. Install it system-wide, or with `sandbox.setup`"
+            )
         if miss.kind == "history":
             return _HISTORY
         if miss.kind == "chmod" and self._landlock:
-            return f"it changes a file's mode, which has no effect under Landlock. {_LANDLOCK}"
+            return f"it changes a file's mode, which has no effect under Landlock. {_LANDLOCK_ADVICE}"
         if miss.kind == "utime" and self._landlock:
-            return f"it sets a file's time, which has no effect under Landlock. {_LANDLOCK}"
+            return f"it sets a file's time, which has no effect under Landlock. {_LANDLOCK_ADVICE}"
         return ""
 
-    def _file(self, name: str, listed: bool = False) -> str:
+    def _explain_file(self, name: str, listed: bool = False) -> str:
         workspace = self._workspace
-        if name.startswith(_SYSTEM) or is_clutter(name) or name in (".", "~") or name in self._known:
+        if name.startswith(_SYSTEM_PATHS) or is_clutter(name) or name in (".", "~") or name in self._known:
             return ""
         full = workspace.repo / os.path.expanduser(name)
         if not os.path.exists(full):
@@ -135,26 +152,26 @@ class Blockers:
             if copied and not (listed and lacking):
                 return ""
         elif full.stat().st_size > MAX_FILE_BYTES:
-            return f"it reads {name}, which is too large for the copy. Leave it out with pytest's --deselect"
-        return f"it reads {name}, which is not in the copy. Add it with --include {name}"
+            return f"it reads {name}, which is too large to copy to the sandbox. Skip it with pytest's --deselect"
+        return f"it reads {name}, which is not in the copy that the tests run in. Add it with --include {name}"
 
-    def _home_folder(self, miss: MissingResource) -> str:
-        """Libraries look into many of these, so only one that the asking line names counts."""
+    def _explain_home_folder(self, miss: MissingResource) -> str:
+        """Report a home folder only if the line that accessed it names it. Libraries probe many of these."""
         folder = Path(miss.name).expanduser() if miss.name.startswith("~/") else None
         if not folder or not os.path.isdir(folder) or miss.file not in self._workspace.files:
             return ""
         is_named = folder.name in self._workspace.baseline.source(miss.file).between(miss.line, miss.line)
         return _OUTSIDE.format(miss.name) if is_named else ""
 
-    def _said(self, test: Outcome) -> Iterator[str]:
-        """Yield causes that only the message shows, since compiled code or another process met them."""
+    def _explain_message(self, test: Outcome) -> Iterator[str]:
+        """Yield causes that show only in the error message, because they arose in compiled code or a subprocess."""
         message = test.message
         if _NO_SERVER.search(message) and test.error != "AssertionError":
-            yield f"it connects to a server that the sandbox cannot reach. {_SERVICE}"
+            yield f"it connects to a server that the sandbox cannot reach. {_SERVICE_ADVICE}"
         if test.error == "RuntimeError" and "can't start new thread" in message:
-            yield "it starts more threads than the sandbox allows. Leave it out with pytest's --deselect"
+            yield "it starts more threads than the sandbox allows. Skip it with pytest's --deselect"
         if self._landlock and test.error in ("PermissionError", "OSError") and re.search("denied|pty", message):
-            yield f"it needs a socket, a terminal or shared memory, which Landlock refuses. {_LANDLOCK}"
+            yield f"it needs a socket, a terminal or shared memory, which Landlock refuses. {_LANDLOCK_ADVICE}"
         if test.outcome != "skipped" and "git" in message and _NO_GIT.search(message):
             yield _HISTORY
         if test.crashed or test.outcome == "skipped":
@@ -162,10 +179,10 @@ class Blockers:
             yield from (reads_variable(word.upper()) for word in sorted(words) if word.upper() in self._withheld)
         if module := failures.missing_import(test):
             for folder in sorted({".", "src", os.path.dirname(test.frames[-1][0] if test.frames else "")}):
-                yield self._file(os.path.normpath(os.path.join(folder, module.replace(".", "/") + ".py")))
+                yield self._explain_file(os.path.normpath(os.path.join(folder, module.replace(".", "/") + ".py")))
 
-    def _bears_on(self, miss: MissingResource, test: Outcome) -> bool:
-        """Return whether something that was missed at import could have decided how the test came out."""
+    def _may_affect(self, miss: MissingResource, test: Outcome) -> bool:
+        """Return whether something that was missing at import time could have affected the test's result."""
         if miss.file.startswith("<") or (miss.file == test.file and not test.line):
             return True
         if test.outcome == "broken":
@@ -173,12 +190,12 @@ class Blockers:
         if miss.kind == "file" and ".env" in miss.name:
             return any(other.kind == "variable" and self.is_named(other.name) for other in test.missed)
         tree = self._workspace.baseline.source(miss.file).tree
-        asking = [node for _, node in syntax.statements(tree) if miss.line in syntax.lines_of(node)] if tree else []
-        if asking and miss.file == test.file and test.line in syntax.lines_of(asking[0]):
-            return isinstance(asking[-1], ast.ClassDef) or test.line in syntax.lines_of(asking[-1])
-        defined = syntax.defined(asking[-1]) if asking else set()
+        statements = [node for _, node in syntax.statements(tree) if miss.line in syntax.lines_of(node)] if tree else []
+        if statements and miss.file == test.file and test.line in syntax.lines_of(statements[0]):
+            return isinstance(statements[-1], ast.ClassDef) or test.line in syntax.lines_of(statements[-1])
+        defined = syntax.defined(statements[-1]) if statements else set()
         if miss.file.endswith("conftest.py") and test.outcome == "skipped":
-            return miss.name in test.message or not defined or isinstance(asking[-1], syntax.Function)
+            return miss.name in test.message or not defined or isinstance(statements[-1], syntax.Function)
         return not defined.isdisjoint(self._words_run_by(test))
 
     def _words_run_by(self, test: Outcome) -> set[str]:
@@ -191,7 +208,7 @@ class Blockers:
         return set(re.findall(r"\w+", text))
 
     def is_named(self, name: str) -> bool:
-        """Libraries look up many things in passing. One that the project never names is not its concern."""
+        """Return whether the project's code contains the word. Look-ups that only libraries make are ignored."""
         if name not in self._named:
             word = re.escape(os.fsencode(name))  # a pattern that starts with a literal is many times quicker to find
             self._named[name] = bool(re.search(rb"%b(?<=\b%b)\b" % (word, word), self._code))
@@ -212,7 +229,7 @@ class Blockers:
     @cached_property
     def _code(self) -> bytes:
         files = self._workspace.files.items()
-        return b"\n".join(f.content for path, f in files if path.endswith(_CODE))
+        return b"\n".join(f.content for path, f in files if path.endswith(_CODE_SUFFIXES))
 
 
 def reads_variable(name: str) -> str:

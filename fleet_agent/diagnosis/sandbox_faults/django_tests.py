@@ -1,4 +1,4 @@
-"""Tests that are made for `manage.py test`, and that say nothing about the code under plain pytest."""
+"""Detect Django tests that need `manage.py test`, and give misleading results under plain pytest."""
 
 import re
 import shlex
@@ -16,7 +16,7 @@ _SETTINGS = (".ini", ".toml", ".cfg", ".txt", "conftest.py")
 
 
 def check_runner(workspace: Workspace, suite: SuiteResult, is_whole: bool) -> None:
-    """Raise if pytest failed for lack of Django's set-up or, asked for the whole suite, passed over Django's tests."""
+    """Raise if pytest failed because Django is not set up, or did not collect the project's Django tests."""
     files = workspace.baseline.originals
     managers = [path for path in files if path.rpartition("/")[2] == "manage.py" and b"django" in files[path]]
     if not managers:
@@ -27,16 +27,18 @@ def check_runner(workspace: Workspace, suite: SuiteResult, is_whole: bool) -> No
         for name, test in suite.failing.items()
         if _NO_SETTINGS in test.message or (not is_set_up and _NOT_SET_UP.search(test.message))
     ]
-    if not suite.failing and ((is_whole and not is_set_up) if suite.order else (is_whole or not is_set_up)):
+    # If pytest collected nothing at all, one of the two signs is enough.
+    may_miss_tests = (is_whole and not is_set_up) if suite.order else (is_whole or not is_set_up)
+    if may_miss_tests and not suite.failing:
         collected = {name.partition("::")[0] for name in (*suite.order, *suite.skipped)}
-        unseen = [path for path in files if _TEST_FILE.search(path) and path not in collected]
-        causes += [f"pytest does not collect {path}" for path in unseen if _TEST_CASE.search(files[path])]
+        uncollected = [path for path in files if _TEST_FILE.search(path) and path not in collected]
+        causes += [f"pytest does not collect {path}" for path in uncollected if _TEST_CASE.search(files[path])]
     if causes:
         manager = min(managers, key=len)
         folder = manager.removesuffix("manage.py")
         command = shlex.join(["python", manager, "test", *filter(None, [folder])])
         raise EnvironmentFault(
             f"This Django project's tests need {manager}: {causes[0]}.\n"
-            f'Name the runner: --command "{command}"\n'
+            f'Run them with: --command "{command}"\n'
             "Or install pytest-django, and set DJANGO_SETTINGS_MODULE and `python_files` in pytest's settings."
         )

@@ -1,4 +1,4 @@
-"""Compiled extensions, which pytest imports as they were last built."""
+"""Detect changes to compiled extensions, which pytest does not rebuild."""
 
 import re
 from collections.abc import Iterable
@@ -19,6 +19,6 @@ def check_extensions(workspace: Workspace, command: str, patched: Iterable[str])
     manifests = (workspace.original(name) or b"" for name in ("setup.py", "pyproject.toml"))
     if any(path.endswith((".so", ".pyd")) for path in workspace.files) or any(map(_BUILDS_EXTENSION.search, manifests)):
         raise EnvironmentFault(
-            f"The patch changes {sources[0]}, and the tests would run the extension as it was last built.\n"
+            f"The patch changes {sources[0]}, and the tests would use the old build of that extension.\n"
             'Give a command that builds it first, such as --command "python setup.py build_ext -if && pytest".'
         )

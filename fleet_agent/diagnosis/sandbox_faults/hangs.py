@@ -1,4 +1,4 @@
-"""Telling a test that would never end from one that is only slow."""
+"""Tell a test that hangs from one that is only slow."""
 
 import ast
 from collections.abc import Collection
@@ -8,24 +8,27 @@ from fleet_agent.languages.python import syntax
 from fleet_agent.repo.workspace import Workspace
 
 
-def hangs(workspace: Workspace, test: Outcome, own_timeout: bool) -> bool:
-    """Return whether a test that was stopped was caught in the project's code, and not merely at slow work."""
-    inside = [(path, line) for path, line in test.frames if workspace.is_editable(path)]
-    if not test.seconds and inside:  # a fixture was being set up
-        inside = [] if test.fixture_seconds and not _loops(workspace, inside) else inside
-    return (own_timeout and (bool(inside) or not test.frames)) or _loops(workspace, inside)
+def hangs(workspace: Workspace, test: Outcome, has_user_timeout: bool) -> bool:
+    """Return whether a test that timed out was stuck in the project's code, rather than just slow."""
+    frames = [(path, line) for path, line in test.frames if workspace.is_editable(path)]
+    if _may_loop_forever(workspace, frames):
+        return True
+    was_in_fixture = not test.seconds and test.fixture_seconds > 0
+    return has_user_timeout and (not test.frames or (bool(frames) and not was_in_fixture))
 
 
-def _loops(workspace: Workspace, frames: Collection[tuple[str, int]]) -> bool:
-    """Return whether the traceback runs through a loop that need not end, or through a recursion."""
+def _may_loop_forever(workspace: Workspace, frames: Collection[tuple[str, int]]) -> bool:
+    """Return whether the traceback is inside an unbounded loop or a recursion."""
     for path, line in frames:
-        tree = workspace.baseline.source(path).tree
-        for node in ast.walk(tree) if tree else ():
-            if isinstance(node, ast.While | ast.For) and node.lineno <= line <= syntax.last_line(node):
-                body = set().union(*map(syntax.mentioned, node.body))
-                if isinstance(node, ast.While):
-                    return True
-                feeds_itself = syntax.mentioned(node.iter) & body and body & {"append", "extend", "insert"}
-                if feeds_itself or syntax.mentioned(node.iter) & {"count", "cycle", "repeat", "iter"}:
-                    return True
+        for node in ast.walk(workspace.baseline.source(path).module):
+            is_in_loop = isinstance(node, ast.While | ast.For) and line in syntax.lines_of(node)
+            if is_in_loop and (not isinstance(node, ast.For) or _is_unbounded(node)):
+                return True
     return len(set(frames)) < len(frames)
+
+
+def _is_unbounded(loop: ast.For) -> bool:
+    iterated = syntax.mentioned(loop.iter)
+    body = set().union(*map(syntax.mentioned, loop.body))
+    grows_its_list = iterated & body and body & {"append", "extend", "insert"}
+    return bool(grows_its_list or iterated & {"count", "cycle", "repeat", "iter"})

@@ -1,6 +1,6 @@
-"""Files that a test's code spells out, that the user has, and that the sandbox's copy lacks.
+"""Find files that a test's code names and the user has, but that are not in the sandbox's copy.
 
-This finds what no hook sees: a look-up by compiled code or by another process, and an import that may fail.
+This catches what the runtime hooks miss: access from compiled code or a subprocess, and optional imports.
 """
 
 import ast
@@ -18,8 +18,8 @@ from fleet_agent.repo.workspace import Workspace
 _FILE_NAME = re.compile(r"(\w[\w.-]*/)*[\w*.-]{0,100}\.[A-Za-z]\w*")  # never above the folder, and `*` only last
 
 
-def uncopied(workspace: Workspace, test: Outcome) -> Iterator[str]:
-    """Yield paths from the repository. A name counts from there, and from the folder of the file that has it."""
+def uncopied_files(workspace: Workspace, test: Outcome) -> Iterator[str]:
+    """Yield paths relative to the repository. Each name is tried from there, and from its own file's folder."""
     for path, lines in test.covered.items():
         ran = {0, *lines}
         for name in dict.fromkeys(name for name, line in _names(workspace.baseline.source(path)) if line in ran):
@@ -32,9 +32,9 @@ def uncopied(workspace: Workspace, test: Outcome) -> Iterator[str]:
 
 @lru_cache(maxsize=256)
 def _names(source: Source) -> list[tuple[str, int]]:
-    """Return each name with its line. That of an import is 0, since it affects any test that runs the file."""
+    """Return each file name in the source with its line. An import gets line 0, since it affects every test."""
     found = []
-    for node in ast.walk(source.tree) if source.tree else ():
+    for node in ast.walk(source.module):
         if isinstance(node, ast.Try):
             statements = [part for part in node.body if isinstance(part, ast.Import | ast.ImportFrom)]
             found += [(f"{module.replace('.', '/')}.py", 0) for part in statements for module in syntax.imported(part)]

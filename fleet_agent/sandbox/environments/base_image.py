@@ -1,4 +1,4 @@
-"""Choosing the image that a project's own is built on."""
+"""Choose the base image for a project's test image."""
 
 from contextlib import suppress
 from typing import Any
@@ -10,13 +10,13 @@ from fleet_agent.sandbox import engine
 from fleet_agent.sandbox.environments.version_ranges import alternatives
 
 DEFAULT_IMAGE = "fleet-agent-sandbox:1"  # what sandbox/Dockerfile and sandbox/make-image make
-# Those with the most wheels come first. The registry knows which of the later ones exist.
+# In order of preference: the versions with the most wheels come first. Later ones may not exist yet.
 _PYTHONS = [f"3.{minor}" for minor in (12, 13, 11, 14, 10, 9, *range(15, 30))]
 _LATEST = 99  # stands for the newest patch release
 
 
 def base_image(client: Any, python: str) -> str:
-    """Return the default image if it is there and its Python will do, and otherwise an official one."""
+    """Return the default image if it exists and has a suitable Python, and otherwise an official Python image."""
     try:
         ranges = [SpecifierSet(specifier) for specifier in alternatives(python)]
     except InvalidSpecifier as error:
@@ -34,12 +34,12 @@ def base_image(client: Any, python: str) -> str:
         for version in _PYTHONS:
             if allows(f"{version}.{patch}"):
                 return f"python:{version}-slim" if patch == _LATEST else f"python:{version}.{patch}-slim"
-    raise InputError(f"The project asks for Python {python}. Name an image that has it in `sandbox.image`.")
+    raise InputError(f"The project requires Python {python}. Set `sandbox.image` to an image that has it.")
 
 
 def _default_python(client: Any) -> str:
-    """Return the default image's exact release, which its label does not give."""
-    said = client.containers.run(
+    """Return the default image's full Python version. Its label has no patch number."""
+    output = client.containers.run(
         DEFAULT_IMAGE,
         entrypoint=["python3", "-c", "import sys; print(*sys.version_info[:3], sep='.')"],
         labels=engine.labels(),
@@ -47,4 +47,4 @@ def _default_python(client: Any) -> str:
         use_config_proxy=False,
         remove=True,
     )
-    return str(said.decode().strip())
+    return str(output.decode().strip())

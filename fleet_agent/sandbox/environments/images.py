@@ -1,4 +1,4 @@
-"""The image that a project's tests run in: built from what it declares, and cached by content."""
+"""Build the image that a project's tests run in, from its declared dependencies. Images are cached by content."""
 
 import hashlib
 import math
@@ -28,7 +28,7 @@ from fleet_agent.sandbox.session import Layout
 
 _BUILD_SECONDS = 3600
 _HOME = "/opt/fleet-agent"
-_USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _INSTALLERS = {
     "PIP_BREAK_SYSTEM_PACKAGES": "1",
     "PIP_ROOT_USER_ACTION": "ignore",
@@ -38,15 +38,15 @@ _INSTALLERS = {
     "POETRY_CACHE_DIR": f"{SCRATCH}/cache",
     "POETRY_KEYRING_ENABLED": "false",
 }
-# Keeps what the install added to the source, which the runner lays into each copy. The source itself goes.
-_HARVEST = f"""
+# Deletes the source, and keeps the files that the install added to it. The runner adds those to each copy.
+_KEEP_BUILD_OUTPUT = f"""
 cd {_HOME}/project && while IFS= read -r name; do rm -f -- "$name"; done < {SCRATCH}/listed
 rm -rf build .eggs; find . -name __pycache__ -prune -exec rm -rf {{}} +
 cd / && mv {_HOME}/project {_HOME}/built && chmod -R a+rX {_HOME} && rm -rf {SCRATCH}
 """
-# Makes editable installs lead to the copy. Python drops a plain path that is missing at its start, as the copy then is.
+# Points editable installs at the copy. That does not exist when Python starts, so a plain .pth entry would be dropped.
 # Every such path ends up in a string literal, so odd characters in it are escaped.
-_REPOINT = f"""
+_REDIRECT_EDITABLE_INSTALLS = f"""
 import pathlib, re, site, sys
 as_code = lambda line: b"import sys; sys.path.append(%a)" % line[0].decode()
 copy = "".join(c if c.isascii() and c.isalnum() or c in "/._-" else "%cU%08x" % (92, ord(c)) for c in sys.argv[1])
@@ -67,7 +67,7 @@ def project_image(
     toolchain: Recipe | None = None,
     deadline: float = math.inf,
 ) -> str:
-    """Return the name of an image with the project's dependencies or, if `image` is given, of that after `setup`."""
+    """Return the name of an image with the project's dependencies. If `image` is given, only `setup` is run."""
     if toolchain:
         image, setup = toolchain.settings(image, setup)
     base, files = image or base_image(client, needs.python), project.files
@@ -78,7 +78,7 @@ def project_image(
         return base
     if installs:
         copy = posixpath.normpath(f"{Layout().parent}/{project.name}/{project.folder}")
-        steps.append(Step(shlex.join(["python3", "-c", _REPOINT, copy])))
+        steps.append(Step(shlex.join(["python3", "-c", _REDIRECT_EDITABLE_INSTALLS, copy])))
     # A setup command may read any file that it names.
     named = [path for path in files if any(path in step for step in setup)]
     inputs = sorted({*build_inputs(files), *named, *(toolchain.inputs if toolchain else ())})
@@ -89,19 +89,19 @@ def project_image(
             client.api.inspect_image(tag)
         except ImageNotFound:
             say(f"building {tag} from {base}: this uses the network, and is cached")
-            variables = toolchain.variables if toolchain else _activation(client, base) if installs else {}
+            variables = toolchain.variables if toolchain else _venv_variables(client, base) if installs else {}
             _build(client, base, tag, files, steps, variables, say, deadline)
     return tag
 
 
-def _activation(client: Any, base: str) -> dict[str, str]:
-    """Return the variables that make the project's environment the image's Python."""
+def _venv_variables(client: Any, base: str) -> dict[str, str]:
+    """Return the variables that activate the project's virtual environment."""
     known = dict(entry.partition("=")[::2] for entry in client.api.inspect_image(base)["Config"].get("Env") or ())
-    return {"VIRTUAL_ENV": ENVIRONMENT, "PATH": f"{ENVIRONMENT}/bin:{known.get('PATH', _USUAL_PATH)}"}
+    return {"VIRTUAL_ENV": ENVIRONMENT, "PATH": f"{ENVIRONMENT}/bin:{known.get('PATH', _DEFAULT_PATH)}"}
 
 
 def _fetch(client: Any, name: str, say: Callable[[str], None], deadline: float) -> str:
-    advice = "Name another in `sandbox.image`, make one with sandbox/make-image, or use --sandbox local."
+    advice = "Set `sandbox.image` to another, build one with sandbox/make-image, or use --sandbox local."
     with engine.faults(f"get the image {name}", advice):
         try:
             return str(client.images.get(name).id)
@@ -125,13 +125,13 @@ def _build(
     tag: str,
     files: Mapping[str, File],
     steps: Sequence[Step],
-    activation: Mapping[str, str],
+    variables: Mapping[str, str],
     say: Callable[[str], None],
     deadline: float,
 ) -> None:
-    """Build the image, in the only container with a network. It runs the user's own code, and none of a model's."""
+    """Build the image. This is the only container with network access, and it runs no generated code."""
     pip = pip_settings(SCRATCH)
-    environment = pip.environment | _INSTALLERS | dict(activation)
+    environment = pip.environment | _INSTALLERS | dict(variables)
     local = client.api.base_url == "http+docker://localhost"
     seconds = math.ceil(min(_BUILD_SECONDS, max(0, deadline - time.monotonic())))  # every step ends with the container
     container = client.containers.create(
@@ -148,30 +148,32 @@ def _build(
         contents = {f"{_HOME}/project/{path}": file for path, file in files.items()}
         extra = {**pip.files, f"{SCRATCH}/listed": os.fsencode("".join(f"{path}\n" for path in files))}
         contents |= {path: File(0o100644, data) for path, data in extra.items()}
-        container.put_archive("/", engine.archive((_member(path, file) for path, file in contents.items()), deadline))
+        container.put_archive(
+            "/", engine.archive((_tar_member(path, file) for path, file in contents.items()), deadline)
+        )
         container.start()
-        for step in (*steps, Step(_HARVEST)):
+        for step in (*steps, Step(_KEEP_BUILD_OUTPUT)):
             code, output = container.exec_run(
                 ["sh", "-c", step.command], workdir=f"{_HOME}/project", environment=environment
             )
             _check_time(deadline, "the project's image was being built")
             tail = "\n".join(f"  {line}" for line in output.decode(errors="replace").strip().splitlines()[-12:])
             if code and step.optional:
-                say(f"the project could not install itself, so its tests run from the source alone:\n{tail}")
+                say(f"the project could not be installed, so its tests run from source:\n{tail}")
             elif code:
                 raise EnvironmentFault(
                     f"Building the project's image failed at `{step.command.strip()}`:\n{tail}\n"
                     "To install in another way, set `sandbox.image` and `sandbox.setup`."
                 )
         client.api.timeout = _BUILD_SECONDS
-        changes = [f'LABEL {engine.LABEL}=""', *(f"ENV {name}={value}" for name, value in activation.items())]
+        changes = [f'LABEL {engine.LABEL}=""', *(f"ENV {name}={value}" for name, value in variables.items())]
         container.commit(*tag.split(":"), changes=changes)
     finally:
         with suppress(*engine.ENGINE_ERRORS):
             container.remove(force=True)
 
 
-def _member(path: str, file: File) -> tuple[tarfile.TarInfo, list[bytes]]:
+def _tar_member(path: str, file: File) -> tuple[tarfile.TarInfo, list[bytes]]:
     header = tarfile.TarInfo(path.lstrip("/"))
     header.mode, header.mtime = stat.S_IMODE(file.mode), 1_000_000_000
     if stat.S_ISLNK(file.mode):

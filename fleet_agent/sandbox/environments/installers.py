@@ -17,13 +17,13 @@ _LOCKED = f"{SCRATCH}/locked.txt"
 @dataclass(frozen=True)
 class Step:
     command: str
-    # The project itself is installed for its metadata, entry points and extensions. The tests import the source from
-    # the copy, so one that cannot install itself, perhaps through the very bug to fix, may still be tested.
+    # Installing the project itself provides its metadata, entry points and extensions. The tests import its source from
+    # the copy, so they can still run if that install fails, perhaps because of the very bug to fix.
     optional: bool = False
 
 
 def install_steps(needs: Requirements, has_pytest: bool) -> list[Step]:
-    """Return the commands that build the environment, or none if the base image has all that is needed."""
+    """Return the commands that build the environment, or [] if the base image already has everything."""
     steps = {"uv": _uv, "poetry": _poetry, "pylock": _pylock, "pip": _pip}[needs.installer](needs)
     if not steps and has_pytest:
         return []
@@ -36,31 +36,38 @@ def install_steps(needs: Requirements, has_pytest: bool) -> list[Step]:
 
 def _uv(needs: Requirements) -> list[Step]:
     extras, groups, left_out = needs.selection
-    wanted = f"{_each('--extra', extras)} {_each('--group', groups)} {_each('--no-group', left_out)}"
+    wanted = (
+        f"{_repeat_flag('--extra', extras)} {_repeat_flag('--group', groups)} {_repeat_flag('--no-group', left_out)}"
+    )
     frozen = "$(test -f uv.lock && echo --frozen)"
     sync = f"{_TOOLS}/bin/uv sync {frozen} --inexact --all-packages --compile-bytecode {wanted}"
     dependencies = f"{sync} --no-install-workspace"
-    rest = _beside_lock(needs, dependencies, [*_pip_commands(needs), *_member_pip_commands(needs)])
-    return [_tool("uv", needs), Step(dependencies), Step(_versioned(needs, sync), optional=True), *rest]
+    rest = _pip_with_lock(needs, dependencies, [*_pip_commands(needs), *_member_pip_commands(needs)])
+    return [_install_tool("uv", needs), Step(dependencies), Step(_with_version(needs, sync), optional=True), *rest]
 
 
 def _poetry(needs: Requirements) -> list[Step]:
-    wanted = f"{_each('--extras', needs.selection.extras)} {_each('--with', needs.selection.groups)}"
+    wanted = f"{_repeat_flag('--extras', needs.selection.extras)} {_repeat_flag('--with', needs.selection.groups)}"
     install = f"{_TOOLS}/bin/poetry --no-interaction install {wanted}"
     dependencies = f"{install} --no-root --compile"
-    rest = _beside_lock(needs, dependencies, _pip_commands(needs))
-    return [_tool("poetry", needs), Step(dependencies), Step(_versioned(needs, install), optional=True), *rest]
+    rest = _pip_with_lock(needs, dependencies, _pip_commands(needs))
+    return [
+        _install_tool("poetry", needs),
+        Step(dependencies),
+        Step(_with_version(needs, install), optional=True),
+        *rest,
+    ]
 
 
 def _pylock(needs: Requirements) -> list[Step]:
-    wanted = f"{_each('--extra', needs.selection.extras)} {_each('--group', needs.selection.groups)}"
+    wanted = f"{_repeat_flag('--extra', needs.selection.extras)} {_repeat_flag('--group', needs.selection.groups)}"
     install = f"{_TOOLS}/bin/uv pip install --compile-bytecode -r {needs.lock}"
     if wanted.strip():  # naming a group turns the lock's default groups off, and they cannot be named
         install = f"{install} && {install} {wanted}"
     own, members = (
-        _beside_lock(needs, install, commands) for commands in (_pip_commands(needs), _member_pip_commands(needs))
+        _pip_with_lock(needs, install, commands) for commands in (_pip_commands(needs), _member_pip_commands(needs))
     )
-    return [_tool("uv", needs), Step(install), *own, *_editable(needs), *members]
+    return [_install_tool("uv", needs), Step(install), *own, *_editable(needs), *members]
 
 
 def _pip(needs: Requirements) -> list[Step]:
@@ -68,18 +75,18 @@ def _pip(needs: Requirements) -> list[Step]:
 
 
 def _pip_commands(needs: Requirements) -> list[str]:
-    """Return a pip command for each requirements file, since one hash makes pip demand a hash for all in a command."""
+    """Return one pip command per requirements file. If one requirement has a hash, pip demands one for all."""
     files = [f"{_PIP} -r {shlex.quote(path)}" for path in needs.files]
     return [*files, f"{_PIP} {shlex.join(needs.requirements)}"] if needs.requirements else files
 
 
 def _member_pip_commands(needs: Requirements) -> list[str]:
-    """Return the pip commands for the members' files, each in its folder, where paths such as `-e ../core` start."""
+    """Return pip commands for workspace members' files. Each runs in its folder, for paths like `-e ../core`."""
     return [f"cd ./{shlex.quote(folder)} && {_PIP} -r {shlex.quote(path)}" for folder, path in needs.member_files]
 
 
-def _beside_lock(needs: Requirements, from_lock: str, commands: list[str]) -> list[Step]:
-    """Have pip look for releases that suit the locked ones. If there are none, `from_lock` puts those back."""
+def _pip_with_lock(needs: Requirements, from_lock: str, commands: list[str]) -> list[Step]:
+    """Run pip constrained to the locked versions. If that fails, run it freely, and then rerun `from_lock`."""
     if not needs.lock or not commands:
         return list(map(Step, commands))
     return [
@@ -89,24 +96,24 @@ def _beside_lock(needs: Requirements, from_lock: str, commands: list[str]) -> li
 
 
 def _editable(needs: Requirements) -> list[Step]:
-    members = Step(_versioned(needs, f"{_PIP} {_each('-e', needs.members)}"))
+    members = Step(_with_version(needs, f"{_PIP} {_repeat_flag('-e', needs.members)}"))
     target = f".[{','.join(needs.extras)}]" if needs.extras else "."
-    itself = Step(_versioned(needs, f"{_PIP} -e {shlex.quote(target)}"), optional=True)
+    itself = Step(_with_version(needs, f"{_PIP} -e {shlex.quote(target)}"), optional=True)
     steps = [members] if needs.members else []
     return [*steps, itself] if needs.installable else steps
 
 
-def _versioned(needs: Requirements, command: str) -> str:
+def _with_version(needs: Requirements, command: str) -> str:
     """Return the command with the project's version set, since there is no .git to read it from."""
     return f"export SETUPTOOLS_SCM_PRETEND_VERSION={needs.version} PDM_BUILD_SCM_VERSION={needs.version}; {command}"
 
 
-def _tool(name: str, needs: Requirements) -> Step:
-    """Install a release of the installer that the project allows, apart from the project's own packages."""
+def _install_tool(name: str, needs: Requirements) -> Step:
+    """Install a version of uv or Poetry that the project allows, in a separate environment."""
     install = f"python3 -m pip --python {_TOOLS} install --no-compile"
     tries = [f"{install} {shlex.quote(name + versions)}" for versions in alternatives(needs.installer_versions)]
     return Step(f"python3 -m venv --without-pip {_TOOLS} && {{ {' || '.join(reversed(tries))}; }}")
 
 
-def _each(flag: str, values: Iterable[str]) -> str:
+def _repeat_flag(flag: str, values: Iterable[str]) -> str:
     return shlex.join(word for value in values for word in (flag, value))

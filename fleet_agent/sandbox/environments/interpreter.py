@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fleet_agent.errors import EnvironmentFault
 
-COPY_OF = "FLEET_AGENT_COPY_OF"  # `bench` names here the checkout that a rebuilt repository replaces
+COPY_OF = "FLEET_AGENT_COPY_OF"  # set by `bench`: the original checkout of a rebuilt repository
 _PROBE = """
 import importlib.util, json, os, re, sys
 finders = [m for name, m in sys.modules.items() if name.startswith("__editable__")]
@@ -36,7 +36,7 @@ class Interpreter:
     prefixes: tuple[str, ...]
     paths: tuple[str, ...]  # its import path, with the folders that editable installs point at
     has_pytest: bool
-    editable: tuple[tuple[str, str], ...] = ()  # each module that an editable install maps, and its place
+    editable: tuple[tuple[str, str], ...] = ()  # (module, path) for each editable install
 
     @property
     def is_ours(self) -> bool:
@@ -44,14 +44,16 @@ class Interpreter:
 
     @property
     def stamp(self) -> object:
-        """Something that changes when a package is installed or removed."""
-        return self, [os.stat(path).st_mtime_ns for path in self.paths if self._owns(path) and os.path.exists(path)]
+        """A value that changes when a package is installed or removed."""
+        return self, [
+            os.stat(path).st_mtime_ns for path in self.paths if self._is_installed_path(path) and os.path.exists(path)
+        ]
 
     def moved(self, checkout: Path, copy: Path) -> "Interpreter":
-        """Return it as if its editable installs pointed at the copy, so that the checkout is out of reach."""
+        """Return a copy whose editable installs point at `copy` instead of `checkout`."""
 
         def move(path: str) -> str:
-            is_inside = Path(path).resolve().is_relative_to(checkout) and not self._owns(path)
+            is_inside = Path(path).resolve().is_relative_to(checkout) and not self._is_installed_path(path)
             return str(copy / Path(path).resolve().relative_to(checkout)) if is_inside else path
 
         editable = tuple((name, move(place)) for name, place in self.editable)
@@ -59,11 +61,11 @@ class Interpreter:
 
     def roots_in(self, repo: Path) -> list[str]:
         """Return the repository's folders that this environment imports from."""
-        paths = [Path(path).resolve() for path in self.paths if not self._owns(path)]
+        paths = [Path(path).resolve() for path in self.paths if not self._is_installed_path(path)]
         return [path.relative_to(repo).as_posix() for path in paths if path.is_relative_to(repo)]
 
     def aliases_in(self, repo: Path) -> dict[str, str]:
-        """Return the repository's modules that are installed under a name which their path does not spell."""
+        """Return the repository's modules that are installed under a name that differs from their path."""
         places = {name: Path(place).resolve() for name, place in self.editable}
         return {
             name: place.relative_to(repo).as_posix()
@@ -72,12 +74,14 @@ class Interpreter:
         }
 
     def readable(self, repo: Path | None) -> list[str]:
-        """Return the paths that a sandbox must see. None holds the repository or a home folder."""
+        """Return the paths that a sandbox must be able to read. None contains the repository or a home folder."""
         private = [Path.home(), *([repo] if repo else [])]
         outside = [
             path
             for path in self.paths
-            if not self._owns(path) and not self.is_ours and not (repo and Path(path).resolve().is_relative_to(repo))
+            if not self._is_installed_path(path)
+            and not self.is_ours
+            and not (repo and Path(path).resolve().is_relative_to(repo))
         ]
         wanted = []
         for path in (*self.prefixes, *outside):
@@ -91,12 +95,12 @@ class Interpreter:
             wanted += [os.path.dirname(link), os.path.join(os.path.dirname(os.path.dirname(link)), "lib")]
         return wanted
 
-    def _owns(self, path: str) -> bool:
+    def _is_installed_path(self, path: str) -> bool:
         return any(Path(path).is_relative_to(Path(prefix, "lib")) for prefix in self.prefixes)
 
 
 def find_interpreter(repo: Path | None) -> Interpreter:
-    """Return the active environment, or the repository's .venv or venv, or failing those our own."""
+    """Return the active environment, else the repository's .venv or venv, else our own."""
     active = [Path(value) for value in [os.environ.get("VIRTUAL_ENV")] if value]
     conda = [Path(value) for value in [os.environ.get("CONDA_PREFIX")] if value]
     for folder in (*active, *([repo / ".venv", repo / "venv"] if repo else []), *conda):
@@ -111,7 +115,7 @@ def find_interpreter(repo: Path | None) -> Interpreter:
 
 
 def local_advice(repo: Path) -> str:
-    """Say how to run the tests in the project's own environment, for when no image can be built."""
+    """Return advice on using the project's own environment, for when no image can be built."""
     with suppress(EnvironmentFault):
         python = find_interpreter(repo)
         if python.has_pytest and not python.is_ours:
@@ -128,7 +132,9 @@ def inspect(executable: str) -> Interpreter:
         answer = subprocess.run([executable, "-I", "-c", _PROBE], capture_output=True, check=True, timeout=60)
         prefixes, paths, places, version, has_pytest = json.loads(answer.stdout.splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, IndexError) as error:
-        raise EnvironmentFault(f"The project's Python, {executable}, does not run. Create it again.") from error
+        raise EnvironmentFault(
+            f"The project's Python, {executable}, does not run. Recreate its environment."
+        ) from error
     if version < [3, 9]:
         raise EnvironmentFault(f"{executable} is Python {version[0]}.{version[1]}. The tests need 3.9 or later.")
     return Interpreter(executable, tuple(prefixes), tuple(paths), has_pytest, tuple(places.items()))

@@ -1,4 +1,4 @@
-"""One pyproject.toml: its extras and dependency groups, under the normalised names that installers compare."""
+"""The extras and dependency groups of one pyproject.toml, by their normalised names."""
 
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
@@ -34,24 +34,24 @@ class PyProject:
 
     @cached_property
     def extras(self) -> dict[str, list[str]]:
-        """Poetry's own are here by name alone, since they hold no requirements that pip could read."""
+        """The extras by name. Poetry's own are empty here, because pip cannot read their requirements."""
         poetry: dict[str, list[str]] = {canonicalize_name(name): [] for name in self.tool("poetry").get("extras", {})}
         return poetry | {canonicalize_name(k): v for k, v in self.project.get("optional-dependencies", {}).items()}
 
     @cached_property
     def groups(self) -> dict[str, list[Any]]:
-        """uv counts its `dev-dependencies` as part of `dev`."""
+        """The dependency groups by name. uv's `dev-dependencies` count as part of `dev`."""
         groups: dict[str, list[Any]] = {}
         for name, items in self.tables.get("dependency-groups", {}).items():
             if canonicalize_name(name) in groups:
-                raise self._error(f"the dependency group `{name}` is there twice, in different spellings. Merge them")
+                raise self._error(f"the dependency group `{name}` appears twice, with different spellings. Merge them")
             groups[canonicalize_name(name)] = items
         if older := self.tool("uv").get("dev-dependencies"):
             groups["dev"] = [*groups.get("dev", ()), *older]
         return groups
 
     def with_included(self, names: Iterable[str]) -> list[str]:
-        """Return those of the groups that are here, and all that they include."""
+        """Return the named groups that exist, and all the groups that they include."""
         found = [name for name in names if name in self.groups]
         for name in found:  # the list grows during the loop
             for other in (item["include-group"] for item in self.groups[name] if not isinstance(item, str)):
@@ -74,13 +74,13 @@ class PyProject:
 
 
 def for_tests(names: Collection[str]) -> list[str]:
-    """Return the extras or groups that are named for tests, or else `dev`, as they are spelt."""
+    """Return the extras or groups that have a test name, or else `dev`, in their original spelling."""
     tests = [name for name in names if canonicalize_name(name) in TEST_NAMES]
     return tests or [name for name in names if canonicalize_name(name) == "dev"]
 
 
 def inner_projects(files: Mapping[str, File]) -> list[PyProject]:
-    """Return the named projects below the repository's root. One that cannot be read may be a test's data."""
+    """Return the named projects in subfolders. Invalid files are skipped, since they may be test data."""
     found = []
     for path in sorted(path for path in files if path.endswith("/pyproject.toml")):
         with suppress(ValueError, TypeError, AttributeError):

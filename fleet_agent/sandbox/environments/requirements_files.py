@@ -1,4 +1,4 @@
-"""A project's requirements files, told apart by the words in their names."""
+"""Find a project's requirements files, and classify them by name."""
 
 import re
 from collections.abc import Iterable
@@ -19,16 +19,16 @@ class RequirementsFiles(NamedTuple):
 
 
 def requirements_files(paths: Iterable[str], folder: PurePosixPath) -> RequirementsFiles:
-    """Return those of the project in `folder`, by their paths from there."""
+    """Return the requirements files of the project in `folder`, relative to it."""
     prefix = f"{folder}/" if folder.parts else ""
     names = [path.removeprefix(prefix) for path in sorted(paths) if path.startswith(prefix) and path.endswith(".txt")]
-    names = [name for name in names if _NAME.fullmatch(name) and not _says(name, _DOCS)]
+    names = [name for name in names if _NAME.fullmatch(name) and not _has_word(name, _DOCS)]
     base = [name for name in names if name in ("requirements.txt", "requirements/base.txt")]
-    test = [name for name in names if _says(name, _TEST)]
-    dev = [] if test else [name for name in names if _says(name, _DEV)]
+    test = [name for name in names if _has_word(name, _TEST)]
+    dev = [] if test else [name for name in names if _has_word(name, _DEV)]
     return RequirementsFiles(names, base, test, dev)
 
 
-def _says(name: str, word: re.Pattern[str]) -> bool:
+def _has_word(name: str, word: re.Pattern[str]) -> bool:
     """Return whether the name has the word. `latest` does not have `test`, and `testrequirements` does."""
     return any(map(word.fullmatch, re.split(r"requirements|[^a-z]", name.lower())))

@@ -1,4 +1,4 @@
-"""Node, Go and Rust under Docker: the official image to start from, and the steps that install from a lock file."""
+"""Docker images for Node, Go and Rust: the official base image, and the steps that install from a lock file."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from fleet_agent.runners.shell import folder_after, in_folders
 from fleet_agent.sandbox.environments.toolchains import GO, RUST, rust_channel, toolchains
 
 PACKAGES = "/opt/fleet-agent/packages"  # has each `node_modules`, at its path in the project
-# What an install leaves in the project is loaded into every copy, and `node_modules` is too large for that.
+# Files that an install adds to the project go into every copy. `node_modules` is too large for that, so it is moved.
 _KEEP_PACKAGES = (
     "find . -name node_modules -type d -prune | while IFS= read -r path; do "
     f'mkdir -p "{PACKAGES}/${{path%/*}}" && mv "$path" "{PACKAGES}/$path"; done'
@@ -39,36 +39,42 @@ class Recipe:
     variables: Mapping[str, str] = field(default_factory=dict)  # for the install, and for the tests
 
     def settings(self, image: str | None, setup: Sequence[str]) -> tuple[str | None, list[str]]:
-        """Return the image and the commands to run on it. A user who names either has chosen the toolchain."""
+        """Return the image and its setup commands. If the user has set either, neither default is used."""
         if not image and not setup:
             image, setup = self.base, [self.install] if self.install else []
         return image, [*setup, _KEEP_PACKAGES] if setup else []
 
 
 def image_recipe(command: str, files: Files) -> Recipe | None:
-    """Return how to build the image, unless the command is for Python. A program such as `make` may be for any."""
-    chain = next(iter(toolchains(command, files)), None)
-    if chain is None or (not chain.is_named(command) and any(path.endswith(".py") for path in files)):
+    """Return how to build the image, or None for Python. A generic command like `make` may be for any language."""
+    toolchain = next(iter(toolchains(command, files)), None)
+    if toolchain is None or (not toolchain.is_named(command) and any(path.endswith(".py") for path in files)):
         return None
     inputs = tuple(filter(_INPUTS.search, files))
     # With no manifest at the top, the project is where the command goes first.
-    folder = "." if chain.manifest in files else folder_after(command.partition("&&")[0], ".")
-    own = files_in(folder, files)
-    if chain is GO:
-        version = _first(rb"(?m)^toolchain go(1\.\d+)", files.get("go.work") or own.get("go.mod", b"")) or "1"
+    folder = "." if toolchain.manifest in files else folder_after(command.partition("&&")[0], ".")
+    project_files = files_in(folder, files)
+    if toolchain is GO:
+        version = (
+            _first_match(rb"(?m)^toolchain go(1\.\d+)", files.get("go.work") or project_files.get("go.mod", b"")) or "1"
+        )
         modules = [module for module in tested_modules(files) if "go.mod" in files_in(module, files)]
         downloads = {module: f"{go_program(module, files)} mod download" for module in modules}
         return Recipe(f"golang:{version}", in_folders(downloads), inputs)
-    if chain is RUST:
-        version = _first(rb"^(1\.[\d.]+)$", (rust_channel(own) or rust_channel(files)).encode()) or "1"
-        install = in_folders({folder: "cargo fetch && chmod -R a+rX ${CARGO_HOME:-.}"}) if "Cargo.toml" in own else ""
+    if toolchain is RUST:
+        version = _first_match(rb"^(1\.[\d.]+)$", (rust_channel(project_files) or rust_channel(files)).encode()) or "1"
+        install = (
+            in_folders({folder: "cargo fetch && chmod -R a+rX ${CARGO_HOME:-.}"})
+            if "Cargo.toml" in project_files
+            else ""
+        )
         return Recipe(f"rust:{version}", install, inputs)
-    version = _first(rb"^v?(\d+)", own.get(".nvmrc") or own.get(".node-version", b"")) or "22"
-    step = next((step for name, step in _NODE_INSTALLS.items() if name in own), "")
-    install = in_folders({folder: step}) if "package.json" in own else ""
+    version = _first_match(rb"^v?(\d+)", project_files.get(".nvmrc") or project_files.get(".node-version", b"")) or "22"
+    step = next((step for name, step in _NODE_INSTALLS.items() if name in project_files), "")
+    install = in_folders({folder: step}) if "package.json" in project_files else ""
     return Recipe(f"node:{version}", install, inputs, _NODE_VARIABLES)
 
 
-def _first(pattern: bytes, text: bytes) -> str:
+def _first_match(pattern: bytes, text: bytes) -> str:
     found = re.search(pattern, text)
     return found[1].decode() if found else ""

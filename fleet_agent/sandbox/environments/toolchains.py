@@ -1,4 +1,4 @@
-"""Node, Go and Rust for the local sandbox: where this machine has them, and what they need to work offline."""
+"""Node, Go and Rust for the local sandbox: where they are installed, and what they need to work offline."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fleet_agent.errors import EnvironmentFault
 from fleet_agent.runners.output import Files
-from fleet_agent.runners.runner import named
+from fleet_agent.runners.runner import program_pattern
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class Toolchain:
     caches: tuple[str, ...]  # variables that name a folder for a build cache
 
     def is_named(self, command: str) -> bool:
-        return bool(re.search(named(self.commands), command))
+        return bool(re.search(program_pattern(self.commands), command))
 
 
-def _ask(*command: str, **variables: str) -> list[str]:
-    """Return a command's output lines. It runs outside the repository, whose files could make it start anything."""
+def _run(*command: str, **variables: str) -> list[str]:
+    """Return a command's output lines. It runs outside the repository, whose config could make it run anything."""
     done = subprocess.run(command, cwd="/", env=os.environ | variables, capture_output=True, text=True, timeout=60)
     if done.returncode or not done.stdout.strip():
         raise OSError(done.stderr.strip().partition("\n")[0])
@@ -43,7 +43,7 @@ def _ask(*command: str, **variables: str) -> list[str]:
 
 
 def _node(files: Files) -> Installation:
-    programs = Path(_ask("node", "-p", "process.execPath")[0]).parent
+    programs = Path(_run("node", "-p", "process.execPath")[0]).parent
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     managers = os.environ.get("COREPACK_HOME") or str(cache / "node/corepack")  # the pnpm and Yarn that corepack starts
     variables = {"COREPACK_HOME": managers} if os.path.isdir(managers) else {}
@@ -51,14 +51,14 @@ def _node(files: Files) -> Installation:
 
 
 def _go(files: Files) -> Installation:
-    root, modules, uses_c = _ask("go", "env", "GOROOT", "GOMODCACHE", "CGO_ENABLED")
+    root, modules, uses_c = _run("go", "env", "GOROOT", "GOMODCACHE", "CGO_ENABLED")
     return Installation(f"{root}/bin", (root, modules), {"GOROOT": root, "GOMODCACHE": modules, "CGO_ENABLED": uses_c})
 
 
 def _rust(files: Files) -> Installation:
-    """Find the toolchain itself, bypassing rustup. Of Cargo's home, show the crates and not the credentials."""
+    """Find the real toolchain behind rustup. Expose Cargo's crates, but not its credentials."""
     wanted = {"RUSTUP_TOOLCHAIN": channel} if (channel := rust_channel(files)) else {}
-    root = _ask("rustc", "--print", "sysroot", RUSTUP_AUTO_INSTALL="0", **wanted)[0]
+    root = _run("rustc", "--print", "sysroot", RUSTUP_AUTO_INSTALL="0", **wanted)[0]
     home = Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo")
     settings = [path for path in home.glob("config*") if path.is_file() and b"token" not in path.read_bytes()]
     shown = [*(Path(root, name) for name in ("bin", "lib", "libexec")), home / "registry", home / "git", *settings]
@@ -99,29 +99,33 @@ RUST = Toolchain(
 
 
 def toolchains(command: str, files: Files) -> list[Toolchain]:
-    """Return those that the command names, and then those that the project's manifests call for."""
-    wanted = [chain for chain in (RUST, GO, NODE) if command and (chain.is_named(command) or chain.manifest in files)]
-    return sorted(wanted, key=lambda chain: not chain.is_named(command))
+    """Return the toolchains that the command names, and then those that the project's manifests need."""
+    wanted = [
+        toolchain
+        for toolchain in (RUST, GO, NODE)
+        if command and (toolchain.is_named(command) or toolchain.manifest in files)
+    ]
+    return sorted(wanted, key=lambda toolchain: not toolchain.is_named(command))
 
 
 def installations(command: str, files: Files) -> list[Installation]:
-    """Return the toolchains on this machine that the command may need. Raises if one that it names is missing."""
+    """Return the installed toolchains that the command may need. Raises if one that it names is missing."""
     found = []
-    for chain in toolchains(command, files):
+    for toolchain in toolchains(command, files):
         try:
-            if not shutil.which(chain.program):
-                raise OSError(f"`{chain.program}` is not on PATH")
-            found.append(chain.find(files))
+            if not shutil.which(toolchain.program):
+                raise OSError(f"`{toolchain.program}` is not on PATH")
+            found.append(toolchain.find(files))
         except (OSError, ValueError, subprocess.SubprocessError) as error:
-            if chain.is_named(command):
+            if toolchain.is_named(command):
                 raise EnvironmentFault(
-                    f"`{command}` needs {chain.name}: {error}.\nInstall {chain.name}, or use --sandbox docker."
+                    f"`{command}` needs {toolchain.name}: {error}.\nInstall {toolchain.name}, or use --sandbox docker."
                 ) from error
     return found
 
 
 def package_folders(files: Files) -> list[str]:
-    """Return where the project's packages would have their `node_modules`, unless the copy holds one there."""
+    """Return the path of each package's `node_modules`, except those that are already in the copy."""
     manifests = [path for path in files if f"/{path}".endswith("/package.json") and "node_modules/" not in path]
     folders = sorted({"node_modules", *(path.removesuffix("package.json") + "node_modules" for path in manifests)})
     held = {path.partition("node_modules")[0] + "node_modules" for path in files if "node_modules" in path}

@@ -1,4 +1,4 @@
-"""The members of a uv workspace, and the extras and groups of theirs that can be installed together."""
+"""The members of a uv workspace, and which of their extras and groups can be installed together."""
 
 import posixpath
 from collections.abc import Iterable, Sequence
@@ -31,7 +31,7 @@ def workspace_members(root: PyProject, inner: Sequence[PyProject]) -> list[PyPro
 
 
 def select(workspace: Sequence[PyProject]) -> Selection:
-    """Return what each project names for its tests. Where `tool.uv.conflicts` forbids a pair, `dev` gives way.
+    """Select the extras and groups for tests. If `tool.uv.conflicts` forbids a pair, `dev` is dropped.
 
     The root comes first in `workspace`. uv applies each flag, and the root's default groups, to every member.
     """
