@@ -34,13 +34,13 @@ class Stage:
 class Stages:
     def __init__(self, job: Job, found: Inspection, ledger: Ledger) -> None:
         self._job, self._found, self._ledger = job, found, ledger
-        self._chooser = PatchSelector(found.suite, found.change)
+        self._selector = PatchSelector(found.suite, found.change)
 
     def test_update(self) -> Stage:
         found = self._found
         return Stage(
             lambda baseline: CertainRepairs(
-                stale_test_fixes(found.suite, baseline, found.change), baseline, self._ledger, self._chooser
+                stale_test_fixes(found.suite, baseline, found.change), baseline, self._ledger, self._selector
             )
         )
 
@@ -74,7 +74,7 @@ class Stages:
     def _certain_repairs(self, baseline: Baseline) -> Search:
         job, found = self._job, self._found
         generators = error_fixes(job.task.generators, baseline, found.change, found.suite, job.context.locator.permits)
-        return CertainRepairs(generators, baseline, self._ledger, self._chooser)
+        return CertainRepairs(generators, baseline, self._ledger, self._selector)
 
     def _agent(self, baseline: Baseline) -> Search:
         return AgentSearch(self._job.conversation(baseline, self._sites(baseline)), baseline, self._ledger)
@@ -86,7 +86,7 @@ class Stages:
         permits = job.context.locator.permits
         edits = edit_queues(job.task.generators, baseline, sites, found.change, found.suite, permits)
         models = job.model_sources(baseline, sites, converses, is_only=not edits) if uses_model else []
-        return Guesses([*edits, *models], baseline, self._ledger, self._chooser, job.observer.say, max_effort)
+        return Guesses([*edits, *models], baseline, self._ledger, self._selector, job.observer.say, max_effort)
 
     def _sites(self, baseline: Baseline) -> Sequence[Site]:
         sites = self._job.context.locator.sites(baseline, self._found.change)

@@ -1,1 +1,1 @@
-"""Patches that need no capable model: fixes that an error spells out, templates and the small-model editor."""
+"""Repairs that need no capable model: fixes derived from the error, templates, and a small model's edits."""

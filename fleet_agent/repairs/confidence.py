@@ -1,4 +1,4 @@
-"""Whether to trust each of several guesses that pass. This runs no code."""
+"""Decide how far to trust each guess that passes the tests. This runs no code."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,11 +10,11 @@ from fleet_agent.judge.suspicions import suspicions
 from fleet_agent.repairs.ranking import Ranked, distinct
 from fleet_agent.repo.change import Change
 
-_OF_EFFECT = ("removes", "hides_error", "undoes")  # and not of how a patch is written
+_BEHAVIOURAL_SUSPICIONS = ("removes", "hides_error", "undoes")  # about what a patch does, not how it is written
 _AS_LIKELY, AS_CERTAIN = 1.5, 0.5
-# A cost above this is too much for a patch that one test covers. Fitting it did worse on repositories left out.
-_LONG_SHOT = 8.0
-_FOR_EACH_DOUBLING, _FOR_HOLDOUT = 0.5, 4.0  # how much more is allowed when more tests do
+# A costlier patch is not trusted if only one test covers it. A fitted value did worse on held-out repositories.
+_MAX_TRUSTED_COST = 8.0
+_BONUS_PER_DOUBLING, _HOLDOUT_BONUS = 0.5, 4.0  # added to that limit for more tests
 
 
 def with_doubts(
@@ -23,50 +23,52 @@ def with_doubts(
     has_holdout: bool,
     objections: Mapping[Candidate, list[str]],
 ) -> list[Ranked]:
-    """Return the patches with their doubts. Those with no warning sign come first, and alone count as alternatives."""
+    """Return the patches with their doubts. Those without suspicions come first, and only they are alternatives."""
     found_by_name = {entry: suspicions(entry.evidence, change) for entry in ranked}
     signs = {entry: [*found.values(), *objections.get(entry.candidate, ())] for entry, found in found_by_name.items()}
-    # A guess that does just what a faulted patch does is the same patch in other words.
-    for faulted, found in found_by_name.items():
-        is_seen = faulted.behaviour is not None and bool(faulted.behaviour.examples)
-        reasons = [text for name, text in found.items() if name in _OF_EFFECT and is_seen]
-        reasons += objections.get(faulted.candidate, ())
+    # A guess that behaves exactly like a suspect patch gets the same doubt.
+    for suspect, found in found_by_name.items():
+        has_examples = suspect.behaviour is not None and bool(suspect.behaviour.examples)
+        reasons = [text for name, text in found.items() if name in _BEHAVIOURAL_SUSPICIONS and has_examples]
+        reasons += objections.get(suspect.candidate, ())
         for entry in ranked if reasons else ():
-            if not signs[entry] and entry.fingerprint == faulted.fingerprint:
-                signs[entry] = [f"It behaves like another patch, of which this holds: {reasons[0]}"]
+            if not signs[entry] and entry.fingerprint == suspect.fingerprint:
+                signs[entry] = [f"It behaves like another patch that has this problem: {reasons[0]}"]
     ranked = sorted(ranked, key=lambda entry: bool(signs[entry]))
     judged = []
     for index, entry in enumerate(ranked):
         doubts = signs[entry]
         alternatives = [other for other in ranked[index + 1 :] if not signs[other] or doubts]
-        judged.append(replace(entry, doubts=[*doubts, *_of_a_guess(entry, alternatives, has_holdout)]))
+        judged.append(replace(entry, doubts=[*doubts, *_chance_doubts(entry, alternatives, has_holdout)]))
     return judged
 
 
-def _of_a_guess(best: Ranked, others: Sequence[Ranked], has_holdout: bool) -> Iterator[str]:
-    """Yield the doubts of an edit that was one of many tried, since among so many some pass by chance."""
-    seen, is_certain = best.behaviour, best.candidate.origin.certain
+def _chance_doubts(best: Ranked, others: Sequence[Ranked], has_holdout: bool) -> Iterator[str]:
+    """Yield reasons to think that the edit passes only by chance, as some do when thousands are tried."""
+    behaviour, is_certain = best.behaviour, best.candidate.origin.certain
     alternatives = [
         other for other in distinct([best, *others])[1:] if other.candidate.origin.certain or not is_certain
     ]
     alternatives = [
-        other for other in alternatives if not (seen and other.behaviour and seen.changes_less_than(other.behaviour))
+        other
+        for other in alternatives
+        if not (behaviour and other.behaviour and behaviour.changes_less_than(other.behaviour))
     ]
-    close = AS_CERTAIN if is_certain else WEIGHTS["doubt"]["alternative"]  # a smaller lead leaves the choice open
-    if alternatives and alternatives[0].cost - best.cost < close and not has_holdout:
-        example = seen.difference(alternatives[0].behaviour) if seen and alternatives[0].behaviour else ""
+    min_lead = AS_CERTAIN if is_certain else WEIGHTS["doubt"]["alternative"]
+    if alternatives and alternatives[0].cost - best.cost < min_lead and not has_holdout:
+        example = behaviour.difference(alternatives[0].behaviour) if behaviour and alternatives[0].behaviour else ""
         yield f"Another patch passes too, and the tests cannot tell them apart{': ' if example else ''}{example}."
     if is_certain:
         return
     if len(_other_kinds(best, others)) > 1 and not has_holdout:
         yield "Unrelated edits pass too, and are as likely, so the tests say little about what is right."
     tests = {name.partition("[")[0] for name in best.evaluation.fixed}
-    if best.cost > _LONG_SHOT + _FOR_EACH_DOUBLING * math.log2(len(tests)) + _FOR_HOLDOUT * has_holdout:
+    if best.cost > _MAX_TRUSTED_COST + _BONUS_PER_DOUBLING * math.log2(len(tests)) + _HOLDOUT_BONUS * has_holdout:
         yield "Few tests cover the patch, and edits like it often pass without being right."
 
 
 def _other_kinds(best: Ranked, others: Sequence[Ranked]) -> set[str]:
-    """Return the kinds of edit, on other lines and about as likely as the best, that were seen to do what it does."""
+    """Return the other kinds of edit that behave like the best, are about as likely, and are on other lines."""
 
     def kind(entry: Ranked) -> str:
         return entry.candidate.origin.how.partition(":")[0]

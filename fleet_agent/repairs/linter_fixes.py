@@ -1,4 +1,4 @@
-"""The fixes that a linter or a formatter makes by itself, and calls safe."""
+"""Apply a linter's or a formatter's own safe fixes."""
 
 from collections.abc import Callable, Iterator
 
@@ -12,13 +12,13 @@ OwnFixes = Callable[[Baseline], Changes]  # runs the tool, and returns the files
 
 
 def linter_fixes(baseline: Baseline, run: OwnFixes, permits: EditFilter) -> Iterator[Repair]:
-    """Yield all of them together and then, in case that breaks a test, each file's alone."""
+    """Yield all the fixes together and then, in case that breaks a test, the fixes of each file alone."""
     texts = {path: source_of(path, content).text for path, content in sorted(run(baseline).items())}
     edits = [smallest_edit(path, baseline.source(path).text, text) for path, text in texts.items()]
     edits = [edit for edit in edits if permits(baseline, edit)]
     yield Repair(0.0, "the tool's own safe fixes", tuple(edits), certain=True)
-    for edit in edits if edits[1:] else ():
-        yield Repair(1.0, "the tool's own safe fixes", (edit,), certain=True)
+    if len(edits) > 1:
+        yield from (Repair(1.0, "the tool's own safe fixes", (edit,), certain=True) for edit in edits)
 
 
 def with_reported_tests(permits: EditFilter, suite: Suite) -> EditFilter:

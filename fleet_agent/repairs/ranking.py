@@ -1,4 +1,4 @@
-"""Ordering the candidates that pass."""
+"""Rank the candidates that pass."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from fleet_agent.judge.evidence import Evidence
 from fleet_agent.judge.suspicions import newly_read, suspicions
 from fleet_agent.repo.change import Change
 
-_IN_THE_TEXT = {"ignores", "drops_check", "hides_error"}  # the kinds of suspicion that count against a rank
+_RANKED_SUSPICIONS = {"ignores", "drops_check", "hides_error"}  # the kinds of suspicion that count against a rank
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class Ranked:
 
     @property
     def fingerprint(self) -> object:
-        """Equal for candidates that were seen to behave alike."""
+        """A value that is equal for candidates with the same observed behaviour."""
         return self.behaviour.results if self.behaviour else self.candidate.key
 
 
@@ -48,14 +48,20 @@ def rank(passing: Sequence[Evidence]) -> list[Ranked]:
     fewest = min(len(evidence.evaluation.fixed) for evidence in passing)
     ranked = []
     for evidence in passing:
-        candidate, seen = evidence.candidate, evidence.behaviour
-        features = {"prior": candidate.origin.cost, "smells": len(suspicions(evidence, Change()).keys() & _IN_THE_TEXT)}
+        candidate, behaviour = evidence.candidate, evidence.behaviour
+        features = {
+            "prior": candidate.origin.cost,
+            "smells": len(suspicions(evidence, Change()).keys() & _RANKED_SUSPICIONS),
+        }
         features["newly_read"] = bool(newly_read(evidence.code))
         features["more_fixed"] = math.log(max(1, len(evidence.evaluation.fixed)) / max(1, fewest))
-        if seen:
-            features |= {"changed_near_passing": seen.changed(False), "changed_near_failing": seen.changed(True)}
-            features |= {"new_crashes": bool(seen.new_crashes), "old_crashes": seen.old_crashes}
-            features |= {"side_effects": bool(seen.side_effects), "collapse": seen.collapse}
+        if behaviour:
+            features |= {
+                "changed_near_passing": behaviour.changed(False),
+                "changed_near_failing": behaviour.changed(True),
+            }
+            features |= {"new_crashes": bool(behaviour.new_crashes), "old_crashes": behaviour.old_crashes}
+            features |= {"side_effects": bool(behaviour.side_effects), "collapse": behaviour.collapse}
         ranked.append(Ranked(evidence, features))
     return sorted(ranked, key=lambda entry: entry.cost)
 

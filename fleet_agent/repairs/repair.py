@@ -1,4 +1,4 @@
-"""What the generators without a model share: edits with a cost, handed out cheapest first."""
+"""A repair is a set of edits with a cost. Generators that use no model return them cheapest first."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -14,42 +14,44 @@ EditFilter = Callable[[Baseline, Edit], bool]
 
 @dataclass(frozen=True)
 class Repair:
-    cost: float  # how unlikely it is to be the fix, in nats
-    how: str
+    cost: float  # negative log-likelihood that it is the right fix
+    how: str  # a short description, for the user
     edits: tuple[Edit, ...]
     certain: bool = False
 
 
 class RepairGenerator:
-    """Makes its drafts when it is first asked, and learns nothing."""
+    """Turns repairs into candidates. It computes them on first use, and ignores feedback."""
 
     def __init__(
         self,
         name: str,
-        drafts: Callable[[], Iterable[Repair]],
+        repairs: Callable[[], Iterable[Repair]],
         targets: tuple[str, ...],
         permits: EditFilter = lambda baseline, edit: True,
         site: str = "",
     ) -> None:
-        """Without a `site`, a candidate's is that of its last edit."""
-        self._name, self._make, self._targets, self._permits, self._site = name, drafts, targets, permits, site
-        self._drafts: list[Repair] | None = None
+        """If `site` is empty, each candidate is labelled with the span of its last edit."""
+        self._name, self._make, self._targets, self._permits, self._site = name, repairs, targets, permits, site
+        self._repairs: list[Repair] | None = None
 
     def ask(self, baseline: Baseline, count: int) -> list[Candidate]:
-        if self._drafts is None:
-            self._drafts = sorted((d for d in self._make() if self._usable(baseline, d)), key=lambda d: d.cost)
-        batch, self._drafts = self._drafts[:count], self._drafts[count:]
-        return [Candidate(baseline, draft.edits, self._origin(baseline, draft)) for draft in batch]
+        if self._repairs is None:
+            self._repairs = sorted((d for d in self._make() if self._is_usable(baseline, d)), key=lambda d: d.cost)
+        batch, self._repairs = self._repairs[:count], self._repairs[count:]
+        return [Candidate(baseline, repair.edits, self._origin(baseline, repair)) for repair in batch]
 
     def tell(self, candidate: Candidate, evaluation: Evaluation) -> Trajectory:
         return ()
 
-    def _usable(self, baseline: Baseline, draft: Repair) -> bool:
+    def _is_usable(self, baseline: Baseline, repair: Repair) -> bool:
         return (
-            bool(draft.edits) and not any_overlap(draft.edits) and all(self._permits(baseline, e) for e in draft.edits)
+            bool(repair.edits)
+            and not any_overlap(repair.edits)
+            and all(self._permits(baseline, e) for e in repair.edits)
         )
 
-    def _origin(self, baseline: Baseline, draft: Repair) -> Origin:
-        edit = draft.edits[-1]
+    def _origin(self, baseline: Baseline, repair: Repair) -> Origin:
+        edit = repair.edits[-1]
         site = self._site or label_at(baseline.source(edit.path), edit.start)
-        return Origin(self._name, site, draft.how, self._targets, draft.cost, draft.certain)
+        return Origin(self._name, site, repair.how, self._targets, repair.cost, repair.certain)

@@ -1,4 +1,4 @@
-"""Screening a batch of candidates, spread over the pool."""
+"""Screen a batch of candidates in parallel. A screen is a quick test run that can only reject."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from fleet_agent.suite.suite import Suite
 
 SWAP_EFFORT, _FILES_EFFORT = 0.01, 0.5  # nominal seconds for one candidate
 _MIN_CHUNK = 16  # fewer are not worth another worker's collecting the tests
-_SLOW_TEST, _HANG = 0.5, 0.25  # seconds
+_SLOW_TEST_SECONDS, _TIMEOUT_EFFORT = 0.5, 0.25
 
 
 class Screener:
@@ -35,25 +35,25 @@ class Screener:
         return sum(map(self._effort, candidates))
 
     def _effort(self, candidate: Candidate) -> float:
-        """Return the nominal seconds. A slow test's time is rounded to a power of four, so noise decides nothing."""
+        """Return the nominal seconds. A slow test's time is rounded to a power of four, to remove noise."""
         results = candidate.baseline.suite
         effort = SWAP_EFFORT if screen.is_screened_by_swapping(candidate, results, self._jobs) else _FILES_EFFORT
         test = results.failing[candidate.origin.targets[0]]
         seconds = test.seconds + test.fixture_seconds
         if test.outcome == "timeout":
-            return effort + _HANG
-        return effort + 4.0 ** round(math.log(seconds, 4)) if seconds > _SLOW_TEST else effort
+            return effort + _TIMEOUT_EFFORT
+        return effort + 4.0 ** round(math.log(seconds, 4)) if seconds > _SLOW_TEST_SECONDS else effort
 
     def _chunks(self, candidates: Sequence[Candidate], results: SuiteResult) -> list[list[Candidate]]:
-        """Split into runs that are screened alike. No result may depend on the split, so a run has one place."""
+        """Split into chunks that edit the same functions, so that no result depends on how they are split."""
 
-        def manner(candidate: Candidate) -> object:
+        def group_key(candidate: Candidate) -> object:
             swaps = screen.is_screened_by_swapping(candidate, results, self._jobs)
             return (candidate.origin.targets, screen.functions_of(candidate)) if swaps else candidate
 
-        runs = [list(run) for _, run in groupby(candidates, manner)]
+        groups = [list(group) for _, group in groupby(candidates, group_key)]
         size = max(_MIN_CHUNK, math.ceil(len(candidates) / self._suite.pool.size))
-        return [run[start : start + size] for run in runs for start in range(0, len(run), size)]
+        return [group[start : start + size] for group in groups for start in range(0, len(group), size)]
 
     def _screen(self, chunk: list[Candidate], results: SuiteResult, worker: Worker) -> list[Evaluation]:
         found: Sequence[Evaluation | None] = [None] * len(chunk)

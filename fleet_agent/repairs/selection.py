@@ -1,4 +1,4 @@
-"""Choosing among the repairs that pass."""
+"""Choose the best of the repairs that pass."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +12,8 @@ from fleet_agent.repairs.ranking import distinct, rank
 from fleet_agent.repo.change import Change
 from fleet_agent.suite.suite import Suite
 
-FINALISTS, _ALTERNATIVES = 12, 2
+FINALISTS = 12  # the most candidates that are compared
+_MAX_ALTERNATIVES = 2
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,10 @@ class PatchSelector:
     def choose(
         self, passing: Sequence[Step], leader: Step, objections: Mapping[Candidate, list[str]] | None = None
     ) -> Step:
-        """Return the best of those that fix the leader's tests, with its doubts and its alternatives.
+        """Return the best step that fixes the same tests as `leader`, with its doubts and alternatives.
 
-        The others are found again from the next baseline. `objections` are the judge's, to earlier choices.
+        Steps that fix other tests are found again from the next baseline. `objections` has the judge's doubts about
+        earlier choices.
         """
         competing = [step for step in passing if set(leader.evaluation.fixed).intersection(step.evaluation.fixed)]
         steps = {step.candidate: step for step in sorted(competing, key=lambda step: step.candidate.origin.cost)}
@@ -38,6 +40,6 @@ class PatchSelector:
                 other.candidate.changes,
                 (source_and_places(other.candidate), *other.evidence.effects),
             )
-            for other in others[:_ALTERNATIVES]
+            for other in others[:_MAX_ALTERNATIVES]
         )
         return replace(steps[best.candidate], doubts=tuple(best.doubts), alternatives=alternatives)

@@ -1,4 +1,4 @@
-"""Cutting a small model's rewrite of one function down to what the tests need."""
+"""Reduce a small model's rewrite of one function to the changes that the tests need."""
 
 import keyword
 import re
@@ -10,20 +10,20 @@ from fleet_agent.core.candidate import Candidate, Edit, edits_of
 from fleet_agent.core.meter import OutOfTime
 from fleet_agent.suite.suite import Suite
 
-_NEAR = 2  # edits with at most this many lines between them stand or fall together
+_MAX_GAP = 2  # edits with at most this many lines between them are kept or dropped together
 
 
 def shrunk(candidate: Candidate, fixed: Sequence[str], suite: Suite) -> Candidate:
-    """Return the candidate cut down to what the `fixed` tests need, or whole if there is no time for that."""
+    """Return the candidate reduced to what the `fixed` tests need, or unchanged if time runs out."""
     with suppress(OutOfTime):
         return shrink(candidate, suite.sufficiency(candidate.baseline.suite, fixed))
     return candidate
 
 
 def shrink(candidate: Candidate, suffices: Callable[[Changes], bool]) -> Candidate:
-    """Undo each hunk in turn, and leave it undone if the rest still `suffices`.
+    """Revert each hunk in turn, and drop it if the rest still `suffices`.
 
-    A hunk stays while another shares a new name with it, such as an import's, since no test may run that use.
+    A hunk is kept while another one uses a new name from it, such as an import, because no test may run that use.
     """
     hunks = _hunks(candidate)
     needed, best = [edit for hunk in hunks for edit in hunk], candidate
@@ -48,7 +48,7 @@ def _hunks(candidate: Candidate) -> list[list[Edit]]:
     edits, _ = edits_of({path: candidate.text(path)}, candidate.baseline)
     hunks: list[list[Edit]] = []
     for edit in edits:
-        if hunks and text.count("\n", hunks[-1][-1].end, edit.start) <= _NEAR:
+        if hunks and text.count("\n", hunks[-1][-1].end, edit.start) <= _MAX_GAP:
             hunks[-1].append(edit)
         else:
             hunks.append([edit])

@@ -29,7 +29,7 @@ def copy_extra_files(repo: Path, size: int, store: Store) -> dict[str, File]:
     """Copy the extra files into the store, and return them by their paths relative to the repository."""
     work_tree = toplevel(repo)
     found = dict.fromkeys(empty_folders(repo), _FOLDER)
-    found |= _copy_parent_files(repo, pytest_rootdir(repo, work_tree), store, whole=work_tree is not None)
+    found |= _copy_parent_files(repo, pytest_rootdir(repo, work_tree), store, is_in_git=work_tree is not None)
     if work_tree:
         git_folder = os.path.relpath(work_tree / ".git", repo)
         with (

@@ -58,7 +58,7 @@ class Workspace:
         replaced = {path: File(self.mode_after(path, changes), new) for path, new in changes.items() if new is not None}
         other.files = {path: file for path, file in self.files.items() if path not in changes} | replaced
         other.baseline = Baseline(Contents(other.files))
-        other._guarded = set(self._protected)
+        other._protected = set(self._protected)
         return other
 
     @property

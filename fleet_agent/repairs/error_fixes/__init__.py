@@ -1,1 +1,1 @@
-"""Fixes that the error spells out: a near miss, a missing import or await, a name or a keyword that has moved."""
+"""Fixes that follow from the error message: a typo, a missing import or await, a moved name or a renamed keyword."""

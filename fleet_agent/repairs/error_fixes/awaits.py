@@ -17,8 +17,8 @@ _ASYNCIO = {"asyncio.sleep", "asyncio.gather", "asyncio.wait_for", "asyncio.wait
 
 
 def missing_awaits(baseline: Baseline, tests: Sequence[Outcome]) -> Iterator[Repair]:
-    """Yield an `await` for all the calls of known coroutines that the tests ran in async code, and for each alone."""
-    named = any(re.search("coroutine|Future|Task", test.message) for test in tests)
+    """Yield repairs that await the coroutine calls which the tests ran: each call alone, and all in a file."""
+    error_says_so = any(re.search("coroutine|Future|Task", test.message) for test in tests)
     known: list[Edit] = []
     for path in sorted({path for test in tests for path in test.covered if b"async " in baseline.source(path).content}):
         source, ran = baseline.source(path), {line for test in tests for line in test.covered.get(path, ())}
@@ -29,10 +29,10 @@ def missing_awaits(baseline: Baseline, tests: Sequence[Outcome]) -> Iterator[Rep
                 how, is_coroutine = f"await `{called}`", _is_coroutine(baseline, called)
                 # A method's name proves little, since any `get` shares it with some coroutine of a large project.
                 is_dropped = isinstance(parent, ast.Expr) and called.rpartition(".")[0] in ("", "self", "asyncio")
-                if is_coroutine and (named or is_dropped):
+                if is_coroutine and (error_says_so or is_dropped):
                     known.append(edit)
                     yield Repair(2.5, how, (edit,), certain=True)
-                elif named or is_coroutine:
+                elif error_says_so or is_coroutine:
                     yield Repair(3.5, how, (edit,))
     for path in dict.fromkeys(edit.path for edit in known):
         yield Repair(0.5, "await the coroutines", tuple(edit for edit in known if edit.path == path), certain=True)

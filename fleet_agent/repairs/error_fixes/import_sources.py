@@ -1,8 +1,7 @@
-"""Where a name can be imported from."""
+"""Find where a name can be imported from."""
 
 import ast
 import importlib
-import re
 from collections.abc import Mapping
 from functools import cache
 
@@ -17,17 +16,17 @@ _WELL_KNOWN = (
     *("decimal", "fractions", "enum", "contextlib", "copy", "textwrap", "abc", "io", "math", "operator", "heapq"),
     *("bisect", "statistics", "urllib.parse", "os.path", "time", "uuid", "random", "string", "tempfile", "types"),
 )
-_NICKNAMES = {"np": "numpy", "pd": "pandas", "plt": "matplotlib.pyplot", "dt": "datetime", "t": "typing"}
+_USUAL_ALIASES = {"np": "numpy", "pd": "pandas", "plt": "matplotlib.pyplot", "dt": "datetime", "t": "typing"}
 
 
 def import_statements(
     baseline: Baseline, source: Source, name: str, test: Outcome, modules: Mapping[str, str]
 ) -> list[str]:
-    """Return the statements that could give the file this name, likeliest first."""
-    found = _as_others_do(baseline, name, modules)
+    """Return the import statements that could define this name in the file, likeliest first."""
+    found = _imports_in_other_files(baseline, name, modules)
     found += [
         f"from {imports.name_in_style_of(source, home, modules)} import {name}"
-        for home in defining(baseline, name, modules)
+        for home in modules_defining(baseline, name, modules)
         if modules[home] != source.path
     ]
     package = imports.module_of(source.path, modules).rpartition(".")[0]
@@ -37,34 +36,33 @@ def import_statements(
         found.append(f"import {name}")
     found += [
         f"from {home} import {name}"
-        for home in (*_standard_homes(name), *installed_homes(baseline, test))
+        for home in (*_standard_modules_with(name), *installed_modules_with(baseline, test))
         if home not in modules
     ]
-    if name in _NICKNAMES:
-        found.append(f"import {_NICKNAMES[name]} as {name}")
+    if name in _USUAL_ALIASES:
+        found.append(f"import {_USUAL_ALIASES[name]} as {name}")
     return list(dict.fromkeys(found))
 
 
-def installed_homes(baseline: Baseline, test: Outcome) -> list[str]:
-    """Return the modules where the running tests found the name, if the project uses their package already."""
-    paths = [path for path in baseline.originals if path.endswith(".py")]
+def installed_modules_with(baseline: Baseline, test: Outcome) -> list[str]:
+    """Return the installed modules that have the missing name, if the project already imports their package."""
 
     def is_used(module: str) -> bool:
-        statement = re.compile(rb"^\s*(from|import) " + re.escape(module.partition(".")[0].encode()) + rb"\b", re.M)
-        return any(statement.search(baseline.originals[path]) for path in paths)
+        contents = (baseline.originals[path] for path in baseline.originals if path.endswith(".py"))
+        return imports.any_imports(contents, module.partition(".")[0])
 
-    return [home for home in test.homes if home and is_used(home)]
+    return [module for module in test.homes if module and is_used(module)]
 
 
-def defining(baseline: Baseline, name: str, modules: Mapping[str, str]) -> list[str]:
-    """Return the project's modules that define the name, tests aside."""
+def modules_defining(baseline: Baseline, name: str, modules: Mapping[str, str]) -> list[str]:
+    """Return the project's modules that define the name, except tests."""
     paths = [source.path for source in files_mentioning(baseline, name) if ("", name) in members(source)]
     tests = {outcome.file for outcome in (*baseline.suite.passing.values(), *baseline.suite.failing.values())}
     return [module for path in paths if path not in tests and (module := imports.module_of(path, modules))]
 
 
-def _as_others_do(baseline: Baseline, name: str, modules: Mapping[str, str]) -> list[str]:
-    """Return the statements by which other files import the name from outside the project, commonest first."""
+def _imports_in_other_files(baseline: Baseline, name: str, modules: Mapping[str, str]) -> list[str]:
+    """Return the statements with which other files import the name from a dependency, commonest first."""
     found = []
     for other in files_mentioning(baseline, name):
         for alias in (alias for alias in other.nodes(ast.alias) if name in syntax.defined(alias)):
@@ -77,7 +75,7 @@ def _as_others_do(baseline: Baseline, name: str, modules: Mapping[str, str]) -> 
 
 
 @cache
-def _standard_homes(name: str) -> list[str]:
+def _standard_modules_with(name: str) -> list[str]:
     def offers(module: str) -> bool:
         loaded = importlib.import_module(module)
         return name in getattr(loaded, "__all__", dir(loaded))

@@ -11,26 +11,26 @@ from fleet_agent.languages.python import syntax
 from fleet_agent.languages.python.references import global_uses, rename_edit
 from fleet_agent.repairs.repair import Repair
 
-_ABSENT = re.compile(r"has no attribute '(\w+)'")
+_NO_ATTRIBUTE = re.compile(r"has no attribute '(\w+)'")
 _COST = 1.0
 
 
 def module_or_member_fixes(source: Source, test: Outcome) -> Iterator[Repair]:
     """Yield the edit that makes the import agree with the uses on the failing line, and with all the others."""
-    if not source.tree or not (_ABSENT.search(test.message) or "'module' object is not callable" in test.message):
+    if not source.tree or not (_NO_ATTRIBUTE.search(test.message) or "'module' object is not callable" in test.message):
         return
     for node in source.tree.body:
         if not isinstance(node, ast.Import | ast.ImportFrom) or len(node.names) > 1 or node.names[0].asname:
             continue
         name = node.names[0].name
         if isinstance(node, ast.Import):
-            yield from _member_meant(source, node, name, test)
+            yield from _use_member(source, node, name, test)
         elif node.module == name and not node.level:
-            yield from _module_meant(source, node, name, test)
+            yield from _use_module(source, node, name, test)
 
 
-def _member_meant(source: Source, statement: ast.Import, name: str, test: Outcome) -> Iterator[Repair]:
-    uses, is_called = _uses(source, name), not _ABSENT.search(test.message)
+def _use_member(source: Source, statement: ast.Import, name: str, test: Outcome) -> Iterator[Repair]:
+    uses, is_called = _uses(source, name), not _NO_ATTRIBUTE.search(test.message)
     wrong = [use for use, attr in uses.items() if not attr or (not is_called and attr not in test.names)]
     if _fails_at(wrong, test) and (is_called or name in test.names):
         if len(wrong) == len(uses):
@@ -40,10 +40,10 @@ def _member_meant(source: Source, statement: ast.Import, name: str, test: Outcom
         yield Repair(_COST, f"`{name}` -> its member `{name}`", tuple(edits), certain=not is_called)
 
 
-def _module_meant(source: Source, statement: ast.ImportFrom, name: str, test: Outcome) -> Iterator[Repair]:
+def _use_module(source: Source, statement: ast.ImportFrom, name: str, test: Outcome) -> Iterator[Repair]:
     uses = _uses(source, name)
     wrong = [use for use, attr in uses.items() if attr and attr not in test.names]
-    if _fails_at(wrong, test) and _ABSENT.search(test.message):
+    if _fails_at(wrong, test) and _NO_ATTRIBUTE.search(test.message):
         others = [use for use in uses if use not in wrong]
         is_doubled = all(uses[use] == name for use in wrong)
         if others and is_doubled:

@@ -1,4 +1,4 @@
-"""A parameter that a definition lacks: `self`, or one that a test passes by keyword."""
+"""Fixes for a missing parameter: `self`, or one that a test passes by keyword."""
 
 import ast
 import re
@@ -12,16 +12,18 @@ from fleet_agent.languages.python.references import files_mentioning, members
 from fleet_agent.repairs.repair import Repair
 
 _ONE_TOO_MANY = re.compile(r"(\w+)\(\) (?:takes .*positional arguments? but|got multiple values)")
-_FOR_CONSTANT, _PASSED_ON = 3.0, 4.5
+_CONSTANT_COST, _FORWARDING_COST = 3.0, 4.5
 
 
 def missing_self(baseline: Baseline, message: str) -> Iterator[Repair]:
     found = _ONE_TOO_MANY.search(message)
-    for source, owner, function in _functions(baseline, found[1]) if found else ():
-        marks = set().union(*map(syntax.mentioned, function.decorator_list))
-        taken, name = syntax.parameters(function), "cls" if "classmethod" in marks else "self"
+    if not found:
+        return
+    for source, owner, function in _functions(baseline, found[1]):
+        decorators = set().union(*map(syntax.mentioned, function.decorator_list))
+        taken, name = syntax.parameters(function), "cls" if "classmethod" in decorators else "self"
         opening = re.search(r"def\s+\w+[^(]*\(\s*", source.code(function))
-        if owner and opening and "staticmethod" not in marks and not {"self", "cls"} & set(taken[:1]):
+        if owner and opening and "staticmethod" not in decorators and not {"self", "cls"} & set(taken[:1]):
             at = source.start(function) + opening.end()
             edit = Edit.inserting(source, at, f"{name}, " if taken else name)
             yield Repair(1.0, f"give `{function.name}` its `{name}`", (edit,), certain=True)
@@ -32,22 +34,23 @@ def new_parameter(baseline: Baseline, called: str, keyword: str) -> Iterator[Rep
     for source, _, function in _functions(baseline, called):
         constants: dict[str, list[ast.Constant]] = {}
         nodes = [node for part in syntax.code_of(function) for node in ast.walk(part)]
-        in_texts = {part for node in nodes if isinstance(node, ast.JoinedStr) for part in ast.walk(node)}
+        in_fstrings = {part for node in nodes if isinstance(node, ast.JoinedStr) for part in ast.walk(node)}
         for node in nodes:
-            if isinstance(node, ast.Constant) and node not in in_texts:
+            if isinstance(node, ast.Constant) and node not in in_fstrings:
                 constants.setdefault(source.code(node), []).append(node)
-        for default, places in constants.items():
-            for chosen in [places, *([place] for place in places if places[1:])]:
+        for default, uses in constants.items():
+            single_uses = [[use] for use in uses] if len(uses) > 1 else []
+            for chosen in [uses, *single_uses]:
                 edits = [Edit.replacing(source, node, keyword) for node in chosen]
                 how = f"make `{default[:30]}` the parameter `{keyword}`"
-                yield Repair(_FOR_CONSTANT, how, (_declaring(source, function, f"{keyword}={default}"), *edits))
-        for call in (node for node in nodes if isinstance(node, ast.Call) and node not in in_texts):
+                yield Repair(_CONSTANT_COST, how, (_add_parameter(source, function, f"{keyword}={default}"), *edits))
+        for call in (node for node in nodes if isinstance(node, ast.Call) and node not in in_fstrings):
             given = [*call.args, *call.keywords]
             at = max(map(source.end, given), default=source.end(call) - 1)
             edit = Edit.inserting(source, at, f"{', ' if given else ''}{keyword}={keyword}")
             for default in ("False", "None"):
                 how = f"add the parameter `{keyword}`, and pass it on"
-                yield Repair(_PASSED_ON, how, (_declaring(source, function, f"{keyword}={default}"), edit))
+                yield Repair(_FORWARDING_COST, how, (_add_parameter(source, function, f"{keyword}={default}"), edit))
 
 
 def _functions(baseline: Baseline, name: str) -> Iterator[tuple[Source, str, syntax.Function]]:
@@ -58,7 +61,7 @@ def _functions(baseline: Baseline, name: str) -> Iterator[tuple[Source, str, syn
                 yield source, owner, node
 
 
-def _declaring(source: Source, function: syntax.Function, parameter: str) -> Edit:
+def _add_parameter(source: Source, function: syntax.Function, parameter: str) -> Edit:
     """Return the edit that adds a last parameter."""
     ends = [source.end(node) for node in ast.iter_child_nodes(function.args)]
     at = max(ends, default=source.text.index("(", source.start(function)) + 1)

@@ -1,4 +1,4 @@
-"""Small repairs of a file that does not parse."""
+"""Fixes for simple syntax errors: a missing colon, comma, bracket or quote, or wrong indentation."""
 
 import ast
 import re
@@ -9,23 +9,27 @@ from fleet_agent.core.candidate import Edit, edited
 from fleet_agent.core.source import Source
 from fleet_agent.repairs.repair import Repair
 
-_SURE = 1.0  # a repair that costs no more than this is taken as certain
-_WHOLE = 10**9  # the line of the error in a text that has none
+_MAX_CERTAIN_COST = 1.0
+_NO_ERROR = 10**9  # the error line of a text that parses
 
 
 def syntax_repairs(source: Source) -> Iterator[Repair]:
     """Yield the edits, on the error's line or the one before it, after which the file parses further."""
-    line = _error_line(source.text) if source.is_python and not source.tree else _WHOLE
+    if not source.is_python or source.tree:
+        return
+    line = _error_line(source.text)
+    if line == _NO_ERROR:
+        return
     written = [number for number, text in enumerate(source.lines[:line], 1) if text.strip()]
-    for number in written[-2:] if line < _WHOLE else ():
-        for cost, how, start, end, text in _repairs(source, number):
+    for number in written[-2:]:
+        for cost, how, start, end, text in _line_edits(source, number):
             edit = Edit(source.path, source.offset(number) + start, source.offset(number) + end, text)
             if _error_line(edited(source.text, [edit])) > line:
-                yield Repair(cost, f"{how} on line {number}", (edit,), certain=cost <= _SURE)
+                yield Repair(cost, f"{how} on line {number}", (edit,), certain=cost <= _MAX_CERTAIN_COST)
 
 
-def _repairs(source: Source, number: int) -> Iterator[tuple[float, str, int, int, str]]:
-    """Yield a cost, a few words, and the new text for a range of the line."""
+def _line_edits(source: Source, number: int) -> Iterator[tuple[float, str, int, int, str]]:
+    """Yield (cost, description, start, end, new text) for each edit of the line."""
     code = re.sub(r"\s+#[^'\"]*$", "", source.lines[number - 1]).rstrip()
     end, indent = len(code), len(code) - len(code.lstrip())
     yield 0.5, "add a colon", end, end, ":"
@@ -49,4 +53,4 @@ def _error_line(text: str) -> int:
             ast.parse(text)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             return getattr(error, "lineno", None) or 1
-    return _WHOLE
+    return _NO_ERROR

@@ -1,1 +1,1 @@
-"""Finishing the user's recent change, or undoing a mistake in it."""
+"""Repairs based on the user's recent change: finish it, or revert a mistake in it."""

@@ -1,4 +1,4 @@
-"""Candidates from the user's recent change: finishing it or, failing that, undoing as little of it as will do."""
+"""Repairs from the user's recent change: finish it, or revert as little of it as possible."""
 
 import math
 import re
@@ -13,77 +13,79 @@ from fleet_agent.repo.change import Change, Hunk, replacements
 from fleet_agent.repo.git_log import UNCOMMITTED
 from fleet_agent.repo.secrets import secrets_in
 
-_WORDS, _LINE, _HUNK, _EVERYTHING = 1.0, 4.0, 8.0, 11.0  # the cost of undoing so much
-_NOT_A_CULPRIT, _PER_SIZE = 1.0, 1.5  # for a hunk not known to break the tests; for each e-fold of tokens
+_TOKENS_COST, _LINE_COST, _HUNK_COST, _ALL_HUNKS_COST = 1.0, 4.0, 8.0, 11.0
+_NOT_A_CULPRIT_COST, _SIZE_COST = 1.0, 1.5  # for a hunk not known to break the tests; per log(tokens)
 _MAX_HUNKS, _MAX_LINES = 8, 12
 
 
 def finishing_repairs(
     baseline: Baseline, change: Change, modules: Mapping[str, str], permits: EditFilter
 ) -> Iterator[Repair]:
-    """Yield the edits of all callers of what was renamed, moved or altered: together, and then for each thing."""
+    """Yield repairs that update the callers of what the user renamed, moved or changed: each, and all at once."""
     parts = [
-        (words, [edit for edit in edits if permits(baseline, edit)])
-        for words, edits in finishing_parts(baseline, change, modules)
+        (description, [edit for edit in edits if permits(baseline, edit)])
+        for description, edits in finishing_parts(baseline, change, modules)
     ]
-    parts = [(words, edits) for words, edits in parts if edits]
-    for words, edits in parts:
-        yield Repair(1.0, f"finish the change: {words}", tuple(edits), certain=True)
-    all_words = "; ".join(words for words, _ in parts)
-    yield Repair(-2.0, f"finish the change: {all_words}", tuple(finishing_edits(parts)), certain=True)
+    parts = [(description, edits) for description, edits in parts if edits]
+    for description, edits in parts:
+        yield Repair(1.0, f"finish the change: {description}", tuple(edits), certain=True)
+    descriptions = "; ".join(description for description, _ in parts)
+    yield Repair(-2.0, f"finish the change: {descriptions}", tuple(finishing_edits(parts)), certain=True)
 
 
 def reverting_repairs(baseline: Baseline, change: Change) -> Iterator[Repair]:
-    """Yield the ways to undo some of the change, but for those that bring back a secret which it removed."""
+    """Yield repairs that revert part of the change, except those that would restore a removed secret."""
     removed = [
         secret
         for path in change.old
         for secret in secrets_in(path, change.before(path).text)
         if secret not in baseline.source(path).text
     ]
-    for draft in _undo_drafts(baseline, change):
-        paths = {edit.path for edit in draft.edits} if removed else set()
-        texts = [edited(baseline.source(path).text, [e for e in draft.edits if e.path == path]) for path in paths]
+    for repair in _reverts(baseline, change):
+        paths = {edit.path for edit in repair.edits} if removed else set()
+        texts = [edited(baseline.source(path).text, [e for e in repair.edits if e.path == path]) for path in paths]
         if not any(secret in text for secret in removed for text in texts):
-            yield draft
+            yield repair
 
 
-def _undo_drafts(baseline: Baseline, change: Change) -> Iterator[Repair]:
-    """Yield undoings of a few words, of a line, of a hunk, and of all the hunks that break the tests."""
+def _reverts(baseline: Baseline, change: Change) -> Iterator[Repair]:
+    """Yield reverts of a few tokens, of a line, of a hunk, and of all the hunks that break the tests."""
     hunks = change.hunks(baseline)
     culprits = list(filter(change.is_culprit, hunks))
     tests = baseline.suite.failing.values()
     reached = [hunk for hunk in hunks if any(set(hunk.around) & set(test.covered.get(hunk.path, ())) for test in tests)]
     for hunk in (culprits or reached)[:_MAX_HUNKS]:
-        whole, extra = hunk.undoing(baseline), 0.0 if culprits else _NOT_A_CULPRIT
+        whole, extra = hunk.undoing(baseline), 0.0 if culprits else _NOT_A_CULPRIT_COST
         for start, end, text in replacements(hunk.old, hunk.new):
             now = hunk.new[start:end]
-            if hunk.old and hunk.new and _depth(text) == _depth(now) and (text + now).strip():
+            if hunk.old and hunk.new and _bracket_balance(text) == _bracket_balance(now) and (text + now).strip():
                 edit = Edit(hunk.path, whole.start + start, whole.start + end, text)
-                size = math.log(max(1, len(re.findall(r"\w+|\S", f"{text} {now}")) - 1)) * _PER_SIZE
-                yield Repair(_WORDS + extra + size, f"restore {text.strip()[:40]!r} from before the change", (edit,))
-        for edit in _lines(hunk, whole.start):
-            yield Repair(_LINE + extra, "restore a line from before the change", (edit,))
+                size = math.log(max(1, len(re.findall(r"\w+|\S", f"{text} {now}")) - 1)) * _SIZE_COST
+                yield Repair(
+                    _TOKENS_COST + extra + size, f"restore {text.strip()[:40]!r} from before the change", (edit,)
+                )
+        for edit in _line_restorations(hunk, whole.start):
+            yield Repair(_LINE_COST + extra, "restore a line from before the change", (edit,))
         if culprits and not _is_only_copy(hunk, change):
             edit = smallest_edit(hunk.path, hunk.new, hunk.old, whole.start)
-            yield Repair(_HUNK, "undo a hunk of the change", (edit,))
+            yield Repair(_HUNK_COST, "undo a hunk of the change", (edit,))
     if not any(_is_only_copy(hunk, change) for hunk in culprits):
         edits = tuple(hunk.undoing(baseline) for hunk in culprits)
-        yield Repair(_EVERYTHING, "undo the hunks that break the tests", edits)
+        yield Repair(_ALL_HUNKS_COST, "undo the hunks that break the tests", edits)
 
 
 def _is_only_copy(hunk: Hunk, change: Change) -> bool:
-    """Return whether undoing the hunk would throw away several lines that no commit has."""
+    """Return whether reverting the hunk would discard several uncommitted lines."""
     return change.commit == UNCOMMITTED and sum(bool(line.strip()) for line in split_lines(hunk.new)) > 1
 
 
-def _depth(code: str) -> int:
+def _bracket_balance(code: str) -> int:
     """Return how many more brackets the code opens than it closes."""
     return sum(map(code.count, "([{")) - sum(map(code.count, ")]}"))
 
 
-def _lines(hunk: Hunk, start: int) -> Iterator[Edit]:
-    """Yield each old line put in place of each new one, and before it."""
+def _line_restorations(hunk: Hunk, start: int) -> Iterator[Edit]:
+    """Yield edits that insert each old line before each new one, or replace the new one with it."""
     old = [line for line in split_lines(hunk.old) if line.strip()][:_MAX_LINES]
     for new in split_lines(hunk.new)[:_MAX_LINES] or [""]:
         indent = new[: len(new) - len(new.lstrip())]

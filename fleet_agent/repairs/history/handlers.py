@@ -1,7 +1,8 @@
-"""Rewriting the handlers around a function that now raises another exception."""
+"""Update `except` clauses around calls of a function that now raises a different exception."""
 
 import ast
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 from fleet_agent.core.candidate import Edit
 from fleet_agent.core.source import Source
@@ -10,14 +11,14 @@ from fleet_agent.languages.python.references import Use
 
 
 def update_handlers(
-    old: syntax.Function, new: syntax.Function, home: Source, uses: Sequence[Use], modules: Mapping[str, str]
+    old: syntax.Function, new: syntax.Function, module_source: Source, uses: Sequence[Use], modules: Mapping[str, str]
 ) -> Iterator[Edit]:
-    """Yield edits by which callers that catch the old one catch the new one too, since other code may raise the old."""
-    gone, came = _raised(old) - _raised(new), _raised(new) - _raised(old)
-    if len(gone) != 1 or len(came) != 1:
+    """Yield edits that add the new exception to handlers of the old one, which other code may still raise."""
+    removed, added = _raised(old) - _raised(new), _raised(new) - _raised(old)
+    if len(removed) != 1 or len(added) != 1:
         return
-    (before,), (after,) = gone, came
-    classes = [node for node in home.module.body if isinstance(node, ast.ClassDef) and node.name == after]
+    (before,), (after,) = removed, added
+    classes = [node for node in module_source.module.body if isinstance(node, ast.ClassDef) and node.name == after]
     if any(before in syntax.mentioned(base) for node in classes for base in node.bases):
         return
     for source, use in uses:
@@ -26,8 +27,8 @@ def update_handlers(
                 kinds = caught.elts if isinstance(caught, ast.Tuple) else [caught]
                 text = f"({', '.join([*map(source.code, kinds), after])})"
                 yield Edit.replacing(source, caught, text)
-                if after in syntax.defined(home.module) - syntax.defined(source.module):
-                    module = imports.name_in_style_of(source, imports.module_of(home.path, modules), modules)
+                if after in syntax.defined(module_source.module) - syntax.defined(source.module):
+                    module = imports.name_in_style_of(source, imports.module_of(module_source.path, modules), modules)
                     yield imports.add_import(source, f"from {module} import {after}")
 
 
@@ -37,8 +38,9 @@ def _raised(function: syntax.Function) -> set[str]:
 
 
 def _caught_around(source: Source, node: ast.AST) -> Iterator[ast.expr]:
-    parents = syntax.parents(source.tree)
-    while node in parents and not isinstance(node, syntax.Function):
-        inner, node = node, parents[node]
-        if isinstance(node, ast.Try) and inner in node.body:
-            yield from (handler.type for handler in node.handlers if handler.type)
+    """Yield the exception types of each `try` around the node, within its function."""
+    for inner, outer in pairwise([node, *syntax.ancestors(node, source.tree)]):
+        if isinstance(outer, syntax.Function):
+            return
+        if isinstance(outer, ast.Try) and inner in outer.body:
+            yield from (handler.type for handler in outer.handlers if handler.type)

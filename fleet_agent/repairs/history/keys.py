@@ -1,4 +1,4 @@
-"""Rewriting the look-ups in a dictionary whose keys have changed."""
+"""Update the look-ups in a dictionary whose keys have changed."""
 
 import ast
 from collections.abc import Iterator
@@ -10,12 +10,15 @@ from fleet_agent.languages.python.references import files_mentioning
 
 
 def update_lookups(baseline: Baseline, name: str, old: ast.stmt, new: ast.stmt) -> Iterator[Edit]:
-    """Yield edits for keys that the definition has renamed or made a record's fields, in statements that mention it."""
+    """Yield edits for keys that were renamed or became a record's fields, in statements that mention `name`."""
     renamed, fields = _renamed_keys(old, new), _new_fields(old, new)
-    for source in files_mentioning(baseline, name) if renamed or fields else ():
+    if not renamed and not fields:
+        return
+    for source in files_mentioning(baseline, name):
         for _, statement in syntax.statements(source.module):
-            is_user = not isinstance(statement, ast.ClassDef) and name in syntax.mentioned(statement)
-            for key, word in _keys_read(statement) if is_user else ():
+            if isinstance(statement, ast.ClassDef) or name not in syntax.mentioned(statement):
+                continue
+            for key, word in _keys_read(statement):
                 look_up = syntax.parents(source.tree)[key]
                 if word in renamed:
                     text = source.code(key).replace(word, renamed[word])
@@ -25,10 +28,10 @@ def update_lookups(baseline: Baseline, name: str, old: ast.stmt, new: ast.stmt) 
 
 
 def _renamed_keys(old: ast.stmt, new: ast.stmt) -> dict[str, str]:
-    """Return the new name of each key that has gone, and whose value a new key holds."""
+    """Return the new name of each removed key whose value is now under an added key."""
     before, after = _entries(old), _entries(new)
-    came = {value: key for key, value in after.items() if key not in before}
-    return {key: came[value] for key, value in before.items() if key not in after and value in came}
+    added = {value: key for key, value in after.items() if key not in before}
+    return {key: added[value] for key, value in before.items() if key not in after and value in added}
 
 
 def _new_fields(old: ast.stmt, new: ast.stmt) -> set[str]:

@@ -1,4 +1,4 @@
-"""What the user's change renamed, moved or gave a new signature or result, and the edits that finish it."""
+"""Detect what the user's change renamed, moved or gave a new signature or result, and update its uses."""
 
 import ast
 import re
@@ -17,9 +17,9 @@ from fleet_agent.repairs.history.return_values import update_result_uses
 from fleet_agent.repairs.history.signatures import update_calls
 from fleet_agent.repo.change import Change
 
-_ALIKE = 0.7  # how alike two definitions must be, to be one under two names
-_SAME_NAME, _ONLY_ONE = 0.4, 0.3  # what it adds to have kept its name, or to be the one that came where one went
-_WORDS = 400
+_MIN_SIMILARITY = 0.7  # for two definitions to count as the same one, renamed
+_SAME_NAME_BONUS, _ONLY_OPTION_BONUS = 0.4, 0.3
+_MAX_WORDS = 400
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class _Definition:
 
     @property
     def words(self) -> list[str]:
-        return [word for word in re.findall(r"\w+|\S", self.source.code(self.node)) if word != self.name][:_WORDS]
+        return [word for word in re.findall(r"\w+|\S", self.source.code(self.node)) if word != self.name][:_MAX_WORDS]
 
 
 def finishing_edits(parts: Iterable[tuple[str, list[Edit]]]) -> list[Edit]:
-    """Return the edits of all the parts together, less those that overlap an earlier one."""
+    """Return the edits of all parts together, except those that overlap an earlier one."""
     together: list[Edit] = []
     for _, edits in parts:
         together += [edit for edit in edits if not any_overlap([*together, edit])]
@@ -43,48 +43,51 @@ def finishing_edits(parts: Iterable[tuple[str, list[Edit]]]) -> list[Edit]:
 
 
 def finishing_parts(baseline: Baseline, change: Change, modules: Mapping[str, str]) -> list[tuple[str, list[Edit]]]:
-    """Return, for each thing that the change renamed, moved or altered, a few words and the edits that finish it."""
+    """Return a description and the edits to its uses, for each definition or module that the user changed."""
     paths = [path for path in change.old if path.endswith(".py")]
-    modules = {**{_dotted(path, modules): path for path in paths}, **modules}
+    modules = {**{_former_module_name(path, modules): path for path in paths}, **modules}
     parts = []
     for old, new in _moved_files(baseline, change, paths):
         before, after = imports.module_of(old, modules), imports.module_of(new, modules)
         parts.append((f"{before} is now {after}", references.follow_module_move(baseline, before, after, modules)))
         paths = [path for path in paths if path not in (old, new)]
-    was = [d for path in paths for d in _definitions(change.before(path))]
-    now = [d for path in paths for d in _definitions(baseline.source(path))]
-    for gone, came in _pairs(was, now, baseline):
-        homes = [imports.module_of(side.source.path, modules) for side in (gone, came)]
-        move = Move(homes[0], gone.name, homes[1], came.name, gone.owner)
-        if (homes[0], gone.name) != (homes[1], came.name):
-            words = f"{gone.name} is now {came.name if homes[0] == homes[1] else f'{homes[1]}.{came.name}'}"
-            parts.append((words, references.follow_move(baseline, move, modules)))
-        if ast.dump(gone.node) == ast.dump(came.node):
-            continue
-        if isinstance(gone.node, syntax.Function) and isinstance(came.node, syntax.Function):
-            called = gone.owner.rpartition(".")[2] if gone.name == "__init__" else gone.name
-            edits = update_calls(baseline, change, called, gone.node, came.node, bool(gone.owner))
-            parts.append((f"{called} has a new signature", edits))
-            uses = references.uses_of(baseline, homes[0], gone.owner, gone.name, modules)
-            uses = [use for use in uses if _is_old(use, baseline, change)]
-            parts.append(
-                (f"{called} returns its result in a new way", [*update_result_uses(gone.node, came.node, uses)])
-            )
-            edits = [*update_handlers(gone.node, came.node, came.source, uses, modules)]
-            parts.append((f"{called} raises another exception", edits))
-        parts.append((f"{came.name} has a new key", [*update_lookups(baseline, came.name, gone.node, came.node)]))
-    return [(words, list(dict.fromkeys(edits))) for words, edits in parts if edits]
+    old_defs = [d for path in paths for d in _definitions(change.before(path))]
+    new_defs = [d for path in paths for d in _definitions(baseline.source(path))]
+    for old_def, new_def in _pairs(old_defs, new_defs, baseline):
+        parts += _updates(old_def, new_def, baseline, change, modules)
+    return [(description, list(dict.fromkeys(edits))) for description, edits in parts if edits]
 
 
-def _is_old(use: Use, baseline: Baseline, change: Change) -> bool:
+def _updates(
+    old: _Definition, new: _Definition, baseline: Baseline, change: Change, modules: Mapping[str, str]
+) -> Iterator[tuple[str, list[Edit]]]:
+    """Yield a description and the edits for each way in which the definition may have changed."""
+    old_module, new_module = imports.module_of(old.source.path, modules), imports.module_of(new.source.path, modules)
+    if (old_module, old.name) != (new_module, new.name):
+        new_name = new.name if old_module == new_module else f"{new_module}.{new.name}"
+        move = Move(old_module, old.name, new_module, new.name, old.owner)
+        yield f"{old.name} is now {new_name}", references.follow_move(baseline, move, modules)
+    if ast.dump(old.node) == ast.dump(new.node):
+        return
+    if isinstance(old.node, syntax.Function) and isinstance(new.node, syntax.Function):
+        name = old.owner.rpartition(".")[2] if old.name == "__init__" else old.name
+        yield f"{name} has a new signature", update_calls(baseline, change, name, old.node, new.node, bool(old.owner))
+        uses = references.uses_of(baseline, old_module, old.owner, old.name, modules)
+        uses = [use for use in uses if _is_unchanged(use, baseline, change)]
+        yield f"{name} returns its result in a new way", list(update_result_uses(old.node, new.node, uses))
+        yield f"{name} raises another exception", list(update_handlers(old.node, new.node, new.source, uses, modules))
+    yield f"{new.name} has a new key", list(update_lookups(baseline, new.name, old.node, new.node))
+
+
+def _is_unchanged(use: Use, baseline: Baseline, change: Change) -> bool:
     """Return whether the use is on a line that neither the user nor a patch has written since the change."""
     source, node = use
     old = source_of(source.path, change.old.get(source.path, baseline.originals.get(source.path, b"")))
     return source.lines[node.lineno - 1] in old.lines
 
 
-def _dotted(path: str, modules: Mapping[str, str]) -> str:
-    """Return the name that a file had, which may be gone, from the roots that the others show."""
+def _former_module_name(path: str, modules: Mapping[str, str]) -> str:
+    """Return the dotted name of a file that may have been deleted, using the other modules' import roots."""
     roots = {held.removesuffix(".py").removesuffix("/__init__")[: -len(name)] for name, held in modules.items() if name}
     root = max((root for root in roots if path.startswith(root)), key=len, default="")
     return path.removeprefix(root).removesuffix(".py").removesuffix("/__init__").replace("/", ".")
@@ -92,11 +95,11 @@ def _dotted(path: str, modules: Mapping[str, str]) -> str:
 
 def _moved_files(baseline: Baseline, change: Change, paths: list[str]) -> Iterator[tuple[str, str]]:
     added = [path for path in paths if not change.old[path]]
-    for gone in [path for path in paths if path not in baseline.originals and change.old[path]]:
-        names = set(members(change.before(gone)))
-        shares = {path: len(names & set(members(baseline.source(path)))) / max(1, len(names)) for path in added}
-        if shares and max(shares.values()) >= _ALIKE:
-            yield gone, max(shares, key=lambda path: shares[path])
+    for deleted in [path for path in paths if path not in baseline.originals and change.old[path]]:
+        names = set(members(change.before(deleted)))
+        overlap_with = {path: len(names & set(members(baseline.source(path)))) / max(1, len(names)) for path in added}
+        if overlap_with and max(overlap_with.values()) >= _MIN_SIMILARITY:
+            yield deleted, max(overlap_with, key=lambda path: overlap_with[path])
 
 
 def _definitions(source: Source) -> list[_Definition]:
@@ -110,32 +113,32 @@ def _definitions(source: Source) -> list[_Definition]:
 
 
 def _pairs(
-    was: list[_Definition], now: list[_Definition], baseline: Baseline
+    old_defs: list[_Definition], now: list[_Definition], baseline: Baseline
 ) -> Iterator[tuple[_Definition, _Definition]]:
-    """Yield each old definition with the one that it has become."""
+    """Yield each old definition with its new version."""
 
     def place(definition: _Definition) -> tuple[str, str, str]:
         return definition.source.path, definition.owner, definition.name
 
-    before, after = {place(d): d for d in was}, {place(d): d for d in now}
+    before, after = {place(d): d for d in old_defs}, {place(d): d for d in now}
     yield from ((before[key], after[key]) for key in before if key in after)
     added = [after[key] for key in after if key not in before]
-    removed = [before[key] for key in before if key not in after and not _still_there(before[key], baseline)]
-    for gone in removed:
-        options = [came for came in added if came.owner == gone.owner and type(came.node) is type(gone.node)]
-        options = [came for came in options if came.source.path == gone.source.path or not gone.owner]
-        alone = len(options) == 1 == sum((d.source.path, d.owner) == (gone.source.path, gone.owner) for d in removed)
-        scores = [_likeness(gone, came) + _ONLY_ONE * alone for came in options]
-        if scores and max(scores) >= _ALIKE:
-            added.remove(came := options[scores.index(max(scores))])
-            yield gone, came
+    removed = [before[key] for key in before if key not in after and not _is_reexported(before[key], baseline)]
+    for old in removed:
+        options = [new for new in added if new.owner == old.owner and type(new.node) is type(old.node)]
+        options = [new for new in options if new.source.path == old.source.path or not old.owner]
+        alone = len(options) == 1 == sum((d.source.path, d.owner) == (old.source.path, old.owner) for d in removed)
+        scores = [_similarity(old, new) + _ONLY_OPTION_BONUS * alone for new in options]
+        if scores and max(scores) >= _MIN_SIMILARITY:
+            added.remove(new := options[scores.index(max(scores))])
+            yield old, new
 
 
-def _still_there(definition: _Definition, baseline: Baseline) -> bool:
-    """Return whether its old module now imports it, and so still offers it."""
+def _is_reexported(definition: _Definition, baseline: Baseline) -> bool:
+    """Return whether the definition's old module still provides it through an import."""
     return not definition.owner and definition.name in syntax.defined(baseline.source(definition.source.path).module)
 
 
-def _likeness(gone: _Definition, came: _Definition) -> float:
-    names = SequenceMatcher(None, gone.name, came.name).ratio()
-    return SequenceMatcher(None, gone.words, came.words, autojunk=False).ratio() + _SAME_NAME * names**3
+def _similarity(old: _Definition, new: _Definition) -> float:
+    names = SequenceMatcher(None, old.name, new.name).ratio()
+    return SequenceMatcher(None, old.words, new.words, autojunk=False).ratio() + _SAME_NAME_BONUS * names**3

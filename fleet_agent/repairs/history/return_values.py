@@ -1,4 +1,4 @@
-"""Rewriting the uses of a function that now gives its result in another way, or in another shape."""
+"""Update the uses of a function that now returns its result in a different way or shape."""
 
 import ast
 import re
@@ -15,7 +15,7 @@ _ITERATING = {"list", "tuple", "set", "dict", "sorted", "sum", "min", "max", "an
 
 
 def update_result_uses(old: syntax.Function, new: syntax.Function, uses: Sequence[Use]) -> Iterator[Edit]:
-    """Yield edits for a function that now is, or no longer is, a property or a coroutine, or that yields or wraps."""
+    """Yield edits for a change to or from a property or a coroutine, to a generator, or to a wrapped result."""
     for source, use in uses:
         parents = syntax.parents(source.tree)
         node = parents[use]
@@ -49,21 +49,20 @@ def _only_iterates(call: ast.Call, parent: ast.AST) -> bool:
 
 
 def _update_await(source: Source, node: ast.Call, is_coroutine: bool) -> Iterator[Edit]:
-    parents = syntax.parents(source.tree)
-    parent = parents[node]
+    parent = syntax.parents(source.tree)[node]
     if isinstance(parent, ast.Await):
         if not is_coroutine:
             yield Edit.replacing(source, parent, source.code(node))
         return
-    holder = parent
-    while holder in parents and not isinstance(holder, syntax.Function | ast.Lambda):
-        holder = parents[holder]
-    if is_coroutine and isinstance(holder, ast.AsyncFunctionDef) and not is_used_as_coroutine(source, parent):
+    function = parent
+    while function in parents and not isinstance(function, syntax.Function | ast.Lambda):
+        function = parents[function]
+    if is_coroutine and isinstance(function, ast.AsyncFunctionDef) and not is_used_as_coroutine(source, parent):
         yield awaiting(source, node, parent)
 
 
 def is_used_as_coroutine(source: Source, parent: ast.AST) -> bool:
-    """Return whether a coroutine that stands directly in `parent` is used as one."""
+    """Return whether a call directly inside `parent` is already awaited or scheduled."""
     takes_it = isinstance(parent, ast.Call) and _TAKES_A_COROUTINE.search(source.code(parent.func))
     return bool(takes_it) or isinstance(parent, ast.Await | ast.withitem | ast.AsyncFor | ast.Starred)
 
@@ -99,7 +98,7 @@ def _update_unpacking(source: Source, node: ast.Call, old: ast.expr | None, new:
 
 
 def _accessor(wanted: str, whole: ast.expr) -> str:
-    """Return what follows a tuple, a dictionary or a new record to take the wanted part of it."""
+    """Return the subscript or attribute that selects `wanted` from a tuple, a dictionary or a record."""
     parts: dict[str, ast.expr] = {}
     if isinstance(whole, ast.Tuple):
         parts = {f"[{number}]": part for number, part in enumerate(whole.elts)}

@@ -1,4 +1,4 @@
-"""Rewriting calls that were written for a function's old signature."""
+"""Update calls that were written for a function's old signature."""
 
 import ast
 
@@ -21,36 +21,36 @@ class _Signature:
             *required,
             *(arg.arg for arg, default in zip(given.kwonlyargs, given.kw_defaults, strict=True) if not default),
         ]
-        self.is_open = bool(given.vararg or given.kwarg)
+        self.is_variadic = bool(given.vararg or given.kwarg)
 
 
 def update_calls(
     baseline: Baseline, change: Change, name: str, old: syntax.Function, new: syntax.Function, is_method: bool
 ) -> list[Edit]:
-    """Return edits for the calls of `name` that the user has not touched, and that no longer mean what they did."""
+    """Return edits for the calls of `name` that the user has not changed, and that the new signature breaks."""
     before, after = _Signature(old, is_method), _Signature(new, is_method)
     if vars(before) == vars(after):
         return []
-    gone, came = ([n for n in one.names if n not in other.names] for one, other in ((before, after), (after, before)))
-    # A parameter that went where another came has been renamed.
-    renamed = {a: b for a, b in zip(before.names, after.names, strict=False) if a in gone and b in came}
+    # A removed parameter in the same position as an added one has been renamed.
+    pairs = zip(before.names, after.names, strict=False)
+    renamed = {a: b for a, b in pairs if a not in after.names and b not in before.names}
     constants = _replaced_constants(old, new)
     edits = []
     for source in files_mentioning(baseline, name):
         for call in (call for call in source.nodes(ast.Call) if syntax.called_name(call) == name):
             if source.path not in change.old or source.code(call) in change.before(source.path).text:
-                edits += _rewritten(source, call, before, after, renamed, constants)
+                edits += _update_call(source, call, before, after, renamed, constants)
     return edits
 
 
 def _replaced_constants(old: syntax.Function, new: syntax.Function) -> dict[str, str]:
-    """Return, for each name in the new body that stands where a constant stood, that constant."""
+    """Return the constant that each name in the new body has replaced."""
     before, after = ("\n".join(map(ast.unparse, function.body)) for function in (old, new))
     constants = {ast.unparse(node) for node in ast.walk(old) if isinstance(node, ast.Constant)}
     return {after[start:end]: text for start, end, text in replacements(before, after) if text in constants}
 
 
-def _rewritten(
+def _update_call(
     source: Source,
     call: ast.Call,
     before: _Signature,
@@ -63,12 +63,12 @@ def _rewritten(
     fits = len(call.args) <= len(before.positional) and given.keys() >= set(before.required)
     if not fits or "" in keywords or any(isinstance(arg, ast.Starred) for arg in call.args):
         return []
-    if not before.is_open and not given.keys() <= set(before.names):  # it calls something else of that name
+    if not before.is_variadic and not given.keys() <= set(before.names):  # it calls something else of that name
         return []
     values = {renamed.get(name, name): text for name, text in given.items()}
-    values = {name: text for name, text in values.items() if name in after.names or after.is_open}
-    holder = syntax.function_at(source.module, call.lineno)
-    in_scope = {*syntax.parameters(holder[1]), *syntax.variables(holder[1])} if holder else set()
+    values = {name: text for name, text in values.items() if name in after.names or after.is_variadic}
+    enclosing = syntax.function_at(source.module, call.lineno)
+    in_scope = {*syntax.parameters(enclosing[1]), *syntax.variables(enclosing[1])} if enclosing else set()
     values |= {name: name for name in after.required if name not in values and name in in_scope}
     values |= {name: constants[name] for name in after.required if name not in values and name in constants}
     by_keyword = {renamed.get(name, name) for name in keywords}

@@ -1,1 +1,1 @@
-"""Candidates that a model writes, under FLEET or one of its baselines."""
+"""Candidates that a small model writes, using FLEET or a baseline decoding strategy."""

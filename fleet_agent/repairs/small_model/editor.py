@@ -1,4 +1,4 @@
-"""From the model's text to an edit, or to nothing if the text cannot be a program."""
+"""Convert the model's text to an edit, and reject text that cannot be valid code."""
 
 import ast
 import builtins
@@ -47,7 +47,7 @@ class SpanEdit:
 
 
 class Editor:
-    """Judges the model's text for one span."""
+    """Validates the model's text for one span, and converts it to an edit."""
 
     def __init__(self, span: Span) -> None:
         self.span = span
@@ -59,12 +59,12 @@ class Editor:
         if span.source.is_newer:  # its type parameters are masked
             self._known |= set(re.findall(r"\b[A-Z]\w*", span.source.text))
         # A name that the old code used may come from somewhere that we cannot see.
-        self._unexplained = self._undefined(span.old) or set()
+        self._already_undefined = self._undefined(span.old) or set()
         self._following = span.source.text[span.end :].strip("\n").partition("\n")[0]
         self.old_key = self._key(span.old, self._old_tree)
 
     def cut(self, text: str) -> str | None:
-        """The span's part of a reply that has gone past the span's end, or None while it has not."""
+        """Return the part of the reply that belongs to the span, or None if the reply has not reached its end."""
         text, fence, _ = text.partition(FENCE)
         if self.span.kind == "function":
             for match in self._dedent.finditer(text):
@@ -81,10 +81,11 @@ class Editor:
         return self.trim(text) if fence else None
 
     def trim(self, body: str) -> str:
-        """Without trailing space, nor trailing comments that belong to what follows."""
+        """Remove trailing whitespace, and trailing comments that belong to the next definition."""
         return re.sub(rf"(\n\s*?\n {{0,{self._indent}}}#.*(\n *#.*)*)+$", "", body.rstrip()).rstrip()
 
     def edit(self, body: str) -> SpanEdit | None:
+        """Return the edit for the span's new text, or None if the text is not usable code."""
         span = self.span
         if len(_ELISION.findall(body)) > len(_ELISION.findall(span.old)) or re.search("[\0\r\ufffd]", body):
             return None
@@ -101,7 +102,7 @@ class Editor:
             function = next(node for node in ast.walk(tree) if isinstance(node, syntax.Function))
             if syntax.is_stub(function):
                 return None
-        if missing - self._unexplained - STANDARD.keys() and span.source.tree and "*" not in self._known:
+        if missing - self._already_undefined - STANDARD.keys() and span.source.tree and "*" not in self._known:
             return None
         imports = () if "*" in self._known else tuple(sorted(STANDARD[n] for n in missing & STANDARD.keys()))
         return self._encodable(SpanEdit(span, body, self._key(body, tree) + "".join(imports), imports))
@@ -115,7 +116,7 @@ class Editor:
         return edit
 
     def _snippet(self, body: str) -> str:
-        """Code to parse in place of the whole file, which may be long."""
+        """Return the code to parse instead of the whole file, which may be long."""
         if self.span.kind != "function":
             text = self.span.filled(body)
         else:
@@ -123,7 +124,7 @@ class Editor:
         return readable(text) if self.span.source.is_newer else text
 
     def _undefined(self, body: str) -> set[str] | None:
-        """Global names that nothing defines, or None if the code does not compile."""
+        """Return the global names that nothing defines, or None if the code does not compile."""
         snippet = self._snippet(body)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -139,9 +140,9 @@ class Editor:
         return {symbol.get_name() for symbol in symbols if symbol.is_referenced()} - bound - self._known
 
     def _needs_helper(self, body: str, rest: str) -> bool:
-        """Whether what follows the function may turn out to define a name that it lacks."""
+        """Return whether the text after the function may be defining a helper that it calls."""
         missing = set() if self._indent else (self._undefined(body) or set()) - STANDARD.keys()
-        headers = [f"def {name}(" for name in missing - self._unexplained]
+        headers = [f"def {name}(" for name in missing - self._already_undefined]
         return any(rest.startswith(header) or header.startswith(rest) for header in headers)
 
     def _balanced(self, body: str) -> bool:
@@ -152,11 +153,11 @@ class Editor:
         if tree is None:
             shape = " ".join(body.split())
         else:
-            shape = ast.dump(_Anonymise().visit(parse(self._snippet(body)) or tree))
+            shape = ast.dump(_NumberLocals().visit(parse(self._snippet(body)) or tree))
         return hashlib.sha256(f"{self.span.label}\0{shape}".encode(errors="replace")).hexdigest()[:20]
 
 
-class _Anonymise(ast.NodeTransformer):
+class _NumberLocals(ast.NodeTransformer):
     """Numbers each function's locals in order of appearance."""
 
     def visit_FunctionDef(self, function: ast.FunctionDef) -> ast.AST:

@@ -1,4 +1,4 @@
-"""The model as a generator: one decoding strategy at one site."""
+"""The small model as a candidate generator: one decoding strategy at one site."""
 
 import math
 from collections.abc import Callable, Collection
@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from fleet_agent.repairs.small_model.proposal import Proposal, Proposer, Strategy
     from fleet_agent.search.priors import Lesson, Priors
 
-_FIRST_COST, _COST_OF_WAITING = 5.0, 1.2  # nats for a site's first reply, and for each e-fold of later ones
+_FIRST_COST, _COST_GROWTH = 5.0, 1.2  # the cost of a site's first reply, and its growth with log(replies)
 
 
 class SharedModel:
-    """What a run's model generators share. The model is loaded, and torch imported, on first use."""
+    """The model and the priors that all of a run's generators share. Both are loaded on first use."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class SharedModel:
             self._choices.append((candidate.key, proposal))
 
     def lessons(self, kept: Collection[str]) -> list["Lesson"]:
-        """For the priors. An attempt has won only once it is verified: `holdout` may refuse one that passes."""
+        """Return training examples for the priors. Only attempts in the verified patch, `kept`, count as wins."""
         if not self._choices:
             return []
         from fleet_agent.search.priors import Lesson
@@ -55,12 +55,12 @@ class SharedModel:
 
 
 class ModelGenerator:
-    def __init__(self, writer: SharedModel, site: Site, tested: set[str], is_only: bool) -> None:
-        """`tested` is shared by the sites of a baseline. If this `is_only` generator cannot start, the run stops."""
-        self._writer, self._site, self._tested, self._is_only = writer, site, tested, is_only
-        self._proposer: Proposer | None = None  # made on the first visit, since that costs a pass over the prompt
-        self._flying: dict[Candidate, Proposal] = {}
-        self._made = 0
+    def __init__(self, shared: SharedModel, site: Site, tested: set[str], is_only: bool) -> None:
+        """`tested` is shared by all sites of a baseline. With `is_only`, a prompt that is too long is an error."""
+        self._shared, self._site, self._tested, self._is_only = shared, site, tested, is_only
+        self._proposer: Proposer | None = None  # created on first use, because that costs a pass over the prompt
+        self._pending: dict[Candidate, Proposal] = {}
+        self._count = 0
 
     def ask(self, baseline: Baseline, count: int) -> list[Candidate]:
         self._proposer = self._proposer or self._start()
@@ -68,69 +68,57 @@ class ModelGenerator:
         return [self._candidate(baseline, proposal)] if proposal else []
 
     def spares(self, baseline: Baseline, count: int) -> list[Candidate]:
+        """Return other programs that were found while decoding, to be screened against the site's failing tests."""
         from fleet_agent.repairs.small_model.proposal import HasSpares
 
-        if not isinstance(self._proposer, HasSpares):
+        if not self._site.group or not isinstance(self._proposer, HasSpares):
             return []
         return [self._candidate(baseline, proposal) for proposal in self._proposer.spares(count)]
 
     def tell(self, candidate: Candidate, evaluation: Evaluation) -> Trajectory:
         assert self._proposer is not None
-        proposal = self._flying.pop(candidate)
+        proposal = self._pending.pop(candidate)
         trajectory = self._proposer.learn(proposal, evaluation)
         if not evaluation.screened:
-            self._writer.remember(candidate, proposal)
+            self._shared.remember(candidate, proposal)
         return trajectory
 
     def _candidate(self, baseline: Baseline, proposal: "Proposal") -> Candidate:
-        self._made += 1
+        self._count += 1
         site = self._site
-        # Among many edits of old code, some pass by chance. A function written from nothing is as good late as early.
+        # The more edits of old code are tried, the likelier a chance pass. That does not apply to a new function.
         is_new = site.span.blank and proposal.how != "splice"
-        cost = _FIRST_COST + (0.0 if is_new else _COST_OF_WAITING * math.log(self._made)) - math.log(site.prior)
+        cost = _FIRST_COST + (0.0 if is_new else _COST_GROWTH * math.log(self._count)) - math.log(site.prior)
         origin = Origin("model", site.span.label, proposal.how, site.group, cost)
         candidate = Candidate(baseline, proposal.edit.edits, origin, _trace(proposal))
-        self._flying[candidate] = proposal
+        self._pending[candidate] = proposal
         return candidate
 
     def _start(self) -> "Proposer | None":
-        writer = self._writer
-        model = writer.model
+        shared = self._shared
+        model = shared.model
         from fleet_agent.repairs.small_model.site_prompt import SitePrompt, TooLong
 
         try:
-            return writer.strategy()(SitePrompt(model, self._site, self._tested, writer.priors))
+            return shared.strategy()(SitePrompt(model, self._site, self._tested, shared.priors))
         except TooLong as error:
             if self._is_only:
                 raise EnvironmentFault(f"{error}.\nChoose a model with a longer context, or a smaller span.") from error
-            writer.say(f"passing over a site: {error}")
+            shared.say(f"skipping a location: {error}")
             return None
 
 
-class Spares:
-    """The programs that a model's generator has found beside its attempts."""
-
-    def __init__(self, generator: ModelGenerator) -> None:
-        self._generator = generator
-
-    def ask(self, baseline: Baseline, count: int) -> list[Candidate]:
-        return self._generator.spares(baseline, count)
-
-    def tell(self, candidate: Candidate, evaluation: Evaluation) -> Trajectory:
-        return self._generator.tell(candidate, evaluation)
-
-
 def _trace(proposal: "Proposal") -> Trace:
-    frame, tokens = proposal.frame, proposal.tokens
-    vocabulary, fork = frame.model.vocabulary, None
+    site_prompt, tokens = proposal.site_prompt, proposal.tokens
+    vocabulary, fork = site_prompt.model.vocabulary, None
     if point := proposal.fork_point:
         fork = Fork(
             position=point.position,
             length=len(point.new),
-            line=frame.line(tokens, point.position),
+            line=site_prompt.line(tokens, point.position),
             old=vocabulary.text(point.old),
             new=vocabulary.text(point.new),
         )
     uncertainty = [round(step.doubt, 3) for step in proposal.steps]
-    head = frame.head + frame.text([])
-    return Trace(frame.request, head, proposal.edit.body, vocabulary.pieces(tokens), uncertainty, fork)
+    head = site_prompt.head + site_prompt.text([])
+    return Trace(site_prompt.request, head, proposal.edit.body, vocabulary.pieces(tokens), uncertainty, fork)

@@ -1,4 +1,4 @@
-"""FLEET as published, on our engine."""
+"""FLEET as published, running on our decoding engine."""
 
 from collections.abc import Sequence
 
@@ -8,26 +8,28 @@ from fleet_agent.repairs.small_model.site_prompt import SitePrompt
 from fleet_agent.search.steering import Steering
 from fleet_agent.search.step import Step
 
-_STUCK = 4
+_RELAX_AFTER = 4
 
 
 class Paper:
-    def __init__(self, frame: SitePrompt) -> None:
-        self._steering = Steering(frame.model.calibration, frame.priors)
-        self._engine = frame.model.engine
-        self._frame = frame
-        if frame.old:
-            self._learn(self._engine.score(frame.prompt, [frame.old])[0], frame.old, frame.site.reward)
+    def __init__(self, site_prompt: SitePrompt) -> None:
+        self._steering = Steering(site_prompt.model.calibration, site_prompt.priors)
+        self._engine = site_prompt.model.engine
+        self._site_prompt = site_prompt
+        if site_prompt.old:
+            self._learn(
+                self._engine.score(site_prompt.prompt, [site_prompt.old])[0], site_prompt.old, site_prompt.site.reward
+            )
 
     def propose(self) -> Proposal | None:
-        frame = self._frame
+        site_prompt = self._site_prompt
         for useless in range(MAX_USELESS_REPLIES):
-            reply = frame.reply(choose=self._choose)
+            reply = site_prompt.reply(choose=self._choose)
             self._engine.generate([reply])
-            if proposal := proposal_of(frame, reply, "steered"):
+            if proposal := proposal_of(site_prompt, reply, "steered"):
                 return proposal
             # pUCT would repeat a half-right reply for ever, so a repeat earns 0. If they go on, more steps branch.
-            if useless >= _STUCK:
+            if useless >= _RELAX_AFTER:
                 self._steering.trigger.relax(useless / MAX_USELESS_REPLIES)
             self._learn(reply.steps, reply.tokens, 0.0)
         return None
@@ -36,7 +38,7 @@ class Paper:
         return self._learn(proposal.steps, proposal.tokens, verdict.reward)
 
     def _choose(self, step: Step) -> int:
-        """Steering needs a known state, and the look-up is far cheaper than the lens, so it comes first."""
+        """Choose a token. Steering needs a known state, so that cheap look-up comes before the costly lens."""
         with self._engine.meter.timing("search"):
             if self._steering.memory.recall(step.hidden) is None:
                 return step.greedy

@@ -1,4 +1,4 @@
-"""What a strategy hands to the loop."""
+"""The interface of a decoding strategy, and the proposals that it returns."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,22 +10,22 @@ from fleet_agent.repairs.small_model.editor import SpanEdit
 from fleet_agent.repairs.small_model.site_prompt import SitePrompt
 from fleet_agent.search.step import Step
 
-MAX_USELESS_REPLIES = 24  # replies in a row that are repeats or no programs, after which a site counts as exhausted
+MAX_USELESS_REPLIES = 24  # a site is exhausted after this many repeated or invalid replies in a row
 
 
 @dataclass(frozen=True)
 class ForkPoint:
-    """Where a reply leaves the one that it came from."""
+    """Where a reply branches off the one that it came from."""
 
     position: int
     old: Sequence[int]
     new: Sequence[int]
-    step: Step | None = None  # for a splice: the view from which it left
+    step: Step | None = None  # for a splice: the decoding step at which it branched
 
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
-    frame: SitePrompt
+    site_prompt: SitePrompt
     edit: SpanEdit
     how: str
     tokens: Sequence[int]
@@ -42,10 +42,10 @@ class Proposal:
 
 class Proposer(Protocol):
     def propose(self) -> Proposal | None:
-        """A program that has not been tested, or None when there are no more."""
+        """Return a program that has not been tested, or None when there are no more."""
 
     def learn(self, proposal: Proposal, verdict: Evaluation) -> Sequence[tuple[int, int]]:
-        """Take in the verdict. Returns the attempt's trajectory, as (position, state)."""
+        """Receive the proposal's evaluation. Return its trajectory, as (position, state) pairs."""
 
 
 @runtime_checkable
@@ -59,17 +59,17 @@ class HasSpares(Protocol):
 Strategy = Callable[[SitePrompt], Proposer]
 
 
-def proposal_of(frame: SitePrompt, reply: Reply, how: str, fork: ForkPoint | None = None) -> Proposal | None:
+def proposal_of(site_prompt: SitePrompt, reply: Reply, how: str, fork: ForkPoint | None = None) -> Proposal | None:
     """Return a whole reply as a proposal, if it is a new program. `how` names it unless it is the greedy one."""
-    edit = frame.admit(frame.edit(reply.tokens))
+    edit = site_prompt.admit(site_prompt.edit(reply.tokens))
     if edit is None:
         return None
     fork = fork or first_fork(reply.tokens, reply.steps)
-    return Proposal(frame, edit, how if fork else "greedy", reply.tokens, reply.steps, fork)
+    return Proposal(site_prompt, edit, how if fork else "greedy", reply.tokens, reply.steps, fork)
 
 
 def first_fork(tokens: Sequence[int], steps: Sequence[Step]) -> ForkPoint | None:
-    """The first token that is not the greedy one."""
+    """Return the first position whose token is not the greedy one."""
     for position, (token, step) in enumerate(zip(tokens, steps, strict=True)):
         if token != step.greedy:
             return ForkPoint(position, [step.greedy], [token])

@@ -1,6 +1,6 @@
-"""One small edit of a known reply, and the features by which it is ranked.
+"""A splice: one small edit of a known reply, with the features that rank it.
 
-A score is a log-odds that the edit is the fix: fitted weights times features, and a bonus that is set by judgement.
+A score is the log-odds that the edit is the fix: fitted weights times features, plus a bonus that is not fitted.
 """
 
 import math
@@ -38,7 +38,7 @@ class Splice:
 
     @property
     def checked(self) -> bool:
-        """Whether the old code after it has been read."""
+        """Whether the old code after it has been scored."""
         return "ahead" in self.features
 
     def add(self, features: Mapping[str, float], bonus: float = 0.0) -> "Splice":
@@ -51,7 +51,7 @@ class Splice:
 
 
 def shape(old: str, new: str) -> Features | None:
-    """Fixes remove little, and often put one thing for another. None if only spacing differs."""
+    """Return features of the edit's size and kind, or None if only spacing differs."""
     before, after = _LEXEME.findall(old), _LEXEME.findall(new)
     removed = (Counter(before) - Counter(after)).total()
     if before == after:

@@ -12,9 +12,9 @@ from fleet_agent.repairs.small_model.seed import Seed
 from fleet_agent.repairs.small_model.splice import Splice, shape
 from fleet_agent.search.memory import Memory
 
-_SECOND_EDIT = -1.5
+_SECOND_EDIT_PENALTY = -1.5
 _NEVER_RAN, _OCHIAI = -8.0, 1.5  # a line that no failing test ran matters only through the lines around it
-_PER_TOKEN = -0.35  # orders only which branches grow, so that long restylings do not take every pass
+_PER_TOKEN = -0.35  # affects only which branches grow, so that long rewordings do not use every pass
 _SAME_OUTCOMES, _OTHER_OUTCOMES, _NEARER = 0.0, 0.45, 0.85  # a splice's reward, for the states of its line
 
 _MAX_NEW, _MAX_OLD, _LOOKAHEAD, _MIN_JOIN = 24, 40, 4, -4.0
@@ -39,7 +39,7 @@ class Splicer:
         self._unopened.append(seed)
 
     def take(self) -> Splice | None:
-        """The best splice that makes a new program."""
+        """Return the best splice that makes a new program."""
         opened, self._unopened = self._unopened, []
         for seed in opened:
             self._open(seed)
@@ -60,20 +60,22 @@ class Splicer:
         return best[0] if best else None
 
     def prepare(self) -> None:
-        """Make the passes for the next attempt. That need not wait for the verdict of the last."""
+        """Run the model passes for the next attempt. This need not wait for the last one's result."""
         if not self._is_prepared and self._taken % self._breadth == 0:
             self._advance(_LATER_PASSES, _LATER_CHECKS)
         self._is_prepared = True
 
-    def learn(self, splice: Splice, verdict: Evaluation | None) -> list[tuple[int, int]]:
-        """An edit that changes no outcome clears its line of suspicion, and one that helps points at it.
+    def learn(self, splice: Splice, evaluation: Evaluation | None) -> list[tuple[int, int]]:
+        """Reward the splice's line: less if the edit changed no outcome, and more if it helped.
 
-        Return the line's states up to the edit, by position. With no verdict, nothing is learned.
+        Return the line's states up to the edit, by position. Without an evaluation, nothing is learned.
         """
         seed, start = splice.seed, splice.start
         line = [n for n, number in enumerate(seed.lines) if number == seed.lines[start]]
-        if verdict:
-            reward = _SAME_OUTCOMES if not verdict.changed else _NEARER if verdict.gain > seed.gain else _OTHER_OUTCOMES
+        if evaluation:
+            reward = _NEARER if evaluation.gain > seed.gain else _OTHER_OUTCOMES
+            if not evaluation.changed:
+                reward = _SAME_OUTCOMES
             taken = {start: splice.tokens[start]}
             self._memory.back_up([(seed.states[n], taken.get(n, seed.tokens[n])) for n in line], reward)
         return [(n, seed.states[n]) for n in line if n <= start]
@@ -86,16 +88,16 @@ class Splicer:
             self._grow(width * self._breadth)
         self.look_ahead(self.leaders(checks * self._breadth))
 
-    def _worth(self, splice: Splice) -> float:
+    def _priority(self, splice: Splice) -> float:
         feedback = WEIGHTS["splices"]["feedback"] * self.feedback(splice)
         return splice.score + feedback + _PER_TOKEN * len(splice.new) * (splice.end is None)
 
     def _open(self, seed: Seed) -> None:
-        with seed.frame.meter.timing("search"):
-            place = _places(seed)
-            bonus = seed.bonus + _SECOND_EDIT * (seed.tokens != seed.frame.old)
+        with seed.site_prompt.meter.timing("search"):
+            coverage = _coverage_scores(seed)
+            bonus = seed.bonus + _SECOND_EDIT_PENALTY * (seed.tokens != seed.site_prompt.old)
             for start, line in seed.positions():
-                root = Splice(seed, start, (), bonus + place[start], steps=seed.steps[start : start + 1])
+                root = Splice(seed, start, (), bonus + coverage[start], steps=seed.steps[start : start + 1])
                 in_string = line.count('"') % 2 or line.count("'") % 2
                 root.add({"first_old": seed.logprobs[start], "depth": math.log1p(start), "in_string": in_string})
                 learned = seed.learned(start)
@@ -103,27 +105,27 @@ class Splicer:
                 self._branches += [root.longer(t, p, learned.get(t, 0.0)) for t, p in seed.alternatives(start)]
 
     def _grow(self, width: int) -> None:
-        """Read the step after each of the best branches: it shows where they can rejoin, and how they go on."""
+        """Score the next step of the best branches, to find where they can rejoin and how they continue."""
         if not self._branches:
             return
-        frame = self._branches[0].seed.frame
-        with frame.meter.timing("search"):
-            self._branches.sort(key=self._worth)
+        site_prompt = self._branches[0].seed.site_prompt
+        with site_prompt.meter.timing("search"):
+            self._branches.sort(key=self._priority)
             chosen, self._branches = self._branches[-width:], self._branches[:-width]
         replies = [[*b.seed.tokens[: b.start], *b.new, b.seed.tokens[b.start]] for b in chosen]
-        read = frame.model.engine.score(frame.prompt, replies)
-        with frame.meter.timing("search"):
-            for branch, steps in zip(chosen, read, strict=True):
+        scored = site_prompt.model.engine.score(site_prompt.prompt, replies)
+        with site_prompt.meter.timing("search"):
+            for branch, steps in zip(chosen, scored, strict=True):
                 branch.steps = steps[branch.start :]
                 self._rejoin(branch, {})
-                if len(branch.new) < _MAX_NEW and "\n" not in frame.model.vocabulary.text(branch.new).lstrip():
+                if len(branch.new) < _MAX_NEW and "\n" not in site_prompt.model.vocabulary.text(branch.new).lstrip():
                     likeliest = islice(steps[-1].choices.items(), 2)
-                    self._branches += [branch.longer(token, p) for token, p in likeliest if frame.is_code(token)]
+                    self._branches += [branch.longer(token, p) for token, p in likeliest if site_prompt.is_code(token)]
 
     def _rejoin(self, branch: Splice, learned: Mapping[int, float]) -> None:
-        """`learned` is for a deletion, whose first token is the one that it rejoins at."""
+        """Add a splice for each point where the branch can rejoin the old code. `learned` applies to deletions."""
         seed, start, step = branch.seed, branch.start, branch.steps[-1]
-        written = seed.frame.model.vocabulary.text(branch.new)
+        written = seed.site_prompt.model.vocabulary.text(branch.new)
         for end in range(start + (not branch.new), min(len(seed.tokens), start + _MAX_OLD + 1)):
             swap = len(branch.new) == end - start == 1
             # A branch that ends like the old code is the same splice as a shorter one.
@@ -139,17 +141,17 @@ class Splicer:
                 self._splices.append(replace(branch, end=end).add(features, learned.get(seed.tokens[end], 0.0)))
 
     def leaders(self, count: int) -> list[Splice]:
-        """The best splices that make different, new programs. Those found not to are dropped."""
-        heap = [(-self._worth(splice), index) for index, splice in enumerate(self._splices)]
+        """Return the best splices that make distinct, new programs. Drop those that turn out not to."""
+        heap = [(-self._priority(splice), index) for index, splice in enumerate(self._splices)]
         heapq.heapify(heap)
         leaders: dict[str, Splice] = {}
         dropped = set()
         while heap and len(leaders) < count:
             index = heapq.heappop(heap)[1]
             splice = self._splices[index]
-            frame = splice.seed.frame
-            edit = splice.edit or frame.edit(splice.tokens)
-            if edit and frame.is_new(edit) and edit.key not in leaders:
+            site_prompt = splice.seed.site_prompt
+            edit = splice.edit or site_prompt.edit(splice.tokens)
+            if edit and site_prompt.is_new(edit) and edit.key not in leaders:
                 splice.edit, leaders[edit.key] = edit, splice
             else:
                 dropped.add(index)
@@ -157,24 +159,24 @@ class Splicer:
         return list(leaders.values())
 
     def look_ahead(self, splices: list[Splice]) -> None:
-        """A true fix makes the old code after it likelier. A false one makes it a surprise."""
+        """Score the old code after each splice. A correct fix makes it likelier, and a wrong one less likely."""
         if splices := [splice for splice in splices if not splice.checked]:
-            frame = splices[0].seed.frame
-            seams = [splice.start + len(splice.new) + 1 for splice in splices]
-            replies = [splice.tokens[: seam + _LOOKAHEAD] for splice, seam in zip(splices, seams, strict=True)]
-            read = frame.model.engine.score(frame.prompt, replies)
-            for splice, seam, reply, steps in zip(splices, seams, replies, read, strict=True):
-                now = [step.logprob(token) for step, token in zip(steps[seam:], reply[seam:], strict=True)]
+            site_prompt = splices[0].seed.site_prompt
+            joins = [splice.start + len(splice.new) + 1 for splice in splices]
+            replies = [splice.tokens[: join + _LOOKAHEAD] for splice, join in zip(splices, joins, strict=True)]
+            scored = site_prompt.model.engine.score(site_prompt.prompt, replies)
+            for splice, join, reply, steps in zip(splices, joins, replies, scored, strict=True):
+                now = [step.logprob(token) for step, token in zip(steps[join:], reply[join:], strict=True)]
                 was = splice.seed.logprobs[(splice.end or 0) + 1 :][: len(now)]
                 splice.add({"ahead": sum(now) - sum(was)})
 
 
-def _places(seed: Seed) -> list[float]:
-    """For each token, what coverage says of its line. It speaks only of code with the old lines."""
-    ochiai, frame = seed.frame.site.lines, seed.frame
-    if not ochiai or seed.lines[-1] != frame.line(frame.old, len(frame.old)):
+def _coverage_scores(seed: Seed) -> list[float]:
+    """Return a score for each token from its line's coverage, or zeros if the seed's lines have shifted."""
+    ochiai, site_prompt = seed.site_prompt.site.lines, seed.site_prompt
+    if not ochiai or seed.lines[-1] != site_prompt.line(site_prompt.old, len(site_prompt.old)):
         return [0.0] * len(seed.tokens)
-    top, ran = max(ochiai.values()), frame.site.span.statement_scores(ochiai)
+    top, ran = max(ochiai.values()), site_prompt.site.span.statement_scores(ochiai)
     # A line break belongs to the lines on both of its sides.
     sides = zip([seed.lines[0], *seed.lines], seed.lines, strict=False)
     scores = [max(ran.get(before, 0.0), ran.get(after, 0.0)) for before, after in sides]

@@ -1,1 +1,1 @@
-"""Generic edits that need no model, each with a cost that says how seldom such an edit is the fix."""
+"""Templates: generic edits that need no model. Each has a cost that is higher if it is seldom the fix."""

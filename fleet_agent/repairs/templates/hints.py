@@ -1,4 +1,4 @@
-"""What the failing tests offer to build an edit from: an expected exception, literals, and what differs."""
+"""Hints for the templates from the failing tests: expected exceptions, literals, and differing values."""
 
 import ast
 import re
@@ -13,17 +13,17 @@ from fleet_agent.core.outcome import Outcome
 from fleet_agent.diagnosis import failures
 from fleet_agent.languages.python import syntax
 
-_TESTS, _LITERALS, _DIFFERENCES = 4, 12, 12
+_MAX_TESTS, _MAX_LITERALS, _MAX_DIFFERENCES = 4, 12, 12
 _UNKNOWN = object()
 
 
 class FailureHints:
     def __init__(self, baseline: Baseline, tests: Sequence[Outcome]) -> None:
-        self.baseline, self.tests = baseline, sorted(tests, key=lambda test: not test.values)[:_TESTS]
+        self.baseline, self.tests = baseline, sorted(tests, key=lambda test: not test.values)[:_MAX_TESTS]
 
     @cached_property
     def expected_errors(self) -> list[tuple[str, str]]:
-        """The exception that each failing check waits for, with the plain text that it wants in the message."""
+        """(exception, message text) for each failing check that expects an exception."""
         found = []
         for node in (node for check in self._checks for node in ast.walk(check)):
             if isinstance(node, ast.Call) and node.args and re.search("(?i)raises", ast.unparse(node.func)):
@@ -38,9 +38,9 @@ class FailureHints:
 
     @cached_property
     def errors(self) -> list[tuple[str, str, int]]:
-        """Each exception that the tests died of, and each that caused one, with every file and line that it crossed."""
-        raised = [(test.error, *place) for test in self.tests if test.crashed for place in test.frames]
-        return [*raised, *((test.cause, *place) for test in self.tests for place in test.cause_frames)]
+        """(exception, file, line) for each frame of the exceptions that ended the tests, and of their causes."""
+        raised = [(test.error, *frame) for test in self.tests if test.crashed for frame in test.frames]
+        return [*raised, *((test.cause, *frame) for test in self.tests for frame in test.cause_frames)]
 
     @cached_property
     def unset(self) -> list[str]:
@@ -54,7 +54,7 @@ class FailureHints:
         """The numbers and short strings in the failing checks."""
         values = [node.value for check in self._checks for node in ast.walk(check) if isinstance(node, ast.Constant)]
         plain = [v for v in values if type(v) in (int, float) or (type(v) is str and len(v) <= 24 and "\n" not in v)]
-        return list(dict.fromkeys(plain))[:_LITERALS]
+        return list(dict.fromkeys(plain))[:_MAX_LITERALS]
 
     @cached_property
     def sides(self) -> list[Any]:
@@ -64,15 +64,15 @@ class FailureHints:
     @cached_property
     def differences(self) -> list[tuple[Any, Any]]:
         """The innermost values that should have been equal, in both orders, since either may be the expected one."""
-        # Of objects that are no literals, the strings in their reprs can still be compared.
+        # For objects that are not literals, compare the strings inside their reprs.
         strings = [[_strings(text) for text in test.compared] for test in self.tests if test.compared]
         pairs = [shown if _UNKNOWN in pair else pair for pair, shown in zip(self._compared, strings, strict=True)]
-        leaves = [leaf for left, right in pairs for leaf in _differing(left, right)][:_DIFFERENCES]
+        leaves = [leaf for left, right in pairs for leaf in _differing(left, right)][:_MAX_DIFFERENCES]
         return [*leaves, *((right, left) for left, right in leaves)]
 
     @cached_property
     def rewrites(self) -> list[tuple[str, str, str, str]]:
-        """(before, old, new, after) for each stretch in which two strings that should have been equal differ."""
+        """(before, old, new, after) for each difference between two strings that should have been equal."""
         found = []
         for old, new in self.differences:
             if isinstance(old, str) and isinstance(new, str):
@@ -80,7 +80,7 @@ class FailureHints:
                     if tag != "equal":
                         before, after = old[max(0, start - 3) : start], old[end : end + 3]
                         found.append((before, old[start:end], new[first:last], after))
-        return list(dict.fromkeys(found))[: 2 * _DIFFERENCES]
+        return list(dict.fromkeys(found))[: 2 * _MAX_DIFFERENCES]
 
     @cached_property
     def _compared(self) -> list[tuple[Any, Any]]:
@@ -96,7 +96,10 @@ class FailureHints:
                 lines = [line for path, line in test.frames if path == test.file] or [function.body[-1].lineno]
                 for node in ast.walk(function):
                     if isinstance(node, ast.stmt) and any(line in syntax.lines_of(node) for line in lines):
-                        checks += node.items if isinstance(node, ast.With) else [] if hasattr(node, "body") else [node]
+                        if isinstance(node, ast.With):
+                            checks += node.items
+                        elif not hasattr(node, "body"):
+                            checks.append(node)
                 checks += [node for node in function.decorator_list if "parametrize" not in ast.unparse(node)]
         return checks
 

@@ -1,4 +1,4 @@
-"""One site as the templates see it: its code, the names in scope there, and what the failing tests showed of them."""
+"""A site as the templates see it: its code, the names in scope, and their values in the failing tests."""
 
 import ast
 import math
@@ -15,15 +15,15 @@ from fleet_agent.languages.python.references import members
 from fleet_agent.repairs.repair import Repair
 from fleet_agent.repairs.templates.hints import FailureHints
 
-_LINE = 2.0  # nats for each e-fold by which a line is less suspect than the site's worst
-_MAX_FOR_LINE = 4.0
+_LINE_COST_FACTOR = 2.0  # times the log of how much less suspicious a line is than the site's top line
+_MAX_LINE_COST = 4.0
 _ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Constant, ast.List, ast.Dict, ast.Set, ast.JoinedStr)
 _ATOMS += (ast.ListComp, ast.DictComp, ast.SetComp)  # type: ignore[assignment]
 
 
 class TemplateSite:
-    def __init__(self, site: Site, clues: FailureHints) -> None:
-        self.source, self.clues = site.span.source, clues
+    def __init__(self, site: Site, hints: FailureHints) -> None:
+        self.source, self.hints = site.span.source, hints
         self.path, self.lines = self.source.path, site.span.lines
         self.tree = tree = self.source.module
         found = syntax.function_at(tree, self.lines.start)
@@ -32,20 +32,20 @@ class TemplateSite:
         self._root: ast.AST = self.outermost or site.span.node or tree
         self.parents = syntax.parents(self._root)
         self._scores = site.span.statement_scores(site.lines) if site.lines else {}
-        self._worst = max(self._scores.values(), default=0.0)
+        self._top_score = max(self._scores.values(), default=0.0)
         self._assignments: dict[ast.AST, dict[str, int]] = {}
 
     def cost(self, line: int) -> float:
-        """Return what it costs to edit this line: nothing for the most suspect, and infinity for one that never ran."""
+        """Return the cost of editing this line: 0 for the most suspicious, and infinity if it never ran."""
         if line not in self.lines:
             return math.inf
         if not self._scores:
             return 0.0
         score = self._scores.get(line, 0.0)
-        return min(_MAX_FOR_LINE, _LINE * math.log(self._worst / score)) if score else math.inf
+        return min(_MAX_LINE_COST, _LINE_COST_FACTOR * math.log(self._top_score / score)) if score else math.inf
 
     def replacing(self, node: ast.AST, text: str, cost: float, how: str) -> Repair:
-        """Return the draft that puts the text in place of the node. The cost of its line is added."""
+        """Return the repair that replaces the node with the text. The cost of its line is added."""
         edit = Edit.replacing(self.source, node, text)
         cost += self.cost(node.lineno)  # type: ignore[attr-defined]
         return Repair(cost, f"{how}: {_short(self.code(node))} -> {_short(text)}", (edit,))
@@ -54,7 +54,7 @@ class TemplateSite:
         return self.source.code(node)
 
     def atom(self, node: ast.AST) -> str:
-        """Return the node's code, in brackets if an operator or a dot could not otherwise follow it."""
+        """Return the node's code, in parentheses if needed before an operator or a dot."""
         text = self.code(node)
         return text if isinstance(node, _ATOMS) or (isinstance(node, ast.Tuple) and text[0] == "(") else f"({text})"
 
@@ -66,7 +66,7 @@ class TemplateSite:
 
     @cached_property
     def expressions(self) -> list[ast.expr]:
-        """Those on lines that the tests ran, other than annotations, docstrings and the insides of f-strings."""
+        """The expressions that the tests ran, except annotations, docstrings and the text of f-strings."""
         return [node for node in self.all_expressions if self.cost(node.lineno) < math.inf]
 
     @cached_property
@@ -75,16 +75,14 @@ class TemplateSite:
 
     @cached_property
     def statements(self) -> list[ast.stmt]:
-        """Those inside the function that the tests ran, and that start their line."""
+        """The function's statements that the tests ran, and that are first on their line."""
         nodes = [node for node in self._walk(self._root) if isinstance(node, ast.stmt) and node is not self._root]
         ran = [node for node in nodes if self.cost(node.lineno) < math.inf and not self.code(node).startswith("elif")]
         leading = [node for node in ran if not self.source.lines[node.lineno - 1][: node.col_offset].strip()]
         return sorted(leading, key=self.source.start)
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
-        while node in self.parents:
-            node = self.parents[node]
-            yield node
+        return syntax.ancestors(node, self._root)
 
     def is_in_loop(self, node: ast.AST) -> bool:
         return any(isinstance(outer, ast.For | ast.While) for outer in self.ancestors(node))
@@ -129,7 +127,7 @@ class TemplateSite:
         return self._assignments[function]
 
     def familiarity(self, node: ast.AST, text: str) -> float:
-        """Return nats for how often the function already has the text beside what stands on each side of the node."""
+        """Return a discount for how often the function already has `text` next to the node's neighbours."""
         source, code = self.source, self.code(self._root) if self._root is not self.tree else ""
         before = re.search(r"(\w+\W{0,3}|\S+ ?)\Z", source.text[max(0, source.start(node) - 30) : source.start(node)])
         after = re.match(r"\W{1,3}\w*|\s*\S+", source.text[source.end(node) : source.end(node) + 30])
@@ -145,9 +143,10 @@ class TemplateSite:
 
     @cached_property
     def seen(self) -> dict[str, set[str]]:
+        """The observed `kinds` of each variable and attribute in the function."""
         lines = syntax.lines_of(self.outermost) if self.outermost else range(0)
         found: dict[str, set[str]] = {}
-        for test in self.clues.tests:
+        for test in self.hints.tests:
             for values in (values for line, values in test.values.get(self.path, {}).items() if line in lines):
                 for expression, kinds in values.items():
                     found.setdefault(expression, set()).update(kinds)
@@ -178,7 +177,7 @@ class TemplateSite:
         return list(self.source.nodes(ast.Call))
 
     @cached_property
-    def step(self) -> str:
+    def indent_unit(self) -> str:
         """One level of indentation."""
         function = self.outermost
         if function and function.body[0].lineno > function.lineno:
@@ -199,10 +198,10 @@ class TemplateSite:
                     continue
                 if not isinstance(node, ast.JoinedStr):
                     yield from self._walk(child)
-                elif isinstance(child, ast.FormattedValue) and self._is_placed(child):
+                elif isinstance(child, ast.FormattedValue) and self._has_valid_position(child):
                     yield from self._walk(child.value)
 
-    def _is_placed(self, part: ast.FormattedValue) -> bool:
+    def _has_valid_position(self, part: ast.FormattedValue) -> bool:
         """Return whether this part of an f-string has the right position. Before Python 3.12, it may not."""
         value = part.value
         return (value.end_lineno or 0) <= len(self.source.lines) and self.code(value) == ast.unparse(value)
