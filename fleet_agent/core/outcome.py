@@ -99,6 +99,11 @@ class SuiteResult:
     unused_variables: frozenset[str] = frozenset()  # withheld environment variables that affect no failure
 
     @property
+    def outcomes(self) -> dict[str, Outcome]:
+        """Every test's outcome, by id."""
+        return {**self.skipped, **self.passing, **self.failing}
+
+    @property
     def findings(self) -> tuple[str, ...]:
         """The ids of linter findings and of the build. These pass when they are no longer reported."""
         return tuple(name for name, o in {**self.passing, **self.failing}.items() if o.is_finding or name == BUILD_ID)
@@ -107,6 +112,6 @@ class SuiteResult:
         """Return the files that hold these tests, or () if the whole suite must be collected."""
         if self.collects_all:
             return ()
-        known = {**self.skipped, **self.passing, **self.failing}
+        known = self.outcomes
         files = tuple(dict.fromkeys(known[name].file for name in names))
         return files if all(path.endswith(".py") and not path.startswith("..") for path in files) else ()

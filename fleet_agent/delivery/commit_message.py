@@ -1,4 +1,4 @@
-"""The message of a patch's commit."""
+"""Write the commit message for a patch."""
 
 import re
 import textwrap
@@ -9,21 +9,21 @@ from fleet_agent.runs.records import Result
 from fleet_agent.runs.summary import sections
 
 _WIDTH = 72
-_OMITTED = ("Files", "Tried without success")  # git shows the first, and the second is no part of the change
+_OMITTED = ("Files", "Tried without success")  # git shows the files, and failed attempts are not part of the change
 _CI_TAG = re.compile(r"\[([^\[\]]*(?:skip|\bci\b|actions)[^\[\]]*)\]|\*\*\*", re.I)
 _REFERENCE = re.compile(r"[#@!&](?=\w)|:(?=//)|\bgh(?=-\d)|\bskip(?=-checks)", re.I)
 
 
-def commit_message(result: Result, lacking: Sequence[str] = ()) -> str:
-    """Return the subject and the body. `lacking` has the files in which the commit differs from what was tested."""
+def commit_message(result: Result, uncommitted: Sequence[str] = ()) -> str:
+    """Return the subject and the body. `uncommitted` has the files that were tested but are not in the commit."""
     paragraphs = [_subject(result)]
     for section in sections(result):
         if section.title not in _OMITTED:
-            paragraphs.append("\n".join([f"{section.title}:", *map(_indented, section.lines)]))
+            paragraphs.append("\n".join([f"{section.title}:", *map(_bullet, section.lines)]))
     if result.status == "unverified":
         paragraphs.append("No test confirms it.")
-    elif lacking:
-        files = _inert(first_few(lacking))
+    elif uncommitted:
+        files = _sanitized(first_few(uncommitted))
         paragraphs.append(f"Found by fleet-agent. The tests ran with uncommitted work that is not here: {files}.")
     else:
         paragraphs.append("Found by fleet-agent, and verified in a fresh sandbox.")
@@ -40,9 +40,9 @@ def _subject(result: Result) -> str:
     return f"Fix {name}" if is_short_name else "Fix a failing test"
 
 
-def _indented(line: str) -> str:
+def _bullet(line: str) -> str:
     return textwrap.fill(
-        _inert(line),
+        _sanitized(line),
         _WIDTH,
         initial_indent="- ",
         subsequent_indent="  ",
@@ -51,7 +51,7 @@ def _indented(line: str) -> str:
     )
 
 
-def _inert(text: str) -> str:
+def _sanitized(text: str) -> str:
     """Return the text on one line, with nothing that a git host acts on, such as `[skip ci]`, `fixes #1` or `@name`."""
     text = "".join(character if character.isprintable() else " " for character in text)
     while _CI_TAG.search(text):  # removing one pair of brackets may expose another

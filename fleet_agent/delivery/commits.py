@@ -1,4 +1,4 @@
-"""Delivering changes as a commit, made without the user's index or checkout."""
+"""Commit a patch without touching the user's index or working tree."""
 
 import re
 import stat
@@ -14,14 +14,14 @@ from fleet_agent.repo.workspace import Workspace
 
 
 def check_repository(repo: Path, flag: str) -> None:
-    """Raise now what would stop a commit after the search."""
+    """Raise before the search if a commit would not be possible after it."""
     if reason := access_error(repo):
         raise InputError(f"{flag} cannot use this repository. {reason}")
     if toplevel(repo) is None or not git_succeeds(repo, "rev-parse", "--verify", "HEAD"):
         raise InputError(f"{flag} needs a git repository with a commit, and {repo} is not one.")
     if _must_sign(repo):
         try:
-            _commit_tree(repo, "HEAD^{tree}", "HEAD", "A trial of the signing key")
+            _commit_tree(repo, "HEAD^{tree}", "HEAD", "Test the signing key")
         except GitError as error:
             raise EnvironmentFault(f"`commit.gpgsign` is set, and git cannot sign. {error}") from error
 
@@ -45,7 +45,7 @@ def check_branch(repo: Path, name: str) -> None:
 
 
 def commit(workspace: Workspace, changes: Changes, message: str, parent: str) -> str:
-    """Return a new commit on top of `parent`. It replaces whole files, so `parent` must be no newer than they are."""
+    """Return a new commit on top of `parent`. It replaces whole files, so `parent` must not be newer than them."""
     check_paths(workspace.repo, changes)
     top = workspace.root
     with tempfile.TemporaryDirectory() as folder:
@@ -84,7 +84,7 @@ def _must_sign(repo: Path) -> bool:
 
 
 def ancestry(repo: Path, name: str) -> tuple[str, list[str], str]:
-    """Return a commit's tree, parents and message. They come from its object, since a shallow clone hides parents."""
+    """Return a commit's tree, parents and message, read from its object because a shallow clone hides parents."""
     head, _, message = git(repo, "cat-file", "commit", name).decode(errors="replace").partition("\n\n")
     return head.split()[1], re.findall(r"^parent (\w+)", head, re.M), message
 
@@ -100,22 +100,22 @@ def _trailer(tree: str, parent: str) -> str:
 
 
 def make_branch(workspace: Workspace, changes: Changes, name: str, message: str, replaced: str = "") -> None:
-    """Commit the changes on a branch that starts from the tested commit, even if the user has committed since.
+    """Commit the changes on a branch from the tested commit, even if the user has committed since.
 
-    It must not exist or, with `replaced`, must be at that commit.
+    The branch must not exist or, if `replaced` is given, must point at that commit.
     """
     new = commit(workspace, changes, message, workspace.head)
     git(workspace.repo, "update-ref", "--create-reflog", f"refs/heads/{name}", new, replaced)
 
 
 def replaceable_tip(repo: Path, name: str) -> str:
-    """Return the branch's tip if `commit` made it and no work tree has it checked out, and otherwise nothing."""
+    """Return the branch's tip if `commit` made it and it is not checked out anywhere, and otherwise ""."""
     listed = git(repo, "for-each-ref", "--format=%(objectname) %(worktreepath)", f"refs/heads/{name}").split()
     return listed[0].decode() if len(listed) == 1 and is_ours(repo, listed[0].decode()) else ""
 
 
-def lacking(workspace: Workspace, changes: Changes) -> list[str]:
-    """Return the files that the tests ran with, and that a commit of the changes would lack or have otherwise."""
+def uncommitted_files(workspace: Workspace, changes: Changes) -> list[str]:
+    """Return the files that the tests ran with, but that would be missing or different in the commit."""
     differing = {*changed_since(workspace.repo, workspace.head), *workspace.changed_on_disk(workspace.files)}
     paths = sorted(differing - changes.keys() - workspace.included)
     committed = contents_at(workspace.repo, workspace.head, paths)

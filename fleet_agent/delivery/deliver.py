@@ -1,4 +1,4 @@
-"""From a search's conclusion to a result, with the patch put where the user asked."""
+"""Turn a conclusion into a result, and apply or commit its patch."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -24,8 +24,8 @@ class Delivery:
     out: Path | None = None  # the folder that holds runs
     apply: bool = False
     branch: str | None = None
-    replaced: str = ""  # an earlier commit of ours on that branch, whose place the new one takes
-    is_watching: bool = False  # the user is still editing, and has not asked for this very patch
+    replaced: str = ""  # our earlier commit on that branch, which the new one replaces
+    is_watching: bool = False  # in watch mode the user is still editing, so a patch is applied more cautiously
 
     def check(self, repo: Path) -> None:
         if self.branch is not None and not self.replaced:
@@ -36,7 +36,7 @@ class Delivery:
         return self.branch is not None
 
     def check_diagnosis(self, repo: Path, diagnosis: Sequence[Cause]) -> None:
-        """Raise before the search if the likeliest place of every fault is one that cannot be committed."""
+        """Raise before the search if every fault's top suspect is in a submodule, which cannot be committed."""
         paths = [cause.suspects[0].partition("::")[0] for cause in diagnosis if cause.suspects]
         if self.makes_commit and all(submodule_of(repo, path) for path in paths):
             commits.check_paths(repo, paths)
@@ -55,42 +55,40 @@ class Delivery:
         return result
 
     def _commit(self, workspace: Workspace, changes: Changes, branch: str, result: Result) -> Result:
-        lacking = commits.lacking(workspace, changes)
-        commits.make_branch(workspace, changes, branch, commit_message(result, lacking), self.replaced)
+        uncommitted = commits.uncommitted_files(workspace, changes)
+        commits.make_branch(workspace, changes, branch, commit_message(result, uncommitted), self.replaced)
         if head_of(workspace.repo) != workspace.head:
             advice = f"The branch starts from {workspace.head[:12]}, where the run began: merge it."
             result = result.with_warning(f"HEAD moved during the run. {advice}")
-        if lacking:
-            missing = f"it lacks your uncommitted work in {first_few(lacking)}"
+        if uncommitted:
+            missing = f"it lacks your uncommitted work in {first_few(uncommitted)}"
             result = result.with_warning(f"The branch is not what was tested: {missing}.")
         return result.model_copy(update={"branch": branch})
 
     def _apply(self, workspace: Workspace, changes: Changes, result: Result) -> Result:
-        newer = workspace.changed_on_disk(workspace.files)
-        if self.is_watching and newer:
-            return result.with_warning(f"Nothing was applied, since {first_few(newer)} changed during the search.")
+        changed = workspace.changed_on_disk(workspace.files)
+        if self.is_watching and changed:
+            return result.with_warning(f"Nothing was applied, since {first_few(changed)} changed during the search.")
         if self.is_watching and patches.reverts_saved_work(workspace, changes):
             return result.with_warning("Nothing was applied, since the patch reverts some of your uncommitted work.")
         patches.apply(workspace, changes)
-        if newer:
-            result = result.with_warning(f"{first_few(newer)} changed during the search. Run the tests again.")
+        if changed:
+            result = result.with_warning(f"{first_few(changed)} changed during the search. Run the tests again.")
         return result.model_copy(update={"applied": True})
 
 
 def _with_earlier_patch(workspace: Workspace, changes: Changes) -> Changes:
-    """Return the changes together with the earlier patch, if they follow one up."""
+    """Return the changes together with the earlier patch, if this run is a follow-up."""
     return {**workspace.pending, **changes}
 
 
 def write_up(run: Run, workspace: Workspace, conclusion: Conclusion) -> Result:
-    """Store the patches, and say what they do."""
+    """Store the patch files, and return the result."""
 
     def stored(name: str, changes: Changes) -> Path | None:
-        return (
-            run.write(name, patches.make_patch(workspace.on_disk, _with_earlier_patch(workspace, changes)))
-            if changes
-            else None
-        )
+        if not changes:
+            return None
+        return run.write(name, patches.make_patch(workspace.on_disk, _with_earlier_patch(workspace, changes)))
 
     mask = workspace.secrets.mask
     candidates = [

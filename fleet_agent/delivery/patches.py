@@ -1,4 +1,4 @@
-"""Delivering changes: as a patch, or into the user's tree."""
+"""Write changes as a diff, or apply them to the user's tree."""
 
 import os
 import re
@@ -21,7 +21,7 @@ _HUNK_HEADING = re.compile(rb"^(@@ [-+\d, ]+ @@).*", re.M)  # git quotes an earl
 
 
 def make_patch(workspace: Workspace, changes: Changes) -> bytes:
-    """Return a diff with paths from the work tree's root. It has less context where that leaves a secret out."""
+    """Return a diff with paths from the work tree's root. Context lines are reduced if they contain a secret."""
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         env = scratch_repository(scratch)
@@ -50,7 +50,7 @@ def _has_secret(workspace: Workspace, patch: bytes) -> bool:
 
 
 def reverts_saved_work(workspace: Workspace, changes: Changes) -> bool:
-    """Return whether the changes bring back a line that the user has removed, or take away uncommitted ones."""
+    """Return whether the changes restore a line that the user has removed, or remove uncommitted lines."""
     committed = contents_at(workspace.repo, workspace.head, list(changes)) if workspace.head else {}
     for path, content in changes.items():
         old, now, new = map(_lines, (committed.get(path), workspace.original(path), content))
@@ -68,8 +68,8 @@ def _check_checkout(workspace: Workspace, changes: Changes) -> None:
     """Raise unless the branch and the files to change are still those that the search saw."""
     repo = workspace.repo
     if branch_of(repo) != workspace.branch or (not workspace.branch and head_of(repo) != workspace.head):
-        began = workspace.branch or workspace.head[:12]
-        raise EnvironmentFault(f"You left {began} during the search, so nothing was applied. The patch is kept.")
+        original = workspace.branch or workspace.head[:12]
+        raise EnvironmentFault(f"You left {original} during the search, so nothing was applied. The patch is kept.")
     for path in changes:
         full = repo / path
         if workspace.inside(path) != path or (full.read_bytes() if full.exists() else None) != workspace.original(path):
@@ -79,32 +79,32 @@ def _check_checkout(workspace: Workspace, changes: Changes) -> None:
 def apply(workspace: Workspace, changes: Changes) -> None:
     """Write all of the changes, or none."""
     _check_checkout(workspace, changes)
-    begun = []
+    touched = []
     try:
         written = {path: content for path, content in changes.items() if content is not None}
         for path, content in written.items():
-            begun.append(path)
+            touched.append(path)
             _overwrite(workspace.repo / path, content, workspace.mode_after(path, changes))
         for path, content in written.items():
             os.truncate(workspace.repo / path, len(content))
             if isinstance(content, WithMode) and path in workspace.files:
                 os.chmod(workspace.repo / path, stat.S_IMODE(workspace.mode_after(path, changes)))
         for path in changes.keys() - written.keys():
-            begun.append(path)
+            touched.append(path)
             _delete(workspace, path)
     except BaseException as error:
-        for path in begun:
+        for path in touched:
             with suppress(OSError):  # the file that failed may never have been touched
-                _put_back(workspace, path)
+                _restore(workspace, path)
         if not isinstance(error, OSError):
             raise
         raise EnvironmentFault(
-            f"Cannot write {begun[-1]}: {error.strerror}. Nothing was applied, and the patch is kept."
+            f"Cannot write {touched[-1]}: {error.strerror}. Nothing was applied, and the patch is kept."
         ) from error
 
 
 def _overwrite(path: Path, content: bytes, mode: int) -> None:
-    """Write in place, which keeps the owner, mode and links. The caller truncates, so an undo needs no new space."""
+    """Write in place, to keep the owner, mode and links. The caller truncates, so a rollback needs no new space."""
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch(stat.S_IMODE(mode) | stat.S_IWUSR)
@@ -122,7 +122,7 @@ def _delete(workspace: Workspace, path: str) -> None:
             (workspace.repo / folder).rmdir()
 
 
-def _put_back(workspace: Workspace, path: str) -> None:
+def _restore(workspace: Workspace, path: str) -> None:
     if (original := workspace.original(path)) is None:
         _delete(workspace, path)
     else:

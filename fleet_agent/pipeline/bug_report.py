@@ -1,4 +1,4 @@
-"""Turning a bug report into a failing test, for the search to fix. Used when no test fails yet."""
+"""Turn a bug report into a failing test for the search to fix. Used when no test fails yet."""
 
 import os
 import re
@@ -17,11 +17,13 @@ from fleet_agent.pipeline.job import Job
 from fleet_agent.runners.new_tests import command_for, new_test_path
 from fleet_agent.suite.suite import Suite
 
-_EXAMPLE_LINES, _WORDS = 40, 4
+_EXAMPLE_LINES, _WORDS_IN_NAME = 40, 4
 
 
 @dataclass(frozen=True)
 class Reproduced:
+    """A new test file that fails for the reported reason."""
+
     path: str
     test: Reproduction
 
@@ -30,7 +32,7 @@ class Reproduced:
         return {self.path: self.test.text.encode(errors="replace")}
 
     def added_to(self, conclusion: Conclusion) -> Conclusion:
-        note = f"{self.path} is the model's own test of your report. Check that it asserts what you meant."
+        note = f"{self.path} is the model's own test for your report. Check that it asserts what you meant."
         return replace(
             conclusion,
             changes={**conclusion.changes, **self.changes},
@@ -41,18 +43,18 @@ class Reproduced:
 
 
 class NotReproduced(Exception):
-    """There is no test of the report to fix. The message says why."""
+    """No failing test could be written for the report. The message says why."""
 
 
-def reproduce(job: Job, green: Inspection) -> tuple[Inspection, Reproduced]:
-    """Have the model write a test of the report, and inspect the repository with that test in it."""
+def reproduce(job: Job, passing: Inspection) -> tuple[Inspection, Reproduced]:
+    """Have the model write a test for the report, and inspect the repository with that test added."""
     if not job.task.converses:
-        raise NotReproduced("No test fails, and a test of a report can be written only by a model.")
+        raise NotReproduced("No test fails, and a test for your report can be written only by a model.")
     if warning := job.model.too_small():
-        advice = "Name a larger one with --model or --server."
+        advice = "Choose a larger one with --model or --server."
         raise NotReproduced(f"No test fails, and {warning} to write a test of your report. {advice}")
     job.observer.say("no test fails, so the model is writing a test for your report")
-    reproduced = _write_tests(job.setup(green.baseline), green.suite)
+    reproduced = _write_tests(job.setup(passing.baseline), passing.suite)
     if reproduced is None:
         raise NotReproduced(
             "No test fails, and the model wrote no test that fails for the reported reason. "
@@ -63,7 +65,7 @@ def reproduce(job: Job, green: Inspection) -> tuple[Inspection, Reproduced]:
     if not found.baseline.suite.failing:
         raise NotReproduced(
             f"The model's test, {reproduced.path}, reproduces the problem, but the test runner does not select it. "
-            "Name a folder of tests after `--`, with no -k or -m."
+            "Pass a folder of tests after `--`, with no -k or -m."
         )
     return found, reproduced
 
@@ -88,7 +90,7 @@ def through_first_test(source: Source) -> str:
 
 
 def _nearest_test_file(brief: Brief) -> str:
-    """Return the test file that runs most of the code which the report seems to be about, or else lies nearest to it.
+    """Return the test file that covers most of the code that the report is about, or else the closest one.
 
     If the runner names no test files, return the file of that code.
     """
@@ -103,7 +105,7 @@ def _nearest_test_file(brief: Brief) -> str:
 
 
 def _new_path(brief: Brief, beside: str) -> str:
-    words = "_".join(re.findall(r"[a-z]{3,20}", brief.prompt.lower())[:_WORDS]) or "report"
+    words = "_".join(re.findall(r"[a-z]{3,20}", brief.prompt.lower())[:_WORDS_IN_NAME]) or "report"
     workspace = brief.visible.workspace
     names = (words if number == 1 else f"{words}_{number}" for number in count(1))
     paths = (new_test_path(workspace.baseline.originals, beside, name) for name in names)

@@ -1,4 +1,4 @@
-"""From a task to all that a search needs but the model: the workspace, what may change, and sandboxes."""
+"""Everything that a search needs except the model: the workspace, what may change, and the sandboxes."""
 
 import math
 import os
@@ -34,11 +34,11 @@ from fleet_agent.sandbox.pool import pool_size
 from fleet_agent.sandbox.protocol import Project, SandboxMaker
 
 _CONFLICT = re.compile(rb"^<{7}( .*)?\r?\n(?s:.*?)^={7}\r?\n(?s:.*?)^>{7}( |\r?$)", re.M)
-_PARSED = (".py", ".json", ".toml", ".yaml", ".yml", ".ini", ".cfg")
+_CHECKED_SUFFIXES = (".py", ".json", ".toml", ".yaml", ".yml", ".ini", ".cfg")
 
 
 class RepairContext:
-    """Making one checks the task against the repository, and starts nothing."""
+    """A task that has been checked against its repository. Creating one starts no sandbox or model."""
 
     def __init__(
         self,
@@ -57,9 +57,9 @@ class RepairContext:
         self.job: JobKind = "search"
         self.patch: Changes = {}  # for `verify`
         self.earlier: EarlierPatch | None = None  # for a follow-up
-        self.scope = _scope(task, origin, workspace)
+        self.scope = _resolve_scope(task, origin, workspace)
         _check_conflicts(workspace, self.scope)
-        shown = [_existing(workspace, origin, ("context", n), path) for n, path in enumerate(task.context)]
+        shown = [_existing_file(workspace, origin, ("context", n), path) for n, path in enumerate(task.context)]
         workspace.protect(shown)
         for index, (path, _) in enumerate(self.scope.entries):
             if workspace.is_protected(path):
@@ -74,7 +74,7 @@ class RepairContext:
         self._variables = variables.requested(task.sandbox.env)
         known = _roots_on_pythonpath(task.repo)
         self._aliases: dict[str, str] = {}
-        self.installed: object = None  # differs if the project's environment does
+        self.installed: object = None  # changes when the project's environment does
         with suppress(EnvironmentFault):  # if that environment is needed, the sandbox reports it
             python = find_interpreter(task.repo)
             self.installed = python.stamp
@@ -91,12 +91,10 @@ class RepairContext:
         self.locator = Locator(workspace, self.scope, prompt, self.modules, has_coverage=not task.command)
 
     def with_files(self, changes: Changes, also_run: Sequence[str] = ()) -> "RepairContext":
-        """Return the context as if the user's tree had these files. `also_run` join any tests that the task names."""
+        """Return the context with the changes applied. The tests in `also_run` are added to those selected."""
         task, workspace = self.task, self.workspace.with_files(changes)
-        if any(
-            argument.partition("::")[0] and workspace.repo.joinpath(argument.partition("::")[0]).exists()
-            for argument in task.tests or ()
-        ):
+        paths = [argument.partition("::")[0] for argument in task.tests or ()]
+        if any(path and (workspace.repo / path).exists() for path in paths):
             task = task.model_copy(update={"tests": [*(task.tests or ()), *also_run]})
         if task.command:
             command = also_running(task.command, workspace.baseline.originals, also_run)
@@ -128,13 +126,13 @@ class RepairContext:
         )
 
     def visible(self, baseline: Baseline, held_out: Sequence[str] = ()) -> Visible:
-        """Return what may be shown of the files."""
+        """Return the view of the files that a model may see."""
         values = [*self._variables.values(), *self.workspace.secret_values]
         return Visible(baseline, self.workspace, Hidden(held_out, values))
 
     @property
     def stored_task(self) -> Task:
-        """The task with no secret in it. A pasted traceback may hold one."""
+        """The task with secrets removed. A traceback in the prompt may contain one."""
         prompt = self.visible(self.workspace.baseline).mask(self.task.prompt)
         return self.task.without_values().model_copy(update={"prompt": prompt})
 
@@ -158,7 +156,7 @@ class RepairContext:
 
 
 def _top_name(repo: Path, folder: str) -> str:
-    """Return the name of the user's folder that the copy's top stands for. A colon would split PYTHONPATH."""
+    """Return the name for the copy's top folder, which is the user's own. A colon would split PYTHONPATH."""
     top = [repo, *repo.parents][len(Path(folder).parts)]
     return top.name.replace(":", "_") or "project"
 
@@ -169,80 +167,80 @@ def _roots_on_pythonpath(repo: Path) -> list[str]:
 
 
 def _check_conflicts(workspace: Workspace, scope: Scope) -> None:
-    named, places = {path for path, _ in scope.entries}, []
-    for path in (path for path in workspace.files if path.endswith(_PARSED) or path in named):
+    named, conflicts = {path for path, _ in scope.entries}, []
+    for path in (path for path in workspace.files if path.endswith(_CHECKED_SUFFIXES) or path in named):
         content = workspace.files[path].content
         found = _CONFLICT.search(content) if b"<<<<<<<" in content else None
         if found and _is_unresolved(workspace, path):
-            places.append(f"{path}:{len(content[: found.start()].splitlines()) + 1}")
-    if places:
+            conflicts.append(f"{path}:{len(content[: found.start()].splitlines()) + 1}")
+    if conflicts:
         raise InputError(
-            f"There are conflict markers at {', '.join(places[:10])}.\n"
+            f"There are conflict markers at {', '.join(conflicts[:10])}.\n"
             "Resolve the merge and run again: only you know which side to keep."
         )
 
 
 def _is_unresolved(workspace: Workspace, path: str) -> bool:
-    """Markers in a string that parses, or in a data file among the tests, are a test's data and no conflict."""
+    """Return False for conflict markers that are test data: in a Python string, or in a test's data file."""
     source = workspace.baseline.source(path)
     return source.tree is None and (source.is_python or "/" not in path or not workspace.is_protected(path))
 
 
-def _scope(task: Task, origin: TaskOrigin, workspace: Workspace) -> Scope:
+def _resolve_scope(task: Task, origin: TaskOrigin, workspace: Workspace) -> Scope:
     entries = []
     for index, entry in enumerate(task.files):
         given, _, name = entry.partition("::")
-        name, place = name.replace("::", "."), ("files", index)
+        name, key_path = name.replace("::", "."), ("files", index)
         path = workspace.inside(given)
         if path is None:
-            raise origin.error(place, f"{given} is outside the repository, {workspace.repo}")
+            raise origin.error(key_path, f"{given} is outside the repository, {workspace.repo}")
         if name and not all(part.isidentifier() for part in name.split(".")):
-            raise origin.error(place, f"`{name}` is not the name of a function")
+            raise origin.error(key_path, f"`{name}` is not the name of a function")
         if (workspace.repo / path).is_dir():
             prefix = "" if path == "." else path + "/"
-            held = [p for p in workspace.files if p.startswith(prefix) and language_of(p).suffixes]
-            if not (held := list(filter(workspace.is_editable, held))):
-                raise origin.error(place, f"the folder {given} holds no source file that may change")
-            _check_name(workspace, origin, place, held, name)
-            entries += [(p, name) for p in held]
+            paths = [p for p in workspace.files if p.startswith(prefix) and language_of(p).suffixes]
+            paths = list(filter(workspace.is_editable, paths))
+            if not paths:
+                raise origin.error(key_path, f"the folder {given} has no source file that may change")
+            _check_class_exists(workspace, origin, key_path, paths, name)
+            entries += [(p, name) for p in paths]
             continue
-        if (workspace.repo / path).exists() and b"\0\0" in workspace.files[
-            _existing(workspace, origin, place, given)
-        ].content:
-            raise origin.error(place, f"{given} is not a text file")
+        if (workspace.repo / path).exists():
+            content = workspace.files[_existing_file(workspace, origin, key_path, given)].content
+            if b"\0\0" in content:
+                raise origin.error(key_path, f"{given} is not a text file")
         if any(path.startswith(other + "/") for other in workspace.files):
-            raise origin.error(place, f"{given} cannot be made: part of its path is a file")
-        _check_name(workspace, origin, place, [path], name)
+            raise origin.error(key_path, f"{given} cannot be created: part of its path is a file")
+        _check_class_exists(workspace, origin, key_path, [path], name)
         entries.append((path, name))
     return Scope(tuple(entries), task.update_tests)
 
 
-def _check_name(workspace: Workspace, origin: TaskOrigin, place: tuple[str, int], paths: list[str], name: str) -> None:
-    """A function may be new, but its class must exist."""
-    for source in map(workspace.baseline.source, paths if "." in name else ()):
+def _check_class_exists(
+    workspace: Workspace, origin: TaskOrigin, key_path: tuple[str, int], paths: list[str], name: str
+) -> None:
+    """Raise if `name` is a method of a class that none of the files defines. The method itself may be new."""
+    if "." not in name:
+        return
+    for source in map(workspace.baseline.source, paths):
         if source.tree is None or new_function(source, name) or any(matches(s.name, name) for s in spans_of(source)):
             return
-    if "." in name:
-        raise origin.error(place, f"{paths[0]} has no class `{name.rpartition('.')[0]}`")
+    raise origin.error(key_path, f"{paths[0]} has no class `{name.rpartition('.')[0]}`")
 
 
-def _existing(workspace: Workspace, origin: TaskOrigin, place: tuple[str, int], given: str) -> str:
+def _existing_file(workspace: Workspace, origin: TaskOrigin, key_path: tuple[str, int], given: str) -> str:
     path = workspace.inside(given)
-    if path is None or path not in workspace.files:
-        there = path is not None and (workspace.repo / path).is_file()
-        cause = (
-            "is ignored by git or too large, so it is not in the copy"
-            if there
-            else f"is not a file in {workspace.repo}"
-        )
-        raise origin.error(place, f"{given} {cause}")
-    return path
+    if path is not None and path in workspace.files:
+        return path
+    if path is not None and (workspace.repo / path).is_file():
+        raise origin.error(key_path, f"{given} is ignored by git or too large, so it is not in the copy")
+    raise origin.error(key_path, f"{given} is not a file in {workspace.repo}")
 
 
 def _check_test_paths(workspace: Workspace, origin: TaskOrigin, key: str, arguments: list[str]) -> None:
     for index, argument in enumerate(arguments):
         path = argument.partition("::")[0]
-        option = argument.startswith("-") or (index and arguments[index - 1].startswith("-"))
+        is_option = argument.startswith("-") or (index and arguments[index - 1].startswith("-"))
         exists = path in workspace.files or (workspace.repo / path).exists()
-        if not option and (workspace.inside(path) is None or not exists):
+        if not is_option and (workspace.inside(path) is None or not exists):
             raise origin.error((key, index), f"{path} is not a file or folder in {workspace.repo}")

@@ -1,4 +1,4 @@
-"""A further request on a run's last patch, whether or not the user has applied that."""
+"""Follow-up requests (`resume --also`), which build on a run's last patch whether or not it was applied."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from fleet_agent.repo.workspace import Workspace
 from fleet_agent.runs.records import EarlierPatch
 from fleet_agent.runs.store import Run
 
-_SHOWN = 6000  # characters of the earlier patch. The model can read the rest in the files
+_MAX_DIFF_LENGTH = 6000  # in the prompt. The model can read the rest in the files
 
 
 def last_patch(run: Run, workspace: Workspace) -> EarlierPatch:
@@ -32,7 +32,7 @@ def last_patch(run: Run, workspace: Workspace) -> EarlierPatch:
 
 
 def with_patch(workspace: Workspace, earlier: EarlierPatch | None) -> Workspace:
-    """Return the workspace with the earlier patch. Even an applied one is remembered, since a commit needs it."""
+    """Return the workspace with the earlier patch pending. Even an applied one is, because a commit needs it."""
     if earlier is None:
         return workspace
     diff = earlier.diff.encode(errors="surrogateescape")
@@ -45,8 +45,8 @@ def with_patch(workspace: Workspace, earlier: EarlierPatch | None) -> Workspace:
 def prompt(request: str, earlier_request: str, earlier: EarlierPatch) -> str:
     asked = earlier_request.partition("\n\nThe code already has")[0].strip() or "Make the failing tests pass."
     diff = earlier.diff.encode(errors="replace").decode().rstrip()
-    if len(diff) > _SHOWN:
-        diff = f"{diff[:_SHOWN]}\n[cut: the rest is in the files]"
+    if len(diff) > _MAX_DIFF_LENGTH:
+        diff = f"{diff[:_MAX_DIFF_LENGTH]}\n[cut: the rest is in the files]"
     return (
         f"{request.strip()}\n\nThis follows an earlier request, which still holds: {asked}\n\n"
         f"The code already has the patch for that one:\n\n```diff\n{diff}\n```"
@@ -54,7 +54,7 @@ def prompt(request: str, earlier_request: str, earlier: EarlierPatch) -> str:
 
 
 def with_earlier_doubts(conclusion: Conclusion, earlier: EarlierPatch | None, task: Task) -> Conclusion:
-    """Add the doubts about the earlier patch, which is delivered too, though the judge saw only the new changes."""
+    """Add the earlier patch's doubts. It is delivered too, but the judge saw only the new changes."""
     if not (earlier and earlier.doubts and conclusion.changes):
         return conclusion
     doubts = (*conclusion.doubts, *(f"Of the earlier patch: {doubt}" for doubt in earlier.doubts))

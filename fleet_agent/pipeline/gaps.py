@@ -1,4 +1,4 @@
-"""What the final check could not cover. No other patch would close these gaps, so they never prolong the search."""
+"""Report what the final check could not cover. Another patch would have the same gaps, so the search does not go on."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -34,11 +34,11 @@ def with_gaps(conclusion: Conclusion, found: Inspection, verdict: Verdict | None
         if check.others.unfinished:
             unfinished = first_few(list(check.others.unfinished), 1)
             gaps.append(f"There was no time for {unfinished}, which may use the changed code.")
-        conclusion = replace(conclusion, tests_run=check.tests_run, not_run=tuple(check.others.notes))
-        conclusion = replace(conclusion, reviewed=verdict.reviewed)
+        notes = tuple(check.others.notes)
+        conclusion = replace(conclusion, tests_run=check.tests_run, not_run=notes, reviewed=verdict.reviewed)
         if not check.refusal:
-            if not check.new_tests and (unseen := _new_test_files(conclusion, found, verdict)):
-                warnings.append(f"The patch adds {first_few(unseen, 1)}, whose tests were not seen to run.")
+            if not check.new_tests and (not_run := _new_test_files(conclusion, found, verdict)):
+                warnings.append(f"The patch adds {first_few(not_run, 1)}, whose tests were not seen to run.")
             untested = None if verdict.untested_lines is None else tuple(verdict.untested_lines)
             unchecked = (*verdict.unchecked, _TESTS_LEFT_OUT) if check.others.left_out else tuple(verdict.unchecked)
             conclusion = replace(conclusion, unchecked=unchecked, untested_lines=untested)
@@ -50,14 +50,14 @@ def with_gaps(conclusion: Conclusion, found: Inspection, verdict: Verdict | None
 
 
 def is_trusted(doubts: Sequence[str], verdict: Verdict | None, task: Task) -> bool:
-    """Return whether a patch reaches the task's `min_confidence`. One that loses the user's work reaches none."""
+    """Return whether a patch meets the task's `min_confidence`. One that loses the user's work never does."""
     if verdict and (verdict.loses_work or (verdict.unchecked and task.min_confidence == "high")):
         return False
     return not doubts or task.min_confidence == "low"
 
 
 def _new_test_files(conclusion: Conclusion, found: Inspection, verdict: Verdict) -> list[str]:
-    """Return the files of tests that the patch adds, except the reviewer's, which have run."""
+    """Return the test files that the patch adds, except the reviewer's, which have already run."""
     new = (path for path in conclusion.changes if path not in found.baseline.files and path not in verdict.added_tests)
     texts = {path: source_of(path, conclusion.changes[path]).text for path in new if is_test_file(path)}
     return sorted(path for path, text in texts.items() if TEST_DEFINITION.search(text))

@@ -1,4 +1,4 @@
-"""The parts of `verify` before and after the judge: the patch's own tests, and what it does to the old ones."""
+"""The steps of `verify` before and after the judge: run the patch's own tests, and compare them with the old ones."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -29,19 +29,21 @@ from fleet_agent.sandbox.protocol import Report
 from fleet_agent.suite.jobs import passes, run_whole
 from fleet_agent.suite.triage import TRACE
 
-_LISTED, _MESSAGE_CHARACTERS = 10, 2000
+_MAX_LISTED, _MAX_MESSAGE_LENGTH = 10, 2000
 
 
 @dataclass(frozen=True)
-class Given:
-    found: Inspection  # with the patch's tests, and without its other changes
-    patch: Patch  # those other changes. Its doubts are the ways in which it weakens the tests
+class GivenPatch:
+    """The user's patch, split into its test changes and its source changes."""
+
+    found: Inspection  # of the repository with the test changes only
+    patch: Patch  # the source changes. Its doubts say how the test changes weaken the tests
     after: Outcomes
     new_tests: tuple[str, ...]
 
     @property
     def case(self) -> Case:
-        """Reverting a commit is deliberate. Only work that is not committed could be lost."""
+        """The judge's input. Only uncommitted work counts as lost, because reverting a commit is deliberate."""
         change = self.found.change
         change = change if change.commit == UNCOMMITTED and self.patch.fixed else Change()
         workspace = self.found.suite.workspace
@@ -50,10 +52,10 @@ class Given:
         return Case(self.found.suite, change, is_users_tree=is_users_tree)
 
 
-def inspect(job: Job) -> Given:
-    """The job's context has the files from before the patch. The patch's tests are laid over those first."""
+def inspect(job: Job) -> GivenPatch:
+    """Run the tests with and without the patch's source changes. The job's context has the unpatched files."""
     before = job.context
-    while True:  # again, if running the tests shows that more of the patch's files belong to them
+    while True:  # repeat if the run shows that more of the patch's files are tests
         tests = {path: content for path, content in before.patch.items() if before.workspace.is_protected(path)}
         source = {path: content for path, content in before.patch.items() if path not in tests}
         found = job.inspect(before.with_files(tests))
@@ -61,14 +63,14 @@ def inspect(job: Job) -> Given:
         whole = replace(found.suite.jobs.whole(found.baseline.suite, source), trace=TRACE)
         with closing(found.suite.pool.open()) as sandbox:
             report = run_whole(sandbox, whole)
-        more = _tests_among(source, job.context, [*_outcomes_before(found).values(), *report.outcomes.values()])
+        more = _tests_among(source, job.context, [*found.baseline.suite.outcomes.values(), *report.outcomes.values()])
         if not more:
-            given = _compared(job.workspace.baseline, found, tests, source, report)
+            given = _compare_tests(job.workspace.baseline, found, tests, source, report)
             return replace(given, patch=replace(given.patch, purpose=_commit_messages(job.task)))
         before.workspace.protect(more)
 
 
-def conclude(job: Job, given: Given, verdict: Verdict) -> Conclusion:
+def conclude(job: Job, given: GivenPatch, verdict: Verdict) -> Conclusion:
     check, candidate, weakenings = verdict.check, given.patch.candidate, tuple(given.patch.doubts)
     failing = tuple(check.results.failing)
     fixed = tuple(name for name in given.found.baseline.suite.failing if name not in failing)
@@ -92,11 +94,13 @@ def conclude(job: Job, given: Given, verdict: Verdict) -> Conclusion:
     elif failing:
         conclusion = Conclusion("unsolved", failing=failing, doubts=weakenings)
     else:
-        signs = [doubt for doubt in verdict.doubts if doubt not in weakenings]
-        warnings = ("No test fails without the patch, so none confirms it.", *signs)
+        suspicions = [doubt for doubt in verdict.doubts if doubt not in weakenings]
+        warnings = ("No test fails without the patch, so none confirms it.", *suspicions)
         conclusion = Conclusion("unsolved" if weakenings else "unverified", warnings=warnings, doubts=weakenings)
-    if unrun := ", ".join((verdict.untested_lines or ())[:_LISTED]):
-        conclusion = replace(conclusion, warnings=(*conclusion.warnings, f"No test runs these changed lines: {unrun}."))
+    if untested := ", ".join((verdict.untested_lines or ())[:_MAX_LISTED]):
+        conclusion = replace(
+            conclusion, warnings=(*conclusion.warnings, f"No test runs these changed lines: {untested}.")
+        )
     flaky = tuple(sorted(check.results.flaky))
     conclusion = replace(conclusion, changes=job.context.patch, new_tests=given.new_tests, flaky=flaky)
     return with_gaps(conclusion, given.found, verdict, job.task)
@@ -107,10 +111,10 @@ def _commit_messages(task: Task) -> str:
     if task.prompt or not task.base:
         return ""
     log = git(task.repo, "log", "--no-show-signature", "--reverse", "--format=%B", f"{task.base}..HEAD", "--")
-    return log.decode(errors="replace").strip()[:_MESSAGE_CHARACTERS]
+    return log.decode(errors="replace").strip()[:_MAX_MESSAGE_LENGTH]
 
 
-def _compared(before: Baseline, found: Inspection, tests: Changes, source: Changes, report: Report) -> Given:
+def _compare_tests(before: Baseline, found: Inspection, tests: Changes, source: Changes, report: Report) -> GivenPatch:
     """Run the old tests too, with and without the patch's other changes, to see whether the new ones are weaker."""
     failing, after = found.baseline.suite.failing, report.outcomes
     origin = Origin("patch", ", ".join(source), "as given", tuple(failing), reasoned=True)
@@ -121,25 +125,25 @@ def _compared(before: Baseline, found: Inspection, tests: Changes, source: Chang
         old_tests = {path: before.originals.get(path) for path in tests}
         old = _outcomes(found, old_tests)
         old_after = _outcomes(found, {**old_tests, **source}) if source else old
-        runs = [old, old_after, _outcomes_before(found), after]
-        unchosen = found.suite.others.outcomes([old_tests, {**old_tests, **source}, {}, source], list(tests))
-        if unchosen:
-            runs = [{**other, **chosen} for other, chosen in zip(unchosen, runs, strict=True)]
+        runs = [old, old_after, found.baseline.suite.outcomes, after]
+        unselected = found.suite.others.outcomes([old_tests, {**old_tests, **source}, {}, source], list(tests))
+        if unselected:
+            runs = [{**other, **selected} for other, selected in zip(unselected, runs, strict=True)]
         doubts = [*changed_tests.weakened(runs, changed_tests.renamed_tests(before, tests))]
         doubts += changed_tests.lost_checks(before, tests, new_before=runs[2])
         new_tests = tuple(name for name in after if name not in old)
     doubts += changed_tests.changed_expectations(candidate)
     fixed = tuple(name for name in failing if passes(name, report))
     wrote_the_tests = bool(tests) and not any(name in old and old[name].failing for name in fixed)
-    patch = Patch(candidate, fixed, doubts[:_LISTED], wrote_the_tests=wrote_the_tests, report=report)
-    return Given(found, patch, after, new_tests)
+    patch = Patch(candidate, fixed, doubts[:_MAX_LISTED], wrote_the_tests=wrote_the_tests, report=report)
+    return GivenPatch(found, patch, after, new_tests)
 
 
 def _tests_among(source: Changes, context: RepairContext, outcomes: Sequence[Outcome]) -> set[str]:
-    """Return the files that belong to the tests though no path shows it: what pytest collects, and support code."""
+    """Return the changed files that are tests despite their paths: those that pytest collects, and helpers."""
     tests = [test for test in outcomes if not test.in_source and test.outcome != "broken"]
     collected = set() if context.task.command else {test.file for test in tests}
-    before = context.workspace.baseline  # a file that was there is judged as it was
+    before = context.workspace.baseline  # an existing file is classified by its old content
     with_new = replace(before, changes={path: new for path, new in source.items() if path not in before.files})
     files = with_new.files
     modules = {path: path for path in files if path.endswith(".py")}
@@ -151,8 +155,3 @@ def _tests_among(source: Changes, context: RepairContext, outcomes: Sequence[Out
 def _outcomes(found: Inspection, changes: Changes) -> Outcomes:
     job = found.suite.jobs.whole(found.baseline.suite, changes)
     return found.suite.pool.run(lambda sandbox: run_whole(sandbox, job)).outcomes
-
-
-def _outcomes_before(found: Inspection) -> Outcomes:
-    suite = found.baseline.suite
-    return {**suite.skipped, **suite.passing, **suite.failing}

@@ -1,4 +1,4 @@
-"""What outlives a run: the machine, and the model that stays loaded."""
+"""State that is kept between runs: the machine and the loaded model."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,11 +22,11 @@ if TYPE_CHECKING:
 
 
 class Host:
-    """`bench` overrides the attributes and methods that say how the model is used."""
+    """Owns the model and the sandboxes. `bench` overrides how the model is used."""
 
     may_converse = True
-    max_wasted = 8  # replies in a row that bring nothing new, after which the model has nothing more to say
-    min_reward = 0.0  # of an attempt that may become part of the patch
+    max_wasted = 8  # the search gives up after this many useless replies in a row
+    min_reward = 0.0  # an attempt with less cannot become part of the patch
 
     def __init__(self, observer: Observer | None = None, *, machine: Machine | None = None) -> None:
         self.observer = observer or Observer()
@@ -56,11 +56,11 @@ class Host:
         return model
 
     def chat(self, chat: Chat) -> Chat:
-        """Return the chat as a run is to see it."""
+        """Return the chat for a run to use. A subclass can wrap it."""
         return chat
 
     def reset(self, model: "Model") -> None:
-        """Forget what the model has computed, so that a task's patch does not depend on the tasks before it."""
+        """Clear the model's caches, so that a task's patch does not depend on earlier tasks."""
         model.engine.forget()
 
     def strategy(self, task: Task) -> "Strategy":
@@ -68,6 +68,6 @@ class Host:
 
         return STRATEGIES["fleet" if task.strategy == "refining" else task.strategy]  # only a conversation refines
 
-    def model_generators(self, writer: SharedModel, sites: Sequence[Site], is_only: bool) -> list[Generator]:
+    def model_generators(self, shared: SharedModel, sites: Sequence[Site], is_only: bool) -> list[Generator]:
         tested: set[str] = set()
-        return [ModelGenerator(writer, site, tested, is_only and len(sites) == 1) for site in sites]
+        return [ModelGenerator(shared, site, tested, is_only and len(sites) == 1) for site in sites]

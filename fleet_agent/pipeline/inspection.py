@@ -19,6 +19,7 @@ from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.languages.python.support import support_files
 from fleet_agent.pipeline.context import RepairContext
 from fleet_agent.repo.change import Change
+from fleet_agent.runs.messages import first_few
 from fleet_agent.sandbox.pool import Pool
 from fleet_agent.sandbox.variables import withheld
 from fleet_agent.suite.ignored_inputs import check_ignored_inputs
@@ -27,8 +28,8 @@ from fleet_agent.suite.repeats import only_flaky
 from fleet_agent.suite.reruns import red_run
 from fleet_agent.suite.suite import Suite
 
-_CAUSES = 5
-_QUICK_SECONDS = 10.0  # a green suite that took less is run again in full
+_MAX_LISTED = 5
+_QUICK_SECONDS = 10.0  # a passing suite that took less is run again in full
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Inspection:
     baseline: Baseline
     change: Change
     diagnosis: list[Cause]
-    unseen: Sequence[str] = ()  # if no test fails: flags for what the user's run has and ours lacks
+    suggested_flags: Sequence[str] = ()  # if no test fails: flags for variables and files that the sandbox lacked
 
     @property
     def skipped(self) -> list[str]:
@@ -46,26 +47,26 @@ class Inspection:
 
     @property
     def warnings(self) -> list[str]:
-        found = [f"Set aside: {line}" for line in _by_cause(self.baseline.suite.blocked)]
-        if self.unseen:
-            flags = " ".join(self.unseen[:_CAUSES])
-            found.append(f"The tests ran without some of what you have. If they fail for you, try: {flags}")
+        found = [f"Set aside: {line}" for line in _grouped_by_cause(self.baseline.suite.blocked)]
+        if self.suggested_flags:
+            flags = " ".join(self.suggested_flags[:_MAX_LISTED])
+            found.append(f"The tests ran without some of your variables or files. If they fail for you, try: {flags}")
         return found
 
     def findings_in_tests(self, failing: Iterable[Outcome]) -> list[str]:
         """Return a warning if some of these failures are findings in files that a model may not change."""
         files = {outcome.file for outcome in failing if outcome.is_finding}
-        if paths := sorted(filter(self.suite.workspace.is_protected, files))[:_CAUSES]:
+        if paths := sorted(filter(self.suite.workspace.is_protected, files))[:_MAX_LISTED]:
             return [f"Only the tool's own safe fixes may change the tests with findings: {', '.join(paths)}."]
         return []
 
 
 def inspect(context: RepairContext, pool: Pool, sandbox: str, say: Callable[[str], None]) -> Inspection:
-    """Raises EnvironmentFault where the tests say nothing about the code, because of where they ran."""
+    """Run the tests and diagnose the failures. Raises EnvironmentFault if the sandbox is the cause of them."""
     task, workspace = context.task, context.workspace
     if "PYTEST_ADDOPTS" in withheld(task.sandbox.env) and not task.command:
         raise EnvironmentFault(
-            "PYTEST_ADDOPTS seems to hold a secret, so the sandbox withholds it, and its tests would not be yours.\n"
+            "PYTEST_ADDOPTS seems to contain a secret, so the sandbox withholds it, and would run different tests.\n"
             "Pass it with --env PYTEST_ADDOPTS, or unset it."
         )
     check_extensions(workspace, task.command or "", context.patch)
@@ -83,9 +84,9 @@ def inspect(context: RepairContext, pool: Pool, sandbox: str, say: Callable[[str
     }
     named = {path for path, _ in context.scope.entries}
     workspace.protect(support_files(baseline, context.modules, tests, workspace.is_protected) - named)
-    # Older code lacks a finding only because it lacks the user's work, so that is no regression to look for.
-    lints = all(outcome.is_finding for outcome in results.failing.values())
-    passes = (lambda changes, names: ()) if lints else partial(suite.passing, results)
+    # A linter finding in new code is not a regression, so older commits are not tested for it.
+    only_findings = all(outcome.is_finding for outcome in results.failing.values())
+    passes = (lambda changes, names: ()) if only_findings else partial(suite.passing, results)
     base = context.base()
     change = find_change(workspace, baseline, base, passes)
     if not change.regressed:
@@ -100,7 +101,7 @@ def inspect(context: RepairContext, pool: Pool, sandbox: str, say: Callable[[str
 def _first_runs(
     context: RepairContext, pool: Pool, placeholders: Mapping[str, str], say: Callable[[str], None]
 ) -> Suite:
-    """Run the suite and, if it is green, run it again to see that it stays so."""
+    """Run the suite. If it passes, run it again with another hash seed."""
     began, suite = time.monotonic(), _run(context, pool, placeholders)
     if suite.first.failing:
         return suite
@@ -139,7 +140,7 @@ def _without_blocked(suite: Suite, blockers: Blockers, pool: Pool) -> SuiteResul
 
 
 def _set_aside(suite: SuiteResult, causes: Mapping[str, str]) -> SuiteResult:
-    """Take out the tests that have a cause."""
+    """Move the tests that have a cause to `blocked`."""
     blocked = {**suite.blocked, **{name: cause for name, cause in causes.items() if cause}}
     return replace(
         suite,
@@ -154,47 +155,47 @@ def _check_something_ran(first: SuiteResult, results: SuiteResult) -> None:
     if results.failing:
         return
     if results.blocked:
-        verb = "fails or is skipped" if first.failing and first.skipped else "fails" if first.failing else "is skipped"
-        causes = "".join(f"\n  {line}" for line in _by_cause(results.blocked))
+        verb = "fails" if first.failing else "is skipped"
+        if first.failing and first.skipped:
+            verb = "fails or is skipped"
+        causes = "".join(f"\n  {line}" for line in _grouped_by_cause(results.blocked))
         raise EnvironmentFault(
             f"A test {verb} because the sandbox lacks something. That is not a bug in your code:{causes}"
         )
     reasons = {name: test.message for name, test in results.skipped.items() if test.message != "expected to fail"}
     if reasons and results.passing.keys() <= {COMMAND_ID} and not results.flaky:
-        causes = "".join(f"\n  {line}" for line in _by_cause(reasons))
+        causes = "".join(f"\n  {line}" for line in _grouped_by_cause(reasons))
         raise EnvironmentFault(f"Every test was skipped in the sandbox, so nothing was checked:{causes}")
 
 
-def _by_cause(causes: Mapping[str, str]) -> list[str]:
+def _grouped_by_cause(causes: Mapping[str, str]) -> list[str]:
     groups: dict[str, list[str]] = {}
     for name, cause in causes.items():
         groups.setdefault(cause, []).append(name or "conftest.py")
-    lines = [
-        f"{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {cause}." for cause, names in groups.items()
-    ]
-    return lines[:_CAUSES]
+    return [f"{first_few(names, 1)}: {cause}." for cause, names in groups.items()][:_MAX_LISTED]
 
 
 def _check_dependencies(context: RepairContext, results: SuiteResult, change: Change) -> None:
-    """A test that lacks a package is no bug to patch around. One that lacks a module of the user's own is."""
+    """Raise if a test needs a package that is not installed. A missing module of the project's own is a bug."""
     paths = [*change.old, *(path for path in context.patch if path.endswith(".py"))]
     own = [*context.modules, *(path.removesuffix(".py").replace("/", ".") for path in paths)]
     for name, outcome in results.failing.items():
         module = failures.missing_module(outcome) or ""
-        if module and _is_yet_to_be_written(module, outcome, context):
+        if module and _is_planned_module(module, outcome, context):
             continue
-        if lacking := failures.missing_dependency(outcome, own, context.needs.names):
-            raise EnvironmentFault(
-                f"{name or 'conftest.py'} needs {lacking}, which is not installed where the tests run.\n"
+        if dependency := failures.missing_dependency(outcome, own, context.needs.names):
+            message = (
+                f"{name or 'conftest.py'} needs {dependency}, which is not installed where the tests run.\n"
                 "Install it in the project's environment, declare it for Docker in pyproject.toml or "
-                "`sandbox.setup`, or leave that test out with pytest's --ignore."
-                + f" If {module} is yours and yet to be written, name {module}.py as a file to change."
-                * bool(module)
+                "`sandbox.setup`, or skip that test with pytest's --ignore."
             )
+            if module:
+                message += f" If {module} is your own and is not written yet, name {module}.py as a file to change."
+            raise EnvironmentFault(message)
 
 
-def _is_yet_to_be_written(module: str, test: Outcome, context: RepairContext) -> bool:
-    """It is if nothing declares it, only a test imports it, and that test's file or the prompt is named after it."""
+def _is_planned_module(module: str, test: Outcome, context: RepairContext) -> bool:
+    """Return whether the missing module is one to write: undeclared, imported only by tests, and named by them."""
     is_asked_by_test = all(context.workspace.is_protected(path) for path, _ in test.frames)
     is_named = module in re.split(r"test_|_test|\W", test.file) or f"{module}.py" in context.task.prompt
     return is_asked_by_test and is_named and module.lower() not in context.needs.names

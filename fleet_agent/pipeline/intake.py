@@ -1,4 +1,4 @@
-"""From what the user gave to a checked context, for each kind of call."""
+"""Build a checked `RepairContext` from the user's input, for each command."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +18,7 @@ from fleet_agent.runs.records import EarlierPatch
 from fleet_agent.runs.store import Run
 
 SOLVE_ATTEMPTS = 32
-FIX_ATTEMPTS = 400  # for a whole repository, where the place is not known either
+FIX_ATTEMPTS = 400  # more, because the location of the bug is not known either
 OF_THE_SERVER = ("server", "model", "context_tokens", "parallel", "thinking_tokens", "temperature")
 _CHANGEABLE = ("attempts", "time_limit", *OF_THE_SERVER)  # when a run is resumed
 PathLike = str | Path
@@ -57,7 +57,7 @@ def fix_context(repo: PathLike, pytest_args: Sequence[str], settings: Mapping[st
 def patch_context(
     repo: PathLike, pytest_args: Sequence[str], settings: Mapping[str, Any], patch: PathLike | bytes | None
 ) -> RepairContext:
-    """Return the repository as it is without the patch, and holding the patch."""
+    """Return the context for `verify`: the repository without the patch, and the patch itself."""
     context = repo_context(repo, pytest_args, settings)
     workspace, base = context.workspace, context.task.base
     if patch is None:
@@ -72,7 +72,7 @@ def patch_context(
         changes = read_patch(workspace, diff, name)
     if not changes:
         cause = "The patch changes nothing" if patch is not None else f"Nothing has changed since {base or 'HEAD'}"
-        raise InputError(f"{cause}, so there is nothing to verify. Name a patch with --patch, or a commit with --base.")
+        raise InputError(f"{cause}, so there is nothing to verify. Pass a patch with --patch, or a commit with --base.")
     context.job, context.patch = "verify", changes
     return context
 
@@ -85,23 +85,27 @@ def run_context(run: Run, settings: Mapping[str, Any], needs_more: bool = False)
     if needs_more and settings.get("attempts") is None:
         task = task.model_copy(update={"attempts": max(task.attempts or 0, len(run.attempts) + SOLVE_ATTEMPTS)})
     task, workspace = open_workspace(task, time.monotonic() + task.seconds)
-    return _following(task, TaskOrigin(run.header.origin), workspace, run.header.earlier)
+    return _with_earlier_patch(task, TaskOrigin(run.header.origin), workspace, run.header.earlier)
 
 
 def follow_up_context(run: Run, settings: Mapping[str, Any], request: str) -> RepairContext:
-    """Return the context of a new run that goes on from this one's patch."""
+    """Return the context of a new run that builds on this run's patch."""
     if not request.strip():
-        raise InputError("Say what else the patch should do.")
+        raise InputError("The follow-up request is empty. Say what else the patch should do.")
     task = _stored_task(run, settings)
     task, workspace = open_workspace(task, time.monotonic() + task.seconds)
     earlier = follow_up.last_patch(run, workspace)
     prompt = follow_up.prompt(request, task.prompt, earlier)
-    context = _following(task.model_copy(update={"prompt": prompt}), TaskOrigin(run.header.origin), workspace, earlier)
+    context = _with_earlier_patch(
+        task.model_copy(update={"prompt": prompt}), TaskOrigin(run.header.origin), workspace, earlier
+    )
     context.job = "report"
     return context
 
 
-def _following(task: Task, origin: TaskOrigin, workspace: Workspace, earlier: EarlierPatch | None) -> RepairContext:
+def _with_earlier_patch(
+    task: Task, origin: TaskOrigin, workspace: Workspace, earlier: EarlierPatch | None
+) -> RepairContext:
     context = RepairContext(task, origin, workspace=follow_up.with_patch(workspace, earlier))
     context.earlier = earlier
     return context
@@ -109,10 +113,12 @@ def _following(task: Task, origin: TaskOrigin, workspace: Workspace, earlier: Ea
 
 def _stored_task(run: Run, settings: Mapping[str, Any]) -> Task:
     if run.header.job == "verify":
-        raise InputError(f"{run.folder} judged a patch, and has no search to resume.")
+        raise InputError(f"{run.folder} is a `verify` run, so it has no search to resume.")
     given = {key: value for key, value in settings.items() if value is not None}
-    if fixed := sorted(given.keys() - set(_CHANGEABLE)):
-        raise InputError(f"A resumed run keeps its `{fixed[0]}`. Only these may change: {', '.join(_CHANGEABLE)}.")
+    if unchangeable := sorted(given.keys() - set(_CHANGEABLE)):
+        raise InputError(
+            f"A resumed run keeps its `{unchangeable[0]}`. Only these may change: {', '.join(_CHANGEABLE)}."
+        )
     if run.header.task.server and run.replies:
         given.setdefault("model", run.header.model)  # the server may list others by now
     task = TaskOrigin("options").validate(run.header.task.model_dump() | given)

@@ -1,4 +1,4 @@
-"""One run's task, model and sandboxes, and the facts that go into its result."""
+"""One run's task, model and sandboxes, and the state that goes into its result."""
 
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -35,31 +35,31 @@ from fleet_agent.sandbox.pool import Pool
 from fleet_agent.suite.ledger import Ledger
 
 
-class Findings(Protocol):
+class PartialResults(Protocol):
     def conclusion(self) -> Conclusion:
-        """Return the best that there is so far, without running any code."""
+        """Return the best result so far, without running any code."""
 
 
 class Job:
     def __init__(self, host: Host, context: RepairContext, run: Run) -> None:
         self._host, self.context, self.task, self.run = host, context, context.task, run
         self.meter, self.observer = host.meter, host.observer
-        self.workspace = context.workspace  # which patches are made against, whatever is laid over the context
+        self.workspace = context.workspace  # patches are made against this, even if the context is replaced
         self.model = RunModel(host, context.task, run)
         self._forks = Forks(
             likeness_for(self.task.strategy), lambda: None if self.task.server else self.model.local.calibration
         )
         self._pool: Pool | None = None
-        # The rest is recorded as the run goes, so that one which is cut short still has a result.
+        # The rest is recorded during the run, so that an interrupted run still has a result.
         self._inspection: Inspection | None = None
-        self.results: Findings | None = None
+        self.results: PartialResults | None = None
         self.notes = Notes()
         self.limit: Limit | None = None
         self.warnings: list[str] = []
         self.sandbox_name = self.judge_name = ""
 
     def open_pool(self, context: RepairContext) -> Pool:
-        """Start sandboxes for these files, in place of any earlier ones."""
+        """Start sandboxes for this context, and close any earlier ones."""
         self.close()
         self.context = context
         self._pool = self._host.pool(context)
@@ -84,7 +84,7 @@ class Job:
         return Ledger(self.run, evaluate, self.meter, self.observer, self._host.min_reward)
 
     def rejected_patches(self, without: Collection[str] = ()) -> list[Changes]:
-        """Return the patches that the user has ruled out, less their changes to these paths."""
+        """Return the patches that the user has rejected, without their changes to the paths in `without`."""
         diffs = (each.diff.encode(errors="surrogateescape") for each in self.run.header.rejections)
         patches = (read_patch(self.workspace.on_disk, diff, "The rejected patch") for diff in diffs)
         return [{path: content for path, content in changes.items() if path not in without} for changes in patches]
@@ -94,7 +94,7 @@ class Job:
         return self.task.converses and self._host.may_converse
 
     def brief(self, baseline: Baseline, sites: Sequence[Site] = ()) -> Brief:
-        """Return all that a model may be told of the task."""
+        """Return everything that a model may be told about the task."""
         context, task, found = self.context, self.task, self._inspection
         held_out = [name for name in task.holdout if not name.startswith("-")]
         held_out += found.suite.jobs.holdout if found else ()
@@ -119,17 +119,17 @@ class Job:
         chat = ReviewChat(self.setup(found.baseline, sites), self.run, template)
         return Reviewer(chat, found.suite, self.observer.say)
 
-    def model_sources(
+    def model_queues(
         self, baseline: Baseline, sites: Sequence[Site], converses: bool, is_only: bool
     ) -> list[ModelQueue]:
-        """Return the ways to use a small model: edits of one function, and a conversation if it is up to one."""
-        sources = []
+        """Return the ways to use a small model: edits of one function, and a conversation if it is large enough."""
+        queues = []
         if self.task.infills:
-            sources = editor_queues(sites, self._host.model_generators(self.model.writer, sites, is_only))
-        if converses and (not sources or "conversation" in self.task.generators or not self.model.is_tiny):
+            queues = editor_queues(sites, self._host.model_generators(self.model.shared, sites, is_only))
+        if converses and (not queues or "conversation" in self.task.generators or not self.model.is_tiny):
             conversation = self.conversation(baseline, sites)
-            sources.append(ModelQueue(conversation, close=conversation.close))
-        return sources
+            queues.append(ModelQueue(conversation, close=conversation.close))
+        return queues
 
     def write_up(self, conclusion: Conclusion) -> Result:
         """Store the patches, and return the result."""

@@ -20,16 +20,16 @@ if TYPE_CHECKING:
 
 
 def share_cores() -> None:
-    """Make torch's idle threads sleep sooner. It takes effect only before torch is imported.
+    """Make torch's idle threads sleep sooner. Call this before torch is imported.
 
-    By default they spin for milliseconds, and so starve the one that has work whenever another program wants a core.
+    By default they spin for milliseconds, which starves the working thread whenever another program needs a core.
     """
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
+def _gc_paused() -> Iterator[None]:
     """Pause the garbage collector, whose scans take a fifth of the time to import torch and transformers."""
     thresholds = gc.get_threshold()
     gc.set_threshold(0)
@@ -40,7 +40,7 @@ def _uncollected() -> Iterator[None]:
 
 
 class Machine:
-    keeps_a_spare = False  # after each call it starts a sandbox, which serves the next if no file has changed
+    keeps_a_spare = False  # start a sandbox after each call, and reuse it for the next if no file has changed
     _spare: tuple[object, Sandbox] | None = None
     _latest: tuple[object, SandboxMaker] | None = None
     _open: tuple[Sandbox, ...] = ()
@@ -48,7 +48,7 @@ class Machine:
     def load(self, task: Task, say: Callable[[str], None]) -> "Model":
         check_installed()
         share_cores()
-        with _uncollected():
+        with _gc_paused():
             from fleet_agent.models.local.loading import load
 
         return load(task.model, task.device, task.precision, say)
@@ -60,12 +60,10 @@ class Machine:
         return context.sandboxes(say, deadline)
 
     def tracked(self, context: RepairContext, say: Callable[[str], None], deadline: float = math.inf) -> SandboxMaker:
-        """Return `sandboxes`, but starting with the spare if that fits, and such that `close_sandboxes` ends them."""
-        key = (
-            (context.task.sandbox, context.task.command, context.project, context.installed, dict(os.environ))
-            if self.keeps_a_spare
-            else None
-        )
+        """Like `sandboxes`, but reuse the spare sandbox if possible, and track them for `close_sandboxes`."""
+        key = None
+        if self.keeps_a_spare:
+            key = (context.task.sandbox, context.task.command, context.project, context.installed, dict(os.environ))
         if not (self._spare and self._latest and self._spare[0] == key):
             self.close_spare()
             self._latest = key, self.sandboxes(context, say, deadline)

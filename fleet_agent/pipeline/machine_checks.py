@@ -1,10 +1,11 @@
-"""Checking the machine by trying things, and saying how to fix what fails."""
+"""The checks of `doctor`: try each part of the setup, and say how to fix what fails."""
 
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -20,7 +21,7 @@ from fleet_agent.sandbox.environments.requirements import read_requirements
 from fleet_agent.sandbox.protocol import Job, Project
 
 _PROBE = {"test_probe.py": File(0o100644, b"def test_probe():\n    assert 1 + 1 == 2\n")}
-_ROOMY = 16384  # tokens
+_MIN_CONTEXT = 16384  # tokens
 _MIN_DISK = 200 * 2**20
 
 
@@ -34,14 +35,13 @@ class Finding:
 def examine(task: Task, out: Path | None, say: Callable[[str], None]) -> Iterator[Finding]:
     yield _check("git", lambda: git(Path(tempfile.gettempdir()), "version").decode().strip())
     yield _check("disk", lambda: _disk(out or runs_folder()))
-    asked = task.sandbox.kind
-    kinds: list[SandboxKind] = ["docker", "local"] if asked == "auto" else [asked]
-    found = [_check(f"sandbox {kind}", lambda kind=kind: _sandbox(task, kind, say)) for kind in kinds]  # type: ignore[misc]
+    requested = task.sandbox.kind
+    kinds: list[SandboxKind] = ["docker", "local"] if requested == "auto" else [requested]
+    found = [_check(f"sandbox {kind}", partial(_sandbox, task, kind, say)) for kind in kinds]
     used = found[0] if found[0].state == "ok" else found[-1]
     for finding in found:
-        yield (
-            finding if finding is used or finding.state == "ok" else Finding(finding.name, "warning", finding.detail)
-        )
+        is_optional = finding is not used and finding.state == "failed"
+        yield Finding(finding.name, "warning", finding.detail) if is_optional else finding
     if task.server:
         yield from _server(task, task.server, say)
         return
@@ -81,7 +81,7 @@ def _sandbox(task: Task, kind: SandboxKind, say: Callable[[str], None]) -> str:
 
 
 def _server(task: Task, url: str, say: Callable[[str], None]) -> Iterator[Finding]:
-    """Ask the server for a few short replies. It is sent no code."""
+    """Check the server with a few short requests. No code is sent."""
     from fleet_agent.models.servers import probes
     from fleet_agent.models.servers.connect import connect
     from fleet_agent.models.servers.server import ServerOptions
@@ -92,9 +92,11 @@ def _server(task: Task, url: str, say: Callable[[str], None]) -> Iterator[Findin
         yield Finding("server", "ok", f"{server.kind} with {server.name}{size}, {server.parallel} requests at a time")
         if server.limit is None and not task.context_tokens:
             yield Finding("context", "warning", f"not stated, so {server.context:,} tokens. Set --context-tokens.")
-        elif server.context < _ROOMY:
+        elif server.context < _MIN_CONTEXT:
             yield Finding(
-                "context", "warning", f"{server.context:,} tokens is too few for much code. Raise it to {_ROOMY:,}."
+                "context",
+                "warning",
+                f"{server.context:,} tokens is too few for much code. Raise it to {_MIN_CONTEXT:,}.",
             )
         else:
             yield Finding("context", "ok", f"{server.context:,} tokens")
@@ -135,13 +137,13 @@ def _model(task: Task) -> Iterator[Finding]:
     if task.model == "auto":
         names = [entry.name for entry in catalogue.RANKED if not opening.misfit(entry, device, precision)]
     if not names:
-        yield Finding("model", "failed", "No model on the `auto` list fits this hardware. Name one with --model.")
+        yield Finding("model", "failed", "No model on the `auto` list fits this hardware. Choose one with --model.")
         return
-    here = [name for name in names if weights.on_disk(name)]
-    if names[0] in here:
+    downloaded = [name for name in names if weights.on_disk(name)]
+    if names[0] in downloaded:
         yield Finding("model", "ok", f"{names[0]} is on this machine")
     else:
-        fallback = f" If that fails, it uses {here[0]}." if here else ""
+        fallback = f" If that fails, it uses {downloaded[0]}." if downloaded else ""
         yield Finding("model", "warning", f"{names[0]} is not on this machine: the first run downloads it.{fallback}")
     for line in opening.advice(names[0], device, is_auto=task.model == "auto"):
         yield Finding("GPU", "warning", line)

@@ -24,14 +24,18 @@ if TYPE_CHECKING:
     from fleet_agent.models.local.loading import Model
     from fleet_agent.search.priors import Priors
 
-_TINY = 1.0  # billions of parameters, below which a model cannot hold a conversation about code
+_MIN_BILLIONS = 1.0  # of parameters. A smaller model cannot hold a conversation about code
+
+
+def _is_tiny(billions: float | None) -> bool:
+    return billions is not None and 0 < billions < _MIN_BILLIONS
 
 
 class RunModel:
     def __init__(self, host: Host, task: Task, run: Run) -> None:
         self._host, self._task, self._run, self._meter, self._say = host, task, run, host.meter, host.observer.say
         self.asker = Asker(lambda: host.chat(self._chat()), run, host.meter, host.observer.tokens)
-        self.writer = SharedModel(lambda: self.local, lambda: host.strategy(task), self._priors, self._say)
+        self.shared = SharedModel(lambda: self.local, lambda: host.strategy(task), self._priors, self._say)
 
     @cached_property
     def local(self) -> "Model":
@@ -49,13 +53,13 @@ class RunModel:
 
     @property
     def is_capable(self) -> bool:
-        """Whether it is large enough to work as an agent. One that is known to be too small is not loaded for this."""
+        """Whether it is large enough to work as an agent. A model known to be too small is not loaded to check."""
         return is_capable(self._expected_billions) and is_capable(self.asker.chat.billions)
 
     @property
     def is_tiny(self) -> bool:
         """Whether it is too small to hold a conversation about code."""
-        return (self._expected_billions or self.asker.chat.billions or _TINY) < _TINY
+        return _is_tiny(self._expected_billions or self.asker.chat.billions)
 
     @cached_property
     def _expected_billions(self) -> float | None:
@@ -66,13 +70,11 @@ class RunModel:
         return expected_billions(self._task.model, self._task.device, self._task.precision)
 
     def too_small(self) -> str:
-        """Return the start of a sentence if the model cannot hold a conversation about code."""
+        """Return the start of a sentence that says the model is too small for a conversation, or ""."""
         chat = self.asker.chat
-        return (
-            f"{chat.name}, with {chat.billions:.1f}B parameters, is too small"
-            if (chat.billions or _TINY) < _TINY
-            else ""
-        )
+        if not _is_tiny(chat.billions):
+            return ""
+        return f"{chat.name}, with {chat.billions:.1f}B parameters, is too small"
 
     @property
     def steering(self) -> Steering | None:
@@ -81,16 +83,13 @@ class RunModel:
     @property
     def tokens(self) -> Tokens:
         replies = self._run.replies.values()
-        return Tokens(
-            prompt=self._meter.tokens_prompted + sum(reply.prompt_tokens for reply in replies),
-            reply=self._meter.tokens_emitted
-            + self.asker.abandoned_tokens
-            + sum(reply.reply_tokens for reply in replies),
-        )
+        prompt_tokens = self._meter.tokens_prompted + sum(reply.prompt_tokens for reply in replies)
+        reply_tokens = self._meter.tokens_emitted + sum(reply.reply_tokens for reply in replies)
+        return Tokens(prompt=prompt_tokens, reply=reply_tokens + self.asker.abandoned_tokens)
 
     def teach(self, kept: Collection[str]) -> None:
-        """Tell the priors which attempts are in a verified patch. Priors that cannot be stored cost no patch."""
-        if self._task.priors and (lessons := self.writer.lessons(kept)):
+        """Update the priors with the attempts in a verified patch. A failure to store them is only a warning."""
+        if self._task.priors and (lessons := self.shared.lessons(kept)):
             from fleet_agent.runs import priors
 
             try:
@@ -123,7 +122,7 @@ class RunModel:
 
     def _chat(self) -> Chat:
         chat = self._connect()
-        if (chat.billions or _TINY) < _TINY:
+        if _is_tiny(chat.billions):
             self._say(f"{chat.name} is too small to write good patches. Use a model of 7B parameters or more.")
         return chat
 

@@ -58,12 +58,12 @@ def _find_patch(job: Job, delivery: Delivery) -> Conclusion:
     try:
         start = results.best
         if job.task.update_tests:
-            start = _run(stages.test_update(), start, results)
-        start = _run(stages.certain_repairs(), start, results)
+            start = _run_stage(stages.test_update(), start, results)
+        start = _run_stage(stages.certain_repairs(), start, results)
         if not results.is_settled:
             # Each search starts from here, so that no guess is ever built on a model's work or shown to a model.
             for stage in stages.searches():
-                _run(stage, start, results)
+                _run_stage(stage, start, results)
                 if not results.best.baseline.suite.failing:  # even a doubtful patch is not replaced by a guess
                     break
     except OutOfTime:
@@ -75,12 +75,12 @@ def _find_patch(job: Job, delivery: Delivery) -> Conclusion:
     return results.conclusion()
 
 
-def _run(stage: Stage, progress: Progress, results: Results) -> Progress:
+def _run_stage(stage: Stage, progress: Progress, results: Results) -> Progress:
     """Add the stage's steps until no test fails or it has no more. Return the last progress without a doubt."""
     trusted = progress
     while progress.baseline.suite.failing and results.ledger.may_attempt:
         with closing(stage.search(progress.baseline)) as search:
-            following = _next(search, stage, progress, results)
+            following = _next_accepted(search, stage, progress, results)
         if following is None:
             break
         progress = following
@@ -89,11 +89,11 @@ def _run(stage: Stage, progress: Progress, results: Results) -> Progress:
     return trusted
 
 
-def _next(search: Search, stage: Stage, progress: Progress, results: Results) -> Progress | None:
+def _next_accepted(search: Search, stage: Stage, progress: Progress, results: Results) -> Progress | None:
     """Return the progress after the search's first acceptable step, or None if there is none."""
     results.observer.stage("searching")
     while step := search.propose():
-        following = _judged(step, stage, progress, results)
+        following = _add_and_judge(step, stage, progress, results)
         verdict = following.verdict
         if verdict is None:  # it fixes no test yet, so there is nothing to judge
             return following
@@ -107,7 +107,7 @@ def _next(search: Search, stage: Stage, progress: Progress, results: Results) ->
     return None
 
 
-def _judged(step: Step, stage: Stage, progress: Progress, results: Results) -> Progress:
+def _add_and_judge(step: Step, stage: Stage, progress: Progress, results: Results) -> Progress:
     """Add the step, and judge the whole patch. Only one that leaves no test failing is reviewed."""
     following = progress.with_step(step, results.case.suite)
     if following.gained <= 0:

@@ -1,4 +1,4 @@
-"""A patch as it is built, step by step."""
+"""A patch that is being built, step by step."""
 
 from collections.abc import Set
 from dataclasses import dataclass, replace
@@ -21,10 +21,10 @@ class Progress:
     baseline: Baseline  # with all the steps
     steps: tuple[Step, ...] = ()
     verdict: Verdict | None = None  # on all the steps together
-    report: Report | None = None  # of a run that can serve as the final check's
+    report: Report | None = None  # a test run that the final check can reuse
 
     def with_step(self, step: Step, suite: Suite) -> "Progress":
-        """Add the step. If tests still fail, run them all, since the search goes on from their results."""
+        """Add the step. If tests still fail, run the suite, because the search continues from its results."""
         changes, before = step.candidate.changes, self.baseline.suite
         if step.is_complete:
             passing = {**before.passing, **before.failing}
@@ -34,7 +34,7 @@ class Progress:
         return Progress(self.first, baseline, (*self.steps, step), report=suite.report_of(changes))
 
     def with_verdict(self, verdict: Verdict) -> "Progress":
-        """Take the final check's results in place of those that a complete step promised."""
+        """Add the verdict. For a complete patch, the final check's results replace the assumed ones."""
         if verdict.check.refusal or self.baseline.suite.failing:
             return replace(self, verdict=verdict)
         return replace(self, verdict=verdict, baseline=replace(self.baseline, suite=verdict.check.results))
@@ -54,7 +54,7 @@ class Progress:
 
     @property
     def merit(self) -> tuple[bool, int, bool, bool, bool]:
-        """The one measure by which patches are compared, whichever stage made them."""
+        """The sort key by which patches are compared, whichever stage made them."""
         is_complete = not self.baseline.suite.failing
         keeps_work = not (self.verdict and self.verdict.loses_work)
         is_checked = not (self.doubts or (self.verdict and self.verdict.unchecked))
@@ -66,7 +66,7 @@ class Progress:
 
     @property
     def fixed(self) -> tuple[str, ...]:
-        """The tests that now pass. Of a file that could not be collected and still fails in part, those that do."""
+        """The tests that now pass. If a file that could not be collected now partly passes, its passing tests."""
         now = self.baseline.suite
         fixed: list[str] = []
         for name in self.first.suite.failing:
@@ -78,7 +78,7 @@ class Progress:
 
     @property
     def patch(self) -> Patch:
-        """All the steps as one patch. An update of the tests, which the user asked for, is not held against it."""
+        """All the steps as one patch. A test update that the user asked for counts as part of the baseline."""
         origins = [step.candidate.origin for step in self.steps]
         guessed = [origin for origin in origins if not origin.certain]
         failing, now = self.first.suite.failing, self.baseline.suite
@@ -97,5 +97,5 @@ class Progress:
         else:
             candidate = Candidate.of_changes(first, self.baseline.changes, origin)
         trace = self.steps[-1].candidate.trace
-        author = trace.exchange or None if trace else None
+        author = trace.exchange if trace and trace.exchange else None
         return Patch(candidate, fixed, self.doubts, author=author, report=self.report)

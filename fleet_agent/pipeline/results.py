@@ -1,4 +1,4 @@
-"""What the stages have found so far, and the conclusion that follows from it."""
+"""Track the best patch that the stages have found, and turn it into a conclusion."""
 
 from dataclasses import replace
 
@@ -14,25 +14,25 @@ from fleet_agent.pipeline.job import Job
 from fleet_agent.pipeline.progress import Progress
 from fleet_agent.repairs.stale_tests import stale_tests
 
-_REFUSALS, _TIES = 3, 16
+_MAX_REFUSALS, _MAX_TIES = 3, 16
 
 
 class Results:
     def __init__(self, job: Job, found: Inspection, reproduced: Reproduced | None) -> None:
         self._job, self._found, self._reproduced = job, found, reproduced
-        laid = reproduced.changes if reproduced else {}
-        self.case = Case(found.suite, found.change, job.rejected_patches(without=laid))
+        report_test = reproduced.changes if reproduced else {}
+        self.case = Case(found.suite, found.change, job.rejected_patches(without=report_test))
         self.observer = job.observer
         self.ledger = job.ledger(found.suite.score)
         self.best = Progress(found.baseline, found.baseline)  # only a patch that has passed the final check, or none
         self._refusals: dict[Step, str] = {}
         self._unfinished: Changes = {}  # the latest steps that fix no test yet
-        self._favourite: Step | None = None  # of the reward model, among the attempts that came nearest
+        self._favourite: Step | None = None  # the reward model's choice among the closest attempts
         self._test_update: Changes = {}
 
     @property
     def is_settled(self) -> bool:
-        """Whether there is no reason to search on."""
+        """Whether the best patch fixes everything and is trusted, so the search can stop."""
         best = self.best
         return not best.baseline.suite.failing and is_trusted(best.doubts, best.verdict, self._job.task)
 
@@ -52,20 +52,20 @@ class Results:
                 self.best = progress
 
     def add_last_resorts(self) -> None:
-        """Without a trusted patch, see whether the tests are stale, and let the reward model pick a failing attempt."""
+        """Without a trusted patch, check for outdated tests, and let the reward model pick a failing attempt."""
         job, found = self._job, self._found
         if self.is_settled and not self.best.doubts:
             return
         if not self.best.updates_tests:
             self._test_update = stale_tests(found.suite, found.baseline, found.change)
-        if job.task.reward_model != "auto" and not self.best.steps and len(tied := self._nearest()) > 1:
+        if job.task.reward_model != "auto" and not self.best.steps and len(tied := self._closest()) > 1:
             scorer = job.model.judge()
             job.judge_name = f"tests, with ties broken by {scorer.scorer.name}"
             scores = scorer([step.candidate for step in tied])
             self._favourite = tied[scores.index(max(scores))]
 
     def conclusion(self) -> Conclusion:
-        """Return the best that there is. This runs no code."""
+        """Return the best result so far. This runs no code."""
         best = self.best
         if best.verdict:
             conclusion = self._verified()
@@ -101,33 +101,33 @@ class Results:
         )
 
     def _unverified(self) -> Conclusion:
-        """Keep the attempt that came nearest. It may even pass, if the run ended before its final check did."""
+        """Conclude with the closest attempt. It may even pass, if the run ended before its final check."""
         suite = self.best.first.suite
-        nearest = self._favourite or next(iter(self._nearest()), None)
-        broken = nearest.evaluation.broken if nearest else ()
+        closest = self._favourite or next(iter(self._closest()), None)
+        broken = closest.evaluation.broken if closest else ()
         return Conclusion(
             "unsolved",
-            changes=nearest.candidate.changes if nearest else self._unfinished,
-            failing=() if nearest and nearest.is_complete else tuple(suite.failing),
+            changes=closest.candidate.changes if closest else self._unfinished,
+            failing=() if closest and closest.is_complete else tuple(suite.failing),
             flaky=tuple(sorted(suite.flaky)),
             warnings=tuple(f"The closest attempt breaks {name.partition('[')[0]}." for name in broken[:1]),
             test_changes=self._test_update,
         )
 
-    def _nearest(self) -> list[Step]:
-        """Return the attempts that share the highest merit. Once one that passed has been refused, passing is none."""
+    def _closest(self) -> list[Step]:
+        """Return the attempts that tie for best. If one that passed was refused, others that pass are excluded."""
         refused = {step.key for step in self._refusals}
         steps = [step for step in self.ledger.steps if step.key not in refused]
         if refused:
             steps = [step for step in steps if not step.evaluation.clears]
         highest = max((step.merit for step in steps), default=None)
-        return [step for step in steps if step.merit == highest][:_TIES]
+        return [step for step in steps if step.merit == highest][:_MAX_TIES]
 
     def _warnings(self) -> list[str]:
         change = self._found.change
         warnings = self._found.findings_in_tests(self.best.baseline.suite.failing.values())
         if self.best.baseline.suite.failing:
-            reasons = list(dict.fromkeys(self._refusals.values()))[:_REFUSALS]
+            reasons = list(dict.fromkeys(self._refusals.values()))[:_MAX_REFUSALS]
             warnings += [f"An attempt passed its tests, and was refused: {reason}." for reason in reasons]
         if self.best.updates_tests:
             warnings.append(
@@ -135,7 +135,7 @@ class Results:
             )
         if self._test_update:
             warnings.append(
-                f"The tests passed before {change.name}. If that change was meant, they are out of date: "
+                f"The tests passed before {change.name}. If that change was intended, they are out of date: "
                 "run again with --update-tests, or apply `test_patch`."
             )
         return warnings

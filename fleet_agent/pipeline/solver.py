@@ -1,4 +1,4 @@
-"""Tasks from start to end: a stored run for each, and a result whatever happens."""
+"""Run tasks from start to end. Each gets a stored run, and a result however it ends."""
 
 import threading
 import time
@@ -40,12 +40,12 @@ class Solver(Host):
 
     def __init__(self, observer: Observer | None = None, *, machine: Machine | None = None) -> None:
         super().__init__(observer, machine=machine)
-        self._one_call, self._cancelling = threading.Lock(), threading.Lock()
+        self._call_lock, self._cancel_lock = threading.Lock(), threading.Lock()
 
     @contextmanager
     def call(self) -> Iterator[None]:
-        """Bracket work that `cancel` may end."""
-        with self._one_call:
+        """Wrap one call of the API. Only one runs at a time, and `cancel` ends it."""
+        with self._call_lock:
             self.meter = Meter()
             interpreter.inspect.cache_clear()  # the user may have installed something since the last call
             try:
@@ -54,7 +54,7 @@ class Solver(Host):
                 self.machine.end_call(start_spare=not self.meter.is_cancelled)
 
     def cancel(self) -> None:
-        with self._cancelling:
+        with self._cancel_lock:
             self.meter.is_cancelled = True
         self.machine.close_sandboxes()
 
@@ -64,7 +64,7 @@ class Solver(Host):
         """Run the task, and store its result.
 
         Raises FleetError only before a run is made or changed. After that, an error is in the result.
-        With `reject`, the run's last patch is ruled out for that reason, for good.
+        With `reject`, the run's last patch is permanently rejected for that reason.
         """
         self._start_meter(context)
         delivery.check(context.task.repo)
@@ -74,7 +74,7 @@ class Solver(Host):
         with run.locked(context.visible(context.workspace.baseline).mask):
             run.amend(task=context.stored_task, format=FORMAT, apply=delivery.apply, branch=delivery.branch)
             (run.folder / "result.json").unlink(missing_ok=True)
-            result = _perform(Job(self, context, run), delivery)
+            result = _run_pipeline(Job(self, context, run), delivery)
             try:
                 run.write("result.json", dump(result))
             except FleetError as error:
@@ -107,7 +107,7 @@ class Solver(Host):
             warnings=[
                 *context.workspace.notes[:10],
                 *found.warnings,
-                *found.findings_in_tests(found.baseline.suite.failing.values()),
+                *found.findings_in_tests(suite.failing.values()),
             ],
             diagnosis=found.diagnosis,
             task=context.origin.name,
@@ -115,32 +115,34 @@ class Solver(Host):
         )
 
     def _start_meter(self, context: RepairContext) -> None:
-        with self._cancelling:
+        with self._cancel_lock:
             self.meter = Meter(context.began + context.task.seconds, self.meter.is_cancelled, began=context.began)
 
 
-def _perform(job: Job, delivery: Delivery) -> Result:
+def _run_pipeline(job: Job, delivery: Delivery) -> Result:
     """Run the pipeline, and return a result however it ends."""
     try:
         with closing(job):
             return pipeline.verify(job) if job.run.header.job == "verify" else pipeline.fix(job, delivery)
     except KeyboardInterrupt:
-        return interruption(_salvage(job))
+        return interruption(_partial_result(job))
     except OutOfTime:
         job.limit = "time"
         return job.write_up(Conclusion("unsolved", warnings=(_NO_TIME,)))
     except (FleetError, OSError) as error:
-        return interruption(_salvage(job)) if job.meter.is_cancelled else failure(error, _salvage(job))
-    except Exception as error:  # a bug of ours, which must not cost the user what has been verified
-        where = job.run.folder / "traceback.txt"
+        return interruption(_partial_result(job)) if job.meter.is_cancelled else failure(error, _partial_result(job))
+    except Exception as error:  # a bug in fleet-agent must not lose a verified patch
+        log = job.run.folder / "traceback.txt"
         with suppress(FleetError):
-            job.run.write(where.name, traceback.format_exc().encode(errors="replace"))
-        said = f"fleet-agent failed with {type(error).__name__}: {error}\nThat is a bug. Report it, with {where}."
-        return failure(EnvironmentFault(said), _salvage(job))
+            job.run.write(log.name, traceback.format_exc().encode(errors="replace"))
+        message = (
+            f"fleet-agent failed with {type(error).__name__}: {error}\nThat is a bug. Please report it with {log}."
+        )
+        return failure(EnvironmentFault(message), _partial_result(job))
 
 
-def _salvage(job: Job) -> Result:
-    """Return what can be kept of a job that was cut short."""
+def _partial_result(job: Job) -> Result:
+    """Return the best result that an interrupted or failed job has."""
     with suppress(Exception):
         if job.results:
             return job.write_up(job.results.conclusion())

@@ -1,4 +1,4 @@
-"""Which stages a run has, in which order."""
+"""The stages of a run, and their order."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -62,14 +62,14 @@ class Stages:
             yield Stage(lambda baseline: self._guesses(baseline, _EFFORT_AFTER_STOP, uses_model=False), reviewer)
 
     def finish(self, best: Progress) -> None:
-        """Teach the priors, and say so if the model gave nothing to test."""
+        """Update the priors, and warn if the model never made a usable edit."""
         job = self._job
         if best.verdict:
             job.model.teach([step.key for step in best.steps])
-        has_only_talked = job.run.replies and not any(attempt.exchange for attempt in job.run.attempts)
-        if has_only_talked and best.baseline.suite.failing and not job.limit and not job.notes.stop_reason:
-            place = job.run.folder / "replies.jsonl"
-            job.warnings.append(f"None of the model's replies held an edit that could be used: see {place}.")
+        made_no_edit = job.run.replies and not any(attempt.exchange for attempt in job.run.attempts)
+        if made_no_edit and best.baseline.suite.failing and not job.limit and not job.notes.stop_reason:
+            replies = job.run.folder / "replies.jsonl"
+            job.warnings.append(f"None of the model's replies contained an edit that could be used: see {replies}.")
 
     def _certain_repairs(self, baseline: Baseline) -> Search:
         job, found = self._job, self._found
@@ -85,12 +85,12 @@ class Stages:
         job, found, sites = self._job, self._found, self._sites(baseline)
         permits = job.context.locator.permits
         edits = edit_queues(job.task.generators, baseline, sites, found.change, found.suite, permits)
-        models = job.model_sources(baseline, sites, converses, is_only=not edits) if uses_model else []
+        models = job.model_queues(baseline, sites, converses, is_only=not edits) if uses_model else []
         return Guesses([*edits, *models], baseline, self._ledger, self._selector, job.observer.say, max_effort)
 
     def _sites(self, baseline: Baseline) -> Sequence[Site]:
         sites = self._job.context.locator.sites(baseline, self._found.change)
         if sites:
-            places = ", ".join(site.span.label for site in sites[:3])
-            self._job.observer.say(f"{len(baseline.suite.failing)} failing; looking in {places}")
+            labels = ", ".join(site.span.label for site in sites[:3])
+            self._job.observer.say(f"{len(baseline.suite.failing)} failing; looking in {labels}")
         return sites

@@ -1,4 +1,4 @@
-"""The search for a task without tests: gather candidates, and rank them."""
+"""The search for a task without tests: collect candidates, and rank them."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -32,26 +32,26 @@ def search_without_tests(job: Job) -> Conclusion:
 
 
 def _gather(job: Job, ranking: Ranking, ledger: Ledger, share: int) -> None:
-    """Ask for candidates until the choice is steady or, if other functions are waiting, this one has had its share."""
-    sources = _sources(job, ranking, ranking.sites())
+    """Collect candidates until the ranking is stable, or this function has used its share of the attempts."""
+    queues = _queues(job, ranking, ranking.sites())
     with ExitStack() as stack:
-        for source in sources:
-            stack.callback(source.close)
-        while sources and ledger.may_attempt and not ranking.is_steady and not ranking.has_had(share):
-            source = min(sources, key=lambda source: source.cost)
-            candidates = source.ask(ranking.baseline)
+        for queue in queues:
+            stack.callback(queue.close)
+        while queues and ledger.may_attempt and not ranking.is_steady and not ranking.has_had(share):
+            queue = min(queues, key=lambda queue: queue.cost)
+            candidates = queue.ask(ranking.baseline)
             if not candidates:
-                sources.remove(source)
+                queues.remove(queue)
                 continue
-            step = ledger.attempt(candidates[0], source.generator)
-            source.record(step.evaluation if step else None)
+            step = ledger.attempt(candidates[0], queue.generator)
+            queue.record(step.evaluation if step else None)
             if step:
                 ranking.add(step.candidate, step.evaluation)
 
 
-def _sources(job: Job, ranking: Ranking, sites: Sequence[Site]) -> list[ModelQueue]:
+def _queues(job: Job, ranking: Ranking, sites: Sequence[Site]) -> list[ModelQueue]:
     sites = [replace(site, prior=1 / len(sites)) for site in sites]
     if job.converses and job.model.is_capable:
         conversation = job.conversation(ranking.baseline, sites)
         return [ModelQueue(conversation, close=conversation.close)]
-    return job.model_sources(ranking.baseline, sites, job.converses, is_only=True)
+    return job.model_queues(ranking.baseline, sites, job.converses, is_only=True)

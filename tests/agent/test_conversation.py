@@ -261,7 +261,7 @@ def test_a_patch_whose_review_failed_is_kept_as_doubtful_until_the_run_is_resume
 def test_a_run_says_if_no_reply_was_an_edit_and_never_credits_them_to_another_model(repo, serve):
     serve(in_turn("I do not know."))
     first = fleet_agent.fix(repo(NAMES), parallel=1)
-    assert "None of the model's replies held an edit" in first.warnings[0]
+    assert "None of the model's replies contained an edit" in first.warnings[0]
     other = serve(in_turn(fenced(RIGHT)), models=("small", "large"))
     second = result_of("resume", first.run_dir, "--server", other.url, "--model", "large", "--context-tokens", 4000)
     assert "began with coder, and not large" in second["error"]

@@ -1,4 +1,4 @@
-"""The lines that a pull request adds to a file, which are the only ones that a suggestion may replace."""
+"""Find the lines that a pull request adds to a file. A suggestion may replace only those."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -38,7 +38,7 @@ def on_github(entry: Mapping[str, Any]) -> set[int]:
 
 
 def on_gitlab(job: CiJob, entry: Mapping[str, Any], commits: Mapping[str, str]) -> set[int]:
-    """Return the lines that the request adds. A collapsed diff comes empty, so it is made again from the files."""
+    """Return the lines that the request adds. A collapsed diff is empty, so it is recomputed from the files."""
     if entry["diff"]:
         return set(_added_lines(entry["diff"]))
     old = b"" if entry["new_file"] else _gitlab_file(job, entry["old_path"], commits["base_sha"])
@@ -51,7 +51,7 @@ def _gitlab_file(job: CiJob, path: str, commit: str) -> bytes:
 
 
 def _diff(old: bytes, new: bytes) -> str:
-    """Use git, as the forge does: where lines repeat, another algorithm would call other ones new."""
+    """Diff with git, as GitLab does. Another algorithm could pick different lines where some are repeated."""
     with TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "old").write_bytes(old)

@@ -1,4 +1,4 @@
-"""What a job leaves behind: files in the run folder and, on GitHub, a summary, outputs and annotations."""
+"""A CI job's output: files in the run folder and, on GitHub, a step summary, outputs and annotations."""
 
 import re
 import secrets
@@ -11,7 +11,7 @@ from fleet_agent.runs.report import write_report
 from fleet_agent.runs.store import Run, dump
 from fleet_agent.runs.summary import headline
 
-_ANNOTATIONS = 10  # of each kind: GitHub shows no more for a step
+_MAX_ANNOTATIONS = 10  # of each kind: GitHub shows no more for a step
 _NOT_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
@@ -27,9 +27,11 @@ def tell_github(result: Result, env: Mapping[str, str]) -> None:
     outputs = {"status": result.status, "patch": result.patch, "run-dir": result.run_dir, "branch": result.branch}
     outputs |= {"pull-request": result.pull_request, "verified": str(result.verified).lower()}
     outputs["confidence"] = result.confidence
-    end = secrets.token_hex(16)
+    delimiter = secrets.token_hex(16)
     texts = {name: str(value or "") for name, value in outputs.items()}
-    lines = [f"{k}<<{end}\n{v}\n{end}\n" if re.search("[\r\n]", v) else f"{k}={v}\n" for k, v in texts.items()]
+    lines = [
+        f"{k}<<{delimiter}\n{v}\n{delimiter}\n" if re.search("[\r\n]", v) else f"{k}={v}\n" for k, v in texts.items()
+    ]
     files = {"GITHUB_OUTPUT": "".join(lines), "GITHUB_STEP_SUMMARY": markdown.describe(result, markdown.SUMMARY_BYTES)}
     for variable, text in files.items():
         if env.get(variable):
@@ -38,14 +40,14 @@ def tell_github(result: Result, env: Mapping[str, str]) -> None:
 
 
 def annotations(result: Result) -> Iterator[str]:
-    """Yield GitHub's workflow commands: a notice where the patch goes, and a warning for each test still failing."""
+    """Yield GitHub workflow commands: a notice for each patched file, and a warning for each failing test."""
     if result.error:
         yield _command("error", result.error)
     if result.patch and result.verified:
         patch = result.patch.read_bytes().decode(errors="replace")
-        for path, line in re.findall(r"^\+\+\+ b/([^\t\n]+)\t?\n@@ -(\d+)", patch, re.M)[:_ANNOTATIONS]:
+        for path, line in re.findall(r"^\+\+\+ b/([^\t\n]+)\t?\n@@ -(\d+)", patch, re.M)[:_MAX_ANNOTATIONS]:
             yield _command("notice", headline(result), file=path, line=str(max(1, int(line))))
-    for text in [*result.warnings, *(f"Still failing: {name}" for name in result.failing)][:_ANNOTATIONS]:
+    for text in [*result.warnings, *(f"Still failing: {name}" for name in result.failing)][:_MAX_ANNOTATIONS]:
         yield _command("warning", text)
 
 
@@ -59,7 +61,7 @@ def _command(kind: str, message: str, **properties: str) -> str:
 
 
 def _junit(result: Result) -> bytes:
-    """Return JUnit XML of the tests that failed at first, as they stand with the patch."""
+    """Return JUnit XML for the tests that failed at first, with their results under the patch."""
     cases = [(name, "", "") for name in result.fixed]
     cases += [(name, "failure", "still failing") for name in result.failing]
     cases += [(name, "skipped", "flaky") for name in result.flaky]

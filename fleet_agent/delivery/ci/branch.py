@@ -1,4 +1,4 @@
-"""The one fix branch of a base branch."""
+"""Push a patch to the fix branch. Each base branch has one."""
 
 import os
 import re
@@ -17,22 +17,22 @@ from fleet_agent.repo.workspace import Workspace
 
 _DENIED = re.compile(r"error: 40[13]|permission|not allowed|denied|authentication failed|could not read username", re.I)
 _TRANSIENT = re.compile(r"error: (5\d\d|429)|timed out|connection reset|early eof|hung up|could not resolve", re.I)
-_TRIES = 3
-_DEEPEN = 50  # commits
+_MAX_TRIES = 3
+_FETCH_DEPTH = 50  # commits
 
 
 class CannotPropose(Exception):
-    """The patch is good, and may not be proposed from here. The message says why."""
+    """The patch is good, but this job cannot propose it. The message says why."""
 
 
 def last_good(job: CiJob, repo: Path) -> str | None:
-    """Return the commit that the job's event started from, fetching what a shallow clone lacks. None if it cannot."""
+    """Return the commit before the push or pull request, fetching it if needed, or None if it is unknown."""
     if not job.forge:
         return None
     with suppress(GitError, EnvironmentFault, CannotPropose):
         if is_shallow(repo):
             head = git_text(repo, "rev-parse", "HEAD")
-            _remote(job, repo, "fetch", "--no-tags", f"--deepen={_DEEPEN}", "origin", head)
+            _git_with_token(job, repo, "fetch", "--no-tags", f"--deepen={_FETCH_DEPTH}", "origin", head)
         if job.before:
             _fetch(job, repo, job.before)
             with suppress(GitError):  # the base may have moved on since the branch left it
@@ -42,14 +42,15 @@ def last_good(job: CiJob, repo: Path) -> str | None:
 
 
 def tested_tip(job: CiJob, workspace: Workspace, changes: Changes) -> str:
-    """Return the branch's commit that the changes go on. Raises CannotPropose if its files are not the tested ones."""
+    """Return the commit to put the changes on. Raises CannotPropose if its files are not the tested ones."""
     repo = workspace.root
     tip, parents = workspace.head, commits.ancestry(repo, workspace.head)[1]
     if job.has_trial_merge and len(parents) == 2 and job.event_commit in ("", tip):
-        # The checkout may be the branch's own tip, and that a merge too.
+        # The checkout may be the branch's own tip, which may itself be a merge commit.
         own = job.tip or _remote_commit(job, repo, f"refs/heads/{job.base}")
         if tip != own:
-            _fetch(job, repo, tip := parents[1])
+            tip = parents[1]
+            _fetch(job, repo, tip)
     commits.check_paths(workspace.repo, changes)
     for path in changes:
         try:
@@ -68,11 +69,11 @@ def tested_tip(job: CiJob, workspace: Workspace, changes: Changes) -> str:
 
 
 def push(job: CiJob, workspace: Workspace, changes: Changes, message: str) -> None:
-    """Put one commit on the fix branch, in place of an earlier one of ours and of nothing else."""
+    """Push one commit to the fix branch. It replaces an earlier commit of ours, but nobody else's."""
     repo, ref = workspace.root, f"refs/heads/{job.branch}"
     new = commits.commit(workspace, changes, message, tested_tip(job, workspace, changes))
     old = _remote_commit(job, repo, ref)
-    for tries_left in reversed(range(_TRIES)):
+    for tries_left in reversed(range(_MAX_TRIES)):
         if old:
             _fetch(job, repo, old, ref)
             if not commits.is_ours(repo, old):
@@ -83,7 +84,9 @@ def push(job: CiJob, workspace: Workspace, changes: Changes, message: str) -> No
                 return
         try:
             # The lease refuses the push if anyone has moved the branch since we looked.
-            _remote(job, repo, "push", "--no-verify", f"--force-with-lease={ref}:{old}", "origin", f"{new}:{ref}")
+            _git_with_token(
+                job, repo, "push", "--no-verify", f"--force-with-lease={ref}:{old}", "origin", f"{new}:{ref}"
+            )
             return
         except EnvironmentFault:
             seen, old = old, _remote_commit(job, repo, ref)
@@ -92,30 +95,32 @@ def push(job: CiJob, workspace: Workspace, changes: Changes, message: str) -> No
 
 
 def _remote_commit(job: CiJob, repo: Path, ref: str) -> str:
-    listed = dict(line.split()[::-1] for line in _remote(job, repo, "ls-remote", "origin", ref).splitlines())
+    listed = dict(line.split()[::-1] for line in _git_with_token(job, repo, "ls-remote", "origin", ref).splitlines())
     return listed.get(ref, "")
 
 
 def _fetch(job: CiJob, repo: Path, commit: str, ref: str = "") -> None:
     if not git_succeeds(repo, "cat-file", "-e", commit):
-        _remote(job, repo, "fetch", "--no-tags", *(["--depth=1"] if is_shallow(repo) else []), "origin", ref or commit)
+        _git_with_token(
+            job, repo, "fetch", "--no-tags", *(["--depth=1"] if is_shallow(repo) else []), "origin", ref or commit
+        )
 
 
-def _remote(job: CiJob, repo: Path, *arguments: str) -> str:
+def _git_with_token(job: CiJob, repo: Path, *arguments: str) -> str:
     env = {"GIT_TERMINAL_PROMPT": "0", "GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
     if job.token:
-        # In the environment, and for the forge's own host only. The empty value drops the checkout's header.
+        # Pass the token in the environment, for this host only. The empty value clears the checkout's header.
         start, key = int(os.environ.get("GIT_CONFIG_COUNT") or 0), f"http.{job.server.rstrip('/')}/.extraheader"
         for index, value in enumerate(("", f"Authorization: Basic {job.basic_credentials}"), start):
             env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
         env["GIT_CONFIG_COUNT"] = str(start + 2)
-    for _ in range(_TRIES):
+    for _ in range(_MAX_TRIES):
         try:
             return git(repo, *arguments, env=env).decode(errors="replace")
         except GitError as error:
-            said = job.scrub(str(error))
-        if _DENIED.search(said):
-            raise CannotPropose(f"this job may not push. Give it a token that can write.\n{said}")
-        if not _TRANSIENT.search(said):
+            message = job.scrub(str(error))
+        if _DENIED.search(message):
+            raise CannotPropose(f"this job may not push. Give it a token with write access.\n{message}")
+        if not _TRANSIENT.search(message):
             break
-    raise EnvironmentFault(f"{said}\nThe patch is kept as an artifact.")
+    raise EnvironmentFault(f"{message}\nThe patch is kept as an artifact.")

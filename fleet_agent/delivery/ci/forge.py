@@ -1,4 +1,4 @@
-"""Opening or updating the one pull request of a fix branch, on GitHub or GitLab."""
+"""Open or update the fix branch's pull request, on GitHub or GitLab."""
 
 import time
 from typing import Any
@@ -11,37 +11,39 @@ _NO_DRAFTS = "draft pull requests are not supported"  # in a private repository 
 
 
 def propose(job: CiJob, title: str, body: str, draft: bool) -> str:
-    """Return the pull request's URL. GitHub's REST API can make a draft only of a new one."""
-    marked, url = f"Draft: {title}", rest.requests_url(job)
+    """Open or update the pull request, and return its URL. On GitHub, only a new one can be made a draft."""
+    draft_title, url = f"Draft: {title}", rest.requests_url(job)
     if job.forge == "github":
         query = {"state": "open", "head": f"{job.project.partition('/')[0]}:{job.branch}", "base": job.base}
-        update, text, ends = "PATCH", {"title": title, "body": body}, {"head": job.branch, "base": job.base}
-        opening: dict[str, object] = {"draft": True} if draft else {}
+        update_method, text, branches = "PATCH", {"title": title, "body": body}, {"head": job.branch, "base": job.base}
+        create_options: dict[str, object] = {"draft": True} if draft else {}
     else:
-        update, ends, opening = "PUT", {"source_branch": job.branch, "target_branch": job.base}, {}
-        text, query = {"title": marked if draft else title, "description": body}, {"state": "opened", **ends}
+        update_method, branches, create_options = "PUT", {"source_branch": job.branch, "target_branch": job.base}, {}
+        text, query = {"title": draft_title if draft else title, "description": body}, {"state": "opened", **branches}
     problem = ""
-    for attempt in range(rest.TRIES):
+    for attempt in range(rest.MAX_TRIES):
         try:
             if existing := next((item for item in rest.pages(job, url, query) if _is_ours(job, item)), None):
-                answer = rest.call(job, update, f"{url}/{existing.get('iid') or existing['number']}", json=text)
+                response = rest.call(
+                    job, update_method, f"{url}/{existing.get('iid') or existing['number']}", json=text
+                )
             else:
-                answer = rest.call(job, "POST", url, json=text | ends | opening)
-            made = answer.json()
-            return str(made.get("html_url") or made["web_url"])
-        except rest.MayExist as error:
+                response = rest.call(job, "POST", url, json=text | branches | create_options)
+            request = response.json()
+            return str(request.get("html_url") or request["web_url"])
+        except rest.MayHaveSucceeded as error:
             problem = str(error)
             time.sleep(0.5 * 2**attempt)
-        except rest.Refused as error:
+        except rest.RequestFailed as error:
             problem = str(error)
-            if not (opening and _NO_DRAFTS in problem.lower()):
+            if not (create_options and _NO_DRAFTS in problem.lower()):
                 break
-            opening, text = {}, text | {"title": marked}
-        except rest.UNDOCUMENTED as error:
-            problem = f"its answer is not what its API documents ({type(error).__name__})"
+            create_options, text = {}, text | {"title": draft_title}
+        except rest.MALFORMED_RESPONSE_ERRORS as error:
+            problem = f"it returned a malformed response ({type(error).__name__})"
             break
     raise EnvironmentFault(
-        f"{job.branch} is pushed, but {job.forge} did not take the pull request: {job.scrub(problem)}\n"
+        f"{job.branch} is pushed, but {job.forge} did not accept the pull request: {job.scrub(problem)}\n"
         "Check the token, and run the job again."
     )
 

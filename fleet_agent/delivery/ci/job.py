@@ -1,4 +1,4 @@
-"""What the CI system says about this job."""
+"""Read the job's details from the environment of GitHub Actions or GitLab CI."""
 
 import base64
 import json
@@ -24,8 +24,8 @@ class CiJob:
     token: str = field(default="", repr=False)
     from_fork: bool = False
     request: str = ""  # the number of the pull request that the job runs for
-    has_trial_merge: bool = False  # the forge made one, whose second parent is the branch's own tip
-    event_commit: str = ""  # what a plain checkout gives
+    has_trial_merge: bool = False  # the checkout may be a test merge, whose second parent is the branch's tip
+    event_commit: str = ""  # the commit that a default checkout gives
     tip: str = ""  # the pull request's own last commit
     before: str = ""  # the commit that the push or the pull request started from
 
@@ -89,12 +89,12 @@ def detect(env: Mapping[str, str]) -> CiJob:
 
 
 def _commit(name: str) -> str:
-    """Return the name if it is a commit's. A new branch has zeros there."""
+    """Return the text if it is a commit hash, or "". For a new branch, CI gives all zeros."""
     return name if re.fullmatch(r"[0-9a-f]{40,64}", name) and name.strip("0") else ""
 
 
 def _from_event(event: str, *keys: str) -> str:
-    """Return a value of the event file as text, or nothing if there is none. A null is "None"."""
+    """Return a value from the event file as text, or "" if it is missing. A null gives "None"."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         return str(reduce(getitem, keys, json.loads(Path(event).read_bytes())))
     return ""

@@ -1,4 +1,4 @@
-"""A delivery that pushes a verified patch and proposes it."""
+"""Deliver a verified patch by pushing it, opening a pull request or posting review suggestions."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +17,7 @@ from fleet_agent.runs.records import Result, failure
 
 _FROM_FORK = "this is a pull request from a fork, whose token is read-only"
 
-_A_TOKEN = (
+_TOKEN_ADVICE = (
     "a token in GITHUB_TOKEN, GITLAB_TOKEN or FLEET_AGENT_TOKEN.\n"
     "On GitLab, a protected variable reaches only protected branches."
 )
@@ -29,7 +29,7 @@ class PullRequestDelivery(Delivery):
     push: bool = False
     pull_request: bool = False
     suggest: bool = False
-    only_solved: bool = False  # a partial fix is kept back, since a fuller search follows
+    only_solved: bool = False  # do not propose a partial fix, because a longer search follows
 
     @property
     def makes_commit(self) -> bool:
@@ -38,17 +38,17 @@ class PullRequestDelivery(Delivery):
     def check(self, repo: Path) -> None:
         job = self.job
         if self.suggest and job.request and not job.from_fork and not job.token:
-            raise InputError(f"--suggest needs {_A_TOKEN}")
+            raise InputError(f"--suggest needs {_TOKEN_ADVICE}")
         if not self.makes_commit:
             return
         commits.check_repository(repo, "--push")
         if not job.base:
-            raise InputError("Cannot tell which branch this checkout belongs to. Name it with --base.")
+            raise InputError("Cannot tell which branch this checkout belongs to. Pass it with --base.")
         has_origin = git_succeeds(repo, "remote", "get-url", "origin")
         if not has_origin or not git_succeeds(repo, "check-ref-format", f"refs/heads/{job.branch}"):
             raise InputError(f"--push needs a git remote named origin, and a valid --base (got {job.base!r}).")
         if self.pull_request and not (job.project and job.token):
-            raise InputError(f"--pull-request needs a GitHub Actions or GitLab CI job, and {_A_TOKEN}")
+            raise InputError(f"--pull-request needs a GitHub Actions or GitLab CI job, and {_TOKEN_ADVICE}")
 
     def deliver(self, workspace: Workspace, conclusion: Conclusion, result: Result) -> Result:
         result = super().deliver(workspace, conclusion, result)
@@ -76,7 +76,7 @@ class PullRequestDelivery(Delivery):
         return result
 
     def _propose(self, workspace: Workspace, conclusion: Conclusion, result: Result) -> Result:
-        job, message = self.job, commit_message(result, commits.lacking(workspace, conclusion.changes))
+        job, message = self.job, commit_message(result, commits.uncommitted_files(workspace, conclusion.changes))
         try:
             if job.from_fork:
                 raise branch.CannotPropose(_FROM_FORK)

@@ -1,4 +1,4 @@
-"""Offering a patch to a pull request's own lines as review suggestions, which one click accepts."""
+"""Post a patch as review suggestions on a pull request's own lines."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from fleet_agent.delivery.ci.branch import CannotPropose
 from fleet_agent.delivery.ci.job import CiJob
 from fleet_agent.delivery.ci.markdown import code_block
 
-_MAX = 8
+_MAX_SUGGESTIONS = 8
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,12 @@ def suggest(job: CiJob, tip: str, files: Mapping[str, tuple[str, str]], verdict:
     """Post all of the patch or none. `files` has each one's old and new text, by its path from the root."""
     url = f"{rest.requests_url(job)}/{job.request}"
     try:
-        (_on_github if job.forge == "github" else _on_gitlab)(job, url, tip, files, verdict)
-    except rest.Refused as error:
+        post = _on_github if job.forge == "github" else _on_gitlab
+        post(job, url, tip, files, verdict)
+    except rest.RequestFailed as error:
         raise CannotPropose(job.scrub(str(error))) from error
-    except rest.UNDOCUMENTED as error:
-        raise CannotPropose(f"the git host's answer is not what its API documents ({type(error).__name__})") from error
+    except rest.MALFORMED_RESPONSE_ERRORS as error:
+        raise CannotPropose(f"the git host returned a malformed response ({type(error).__name__})") from error
 
 
 def _on_github(job: CiJob, url: str, tip: str, files: Mapping[str, tuple[str, str]], verdict: str) -> None:
@@ -85,18 +86,18 @@ def _bodies(job: CiJob, suggestions: Sequence[Suggestion], verdict: str) -> Iter
 def _suggestions(files: Mapping[str, tuple[str, str]], added: Mapping[str, set[int]]) -> list[Suggestion]:
     found = []
     for path, texts in files.items():
-        own, (old, new) = added.get(path, set()), map(split_lines, texts)
+        added_here, (old, new) = added.get(path, set()), map(split_lines, texts)
         for start, end, new_start, new_end in differences(old, new):
             first, last, text = start + 1, end, "".join(new[new_start:new_end])
-            if start == end and start in own:  # a suggestion replaces lines, so it takes a neighbour along
+            if start == end and start in added_here:  # a suggestion cannot only insert, so include a neighbouring line
                 first, text = start, old[start - 1] + text
             elif start == end:
                 last, text = first, text + "".join(old[start:first])
-            if not own.issuperset(range(first, last + 1)):
+            if not added_here.issuperset(range(first, last + 1)):
                 raise CannotPropose(
                     f"the patch changes {path}:{first}, which is not one of the pull request's own lines"
                 )
             found.append(Suggestion(path, first, last, text))
-    if len(found) > _MAX or len({(each.path, each.last) for each in found}) < len(found):
+    if len(found) > _MAX_SUGGESTIONS or len({(each.path, each.last) for each in found}) < len(found):
         raise CannotPropose("the patch has too many parts")
     return found

@@ -54,9 +54,8 @@ def _update_await(source: Source, node: ast.Call, is_coroutine: bool) -> Iterato
         if not is_coroutine:
             yield Edit.replacing(source, parent, source.code(node))
         return
-    function = parent
-    while function in parents and not isinstance(function, syntax.Function | ast.Lambda):
-        function = parents[function]
+    scopes = (outer for outer in syntax.ancestors(node, source.tree) if isinstance(outer, syntax.Function | ast.Lambda))
+    function = next(scopes, None)
     if is_coroutine and isinstance(function, ast.AsyncFunctionDef) and not is_used_as_coroutine(source, parent):
         yield awaiting(source, node, parent)
 
