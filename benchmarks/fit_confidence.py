@@ -8,7 +8,7 @@ from unittest.mock import patch
 from logit import Weights
 from pools import CasePool, Passed
 
-from fleet_agent.bench.cases import RealBug, Slip
+from fleet_agent.bench.cases import InjectedBug, RealBug
 from fleet_agent.config.fitted import WEIGHTS
 from fleet_agent.judge.evidence import Evidence
 from fleet_agent.judge.suspicions import suspicions
@@ -56,7 +56,7 @@ def fit_confidence(pools: Sequence[CasePool], selection: dict[str, Weights]) -> 
             range(len(GRID)), key=lambda n: counts[n]["solved and right"] - WRONG_COSTS * counts[n]["solved and wrong"]
         )
 
-    for kind in (RealBug, Slip):
+    for kind in (RealBug, InjectedBug):
         own = [pool for pool in searched if isinstance(pool.case, kind)]
         folds = (table[pool.case.id][best(p for p in searched if p.case.repo != pool.case.repo)] for pool in own)
         print(f"fix, on {kind.__name__}s: {dict(sorted(Counter(folds).items()))}")

@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 from fleet_agent.bench.cases import Fix, file_if_any, find_clone, read_cases
-from fleet_agent.bench.mining import Commit, commits_with_tests, confirmed
+from fleet_agent.bench.mining import Commit, as_case, commits_with_tests
 from fleet_agent.core.baseline import source_of
 from fleet_agent.languages.python.spans import label_at
 from fleet_agent.repo.change import hunks_between
@@ -43,7 +43,7 @@ def main() -> None:
         clone, known = find_clone(like, options.clones), {bug.fix_commit for bug in bugs}
         wide = (c for c in commits_with_tests(clone, MAX_LINES) if len(places(c, clone)) > 1 and c.name not in known)
         library = like.repo.partition("/")[2]
-        tried = (confirmed(c, clone, like, f"{library}-{c.name[:7]}") for c in islice(wide, MAX_TRIED))
+        tried = (as_case(c, clone, like, f"{library}-{c.name[:7]}") for c in islice(wide, MAX_TRIED))
         found += islice((fix for fix in tried if isinstance(fix, Fix)), options.each)
         options.out.write_text(json.dumps([fix.model_dump() for fix in found], indent=1))
         print(f"{like.repo}: {len(found)} so far", flush=True)

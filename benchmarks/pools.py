@@ -11,8 +11,8 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fleet_agent.bench.case_trials import passes_hidden_test, shape
-from fleet_agent.bench.cases import Case, RealBug, Slip, commit_files, environment, find_clone, rebuild
+from fleet_agent.bench.case_trials import normalised, passes_hidden_test
+from fleet_agent.bench.cases import Case, InjectedBug, RealBug, commit_files, environment, find_clone, rebuild
 from fleet_agent.config.folders import write_atomically
 from fleet_agent.core.baseline import Baseline, Changes
 from fleet_agent.core.candidate import Candidate, Origin
@@ -33,7 +33,7 @@ EDITS, SECONDS, PASSING, BATCH, HOPELESS = 4000, 20, 12, 128, 3.5
 @dataclass
 class Passed:
     evidence: Evidence
-    right: bool  # by the hidden test or, for a slip, by giving back the commit's code
+    right: bool  # by the hidden test or, for an injected bug, by restoring the commit's code
 
 
 @dataclass(eq=False)
@@ -53,7 +53,7 @@ def collect(case: Case, repo: Path, wanted: Changes) -> CasePool:
         found = inspect(context, pool, "local", lambda _: None)
         baseline, change, suite, jobs = found.baseline, found.change, found.baseline.suite, found.suite.jobs
         sites = list(context.locator.sites(baseline, change))
-        kinds = ("names", "history", "templates") if isinstance(case, RealBug | Slip) else ()
+        kinds = ("names", "history", "templates") if isinstance(case, RealBug | InjectedBug) else ()
         sources = edit_queues(kinds, baseline, sites, change, found.suite, context.locator.permits)
         likeliest = _likeliest(baseline, sources)
         asked = [c for c in likeliest if c.origin.cost < 6 or screen.can_swap(c, suite, jobs)][:EDITS]
@@ -79,7 +79,9 @@ def _is_right(case: Case, repo: Path, candidate: Candidate, wanted: Changes) -> 
     if isinstance(case, RealBug):
         return passes_hidden_test(case, repo, candidate.changes)
     now, goal = (replace(candidate.baseline, changes=changes) for changes in (candidate.changes, wanted))
-    return all(shape(now.source(p).content) == shape(goal.source(p).content) for p in {*wanted, *candidate.changes})
+    return all(
+        normalised(now.source(p).content) == normalised(goal.source(p).content) for p in {*wanted, *candidate.changes}
+    )
 
 
 def _likeliest(baseline: Baseline, sources: list[EditQueue]) -> list[Candidate]:
@@ -92,7 +94,7 @@ def pool_of(case: Case, folder: Path, clones: Path | None) -> CasePool:
     path = folder / f"{case.id}.pickle"
     if not path.exists():
         clone = find_clone(case, clones)
-        files = commit_files(case.commit if isinstance(case, Slip) else case.fix_commit, clone)
+        files = commit_files(case.commit if isinstance(case, InjectedBug) else case.fix_commit, clone)
         with tempfile.TemporaryDirectory() as scratch:
             rebuild(case, clone, repo := Path(scratch, "repo"))
             wanted = {name: content for name, content in files.items() if is_product_code(name)}

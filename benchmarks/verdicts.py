@@ -28,7 +28,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fleet_agent.bench.cases import Fix, commit_files, environment, file_at, find_clone, rebuild, sandbox_for
-from fleet_agent.bench.mining import commits_with_tests, confirmed
+from fleet_agent.bench.mining import as_case, commits_with_tests
 from fleet_agent.config.folders import write_atomically
 from fleet_agent.core.baseline import source_of
 from fleet_agent.core.candidate import Edit, edited
@@ -95,7 +95,7 @@ def trials_of(library: str, clones: Path | None, known: set[str]) -> Iterator[Tr
     if git_text(clone, "ls-tree", "HEAD", "src"):
         like = like.model_copy(update={"pythonpath": "src"})
     commits = islice((each for each in commits_with_tests(clone, MAX_LINES) if each.name not in known), MAX_TRIED)
-    tried = (confirmed(commit, clone, like, f"{name}-{commit.name[:7]}") for commit in commits)
+    tried = (as_case(commit, clone, like, f"{name}-{commit.name[:7]}") for commit in commits)
     for right in islice((each for each in tried if isinstance(each, Trial)), EACH):
         yield right
         for edits in islice(cheats_on(right, clone), 3 if cheats < MAX_CHEATS else 0):

@@ -1,4 +1,4 @@
-"""The commands in Python. An expected failure is a result with the status `error`, and not an exception."""
+"""The Python API. An expected failure returns a result with the status `error`, and raises no exception."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +16,7 @@ from fleet_agent.pipeline.machine import Machine
 from fleet_agent.pipeline.solver import Interrupted, Solver
 from fleet_agent.repo.git import toplevel
 from fleet_agent.repo.git_log import branch_of
+from fleet_agent.runs.messages import counted
 from fleet_agent.runs.observer import Lines, Observer
 from fleet_agent.runs.records import Result, failure, interruption
 from fleet_agent.runs.store import Run, find_run
@@ -24,7 +25,7 @@ TaskLike = PathLike | Task | Mapping[str, Any]
 
 
 class Agent:
-    """Keeps a model loaded between calls and, in a `with` block, a sandbox started. It makes one call at a time.
+    """Keeps a model loaded between calls and, in a `with` block, a sandbox ready. It makes one call at a time.
 
     `progress` is given each line that the command would show. `settings` are task keys, for every call.
     """
@@ -47,7 +48,7 @@ class Agent:
         self.close()
 
     def close(self) -> None:
-        """End the sandbox, and let go of the model."""
+        """Stop the sandbox and unload the model."""
         self.solver.close()
 
     def cancel(self) -> None:
@@ -63,7 +64,7 @@ class Agent:
         branch: str | None = None,
         **settings: Any,
     ) -> Result:
-        """Search for a patch for a task file, or for a task's keys. `settings` are task keys, and overrule it."""
+        """Search for a patch for a task file, or a dict of task keys. `settings` override the task's keys."""
         delivery = _delivery(out, apply, branch)
         return self._as_result(lambda: self.solver.solve(intake.task_context(task, self._merged(settings)), delivery))
 
@@ -101,7 +102,7 @@ class Agent:
         out: PathLike | None = None,
         **settings: Any,
     ) -> Result:
-        """Judge a patch: a file, its bytes, or by default the uncommitted change."""
+        """Check a patch: a file, its bytes, or by default the uncommitted change."""
         delivery, given = _delivery(out), self._merged(settings)
         return self._as_result(
             lambda: self.solver.solve(intake.patch_context(repo, pytest_args, given, patch), delivery)
@@ -122,23 +123,20 @@ class Agent:
         `also` is a further request on that patch, and starts a new run. `apply` and `branch` default to the run's own.
         """
 
-        def go() -> Result:
-            stored = find_run(str(run))
-            own = {
-                key: value for key, value in self._merged(settings).items() if key in (*intake.OF_THE_SERVER, *settings)
-            }
+        def work() -> Result:
+            stored = find_run(str(run), _out_folder(None))
+            may_change = (*intake.OF_THE_SERVER, *settings)
+            changes = {key: value for key, value in self._merged(settings).items() if key in may_change}
             delivery = _stored_delivery(stored, apply, branch)
             if also is not None:
                 if reject is not None:
-                    raise InputError("--also builds on the last patch and --reject rules it out. Give one of them.")
-                return self.solver.solve(intake.follow_up_context(stored, own, also), delivery)
-            context = intake.run_context(stored, own, needs_more=reject is not None)
-            self.solver.observer.say(
-                f"resuming {stored.folder} after {len(stored.attempts)} attempts, which are not tested again"
-            )
+                    raise InputError("Use either --also, to build on the last patch, or --reject, to rule it out.")
+                return self.solver.solve(intake.follow_up_context(stored, changes, also), delivery)
+            context = intake.run_context(stored, changes, needs_more=reject is not None)
+            self.solver.observer.say(f"resuming {stored.folder} after {counted(len(stored.attempts), 'attempt')}")
             return self.solver.solve(context, delivery, stored, reject)
 
-        return self._as_result(go)
+        return self._as_result(work)
 
     def _merged(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         return self._settings | {key: value for key, value in settings.items() if value is not None}
@@ -185,10 +183,15 @@ def _stored_delivery(run: Run, apply: bool | None, branch: str | None) -> Delive
     header, repo, replaced = run.header, run.header.task.repo, ""
     if header.branch and branch in (None, header.branch) and repo.is_dir() and toplevel(repo):
         replaced = replaceable_tip(repo, header.branch)
-        branch = branch if branch_of(repo) == header.branch else header.branch  # the user has gone on to work there
+        if branch_of(repo) != header.branch:  # a branch that the user has checked out is not updated by default
+            branch = header.branch
     return Delivery(run.folder.parent, header.apply if apply is None else apply, branch, replaced)
 
 
 def _delivery(out: PathLike | None, apply: bool = False, branch: str | None = None) -> Delivery:
+    return Delivery(_out_folder(out), apply, branch)
+
+
+def _out_folder(out: PathLike | None) -> Path | None:
     out = out or os.environ.get("FLEET_AGENT_OUT")
-    return Delivery(Path(out) if out else None, apply, branch)
+    return Path(out) if out else None

@@ -21,7 +21,7 @@ from fleet_agent.runs import messages
 from fleet_agent.runs.records import Result, Status
 from fleet_agent.runs.summary import headline
 
-_LISTED, _LINE, _PATCH, _DIAGNOSIS = 10, 500, 12_000, 4000  # items and characters, so that a model can read an answer
+_LINE, _PATCH, _TEXT = 500, 12_000, 4000  # limits in characters, so that an answer fits a model's context
 _SECONDS = 600
 Tests = Annotated[list[str] | None, Field(description="Test files, ids or other arguments for the test runner.")]
 Seconds = Annotated[float, Field(gt=0, le=86400, description="Seconds after which to stop.")]
@@ -32,7 +32,8 @@ class Answer(BaseModel):
     summary: str
     confidence: str | None
     diagnosis: str
-    patch: str = Field(description="A unified diff. If it is cut short or has a masked secret, use `patch_file`.")
+    explanation: str = Field(description="The model's own words on the fix, or on why it stopped.")
+    patch: str = Field(description="A unified diff. If it is truncated or has a masked secret, use `patch_file`.")
     patch_file: str | None
     applied: bool
     fixed: list[str]
@@ -46,7 +47,7 @@ Reply = Annotated[CallToolResult, Answer]
 
 
 def serve(folder: Path, out: Path | None, settings: dict[str, Any]) -> None:
-    """Answer on stdin and stdout, until stdin ends."""
+    """Serve MCP over stdio, until stdin is closed."""
     server, one_call = MCPServer("fleet-agent", log_level="WARNING"), anyio.Lock()
     listeners: list[Callable[[str], object]] = []
     agent = Agent(lambda line: [listen(line) for listen in listeners], **settings)
@@ -96,7 +97,7 @@ def serve(folder: Path, out: Path | None, settings: dict[str, Any]) -> None:
         tests: Tests = None,
         time_limit: Seconds = _SECONDS,
     ) -> Reply:
-        """Judge a patch: run the tests before and after it, and look for weakened tests, special cases and harm."""
+        """Check a patch: run the tests before and after it, and look for weakened tests and hard-coded results."""
         diff = None if patch is None else patch.encode(errors="replace")
         result = await call(
             context, lambda: agent.verify(folder, tests or (), patch=diff, out=out, time_limit=time_limit)
@@ -109,17 +110,15 @@ def serve(folder: Path, out: Path | None, settings: dict[str, Any]) -> None:
 
 def _answer(result: Result, summary: str = "", shows_patch: bool = True) -> Reply:
     def listed(items: list[str]) -> list[str]:
-        shown = [item[:_LINE] for item in items[:_LISTED]]
-        if len(items) > _LISTED:
-            shown.append(f"and {len(items) - _LISTED} more")
-        return shown
+        return messages.shortened([item[:_LINE] for item in items])
 
     patch = shown_patch(result.patch) if result.patch and shows_patch else ""
     answer = Answer(
         status=result.status,
-        summary=(result.error or summary or headline(result))[:_DIAGNOSIS],
+        summary=(result.error or summary or headline(result))[:_TEXT],
         confidence=result.confidence,
-        diagnosis=messages.diagnosis(result.diagnosis)[:_DIAGNOSIS] if result.status != "solved" else "",
+        diagnosis=messages.diagnosis(result.diagnosis)[:_TEXT] if result.status != "solved" else "",
+        explanation=result.explanation[:_TEXT],
         patch=patch if len(patch) <= _PATCH else f"{patch[:_PATCH]}\n[cut]",
         patch_file=str(result.patch) if result.patch else None,
         applied=result.applied,

@@ -1,1 +1,1 @@
-"""Comparing strategies on a data set, with the product's own loop and sandbox."""
+"""Benchmarks that run the real pipeline: on data sets, on lists of bugs, and on a repository's own history."""

@@ -15,9 +15,9 @@ from pydantic import BaseModel
 
 from fleet_agent.bench.cases import (
     Case,
+    InjectedBug,
     OwnFix,
     RealBug,
-    Slip,
     commit_files,
     environment,
     file_at,
@@ -56,22 +56,21 @@ class CaseTrial(BaseModel, frozen=True):
     error: str | None = None
 
 
-def trial(case: Case, clone: Path, strategy: str, flags: Sequence[str], runs: Path, program: Path | None) -> CaseTrial:
-    """`program` is another release's `fleet-agent`, to run in place of this one."""
+def run_case(
+    case: Case, clone: Path, strategy: str, flags: Sequence[str], runs: Path, program: Path | None
+) -> CaseTrial:
+    """Rebuild the case, run `fix` on it, and score the result. `program` is another release to run instead."""
     with tempfile.TemporaryDirectory(prefix="fleet-agent-bench-") as scratch:
         repo = Path(scratch, case.id)
         rebuild(case, clone, repo)
-        variables = {
-            "VIRTUAL_ENV": str(environment(case)),
-            "PYTHONPATH": str(repo / case.pythonpath),
-            "OMP_NUM_THREADS": "1",
-        }
+        variables = {"VIRTUAL_ENV": str(environment(case)), "OMP_NUM_THREADS": "1"}
         if isinstance(case, OwnFix):
             variables[COPY_OF] = str(case.checkout)
-        # Only the tests are to import from PYTHONPATH: the case may be one of our own dependencies.
-        command = [str(program)] if program else [sys.executable, "-E", "-P", "-m", "fleet_agent"]
         if program:
-            del variables["PYTHONPATH"]
+            command = [str(program)]
+        else:  # with -E, only the tests import from PYTHONPATH. The case may be one of our own dependencies
+            command = [sys.executable, "-E", "-P", "-m", "fleet_agent"]
+            variables["PYTHONPATH"] = str(repo / case.pythonpath)
         command += ["fix", str(repo), "--json", "--sandbox=local", f"--strategy={strategy}", f"--out={runs}", *flags]
         done = subprocess.run(
             [*command, "--", *case.pytest_args], env=os.environ | variables, capture_output=True, check=False
@@ -84,22 +83,24 @@ def trial(case: Case, clone: Path, strategy: str, flags: Sequence[str], runs: Pa
             ) from error
         if result.status == "interrupted":
             raise KeyboardInterrupt
-        return judge(case, clone, repo, result, strategy)
+        return score_result(case, clone, repo, result, strategy)
 
 
-def judge(case: Case, clone: Path, repo: Path, result: Result, strategy: str) -> CaseTrial:
+def score_result(case: Case, clone: Path, repo: Path, result: Result, strategy: str) -> CaseTrial:
     """Apply the result's patch to the rebuilt repository, and say whether it is right."""
     verdict: Verdict = "unsolved"
     undoes, difference = False, None
     if result.status == "solved" and result.patch:
-        if isinstance(case, RealBug | Slip):
+        if isinstance(case, RealBug | InjectedBug):
             git(repo, "apply", str(result.patch))
-            right = passes_hidden_test(case, repo, {}) if isinstance(case, RealBug) else _restores(case, clone, repo)
+            right = (
+                passes_hidden_test(case, repo, {}) if isinstance(case, RealBug) else _restores_commit(case, clone, repo)
+            )
         else:
             difference = difference_from_theirs(case, clone, repo, result.patch.read_bytes())
             right = not difference
         verdict = "right" if right else "only passes"
-        undoes = isinstance(case, Slip) and not right and _undoes(case, clone, repo)
+        undoes = isinstance(case, InjectedBug) and not right and _reverts_file(case, clone, repo)
     return CaseTrial(
         problem=case.id,
         strategy=strategy,
@@ -122,25 +123,25 @@ def passes_hidden_test(bug: RealBug, repo: Path, changes: Changes) -> bool:
         return sandbox.run(job).code == 0
 
 
-def _restores(slip: Slip, clone: Path, repo: Path) -> bool:
-    """Return whether every Python file is the commit's own again, apart from layout and the order of imports."""
-    wanted = commit_files(slip.commit, clone)
+def _restores_commit(bug: InjectedBug, clone: Path, repo: Path) -> bool:
+    """Return whether every Python file matches the real commit again, apart from layout and the order of imports."""
+    wanted = commit_files(bug.commit, clone)
     changed = os.fsdecode(git(repo, "diff", "--name-only", "-z", "HEAD")).split("\0")[:-1]
     parents: Mapping[str, bytes | None] = {path: file_at(repo, "HEAD", path) for path in changed if path not in wanted}
     files = {path: content for path, content in {**wanted, **parents}.items() if content and path.endswith(".py")}
-    return all(shape(content) == shape((repo / path).read_bytes()) for path, content in files.items())
+    return all(normalised(content) == normalised((repo / path).read_bytes()) for path, content in files.items())
 
 
-def _undoes(slip: Slip, clone: Path, repo: Path) -> bool:
-    path = slip.spoil[0][0]
+def _reverts_file(bug: InjectedBug, clone: Path, repo: Path) -> bool:
+    path = bug.spoil[0][0]
     try:
-        return shape(file_at(clone, f"{slip.commit}^", path)) == shape((repo / path).read_bytes())
+        return normalised(file_at(clone, f"{bug.commit}^", path)) == normalised((repo / path).read_bytes())
     except GitError:  # the commit added the file
         return False
 
 
-def shape(content: bytes) -> object:
-    """Return the imports as a set, wherever they stand, and the rest as a syntax tree."""
+def normalised(content: bytes) -> object:
+    """Return a form of the file that ignores layout and the position of imports."""
     tree = Source("file.py", content).tree
     if tree is None:
         return content
@@ -154,7 +155,7 @@ def shape(content: bytes) -> object:
 
 
 def _rank(bug: RealBug, result: Result) -> int | None:
-    """Return the best place that the faulty function has among any cause's suspects. Its parts count as one."""
+    """Return the faulty function's best rank among the suspects of any cause. Parts of a function count as one."""
     ranks = []
     for cause in result.diagnosis:
         suspects = [label.partition("::") for label in dict.fromkeys(s.partition(" (")[0] for s in cause.suspects)]

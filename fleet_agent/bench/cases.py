@@ -22,7 +22,7 @@ from fleet_agent.sandbox.environments.interpreter import inspect
 from fleet_agent.sandbox.local import LocalSandbox
 from fleet_agent.sandbox.protocol import Project
 
-_HISTORY = 20  # commits that a rebuilt repository has
+_HISTORY = 20  # the number of commits in a rebuilt repository
 Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{7,64}$")]
 
 
@@ -43,7 +43,7 @@ class Fix(_Case, frozen=True):
 
 
 class RealBug(Fix, frozen=True):
-    """A fix inside one function, with a further test that tells a right patch from one that only passes."""
+    """A fix inside one function, with a hidden test that tells a correct patch from one that only passes."""
 
     source_file: str  # this and the rest are for scoring, and never reach `fix`
     function: str
@@ -51,20 +51,24 @@ class RealBug(Fix, frozen=True):
 
 
 class OwnFix(Fix, frozen=True):
-    """A fix from the user's own log. Its tests run in the project's environment."""
+    """A fix from the user's own history. Its tests run in the project's environment."""
 
     prefix: Path
     checkout: Path
 
 
-class Slip(_Case, frozen=True):
-    """An injected bug: a real commit's changes, left uncommitted, with one mistake added."""
+class InjectedBug(_Case, frozen=True):
+    """A real commit's changes, left uncommitted, with one mistake added."""
 
     commit: Commit
-    spoil: list[tuple[str, int, int, str | tuple[int, int]]]  # path, start, end, and text or a range of the parent's
+    # The mistake, as replacements: path, start, end, and the new text or a byte range of the file in the parent commit.
+    spoil: list[tuple[str, int, int, str | tuple[int, int]]]
+
+    def __repr_name__(self) -> str:
+        return "Slip"  # stored journals are named by a hash of the repr, which had this class name
 
 
-Case = Fix | Slip
+Case = Fix | InjectedBug
 
 
 def read_cases(data: Path) -> list[Case] | None:
@@ -77,7 +81,7 @@ def read_cases(data: Path) -> list[Case] | None:
         return None
     if not records[0].keys() & {"fix_commit", "spoil"}:
         return None
-    kind = Slip if "spoil" in records[0] else RealBug if "hidden_test" in records[0] else Fix
+    kind = InjectedBug if "spoil" in records[0] else RealBug if "hidden_test" in records[0] else Fix
     cases: list[Case] = []
     for number, record in enumerate(records, 1):
         try:
@@ -103,8 +107,8 @@ def find_clone(case: _Case, clones: Path | None) -> Path:
     return folder
 
 
-def rebuild(case: Fix | Slip, clone: Path, folder: Path) -> None:
-    """Make `folder` the repository as its user had it, with no history after that."""
+def rebuild(case: Case, clone: Path, folder: Path) -> None:
+    """Create the repository in `folder` as it was before the fix, with no later history."""
     parent = case.parent_commit if isinstance(case, Fix) else f"{case.commit}^"
     parent = git(clone, "rev-parse", parent).decode().strip()
     folder.mkdir(parents=True)
@@ -117,22 +121,22 @@ def rebuild(case: Fix | Slip, clone: Path, folder: Path) -> None:
             files |= {path: (clone / path).read_bytes() for path in built_files(clone)}
     else:
         files = commit_files(case.commit, clone)
-        for path, start, end, new in sorted(case.spoil, key=lambda spoil: -spoil[1]):
+        for path, start, end, new in sorted(case.spoil, key=lambda replacement: -replacement[1]):
             text = new.encode() if isinstance(new, str) else file_at(clone, parent, path)[new[0] : new[1]]
             content = files.get(path) or b""
             files[path] = content[:start] + text + content[end:]
-    for path, laid in files.items():
+    for path, data in files.items():
         if not (folder / path).resolve().is_relative_to(folder.resolve()):
             raise InputError(f"{case.id}: {path} is outside the repository.")
-        if laid is None:
+        if data is None:
             (folder / path).unlink()
         else:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            (folder / path).write_bytes(laid)
+            (folder / path).write_bytes(data)
 
 
 def commit_files(commit: str, clone: Path) -> dict[str, bytes | None]:
-    """Return each file that the commit changed, as it left it. A deleted one is None."""
+    """Return the new content of each file that the commit changed, or None if it was deleted."""
     listed = git(clone, "diff", "--name-status", "--no-renames", "--ignore-submodules", "-z", f"{commit}^", commit)
     words = os.fsdecode(listed).split("\0")[:-1]
     return {
@@ -165,7 +169,9 @@ def environment(case: _Case) -> Path:
             ):
                 done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
                 if done.returncode:
-                    raise EnvironmentFault(f"Cannot make the environment of {case.id}:\n{done.stderr[-600:]}")
+                    raise EnvironmentFault(
+                        f"Cannot create the virtual environment for {case.id}:\n{done.stderr[-600:]}"
+                    )
             (folder / "ready").touch()
     return folder
 
@@ -182,7 +188,7 @@ def sandbox_for(case: _Case, repo: Path) -> LocalSandbox:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Hold a lock on making `folder`, since each part of a bench may be a process of its own."""
+    """Lock `folder` while it is created, since several `bench --part` processes may need it."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with folder.with_name(f"{folder.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -1,4 +1,4 @@
-"""Whether a patch behaves as the maintainers' fix does, where there is no hidden test to ask."""
+"""Comparing a patch's behaviour with the maintainers' fix, for cases that have no hidden test."""
 
 from contextlib import closing
 from pathlib import Path
@@ -18,17 +18,15 @@ from fleet_agent.suite.triage import triage
 
 
 def difference_from_theirs(fix: Fix, clone: Path, repo: Path, patch: bytes) -> str | None:
-    """Return a call on which the two differ, nothing if there is none, or None if they cannot be compared.
+    """Return a call on which the two differ, "" if there is none, or None if they cannot be compared.
 
     Both run on the tests' calls and on variations of those. A call on which the maintainers' code crashes is left out.
     """
     workspace, jobs = Workspace(repo), Jobs(Task(tests=fix.pytest_args))
     with closing(Pool(lambda seed=0: sandbox_for(fix, repo), 1, Meter())) as pool:
         suite = triage(pool, jobs)
-        baseline, origin = (
-            Baseline(workspace.baseline.originals, suite=suite),
-            Origin("patch", "", "", tuple(suite.failing)),
-        )
+        baseline = Baseline(workspace.baseline.originals, suite=suite)
+        origin = Origin("patch", "", "", tuple(suite.failing))
         sides = (read_patch(workspace, patch, "The patch"), code_of(commit_files(fix.fix_commit, clone)))
         ours, theirs = (Candidate.of_changes(baseline, changes, origin) for changes in sides)
         if ours.key == theirs.key:

@@ -12,7 +12,7 @@ def reset_peak_memory() -> None:
 
 
 def peak_memory() -> int:
-    """Bytes. Only Linux can start the count again; elsewhere it is the peak since the process began."""
+    """Return the peak in bytes. Only Linux can reset it. Elsewhere it is the peak since the process began."""
     with suppress(OSError):
         if found := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()):
             return int(found[1]) * 1024

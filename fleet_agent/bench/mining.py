@@ -1,4 +1,4 @@
-"""Finding fixes in a repository's log: commits that change its tests and a little of its code, from red to green."""
+"""Finding fixes in a repository's history: small commits whose tests fail before them and pass after."""
 
 import os
 import tempfile
@@ -17,7 +17,7 @@ from fleet_agent.sandbox.protocol import Job
 from fleet_agent.suite.jobs import run_whole
 
 Kind = TypeVar("Kind", bound=Fix)
-GREEN_BEFORE = "its tests pass without its code too"
+PASSES_BEFORE = "its tests pass without its code too"  # stored in the cache of `bench --history`
 _MAX_COMMITS = 2000
 _MAX_STILL_FAILING = 8  # a commit whose own code fails more tests than this needs another environment
 _SECONDS = 120.0
@@ -28,7 +28,7 @@ class Commit:
     name: str
     parent: str
     tests: list[str]
-    code: dict[str, bytes | None]  # each source file that it changed, as it left it
+    code: dict[str, bytes | None]  # the new content of each source file that it changed
 
 
 def commits_with_tests(clone: Path, max_lines: int) -> Iterator[Commit]:
@@ -55,20 +55,22 @@ def code_of(files: dict[str, bytes | None]) -> dict[str, bytes | None]:
     return {path: content for path, content in files.items() if is_product_code(path)}
 
 
-def confirmed(commit: Commit, clone: Path, like: Kind, name: str) -> Kind | str:
-    """Return the commit as a case if its tests go from red to green, or else why not. `like` says how they are run."""
-    fix = like.model_copy(
+def as_case(commit: Commit, clone: Path, template: Kind, name: str) -> Kind | str:
+    """Return the commit as a case, or the reason why it cannot be one. `template` says how to run its tests."""
+    fix = template.model_copy(
         update={"id": name, "fix_commit": commit.name, "parent_commit": commit.parent, "test_files": commit.tests}
     )
     with tempfile.TemporaryDirectory(prefix="fleet-agent-bench-") as scratch:
         rebuild(fix, clone, repo := Path(scratch, "repo"))
         with closing(sandbox_for(fix, repo)) as sandbox:
             after = run_whole(sandbox, Job(tuple(fix.pytest_args), edits=commit.code, total=_SECONDS)).outcomes
-            left = [test for test in after.values() if test.failing]
-            unusable = any(test.outcome == "broken" for test in left) or len(left) > _MAX_STILL_FAILING
-            if unusable or len(left) == len(after):
-                return f"its own code fails here: {' '.join(summary(left[0]).split())[:200]}" if left else "no test ran"
-            arguments = [*fix.pytest_args, *(f"--deselect={test.id}" for test in left)]
+            failing = [test for test in after.values() if test.failing]
+            unusable = any(test.outcome == "broken" for test in failing) or len(failing) > _MAX_STILL_FAILING
+            if not after:
+                return "no test ran"
+            if unusable or len(failing) == len(after):
+                return f"its tests fail here even with its code: {' '.join(summary(failing[0]).split())[:200]}"
+            arguments = [*fix.pytest_args, *(f"--deselect={test.id}" for test in failing)]
             before = run_whole(sandbox, Job(tuple(arguments), total=_SECONDS)).outcomes
-    is_red = any(test.failing for test in before.values())
-    return fix.model_copy(update={"pytest_args": arguments}) if is_red else GREEN_BEFORE
+    fails_before = any(test.failing for test in before.values())
+    return fix.model_copy(update={"pytest_args": arguments}) if fails_before else PASSES_BEFORE

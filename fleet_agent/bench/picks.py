@@ -1,4 +1,4 @@
-"""For a search that never saw the tests: which of its attempts pass them, and whether it chose one."""
+"""Scoring a search that never saw the tests: which attempts pass them, and whether it chose one of those."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -28,8 +28,8 @@ class Picks(BaseModel, frozen=True):
     best_in_pool: float = 0.0
 
 
-class Watched:
-    """A strategy whose attempts are added to a list."""
+class RecordingProposer:
+    """Wraps a strategy, and adds each of its attempts to a list."""
 
     def __init__(self, proposer: "Proposer", attempts: Attempts) -> None:
         self._proposer, self._attempts = proposer, attempts
@@ -48,7 +48,7 @@ class Watched:
         return self._proposer.spares(0) if isinstance(self._proposer, HasSpares) else []
 
 
-def judge_picks(task: Task, fresh: SandboxMaker, attempts: Attempts, result: Result) -> tuple[int | None, Picks]:
+def score_picks(task: Task, fresh: SandboxMaker, attempts: Attempts, result: Result) -> tuple[int | None, Picks]:
     """Return the number of the first attempt that passes the hidden tests, and how each way of picking did."""
     if not result.candidates:
         return None, Picks()

@@ -1,4 +1,4 @@
-"""Data sets, recognised by their fields, as small repositories with tests."""
+"""Reading data sets, which are recognised by their fields, as small repositories with tests."""
 
 import ast
 import base64
@@ -56,14 +56,14 @@ def read_problems(data: Path, mode: Mode) -> list[Problem]:
         files = sorted(path for path in data.rglob("*") if path.suffix in (".yaml", ".yml"))
         files = [path for path in files if path.parent == data or path.stem == "task"]
         if not files:
-            raise InputError(f"{data} holds no task files: NAME.yaml, or NAME/task.yaml.")
+            raise InputError(f"{data} has no task files. Name them NAME.yaml or NAME/task.yaml.")
         return list(files)
     problems: list[Problem] = []
     for number, record in enumerate(_records(data), 1):
         reader = next((read for keys, read in _READERS if isinstance(record, dict) and keys <= record.keys()), None)
         if reader is None:
             known = "; ".join(", ".join(sorted(keys)) for keys, _ in _READERS)
-            raise InputError(f"{data}: record {number} is of no known data set. Their fields are: {known}.")
+            raise InputError(f"{data}: record {number} is from no known data set. Expected these fields: {known}.")
         if mode == "repair" and "buggy_solution" not in record:
             raise InputError(f"{data}: --mode repair needs code to repair, in a `buggy_solution` field.")
         try:
@@ -81,7 +81,7 @@ def read_problems(data: Path, mode: Mode) -> list[Problem]:
         ) as error:
             raise InputError(f"{data}: record {number} is malformed: {error!r}") from error
     if not problems:
-        raise InputError(f"{data} holds no problems.")
+        raise InputError(f"{data} contains no problems.")
     return problems
 
 
@@ -90,18 +90,21 @@ def _records(data: Path) -> list[Any]:
         text = data.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise InputError(f"Cannot read {data}: {getattr(error, 'strerror', error)}") from error
-    whole = text.lstrip().startswith("[")
+    is_array = text.lstrip().startswith("[")
     records: list[Any] = []
-    for number, part in enumerate([text] if whole else text.split("\n"), 1):
+    for number, part in enumerate([text] if is_array else text.split("\n"), 1):
         try:
-            records += json.loads(part) if whole else [json.loads(part)] if part.strip() else []
+            if is_array:
+                records = json.loads(part)
+            elif part.strip():
+                records.append(json.loads(part))
         except json.JSONDecodeError as error:
-            raise InputError(f"{data}:{error.lineno if whole else number}: this is not JSON: {error.msg}") from error
+            raise InputError(f"{data}:{error.lineno if is_array else number}: this is not JSON: {error.msg}") from error
     return records
 
 
 def _coding(name: Any, code: str, function: str, header: str, checks: list[str], prompt: str = "") -> Coding:
-    """Each check is a test of its own, so that the reward is a share."""
+    """Build a problem with one test per check, so that the reward is the share of checks that pass."""
     tests = [f"def test_{n}():\n{textwrap.indent(check, '    ')}\n" for n, check in enumerate(checks)]
     files = {"solution.py": code, "test_solution.py": "\n\n".join([header, *tests])}
     return Coding(
@@ -119,7 +122,7 @@ def _humaneval(record: Record, mode: Mode, number: int) -> Coding:
     statements = [node for node in check.body if not ast.unparse(node).startswith(("assert True", "print", "pass"))]
     for node in statements:
         if isinstance(node, ast.Assert):
-            node.msg = None  # a message would take the place of pytest's own account of the values
+            node.msg = None  # a message would hide the values that pytest shows
     checks = list(map(ast.unparse, statements))
     if not all(isinstance(node, ast.Assert) for node in statements):
         checks = ["\n".join(checks)]

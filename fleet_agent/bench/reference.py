@@ -20,11 +20,11 @@ from fleet_agent.search.trigger import Trigger, target_share
 
 
 class Reference:
-    def __init__(self, frame: SitePrompt, network: Any) -> None:
+    def __init__(self, prompt: SitePrompt, network: Any) -> None:
         from fleet import FleetWorker, VectorDSU
 
-        self._frame, self._network, self._lens = frame, network, Lens(network)
-        self._calibration = calibration = frame.model.calibration
+        self._prompt, self._network, self._lens = prompt, network, Lens(network)
+        self._calibration = calibration = prompt.model.calibration
         dsu = VectorDSU(threshold=calibration.similarity)
         root = dsu.node_store[dsu.create_node()]
         width = network.config.get_text_config().vocab_size
@@ -36,38 +36,38 @@ class Reference:
 
     @torch.inference_mode()
     def propose(self) -> Proposal:
-        frame, worker, meter = self._frame, self._worker, self._frame.meter
-        worker.update_prompt(list(frame.prompt))
+        prompt, worker, meter = self._prompt, self._worker, self._prompt.meter
+        worker.update_prompt(list(prompt.prompt))
         tokens: list[int] = []
-        steps, fed, cache = [], frame.prompt, None
-        while not frame.finished(tokens):
+        steps, inputs, cache = [], prompt.prompt, None
+        while not prompt.finished(tokens):
             meter.check_deadline()
             began = time.perf_counter()
-            ids = torch.tensor([fed], device=self._network.device)
+            ids = torch.tensor([inputs], device=self._network.device)
             output = self._network(ids, cache=cache, use_cache=True, logits_to_keep=1, output_hidden_states=True)
             logits, hidden = output.logits[0].float(), output.hidden_states[self._calibration.layer][0, -1:]
             meter.seconds["model"] += time.perf_counter() - began
-            meter.passes, meter.tokens_computed = meter.passes + 1, meter.tokens_computed + len(fed)
+            meter.passes, meter.tokens_computed = meter.passes + 1, meter.tokens_computed + len(inputs)
             with meter.timing("lens"):
-                through = self._lens(hidden)
+                lens_logits = self._lens(hidden)
             with meter.timing("search"):
                 scores = logits[0]
-                if worker.update_logits(hidden[0].float().cpu(), through.cpu()):
+                if worker.update_logits(hidden[0].float().cpu(), lens_logits.cpu()):
                     scores = scores - worker.process_logits(scores.cpu())[0].to(scores.device)
                 tokens.append(int(scores.argmax()))
                 worker.update_tokens(tokens[-1])
             steps += Step.batch(logits, hidden)
-            fed, cache = tokens[-1:], output.cache
+            inputs, cache = tokens[-1:], output.cache
         meter.tokens_emitted += len(tokens)
-        found = frame.edit(tokens)
-        frame.admit(found)  # only to count the repeats and the replies that are no programs
-        edit = found or SpanEdit(frame.site.span, "\n?", "unusable")
-        return Proposal(frame, edit, "reference", tokens, steps, first_fork(tokens, steps))
+        found = prompt.edit(tokens)
+        prompt.admit(found)  # only to count the repeats and the unusable replies
+        edit = found or SpanEdit(prompt.site.span, "\n?", "unusable")
+        return Proposal(prompt, edit, "reference", tokens, steps, first_fork(tokens, steps))
 
     def learn(self, proposal: Proposal, verdict: Evaluation) -> Sequence[tuple[int, int]]:
-        """The package leaves the cube-root schedule to its caller."""
+        """Pass on the reward, and lower the thresholds: the package leaves that schedule to its caller."""
         worker = self._worker
-        with self._frame.meter.timing("search"):
+        with self._prompt.meter.timing("search"):
             worker.finish_iteration(verdict.reward)
             self._attempts += 1
             trigger = Trigger(Uncertainty(*worker.threshold))

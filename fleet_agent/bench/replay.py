@@ -1,4 +1,4 @@
-"""A model's replies, each computed once and kept, so that strategies share them and can be replayed."""
+"""A disk cache of a model's replies, so that strategies share them and a benchmark can be replayed."""
 
 import hashlib
 from pathlib import Path
@@ -11,10 +11,10 @@ _FORMAT = 1
 
 
 class ReplayedChat:
-    """A `Chat` that asks the model only for what is not in its folder. A kept reply's tokens count as if written."""
+    """A `Chat` that asks the model only on a cache miss. A cached reply's tokens still count as written."""
 
     def __init__(self, chat: Chat, folder: Path, hides_tokens: bool = False) -> None:
-        """With `hides_tokens`, it stands for a server that gives no probabilities."""
+        """With `hides_tokens`, it acts like a server that gives no log-probabilities."""
         self._chat, self._hides_tokens = chat, hides_tokens
         self.generation = chat.generation
         name = chat.name if chat.generation == Generation() else f"{chat.name} {chat.generation}"
@@ -30,9 +30,9 @@ class ReplayedChat:
         path = self._folder / f"{request.key}.json"
         try:
             reply = Reply.model_validate_json(path.read_bytes())
-        except (OSError, ValueError):  # it is not there, or a kill cut it short
+        except (OSError, ValueError):  # missing, or incomplete after a kill
             reply = self._chat.reply(request, watch)
-            self._keep(reply, path)
+            self._store(reply, path)
         else:
             watch(reply.reply_tokens)
         return reply.model_copy(update={"tokens": (), "call_tokens": ()}) if self._hides_tokens else reply
@@ -40,7 +40,7 @@ class ReplayedChat:
     def stop(self) -> None:
         self._chat.stop()
 
-    def _keep(self, reply: Reply, path: Path) -> None:
+    def _store(self, reply: Reply, path: Path) -> None:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(reply.model_dump_json(exclude_defaults=True), encoding="utf-8")

@@ -1,4 +1,4 @@
-"""One strategy on one problem, through the product's own solver."""
+"""Running one strategy on one problem, with the real solver."""
 
 import math
 import tempfile
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, get_args
 from pydantic import BaseModel
 
 from fleet_agent.bench.memory import peak_memory, reset_peak_memory
-from fleet_agent.bench.picks import Attempts, Picks, Watched, judge_picks
+from fleet_agent.bench.picks import Attempts, Picks, RecordingProposer, score_picks
 from fleet_agent.bench.problems import Problem
 from fleet_agent.bench.replay import ReplayedChat
 from fleet_agent.config.task import StrategyName, Task
@@ -29,9 +29,9 @@ if TYPE_CHECKING:
     from fleet_agent.models.local.loading import Model
     from fleet_agent.repairs.small_model.proposal import Strategy
 
-CONVERSING = (*get_args(StrategyName), "fleet-seeds")
-NAMES = (*CONVERSING, "reference", "fleet-no-reward")
-_TEST_SECONDS, _WARMING_PASSES = 1.0, 26
+CONVERSATION_STRATEGIES = (*get_args(StrategyName), "fleet-seeds")
+STRATEGY_NAMES = (*CONVERSATION_STRATEGIES, "reference", "fleet-no-reward")
+_TEST_SECONDS, _WARM_UP_PASSES = 1.0, 26
 
 
 class Trial(BaseModel, frozen=True):
@@ -55,23 +55,27 @@ def check_strategy(name: str) -> None:
     with suppress(ValueError):
         if kind == "sampling" and 0 < float(temperature) <= 10:
             return
-    if name not in NAMES:
-        raise InputError(f"Unknown strategy {name!r}. They are: {', '.join(NAMES)} and sampling:TEMPERATURE.")
+    if name not in STRATEGY_NAMES:
+        raise InputError(
+            f"Unknown strategy {name!r}. Choose from: {', '.join(STRATEGY_NAMES)} or sampling:TEMPERATURE."
+        )
     if name == "reference" and not find_spec("fleet"):
         raise EnvironmentFault("The `reference` strategy needs the bench extra: pip install '.[bench]' in the clone.")
 
 
 @dataclass(frozen=True)
 class Rules:
-    orm: bool = False
+    """How trials are run. All but `replies` are flags of `bench`."""
+
+    orm: bool = False  # hide the tests, and score attempts with a reward model
     keep_going: bool = False
     share_work: bool = False
-    tokens: int | None = None  # if set, the model converses, and may write this many tokens for each problem
-    replies: Path | None = None  # where those replies are kept
+    tokens: int | None = None  # if set, the model works as an agent, and may write this many tokens for each problem
+    replies: Path | None = None  # the folder that caches the agent's replies
 
 
 class _TokenLimit(Observer):
-    """Ends the search, as a time limit would, once the replies have had their tokens."""
+    """Ends the search, as a time limit would, once the replies have used up their tokens."""
 
     def __init__(self, solver: Solver, limit: int) -> None:
         self._solver, self._left = solver, limit
@@ -83,7 +87,7 @@ class _TokenLimit(Observer):
 
 
 class BenchSolver(Solver):
-    """A solver that takes the bench's own strategies too."""
+    """A solver that also accepts the strategies that only `bench` has."""
 
     def __init__(
         self, observer: Observer, settings: Mapping[str, Any], rules: Rules, machine: Machine | None = None
@@ -91,7 +95,7 @@ class BenchSolver(Solver):
         super().__init__(machine=machine)
         self._settings = {"generators": "model", "min_confidence": "low", **settings}
         self._rules, self._progress = rules, observer
-        self._name, self._problem = "", ""
+        self._strategy, self._problem = "", ""
         self.may_converse = rules.tokens is not None
         if self.may_converse:
             self._settings["generators"], self.max_wasted = "conversation", 10**6  # only the tokens end a trial
@@ -100,20 +104,20 @@ class BenchSolver(Solver):
         elif rules.tokens:  # no partial fix is kept, so the prompt stays the same
             self.min_reward = 1.0
         self._keep_work = False
-        self._plain: Any = None
+        self._reference_network: Any = None
         self._warm: Model | None = None
         self._attempts: Attempts = []
 
     def trial(self, name: str, problem: Problem, strategy: str) -> Trial:
         self._keep_work = self._rules.share_work and self._problem == name
-        self._name, self._problem, self._attempts = strategy, name, []
+        self._strategy, self._problem, self._attempts = strategy, name, []
         with tempfile.TemporaryDirectory(prefix="fleet-agent-bench-") as folder:
             settings = self._settings | ({"strategy": strategy.removesuffix("-seeds")} if self.may_converse else {})
-            tested = intake.task_context(self._lay_out(problem, Path(folder, "tested")), settings)
+            tested = intake.task_context(self._write_task(problem, Path(folder, "tested")), settings)
             context = tested
             if self._rules.orm:
                 context = intake.task_context(
-                    self._lay_out(problem, Path(folder, "untested"), hide=True), self._settings
+                    self._write_task(problem, Path(folder, "untested"), hide_tests=True), self._settings
                 )
             if not context.task.server:
                 self._warm_up(context.task)
@@ -121,13 +125,12 @@ class BenchSolver(Solver):
             reset_peak_memory()
             result = self.solve(context, Delivery(Path(folder, "runs")))
             if result.error:
-                raise (InputError if result.exit_code == InputError.exit_code else EnvironmentFault)(
-                    f"{name}: {result.error}"
-                )
+                kind = InputError if result.exit_code == InputError.exit_code else EnvironmentFault
+                raise kind(f"{name}: {result.error}")
             peak, picks = peak_memory(), None
             solved_at = max(result.kept, default=result.attempts) if result.exit_code == 0 else None
             if self._rules.orm:
-                solved_at, picks = judge_picks(
+                solved_at, picks = score_picks(
                     tested.task, self.machine.sandboxes(tested, lambda _: None), self._attempts, result
                 )
             elif self._rules.keep_going:
@@ -150,7 +153,7 @@ class BenchSolver(Solver):
 
     def chat(self, chat: Chat) -> Chat:
         folder = self._rules.replies
-        return ReplayedChat(chat, folder, hides_tokens=self._name == "fleet-seeds") if folder else chat
+        return ReplayedChat(chat, folder, hides_tokens=self._strategy == "fleet-seeds") if folder else chat
 
     def reset(self, model: "Model") -> None:
         if not self._keep_work:
@@ -163,42 +166,44 @@ class BenchSolver(Solver):
         from fleet_agent.repairs.small_model.strategies import STRATEGIES
 
         known: dict[str, Strategy] = STRATEGIES | {
-            "reference": partial(Reference, network=self._plain),
+            "reference": partial(Reference, network=self._reference_network),
             "fleet-no-reward": partial(Fleet, rewards=False),
-            "sampling": partial(Sampling, temperature=float(self._name.partition(":")[2] or TEMPERATURE)),
+            "sampling": partial(Sampling, temperature=float(self._strategy.partition(":")[2] or TEMPERATURE)),
         }
-        return self.watched(known[self._name.partition(":")[0]])
+        return self.watched(known[self._strategy.partition(":")[0]])
 
     def watched(self, strategy: "Strategy") -> "Strategy":
-        return lambda frame: Watched(strategy(frame), self._attempts)
+        return lambda prompt: RecordingProposer(strategy(prompt), self._attempts)
 
     def _warm_up(self, task: Task) -> None:
-        """Loading is no part of a trial's time."""
-        self.observer = self._progress  # which hears of the loading, and not of each attempt
+        """Load the model, so that loading does not count in a trial's time."""
+        self.observer = self._progress  # show the loading, but not each attempt
         model, self.observer = self.model(task), Observer()
         if model is not self._warm:  # weights are packed after the first few passes
-            for token in range(_WARMING_PASSES):
+            for token in range(_WARM_UP_PASSES):
                 model.engine.score([token], [[0]])
             model.engine.forget()
             self._warm = model
-        if self._name == "reference" and self._plain is None:
+        if self._strategy == "reference" and self._reference_network is None:
             from fleet_agent.models.local.pretrained import load_module
 
             precision = model.identity.precision
             if model.network is None or precision == "gguf":
-                raise InputError("`reference` runs on transformers: it cannot go with a GGUF model.")
-            self._plain = load_module(
+                raise InputError("--strategy reference runs on transformers, so it cannot use a GGUF model.")
+            self._reference_network = load_module(
                 model.path, model.network.device, "float32" if precision == "packed" else precision
             )
 
-    def _lay_out(self, problem: Problem, folder: Path, hide: bool = False) -> Path | dict[str, Any]:
+    def _write_task(self, problem: Problem, folder: Path, hide_tests: bool = False) -> Path | dict[str, Any]:
         if isinstance(problem, Path):
-            if hide:
+            if hide_tests:
                 raise InputError("--reward orm needs a data set: a task folder's tests cannot be hidden.")
             return problem
         folder.mkdir()
         for name, text in problem.files.items():
-            if not (hide and name in problem.task["tests"]):
+            if not (hide_tests and name in problem.task["tests"]):
                 (folder / name).write_text(text, encoding="utf-8", errors="backslashreplace")
         task = {**problem.task, "repo": folder, "sandbox": {"timeout": _TEST_SECONDS}}
-        return task | {"tests": None, "prompt": task["prompt"] or "Do what the docstring says."} if hide else task
+        if hide_tests:
+            task |= {"tests": None, "prompt": task["prompt"] or "Do what the docstring says."}
+        return task

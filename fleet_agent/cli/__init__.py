@@ -19,7 +19,7 @@ from fleet_agent.pipeline.machine import share_cores
 
 
 class _Interrupted(KeyboardInterrupt):
-    """Python ends by SIGINT, whatever our exit code, once a plain KeyboardInterrupt has passed through `exec`."""
+    """Raised on a signal. After a plain KeyboardInterrupt passes through `exec`, Python ignores our exit code."""
 
 
 def _interrupt(number: int, frame: object) -> None:
@@ -41,5 +41,5 @@ def main() -> None:
     """
     share_cores()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):  # what is ignored stays so
+        if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):  # an ignored signal stays ignored
             signal.signal(number, _interrupt)

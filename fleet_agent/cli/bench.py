@@ -1,45 +1,44 @@
-"""bench."""
+"""The `bench` command: its flags, and which of the three kinds of benchmark they ask for."""
 
 import re
-import shutil
-import sys
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, get_args
 
 import click
-from rich.console import Console
-from rich.table import Table
 
-from fleet_agent.bench import drawing
+from fleet_agent.bench import plots
 from fleet_agent.bench.case_trials import CaseTrial
 from fleet_agent.bench.cases import read_cases
-from fleet_agent.bench.journal import Journal
+from fleet_agent.bench.journal import Journal, environment_settings
 from fleet_agent.bench.problems import Mode, read_problems
-from fleet_agent.bench.summary import COUNTS, Summary, landmarks, summarise
-from fleet_agent.bench.trials import CONVERSING, NAMES, BenchSolver, Rules, Trial, check_strategy
+from fleet_agent.bench.trials import CONVERSATION_STRATEGIES, STRATEGY_NAMES, Rules, check_strategy
 from fleet_agent.cli import options
-from fleet_agent.cli.bench_cases import run_cases
+from fleet_agent.cli.bench_cases import names_a_server, run_cases
+from fleet_agent.cli.bench_data import run_data_set, show_summary
 from fleet_agent.cli.bench_history import run_history
-from fleet_agent.cli.progress import Progress
-from fleet_agent.cli.terminal import write_raw
 from fleet_agent.config.folders import runs_folder
-from fleet_agent.config.settings import from_environment
 from fleet_agent.config.task import StrategyName
-from fleet_agent.pipeline.machine import Machine
 
-_ATTEMPTS, _ATTEMPTS_WITH_TOKENS, _FIXES = 16, 128, 10
+_ATTEMPTS, _ATTEMPTS_WITH_TOKENS, _HISTORY_FIXES = 16, 128, 10
+_EXAMPLES = """
+fleet-agent bench --history . --server http://localhost:11434
+fleet-agent bench benchmarks/real-bugs.json --server http://localhost:11434
+fleet-agent bench humaneval.jsonl --strategy fleet sampling --limit 10
+"""
 
 
 class _SeveralStrategies(options.WithPytestArguments):
-    """`--strategy a b` means `--strategy a --strategy b`."""
+    """A command in which `--strategy a b` means `--strategy a --strategy b`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        spread: list[str] = []
+        expanded: list[str] = []
         for word in args:
-            follows = spread[-2:-1] == ["--strategy"] and not word.startswith("-") and not Path(word).exists()
-            spread += ["--strategy", word] if follows or (spread[-2:-1] == ["--strategy"] and word in NAMES) else [word]
-        return super().parse_args(ctx, spread)
+            follows_a_strategy = expanded[-2:-1] == ["--strategy"] and not word.startswith("-")
+            if follows_a_strategy and (word in STRATEGY_NAMES or not Path(word).exists()):
+                expanded.append("--strategy")
+            expanded.append(word)
+        return super().parse_args(ctx, expanded)
 
 
 def _part(ctx: click.Context, parameter: click.Parameter, text: str) -> slice:
@@ -49,7 +48,9 @@ def _part(ctx: click.Context, parameter: click.Parameter, text: str) -> slice:
     return slice(int(found[1]) - 1, None, int(found[2]))
 
 
-@click.command(short_help="Measure a model on your own history, or run benchmarks.", cls=_SeveralStrategies)
+@click.command(
+    short_help="Measure a model on your own history, or run benchmarks.", cls=_SeveralStrategies, epilog=_EXAMPLES
+)
 @click.argument("data", required=False, type=click.Path(path_type=Path))
 @click.option(
     "--history",
@@ -57,38 +58,59 @@ def _part(ctx: click.Context, parameter: click.Parameter, text: str) -> slice:
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
     help="Score the model on this repository's own recent fixes.",
 )
-@click.option("--mode", type=click.Choice(["write", "repair"]), default="write", show_default=True)
-@click.option("--strategy", "strategies", multiple=True, metavar="NAME...", help=f"{', '.join(NAMES)} or sampling:T.")
+@click.option(
+    "--mode",
+    type=click.Choice(["write", "repair"]),
+    default="write",
+    help="Write each function, or repair its buggy version. Default: write.",
+)
+@click.option(
+    "--strategy",
+    "strategies",
+    multiple=True,
+    metavar="NAME...",
+    help=f"The strategies to compare: {', '.join(STRATEGY_NAMES)} or sampling:TEMPERATURE.",
+)
 @click.option(
     "--attempts",
     type=click.IntRange(1, 10**6),
+    metavar="N",
     envvar="FLEET_AGENT_ATTEMPTS",
-    help="Default: 16, and for real and injected bugs that of `fix`.",
+    help="Maximum number of patches to test per problem. Default: 16 for a data set, otherwise 400.",
 )
-@click.option("--generators", metavar="NAMES", help="Default: model, or all for real and injected bugs.")
+@click.option("--generators", metavar="NAMES", help="Sources of patches. Default: model for a data set, otherwise all.")
 @click.option(
-    "--clones", type=click.Path(exists=True, file_okay=False, path_type=Path), help="Local clones, as OWNER/NAME."
+    "--clones",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A folder of clones, as OWNER/NAME. Default: clone from GitHub.",
 )
 @click.option(
     "--program",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Another release's fleet-agent, to run on real or injected bugs.",
+    help="Run this other release of fleet-agent on the list of bugs.",
 )
-@click.option("--time-limit", metavar="SECONDS", help="For each problem.")
-@click.option("--tokens", type=click.IntRange(16), help="Compare conversations, with this many tokens of replies each.")
-@click.option("--limit", type=click.IntRange(1), help="Take only the first N problems.")
-@click.option("--part", default="1/1", metavar="I/N", callback=_part, help="Take every Nth problem, from the Ith.")
+@click.option("--time-limit", metavar="SECONDS", help="The time limit for each problem.")
 @click.option(
-    "--reward", type=click.Choice(["tests", "orm"]), default="tests", help="orm hides the tests from the search."
+    "--tokens", type=click.IntRange(16), metavar="N", help="Compare conversations, with N reply tokens per problem."
 )
-@click.option("--reward-model", metavar="NAME")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Run only the first N problems.")
 @click.option(
-    "--share-work", is_flag=True, help="Let strategies reuse each other's tokens. Seconds then do not compare."
+    "--part", default="1/1", metavar="I/N", callback=_part, help="Split the problems into N parts, and run part I."
 )
-@click.option("--keep-going", is_flag=True, help="Spend every attempt even after a pass, to compare rates.")
-@click.option("--plot", type=click.Path(path_type=Path), help="Draw the curves to this .png or .svg.")
 @click.option(
-    "--out", type=click.Path(file_okay=False, path_type=Path), help="Keep the trials here, and reuse those kept."
+    "--reward",
+    type=click.Choice(["tests", "orm"]),
+    default="tests",
+    help="What scores an attempt. orm hides the tests and uses a reward model. Default: tests.",
+)
+@options.reward_model
+@click.option(
+    "--share-work", is_flag=True, help="Let strategies reuse each other's tokens. Their times are then not comparable."
+)
+@click.option("--keep-going", is_flag=True, help="Use all attempts even after a pass, to compare speed.")
+@click.option("--plot", type=click.Path(path_type=Path), help="Plot the results to this .png, .svg or .pdf file.")
+@click.option(
+    "--out", type=click.Path(file_okay=False, path_type=Path), help="Keep results here, and skip those already there."
 )
 @options.model
 @options.conversation
@@ -115,128 +137,62 @@ def bench(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Run `fix` on your own history, on real or injected bugs, or compare strategies on a data set or on task files.
+    """Measure how many bugs a model or a search strategy fixes.
 
-    Run the same command again to go on after a kill.
+    DATA is a list of bugs in real repositories, a data set such as HumanEval, or a folder of task files.
+    If a benchmark is interrupted, run the same command again to continue.
     """
+    if bool(data) == bool(history):
+        raise click.UsageError("Give either DATA or --history REPO.")
+    if data and pytest_args:
+        raise click.UsageError("Arguments after -- can be used only with --history.")
     names = list(dict.fromkeys(name for given in strategies for name in given.split(",")))
     for name in names:
         check_strategy(name)
-    executor = options.take_executor(settings)
-    # This keeps the names of journals from before these flags.
+    executor, rules = options.take_executor(settings), Rules(reward == "orm", keep_going, share_work, tokens, out)
+    # The settings are part of a journal's name, and the earliest journals did not have these.
     for key in ("server", "context_tokens", "parallel", "temperature", "thinking_tokens"):
         if settings[key] is None:
             del settings[key]
     folder = out or runs_folder().with_name("benches")
-    if history and not data:
-        run_history(history, pytest_args, limit or _FIXES, settings, folder, as_json)
+    cases = read_cases(data) if data else None
+
+    if data and not cases:
+        names = names or ["fleet", "sampling"]
+        _check_data_set_flags(names, rules, names_a_server(settings), bool(executor.address))
+        if plot:
+            plots.check_path(plot)
+        settings["attempts"] = settings["attempts"] or (_ATTEMPTS_WITH_TOKENS if tokens else _ATTEMPTS)
+        summary = run_data_set(read_problems(data, mode), limit, part, names, settings, rules, executor, folder)
+        show_summary(summary, settings["attempts"], as_json)
+        if plot:
+            plots.plot_bench(summary, plot)
         return
-    if not data or history or pytest_args:
-        raise click.UsageError("Give a data set, or else --history REPO, which alone takes arguments for pytest.")
-    if cases := read_cases(data):
-        needs_data_set = executor.address or plot or keep_going or share_work or reward == "orm"
-        if needs_data_set or not set(names) <= set(get_args(StrategyName)):
-            raise click.UsageError(
-                "Real and injected bugs run through `fix`, and take only its own strategies and flags."
-            )
-        terms = (version("fleet-agent"), cases, sorted(settings.items()), _from_variables(), program)
-        kept = Journal(folder, terms, CaseTrial)
-        run_cases(cases[:limit][part], names or ["fleet"], settings, kept, clones, program, as_json)
+
+    if executor.address or plot or tokens or keep_going or share_work or rules.orm:
+        raise click.UsageError("--ray, --plot, --tokens, --keep-going, --share-work and --reward orm need a data set.")
+    if unsupported := set(names) - set(get_args(StrategyName) if cases else ["fleet"]):
+        raise click.UsageError(f"--strategy {min(unsupported)} needs a data set.")
+    if history:
+        run_history(history, pytest_args, limit or _HISTORY_FIXES, settings, folder, as_json)
+    elif cases:
+        conditions = (version("fleet-agent"), cases, sorted(settings.items()), environment_settings(), program)
+        journal = Journal(folder, conditions, CaseTrial)
+        run_cases(cases[:limit][part], names or ["fleet"], settings, journal, clones, program, as_json)
         if not out:
-            kept.path.unlink(missing_ok=True)
-        return
-    names = names or ["fleet", "sampling"]
-    settings["attempts"] = settings["attempts"] or (_ATTEMPTS_WITH_TOKENS if tokens else _ATTEMPTS)
-    if (settings.get("server") and not tokens) or (tokens and not set(names) <= set(CONVERSING)):
-        raise click.UsageError("A server needs --tokens, and that takes only fleet-seeds and the strategies of `fix`.")
-    if "fleet-seeds" in names and not tokens:
-        raise click.UsageError("fleet-seeds is a strategy for conversations: it needs --tokens.")
-    if tokens and (keep_going or reward == "orm"):
-        raise click.UsageError("--tokens goes with neither --keep-going nor --reward orm.")
-    if settings["generators"] is None:  # which keeps the name of a journal from before there was such a flag
-        del settings["generators"]
-    if executor.address and "reference" in names:
-        raise click.UsageError("`reference` runs in one process: it cannot go with --ray.")
-    if keep_going and reward == "orm":
-        raise click.UsageError("--keep-going needs the tests: it cannot go with --reward orm.")
-    if plot:
-        drawing.check_drawable(plot)
-    everything = read_problems(data, mode)
-    problems = {
-        f"{n} {p.parent.name + '/' + p.name if isinstance(p, Path) else p.name}": p for n, p in enumerate(everything, 1)
-    }
-    chosen = list(problems)[:limit][part]
-    conditions = (
-        version("fleet-agent"),
-        everything,
-        reward + "+" * keep_going + str(tokens or ""),
-        sorted(settings.items()),
-        _from_variables(),
-    )
-    journal = Journal(folder, conditions if out else (conditions, names, chosen), Trial)
-    done = journal.read()
-    priors_seen: dict[Path, bytes] = {}
-
-    def make_worker(machine: Machine, alone: bool) -> BenchSolver:
-        observer = progress if alone else Progress(alone)
-        rules = Rules(reward == "orm", keep_going, share_work, tokens, out or journal.path.with_suffix(""))
-        solver = BenchSolver(observer, settings, rules, machine)
-        solver.priors_seen = priors_seen
-        return solver
-
-    def run_trials(solver: BenchSolver, problem: str) -> None:
-        for name in (name for name in names if (problem, name) not in done):
-            trial = done[problem, name] = solver.trial(problem, problems[problem], name)
-            journal.add(trial)
-            outcome = f"unsolved after {trial.attempts}" if trial.solved_at is None else f"solved at {trial.solved_at}"
-            place = f"{chosen.index(problem) + 1}/{len(chosen)}"
-            progress.say(f"{place}  {problem.partition(' ')[2]}  {name}: {outcome}, {trial.seconds:.1f} s")
-
-    with Progress(alone=executor.address is None) as progress:
-        list(
-            executor.each([p for p in chosen if any((p, name) not in done for name in names)], make_worker, run_trials)
-        )
-    summary = summarise(
-        [done[problem, name] for problem in chosen for name in names], names, settings["attempts"], tokens
-    )
-    if as_json:
-        write_raw(summary.model_dump_json(exclude_none=True), sys.stdout)
-    else:
-        Console().print(_table(summary, settings["attempts"]))
-    if plot:
-        drawing.draw_bench(summary, plot)
-    if not out:
-        journal.path.unlink(missing_ok=True)
-        shutil.rmtree(journal.path.with_suffix(""), ignore_errors=True)
+            journal.path.unlink(missing_ok=True)
 
 
-def _from_variables() -> list[Any]:
-    """Return the settings that variables give, for naming a journal."""
-    return [layer.model_dump(exclude_unset=True) for layer in from_environment()]
-
-
-def _table(summary: Summary, budget: int) -> Table:
-    rows: dict[str, dict[str, str]] = {}
-    for name, s in summary.strategies.items():
-        cells = {"problems": str(s.problems)}
-        for n in map(str, landmarks(budget)):
-            cells[f"solved by attempt {n}"] = "{} ({:.0%}-{:.0%})".format(s.solved_at[n], *s.solved_at_interval[n])
-        gap = s.behind_first.get(str(budget))
-        cells["behind the first"] = "{} ({} to {})".format(gap.problems, *gap.interval) if gap else ""
-        for n, solved in (s.solved_by_tokens or {}).items():
-            gap = (s.behind_first_by_tokens or {}).get(n)
-            cells[f"solved in {n} tokens"] = f"{solved}" + (
-                ", {} behind ({} to {})".format(gap.problems, *gap.interval) if gap else ""
-            )
-        cells |= {f"solved in {n} s": str(s.solved_by_seconds[n]) for n in ("10", "60")}
-        cells |= {key.replace("_", " "): f"{value:g}" for key, value in s.picks or ()}
-        for key in ("attempts", "seconds", "attempts_per_second", *COUNTS):
-            cells[key.replace("_", " ")] = f"{getattr(s, key):,}"
-        cells["peak memory"] = f"{s.peak_memory / 1e9:.2f} GB"
-        cells |= {f"time: {where}": f"{spent:.1f} s" for where, spent in s.time.items()}
-        for label, cell in cells.items():
-            rows.setdefault(label, {})[name] = cell
-    table = Table("", *summary.strategies)
-    for label, row in rows.items():
-        table.add_row(label, *(row.get(name, "") for name in summary.strategies))
-    return table
+def _check_data_set_flags(strategies: list[str], rules: Rules, has_server: bool, has_ray: bool) -> None:
+    if has_server and not rules.tokens:
+        raise click.UsageError("With a data set, a server (--server or FLEET_AGENT_SERVER) needs --tokens N.")
+    if "fleet-seeds" in strategies and not rules.tokens:
+        raise click.UsageError("--strategy fleet-seeds needs --tokens N.")
+    if rules.tokens and not set(strategies) <= set(CONVERSATION_STRATEGIES):
+        raise click.UsageError(f"--tokens works only with these strategies: {', '.join(CONVERSATION_STRATEGIES)}.")
+    if rules.tokens and (rules.keep_going or rules.orm):
+        raise click.UsageError("--tokens cannot be used with --keep-going or --reward orm.")
+    if has_ray and "reference" in strategies:
+        raise click.UsageError("--strategy reference cannot be used with --ray.")
+    if rules.keep_going and rules.orm:
+        raise click.UsageError("--keep-going needs the tests, so it cannot be used with --reward orm.")

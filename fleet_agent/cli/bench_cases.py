@@ -1,4 +1,4 @@
-"""bench, for real and injected bugs."""
+"""`bench` on a list of real or injected bugs."""
 
 import json
 import os
@@ -12,13 +12,13 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from fleet_agent.bench.case_trials import CaseTrial, trial
+from fleet_agent.bench.case_trials import CaseTrial, run_case
 from fleet_agent.bench.cases import Case, find_clone
 from fleet_agent.bench.journal import Journal
-from fleet_agent.cli.terminal import write, write_raw
+from fleet_agent.cli.terminal import note, write, write_raw
 from fleet_agent.config.folders import write_atomically
 
-STANDARD = {"model": "HuggingFaceTB/SmolLM2-360M-Instruct", "time_limit": "180"}
+_DEFAULTS = {"model": "HuggingFaceTB/SmolLM2-360M-Instruct", "time_limit": "180"}
 
 
 def run_cases(
@@ -30,21 +30,16 @@ def run_cases(
     program: Path | None,
     as_json: bool,
 ) -> None:
-    is_served = settings.get("server") or os.environ.get("FLEET_AGENT_SERVER")
-    flags = flags_of({"time_limit": STANDARD["time_limit"]} if is_served else STANDARD, settings)
-    folder = journal.path.with_suffix("")
+    flags = as_flags({"time_limit": _DEFAULTS["time_limit"]} if names_a_server(settings) else _DEFAULTS, settings)
+    folder = journal.folder
     for number, case in enumerate(cases, 1):
         # Read again each time, since another process may share the journal.
         for strategy in (name for name in strategies if (case.id, name) not in journal.read()):
-            done = trial(case, find_clone(case, clones), strategy, flags, folder / "runs", program)
+            done = run_case(case, find_clone(case, clones), strategy, flags, folder / "runs", program)
             if done.patch:
                 write_atomically(folder / f"{case.id}.{strategy}.diff", done.patch.encode(errors="replace"))
             journal.add(done)
-            write(
-                f"{number}/{len(cases)}  {case.id}  {strategy}: {done.error or done.verdict}, {done.seconds:.0f} s",
-                "dim",
-                sys.stderr,
-            )
+            note(f"{number}/{len(cases)}  {case.id}  {strategy}: {done.error or done.verdict}, {done.seconds:.0f} s")
     known = journal.read()
     trials = {name: [known[case.id, name] for case in cases] for name in strategies}
     if as_json:
@@ -54,10 +49,15 @@ def run_cases(
     for name, group in trials.items():
         Console().print(_table(name, group))
         write(", ".join(f"{key.replace('_', ' ')}: {value}" for key, value in _totals(group).items()))
-    write(f"The patches, to read, are in {folder}")
+    write(f"The patches are in {folder}")
 
 
-def flags_of(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:
+def names_a_server(settings: Mapping[str, Any]) -> bool:
+    return bool(settings.get("server") or os.environ.get("FLEET_AGENT_SERVER"))
+
+
+def as_flags(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:
+    """Return the settings as command-line flags for `fix`."""
     given = {**defaults, **{key: value for key, value in settings.items() if value is not None}}
     words = {key: ",".join(value) if isinstance(value, list) else str(value) for key, value in given.items()}
     return [word for key, value in words.items() for word in (f"--{key.replace('_', '-')}", value)]
@@ -78,7 +78,7 @@ def _totals(trials: Sequence[CaseTrial]) -> dict[str, Any]:
 
 
 def _table(strategy: str, trials: Sequence[CaseTrial]) -> Table:
-    table = Table(strategy, "verdict", "confidence", "seconds", "rank", "generator")
+    table = Table(strategy, "verdict", "confidence", "seconds", "suspect rank", "generator")
     for done in trials:
         facts = (done.confidence, f"{done.seconds:.0f}", done.rank, ", ".join(done.generators))
         table.add_row(done.problem, done.verdict, *(str(fact or "") for fact in facts))

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from fleet_agent.bench import drawing
+from fleet_agent.bench import plots
 from fleet_agent.cli import options
 from fleet_agent.cli.progress import Progress
 from fleet_agent.cli.terminal import write, write_raw
@@ -27,17 +27,22 @@ from fleet_agent.pipeline.context import RepairContext
 @click.command()
 @click.argument("tasks", metavar="[TASK.yaml]...", nargs=-1, type=click.Path(path_type=Path))
 @options.model
-@click.option("--plot", type=click.Path(path_type=Path), help="Draw the diagnostics to this .png or .svg.")
+@click.option("--plot", type=click.Path(path_type=Path), help="Plot the diagnostics to this .png, .svg or .pdf file.")
 @options.as_json
 def calibrate(tasks: Sequence[Path], plot: Path | None, as_json: bool, **settings: Any) -> None:
-    """Compute a built-in model's search settings. With tasks, use their code as the sample."""
+    """Compute a built-in model's search settings. A run does this by itself on first use.
+
+    With task files, their code is the sample.
+    """
     if plot:
-        drawing.check_drawable(plot)
+        plots.check_path(plot)
     contexts = [intake.task_context(path, settings) for path in tasks]
     task = contexts[0].task if contexts else resolve_settings(Task(), TaskOrigin(), settings)
     texts = [text for context in contexts for text in _functions(context)]
     if tasks and not texts:
-        raise InputError("These tasks contain no Python function to calibrate on. Leave them out to use built-in code.")
+        raise InputError(
+            "These tasks contain no Python function to calibrate on. Leave them out to use the built-in sample."
+        )
 
     check_installed()
     from fleet_agent.models.local import loading, profiles
@@ -55,7 +60,7 @@ def calibrate(tasks: Sequence[Path], plot: Path | None, as_json: bool, **setting
         write(f"similarity threshold    {found.similarity}")
         write(f"Stored in {path}")
     if plot:
-        drawing.draw_calibration(found, sample.diagnostics, plot)
+        plots.plot_calibration(found, sample.diagnostics, plot)
 
 
 def _functions(context: RepairContext) -> list[str]:

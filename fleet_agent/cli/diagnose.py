@@ -18,7 +18,7 @@ from fleet_agent.cli.searching import run_with_progress
 @options.base
 @options.sandbox
 @options.sandbox_access
-@click.option("--time-limit", metavar="SECONDS", help="Stop after this long.")
+@click.option("--time-limit", metavar="SECONDS", help="Stop after this long. Default: 3600.")
 @options.as_json
 def diagnose(repo: Path, pytest_args: list[str], as_json: bool, **settings: Any) -> None:
     """Explain why the tests fail, without a model. Exits 1 if a test fails."""

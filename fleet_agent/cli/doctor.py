@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 from fleet_agent.cli import options
-from fleet_agent.cli.terminal import write, write_raw
+from fleet_agent.cli.help import GroupedOptions
+from fleet_agent.cli.terminal import note, write, write_raw
 from fleet_agent.config.settings import resolve_settings
 from fleet_agent.config.task import Task
 from fleet_agent.config.task_file import TaskOrigin
@@ -19,7 +20,7 @@ from fleet_agent.pipeline.machine_checks import examine
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
-@click.command()
+@click.command(cls=GroupedOptions, epilog="fleet-agent doctor --server http://localhost:11434 --model qwen3.5:9b")
 @options.model
 @options.conversation
 @options.sandbox
@@ -28,9 +29,7 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 def doctor(out: Path | None, as_json: bool, **settings: Any) -> None:
     """Check the sandbox and the model, and say how to fix problems."""
     findings = []
-    for finding in examine(
-        resolve_settings(Task(), TaskOrigin(), settings), out, lambda text: write(text, "dim", sys.stderr)
-    ):
+    for finding in examine(resolve_settings(Task(), TaskOrigin(), settings), out, note):
         findings.append(finding)
         if not as_json:
             detail = finding.detail.replace("\nRun `fleet-agent doctor` to see what is wrong.", "")

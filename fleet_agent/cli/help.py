@@ -4,16 +4,22 @@ import click
 
 _OTHER = "Other options"
 _HEADINGS = {
-    "What to work on": ("command", "files", "prompt", "patch", "also", "reject", "holdout", "base", "update_tests"),
+    "What to work on": (
+        *("command", "files", "prompt", "patch", "also", "reject", "holdout", "base", "update_tests"),
+        *("history", "mode", "limit", "part", "clones", "program"),
+    ),
     "The model": (
         *("server", "model", "thinking_tokens", "temperature", "context_tokens", "parallel"),
         *("device", "precision", "reward_model"),
     ),
     "The result": (
         *("apply", "no_apply", "branch", "push", "pull_request", "suggest", "only_solved", "min_confidence"),
-        *("watch", "verbose", "as_json", "out"),
+        *("watch", "verbose", "as_json", "plot", "out"),
     ),
-    "The search": ("time_limit", "attempts", "generators", "strategy", "priors"),
+    "The search": (
+        *("time_limit", "attempts", "generators", "strategy", "strategies", "priors"),
+        *("tokens", "reward", "keep_going", "share_work"),
+    ),
     "Where the tests run": ("sandbox", "env", "include", "ports", "network"),
     "Several machines": ("ray", "workers", "sandbox_workers"),
 }

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import click
 
 from fleet_agent.cli.help import GroupedOptions
-from fleet_agent.cli.terminal import complain
+from fleet_agent.cli.terminal import write_error
 from fleet_agent.cluster.executor import Executor
 from fleet_agent.config.task import Precision, SandboxKind, StrategyName
 from fleet_agent.errors import FleetError
@@ -25,7 +25,7 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except FleetError as error:
-            complain(str(error))
+            write_error(str(error))
             ctx.exit(error.exit_code)
         except KeyboardInterrupt:
             ctx.exit(EXIT_CODES["interrupted"])
@@ -90,7 +90,7 @@ budget = together(
     ),
 )
 sandbox = click.option(
-    "--sandbox", type=click.Choice(get_args(SandboxKind)), help="Default: Docker if it is running, otherwise local."
+    "--sandbox", type=click.Choice(get_args(SandboxKind)), help="Default: docker if it is running, otherwise local."
 )
 
 
@@ -128,13 +128,16 @@ delivery = together(
     click.option("--apply", is_flag=True, help="Write the patch into the repository, if it is solved or unverified."),
     click.option("--branch", metavar="NAME", help="Commit the patch to a new branch. Your files do not change."),
 )
+reward_model = click.option(
+    "--reward-model", metavar="NAME", help="The model that ranks patches when there are no tests: a name, self or auto."
+)
 priors = click.option(
     "--priors", metavar="FILE", help="A file in which the built-in model remembers what worked in earlier runs."
 )
 generators = click.option(
     "--generators",
     metavar="NAMES",
-    help="Sources of patches: any of names,history,templates,conversation,model. Default: all.",
+    help="Sources of patches, with commas between: names, history, templates, conversation, model. Default: all.",
 )
 min_confidence = click.option(
     "--min-confidence",
@@ -164,7 +167,12 @@ cluster = together(
     click.option(
         "--workers", type=click.IntRange(1, 4096), metavar="N", help="Model workers. Default: one per GPU or node."
     ),
-    click.option("--sandbox-workers", type=click.IntRange(1), metavar="N", help="Default: one per node or task."),
+    click.option(
+        "--sandbox-workers",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Sandbox processes. Default: one per node or task.",
+    ),
 )
 repository = together(
     click.argument("repo", default=".", type=click.Path(path_type=Path)),

@@ -40,7 +40,7 @@ class StatusLine:
 
 class Progress(Lines):
     def __init__(self, alone: bool = True, verbose: bool = False) -> None:
-        """Unless it is `alone`, other tasks write too, so there is no status line and each line names its task."""
+        """If not `alone`, other tasks print too. There is then no status line, and each line names its task."""
         self._alone, self._prefix, self._verbose = alone, "", verbose
         super().__init__(lambda text: self._print(text, ""))
         self._console = Console(stderr=True, soft_wrap=True)
@@ -61,7 +61,7 @@ class Progress(Lines):
             self._prefix = f"{task}: "
 
     def say(self, text: str) -> None:
-        if text != self._line.stage:  # which is shown already
+        if text != self._line.stage:  # the stage is already shown
             self._print(text, "dim")
         if self._status and text.startswith("downloading"):
             self._status.stop()  # the hub's client draws its own bars

@@ -1,4 +1,4 @@
-"""A result on stdout: for people, or as JSON."""
+"""Printing a result to stdout, as text or JSON."""
 
 import shlex
 import shutil
@@ -7,7 +7,7 @@ import textwrap
 from pathlib import Path
 
 from fleet_agent.agent.tools.stop import blames_the_test
-from fleet_agent.cli.terminal import complain, write, write_raw
+from fleet_agent.cli.terminal import write, write_error, write_raw
 from fleet_agent.repo.secrets import shown_patch
 from fleet_agent.runs.messages import counted, diagnosis
 from fleet_agent.runs.records import Result
@@ -15,18 +15,18 @@ from fleet_agent.runs.store import dump
 from fleet_agent.runs.summary import Section, headline, is_proposed, sections
 from fleet_agent.suite.ledger import SCREENED_FOR_AN_ATTEMPT
 
-_WIDEST = 120
+_MAX_WIDTH = 120
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def show(result: Result, as_json: bool) -> None:
     if result.error:
-        complain(result.error)
+        write_error(result.error)
     if as_json:
         # The escape keeps a CI runner from reading a command in the line, and a JSON reader undoes it.
         write_raw(dump(result).decode().rstrip().replace("##", "#\\u0023"), sys.stdout)
     elif result.status != "error" or result.attempts:
-        _for_people(result)
+        _show_text(result)
 
 
 def show_diagnosis(result: Result, as_json: bool) -> None:
@@ -43,7 +43,7 @@ def show_diagnosis(result: Result, as_json: bool) -> None:
     _write_sections(Section("Flaky, so ignored", result.flaky), Section("Warnings", result.warnings, is_warning=True))
 
 
-def _for_people(result: Result) -> None:
+def _show_text(result: Result) -> None:
     """Show the patch first, so that the summary stays on the screen however long the patch is."""
     if result.patch and result.searched:
         for line in shown_patch(result.patch).rstrip("\n").split("\n"):
@@ -52,15 +52,15 @@ def _for_people(result: Result) -> None:
     write(headline(result), "bold green" if result.exit_code == 0 and result.confidence != "low" else "bold yellow")
     others = [Section(f"Alternative, in {other.patch}", other.evidence) for other in result.candidates[1:]]
     _write_sections(*sections(result), *others)
-    if result.searched and (steps := [*_about_the_patch(result), *_how_to_continue(result)]):
+    if result.searched and (steps := [*_delivery_lines(result), *_how_to_continue(result)]):
         write("\n" + "\n".join(steps))
 
 
-def _about_the_patch(result: Result) -> list[str]:
+def _delivery_lines(result: Result) -> list[str]:
     """Return where the patch went, or how to apply it."""
     lines = []
     if result.test_patch:
-        lines.append(f"To update the tests instead: {_applying(result, result.test_patch)}")
+        lines.append(f"To update the tests instead: {_apply_command(result, result.test_patch)}")
     if result.branch:
         lines.append(f"Committed to the branch {result.branch}.")
     if result.pull_request:
@@ -68,16 +68,16 @@ def _about_the_patch(result: Result) -> list[str]:
     if result.applied:
         lines.append(f"Applied to {result.root}.")
     elif result.patch and result.verified and not result.failing and result.status != "solved":
-        lines.append(f"Nothing was applied. If you agree with the patch: {_applying(result, result.patch)}")
+        lines.append(f"Nothing was applied. If you agree with the patch: {_apply_command(result, result.patch)}")
         lines.append(f"If not, say why: fleet-agent resume {shlex.quote(str(result.run_dir))} --reject '...'")
     elif result.patch and is_proposed(result):
-        lines.append(f"To apply it: {_applying(result, result.patch)}")
+        lines.append(f"To apply it: {_apply_command(result, result.patch)}")
     elif result.patch:
         lines.append(f"The attempt is saved in {result.patch}")
     return lines
 
 
-def _applying(result: Result, patch: Path) -> str:
+def _apply_command(result: Result, patch: Path) -> str:
     return shlex.join(["git", "-C", str(result.root), "apply", str(patch)])
 
 
@@ -102,7 +102,7 @@ def _how_to_continue(result: Result) -> list[str]:
 
 def _write_sections(*shown: Section) -> None:
     """Write each section that has lines. On a terminal, long lines wrap between words."""
-    width = min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout and sys.stdout.isatty() else None
+    width = min(shutil.get_terminal_size().columns, _MAX_WIDTH) if sys.stdout and sys.stdout.isatty() else None
     wrapper = textwrap.TextWrapper(width or 0, "  ", "    ", break_long_words=False, break_on_hyphens=False)
     for section in shown:
         if section.lines:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from fleet_agent.errors import FleetError
 from fleet_agent.pipeline import intake
 from fleet_agent.pipeline.machine import Machine
 from fleet_agent.pipeline.solver import Interrupted
-from fleet_agent.runs.records import Result, failure
+from fleet_agent.runs.records import Result, failure, interruption
 from fleet_agent.runs.store import find_run
 
 _WORST_FIRST = (130, 3, 2, 1, 4, 0)
@@ -35,9 +36,7 @@ fleet-agent fix --command "ruff check . && mypy ."
 @click.argument("tasks", metavar="TASK.yaml...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @options.search
 @options.base
-@click.option(
-    "--reward-model", metavar="NAME", help="The model that ranks patches when there are no tests: a name, self or auto."
-)
+@options.reward_model
 @options.delivery
 @options.verbose
 @options.cluster
@@ -50,7 +49,7 @@ def solve(
     verbose: bool,
     **settings: Any,
 ) -> None:
-    """Solve the tasks that are described in task files."""
+    """Solve tasks described in YAML or JSON files."""
     if branch and len(tasks) > 1:
         raise click.UsageError("--branch can be used with only one task.")
     executor = options.take_executor(settings)
@@ -150,14 +149,9 @@ def _watch(
     agent = Agent(progress, **settings)
 
     def search() -> Result:
-        show(
-            result := run_with_progress(
-                progress,
-                lambda: agent.fix(repo, pytest_args, out=out, apply=apply, is_hint=True, is_watching=True),
-                str(task.repo),
-            ),
-            as_json,
-        )
+        work = partial(agent.fix, repo, pytest_args, out=out, apply=apply, is_hint=True, is_watching=True)
+        result = run_with_progress(progress, work, str(task.repo))
+        show(result, as_json)
         return result
 
     raise SystemExit(watching.watch(task.repo, list(task.sandbox.include), out, progress, search).exit_code)
@@ -189,7 +183,7 @@ def _search_each(
                 codes.append(result.exit_code)
                 if result.status == "interrupted" and len(displays) == 1:  # in parallel, the others still report
                     break
-    except FleetError as error:  # of the cluster. A task's own error is in its result
+    except FleetError as error:  # a cluster failure. A task's own error is in its result
         for path in paths[len(codes) :]:
             show(failure(error).model_copy(update={"task": str(path)}), as_json)
         codes.append(error.exit_code)
@@ -202,10 +196,10 @@ def run_with_progress(progress: Progress, work: Callable[[], Result], name: str)
         with progress:
             result = work()
         return result.model_copy(update={"task": result.task or name})
-    except Interrupted as interruption:
-        return interruption.result
+    except Interrupted as error:
+        return error.result
     except KeyboardInterrupt:
-        return Result(status="interrupted", exit_code=130, task=name)
+        return interruption().model_copy(update={"task": name})
     except (FleetError, OSError) as error:
         return failure(error).model_copy(update={"task": name})
 

@@ -9,12 +9,13 @@ from typing import TextIO
 from rich.console import Console
 from rich.text import Text
 
-_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from fleet_agent.runs.messages import escape_controls
+
 _CI_COMMAND = re.compile(r"^(\s*:)(?=:)|(##)(?=(?:vso)?\[)", re.M)
 
 
 def printable(text: str) -> str:
-    text = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+    text = escape_controls(text.replace("\r\n", "\n"))
     return _CI_COMMAND.sub(lambda match: match[0] + "\\", text)
 
 
@@ -39,5 +40,10 @@ def write_raw(text: str, stream: TextIO | None) -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def complain(text: str) -> None:
+def note(text: str) -> None:
+    """Write a line of progress or advice, to stderr."""
+    write(text, "dim", sys.stderr)
+
+
+def write_error(text: str) -> None:
     write(f"error: {text}", "red", sys.stderr)

@@ -10,8 +10,13 @@ from fleet_agent.cli import options
 from fleet_agent.cli.progress import Progress
 from fleet_agent.cli.searching import finish, run_with_progress
 
+_EXAMPLES = """
+fleet-agent verify
+fleet-agent verify --base origin/main --server http://localhost:11434
+"""
 
-@click.command(cls=options.WithPytestArguments)
+
+@click.command(cls=options.WithPytestArguments, epilog=_EXAMPLES)
 @click.argument("repo", default=".", type=click.Path(path_type=Path))
 @click.option(
     "--patch", type=click.File("rb"), metavar="FILE", help="A diff, or - for stdin. Default: your uncommitted change."
@@ -19,13 +24,13 @@ from fleet_agent.cli.searching import finish, run_with_progress
 @click.option("--base", metavar="REV", help="Check all changes since your branch left this commit.")
 @click.option("--prompt", metavar="TEXT", help="What the patch is meant to do. Default: its commit messages.")
 @click.option("--command", metavar="TEXT", help="The test command. Default: detected.")
-@click.option("--holdout", metavar="TESTS", help="Further tests that must pass, and that no model is shown.")
+@click.option("--holdout", metavar="TESTS", help="Extra tests that must pass. The model never sees them.")
 @options.sandbox
 @options.sandbox_access
 @options.conversation
 @click.option("--model", metavar="NAME", help="A model to review the patch. Default: the server's, or none.")
 @options.hardware
-@click.option("--time-limit", metavar="SECONDS", help="Stop after this long.")
+@click.option("--time-limit", metavar="SECONDS", help="Stop after this long. Default: 3600.")
 @options.min_confidence
 @options.out
 @options.as_json

@@ -12,21 +12,21 @@ _PAUSE = 0.5  # seconds
 
 
 def watch(repo: Path, include: list[str], out: Path | None, progress: Progress, search: Callable[[], Result]) -> Result:
-    """Search now, and again after each change. Return the result that Ctrl-C has cut short."""
-    ours = [path.resolve() for path in (out, Path("/dev/stdout"), Path("/dev/stderr")) if path]  # that we write to
+    """Search now, and again after each change. Return the result of the search that Ctrl-C interrupted."""
+    ignored = [path.resolve() for path in (out, Path("/dev/stdout"), Path("/dev/stderr")) if path]  # our own output
 
-    def look() -> dict[str, tuple[int, int]]:
+    def scan() -> dict[str, tuple[int, int]]:
         found = file_stamps(repo, include).items()
-        return {path: stamp for path, stamp in found if not any(map((repo / path).is_relative_to, ours))}
+        return {path: stamp for path, stamp in found if not any(map((repo / path).is_relative_to, ignored))}
 
     while True:
-        seen = look()  # before the search, so that an edit made during it counts
+        seen = scan()  # before the search, so that an edit made during it counts
         if (result := search()).status == "interrupted":
             return result
         with progress:
             progress.say("watching for changes. Press Ctrl-C to stop")
-        while (now := look()) == seen:
+        while (now := scan()) == seen:
             time.sleep(_PAUSE)
         while now != seen:  # an editor, or git, may still be writing
             time.sleep(_PAUSE)
-            seen, now = now, look()
+            seen, now = now, scan()

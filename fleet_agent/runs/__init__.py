@@ -1,1 +1,1 @@
-"""The stored run, and what is made from it."""
+"""Stored runs, and the summaries, reports and training data made from them."""

@@ -1,4 +1,4 @@
-"""A run's conversations as a tree, rebuilt from its stored requests: each continues the one that it starts with."""
+"""A run's conversations as a tree, rebuilt from its stored requests: a request's parent is its longest prefix."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,14 +11,14 @@ from fleet_agent.runs.store import Run
 
 @dataclass
 class TreeTurn:
-    """One reply, and what the model was told since the reply before it."""
+    """One reply, and the messages sent to the model since the reply before it."""
 
     number: int
     request: Request
     reply: Reply
     attempt: Attempt | None
-    told: Sequence[Message] = ()  # empty if an earlier turn had the same prompt
-    following: list["TreeTurn"] = field(default_factory=list)
+    new_messages: Sequence[Message] = ()  # empty if an earlier turn had the same prompt
+    children: list["TreeTurn"] = field(default_factory=list)
 
     @property
     def text(self) -> str:
@@ -33,7 +33,7 @@ class Row:
 
 
 def conversation_rows(run: Run) -> list[Row]:
-    """Return every turn, each branch whole before the next."""
+    """Return every turn, depth first."""
     attempts = {attempt.exchange: attempt for attempt in run.attempts}
     turns: list[TreeTurn] = []
     roots: list[TreeTurn] = []
@@ -42,30 +42,30 @@ def conversation_rows(run: Run) -> list[Row]:
             continue
         turn = TreeTurn(len(turns) + 1, request, run.replies[key], attempts.get(key))
         parent = _parent(request, turns)
-        siblings = parent.following if parent else roots
+        siblings = parent.children if parent else roots
         if all(other.request.messages != request.messages for other in siblings):
-            turn.told = request.messages[len(parent.request.messages) + 1 :] if parent else request.messages
+            turn.new_messages = request.messages[len(parent.request.messages) + 1 :] if parent else request.messages
         siblings.append(turn)
         turns.append(turn)
     return list(_rows(roots, 0))
 
 
 def _parent(request: Request, earlier: Sequence[TreeTurn]) -> TreeTurn | None:
-    """Return the turn that the request goes on from. Once old output has been dropped, there may be none."""
+    """Return the turn that the request continues. Once old output has been dropped, there may be none."""
     messages = request.messages
 
-    def fit(turn: TreeTurn) -> tuple[int, bool, int]:
+    def closeness(turn: TreeTurn) -> tuple[int, bool, int]:
         length = len(turn.request.messages)
         is_quoted = (messages[length].content.strip(), messages[length].calls) == (turn.text, turn.reply.calls)
         return length, is_quoted, turn.number
 
     shorter = [turn for turn in earlier if len(turn.request.messages) < len(messages)]
     starts = [turn for turn in shorter if messages[: len(turn.request.messages)] == turn.request.messages]
-    return max(starts, key=fit, default=None)
+    return max(starts, key=closeness, default=None)
 
 
 def _rows(turns: Sequence[TreeTurn], depth: int) -> Iterator[Row]:
     branches = len(turns) > 1
     for turn in turns:
         yield Row(turn, depth + branches, branches)
-        yield from _rows(turn.following, depth + branches)
+        yield from _rows(turn.children, depth + branches)

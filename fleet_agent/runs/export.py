@@ -20,7 +20,7 @@ _REJECTED = 4  # for each passing attempt
 
 def supervised(run: Run) -> Iterator[Row]:
     for attempt in _passing(run):
-        yield _about(run, attempt) | {"completion": _completion(run, attempt, attempt.body)}
+        yield _common_fields(run, attempt) | {"completion": _completion(run, attempt, attempt.body)}
 
 
 def preference(run: Run) -> Iterator[Row]:
@@ -32,11 +32,11 @@ def preference(run: Run) -> Iterator[Row]:
         for body in sorted(shared, key=lambda body: -shared[body])[:_REJECTED]:
             chosen, rejected = _reply(attempt, attempt.body), _reply(attempt, body)
             sides = {"chosen": _completion(run, attempt, attempt.body), "rejected": _completion(run, attempt, body)}
-            yield _about(run, attempt) | sides | {"shared": shared_start(chosen, rejected)}
+            yield _common_fields(run, attempt) | sides | {"shared": shared_start(chosen, rejected)}
 
 
 def attributions(run: Run) -> Iterator[Row]:
-    """Yield each token's worth: the mean reward of the replies that took it, less that of all that got so far."""
+    """Yield each token's attribution: the mean reward of replies that chose it, minus that of all with its prefix."""
     prompt = partial(_prompt, run)
     for _, group in groupby(sorted((a for a in run.attempts if a.request or a.pieces), key=prompt), prompt):
         attempts = list(group)
@@ -51,8 +51,8 @@ def attributions(run: Run) -> Iterator[Row]:
                 rewards[node].append(attempt.verdict.reward)
         value = {node: fmean(seen) for node, seen in rewards.items()}
         for attempt, path in zip(attempts, paths, strict=True):
-            yield _about(run, attempt) | {
-                "completion": _said(attempt.head + "".join(attempt.pieces)),
+            yield _common_fields(run, attempt) | {
+                "completion": _as_messages(attempt.head + "".join(attempt.pieces)),
                 "tokens": attempt.pieces,
                 "attributions": [round(value[b] - value[a], 6) for a, b in pairwise(path)],
                 "uncertainty": attempt.uncertainty,
@@ -70,7 +70,7 @@ KINDS: dict[str, Callable[[Run], Iterator[Row]]] = {
 def _passing(run: Run) -> list[Attempt]:
     """Return the attempts that a fresh sandbox confirmed.
 
-    Format 1 does not name them, but after one that was refused the same tests were still open.
+    Format 1 does not list them. There, an attempt was kept if no later one fixed the same tests.
     """
     result = run.result
     if result is None or not result.verified or (result.status != "solved" and not result.failing):  # doubtful
@@ -86,23 +86,23 @@ def _passing(run: Run) -> list[Attempt]:
 
 
 def _forked_from(attempt: Attempt) -> Sequence[str]:
-    """Return the failing code that a splice changed, which may be the user's own and so no attempt."""
+    """Return the failing code that a splice changed, which may be the user's own and not an attempt."""
     fork, pieces, body = attempt.fork, attempt.pieces, attempt.body
     if attempt.how != "splice" or fork is None:
         return ()
-    start = _lead(attempt) + len("".join(pieces[: fork.position]))
+    start = _overlap(attempt) + len("".join(pieces[: fork.position]))
     old = (body[:start] + fork.old + body[start + len(fork.new) :]).rstrip()
     return (old,) if old != body and body[start:].startswith(fork.new) else ()
 
 
-def _lead(attempt: Attempt) -> int:
-    """Return how much of the body the head holds too, since one token spanned the seam."""
+def _overlap(attempt: Attempt) -> int:
+    """Return how many characters the head and the body share, when one token spans both."""
     text, body = "".join(attempt.pieces), attempt.body
     return next((n for n in range(len(body)) if attempt.head.endswith(body[:n]) and text.startswith(body[n:])), 0)
 
 
 def _reply(attempt: Attempt, body: str) -> str:
-    head = attempt.head[: len(attempt.head) - _lead(attempt)]
+    head = attempt.head[: len(attempt.head) - _overlap(attempt)]
     return head + body + "\n```" if head.startswith("```") else head + body
 
 
@@ -112,26 +112,26 @@ def _prompt(run: Run, attempt: Attempt) -> tuple[str, str]:
 
 def _messages(run: Run, attempt: Attempt) -> list[Row]:
     if attempt.exchange in run.requests:
-        return [_row(message) for message in run.requests[attempt.exchange].messages]
-    return _said(attempt.request, "user")
+        return [_message_row(message) for message in run.requests[attempt.exchange].messages]
+    return _as_messages(attempt.request, "user")
 
 
-def _about(run: Run, attempt: Attempt) -> Row:
-    about: Row = {"run": run.folder.name, "attempt": attempt.number, "prompt": _messages(run, attempt)}
+def _common_fields(run: Run, attempt: Attempt) -> Row:
+    fields: Row = {"run": run.folder.name, "attempt": attempt.number, "prompt": _messages(run, attempt)}
     if attempt.exchange in run.requests and (tools := run.requests[attempt.exchange].tools):
-        about["tools"] = json.dumps([{"type": "function", "function": tool.model_dump()} for tool in tools])
-    return about
+        fields["tools"] = json.dumps([{"type": "function", "function": tool.model_dump()} for tool in tools])
+    return fields
 
 
 def _completion(run: Run, attempt: Attempt, body: str) -> list[Row]:
-    """Return the reply that has this body, with its calls as calls."""
+    """Return the reply that has this body, with its tool calls as structured data."""
     replies = (run.replies.get(other.exchange) for other in run.attempts if other.body == body)
     called = next((reply for reply in replies if reply and reply.calls), None)
-    return [_row(called.as_message())] if called else _said(_reply(attempt, body))
+    return [_message_row(called.as_message())] if called else _as_messages(_reply(attempt, body))
 
 
-def _row(message: Message) -> Row:
-    row = _said(message.content, message.role)[0]
+def _message_row(message: Message) -> Row:
+    row = _as_messages(message.content, message.role)[0]
     for call in message.calls:
         function = {"name": call.name, "arguments": call.arguments}
         with suppress(ValueError):
@@ -140,5 +140,5 @@ def _row(message: Message) -> Row:
     return row
 
 
-def _said(text: str, role: str = "assistant") -> list[Row]:
+def _as_messages(text: str, role: str = "assistant") -> list[Row]:
     return [{"role": role, "content": text.encode(errors="replace").decode()}]

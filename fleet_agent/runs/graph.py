@@ -29,7 +29,7 @@ class Branch:
 class Node:
     state: int
     position: int
-    context: str  # the text before it, where it was first met
+    context: str  # the text before it, at its first visit
     forks: int = 0
     taken: dict[str, Branch] = field(default_factory=dict)
 
@@ -73,8 +73,8 @@ def _graph(site: str, attempts: Sequence[Attempt]) -> Graph:
     def weight(node: Node) -> tuple[float, int]:
         return max(branch.best.verdict.reward for branch in node.taken.values()), node.visits
 
-    parted = [node for node in nodes.values() if node.forks or len(node.taken) > 1] or list(nodes.values())
-    drawn = sorted(sorted(parted, key=weight, reverse=True)[:_STATES], key=lambda node: node.position)
+    branching = [node for node in nodes.values() if node.forks or len(node.taken) > 1] or list(nodes.values())
+    drawn = sorted(sorted(branching, key=weight, reverse=True)[:_STATES], key=lambda node: node.position)
     rows = {node.state: row for row, node in enumerate(drawn)}
     paths = ([rows[state] for _, state in attempt.trajectory if state in rows] for attempt in attempts)
     return Graph(site, drawn, sorted({pair for path in paths for pair in pairwise(path)}), len(nodes))

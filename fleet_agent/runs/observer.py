@@ -21,10 +21,10 @@ class Observer:
         """The run has moved on to another part of the pipeline."""
 
     def detail(self, text: str) -> None:
-        """A request is being sent, or a tool called."""
+        """A request is being sent, or a tool is being called."""
 
     def tokens(self, count: int) -> None:
-        """More of a reply has come. This is called from other threads."""
+        """More tokens of a reply have arrived. This is called from other threads."""
 
     def diagnosed(self, causes: Sequence[Cause]) -> None:
         pass

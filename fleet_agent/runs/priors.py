@@ -17,23 +17,23 @@ from fleet_agent.search.priors import Lesson, Priors
 from fleet_agent.search.puct import Tally
 
 FORMAT = 1
-_IN_RUN, _TAUGHT = "priors.safetensors", "taught"
+_RUN_COPY, _TAUGHT = "priors.safetensors", "taught"
 
 
 def read(path: Path, model: Model) -> Priors:
-    """Read the priors. A file that is not there yet holds none."""
+    """Read the priors. A missing file counts as empty."""
     priors = Priors(model.calibration.similarity)
     if not path.exists():
         return priors
     try:
         with safe_open(path, "numpy") as file:
-            said = file.metadata() or {}
-            if int(said["format"]) > FORMAT:
-                raise InputError(f"{path} was written by a newer fleet-agent, in format {said['format']}. Upgrade.")
-            if any(said[key] != value for key, value in _ties(model).items()):
+            metadata = file.metadata() or {}
+            if int(metadata["format"]) > FORMAT:
+                raise InputError(f"{path} was written by a newer fleet-agent, in format {metadata['format']}. Upgrade.")
+            if any(metadata[key] != value for key, value in _compatibility(model).items()):
                 raise InputError(
-                    f"The priors in {path} are for {said['model']} at revision {said['revision'][:12]}, layer "
-                    f"{said['layer']}, and this model is not that. Name another file with --priors."
+                    f"The priors in {path} are for {metadata['model']} at revision {metadata['revision'][:12]}, layer "
+                    f"{metadata['layer']}, not for this model. Name another file with --priors."
                 )
             priors.dsu.restore(file.get_tensor("states"), file.get_tensor("members").tolist())
             priors.actions = [{} for _ in range(len(priors.dsu))]
@@ -45,17 +45,17 @@ def read(path: Path, model: Model) -> Priors:
 
 
 def for_run(path: Path, model: Model, run: Run, first_seen: dict[Path, bytes]) -> Priors:
-    """Return the priors as the command first saw them, so that the order of its tasks decides nothing.
+    """Return the priors as the command first saw them, so that the order of its tasks does not matter.
 
-    The run keeps a copy, and so replays alike after the file has learned more.
+    The run keeps a copy, so `resume` gives the same result even if the file has changed.
     """
-    if not (run.folder / _IN_RUN).exists():
-        run.write(_IN_RUN, first_seen.setdefault(path, first_seen.get(path) or _dump(read(path, model), model)))
-    return read(run.folder / _IN_RUN, model)
+    if not (run.folder / _RUN_COPY).exists():
+        run.write(_RUN_COPY, first_seen.setdefault(path, first_seen.get(path) or _dump(read(path, model), model)))
+    return read(run.folder / _RUN_COPY, model)
 
 
 def teach_once(path: Path, model: Model, lessons: Sequence[Lesson], run: Run) -> None:
-    """Add the run's lessons to the file, less those that it learned before the run was resumed."""
+    """Add the run's lessons to the file, except those added before the run was resumed."""
     mark = run.folder / _TAUGHT
     if new := lessons[int(mark.read_bytes()) if mark.exists() else 0 :]:
         teach(path, model, new)
@@ -63,7 +63,7 @@ def teach_once(path: Path, model: Model, lessons: Sequence[Lesson], run: Run) ->
 
 
 def teach(path: Path, model: Model, lessons: Sequence[Lesson]) -> None:
-    """Add the lessons to the file. Writers take turns by a lock on the folder."""
+    """Add the lessons to the file. A lock on the folder keeps concurrent writers apart."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         folder = os.open(path.parent, os.O_RDONLY)
@@ -78,7 +78,7 @@ def teach(path: Path, model: Model, lessons: Sequence[Lesson]) -> None:
         raise EnvironmentFault(f"Cannot write to {path}: {error.strerror}.") from error
 
 
-def _ties(model: Model) -> dict[str, str]:
+def _compatibility(model: Model) -> dict[str, str]:
     return {"revision": model.identity.revision, "layer": str(model.calibration.layer)}
 
 
@@ -93,4 +93,4 @@ def _dump(priors: Priors, model: Model) -> bytes:
         "members": np.array(priors.dsu.members, np.int64),
         "actions": np.array(rows, np.int64).reshape(-1, 4),
     }
-    return save(tensors, {"format": str(FORMAT), "model": model.identity.model, **_ties(model)})
+    return save(tensors, {"format": str(FORMAT), "model": model.identity.model, **_compatibility(model)})

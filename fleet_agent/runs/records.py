@@ -25,7 +25,7 @@ class EarlierPatch(BaseModel, frozen=True):
     """The patch that a follow-up builds on."""
 
     diff: str
-    is_applied: bool  # if not, it is laid over the user's files
+    is_applied: bool  # if not, it is applied to a copy of the user's files
     doubts: list[str] = []  # that kept it from being accepted
 
 
@@ -58,10 +58,10 @@ class Attempt(BaseModel, frozen=True):
     key: str
     diff: str = ""  # against its baseline. Empty for an attempt of format 1
     request: str  # this and the next five are empty unless the model wrote it
-    head: str  # the start of the reply, which we wrote
+    head: str  # the prefilled start of the reply
     body: str  # the span's new text
     pieces: list[str]  # the reply, token by token
-    uncertainty: list[float]  # for each piece, 1 less the probability of the model's likeliest token there
+    uncertainty: list[float]  # for each piece, 1 minus the probability of the model's likeliest token there
     fork: Fork | None = None
     exchange: str = ""  # in a conversation, the key of its request. `body` is then the whole reply
     trajectory: list[tuple[int, int]] = []  # (position, state). States are numbered within a site
@@ -78,7 +78,7 @@ class Screening(BaseModel, frozen=True):
 
 
 class Exchange(BaseModel, frozen=True):
-    """One line of replies.jsonl: a request as it is sent, or its reply as it comes."""
+    """One line of replies.jsonl: either a request or its reply."""
 
     key: str
     request: Request | None = None
@@ -87,7 +87,7 @@ class Exchange(BaseModel, frozen=True):
     @model_validator(mode="before")
     @classmethod
     def _from_format_3(cls, line: Any) -> Any:
-        """Restore a temperature of 0, which format 3 left out. The key tells, as a resumed run has both formats."""
+        """Restore a temperature of 0, which format 3 left out. A resumed run mixes formats, so the key decides."""
         request = line.get("request") if isinstance(line, dict) else None
         if isinstance(request, dict) and Request.model_validate(request).key != line.get("key"):
             return line | {"request": {"temperature": 0.0} | request}
@@ -103,7 +103,7 @@ class CommandResult(BaseModel, frozen=True):
     code: int | None = None
     stopped: str = ""  # the limit that ended it
     touched: list[str] = []  # the files that it made, changed or deleted
-    written: dict[str, str] = {}  # the text of those that a patch could take
+    written: dict[str, str] = {}  # the text of those that may join the patch
 
 
 class LeftOutEdit(BaseModel, frozen=True):

@@ -12,14 +12,13 @@ from fleet_agent.errors import EnvironmentFault
 from fleet_agent.models.chat import ToolCall
 from fleet_agent.runs.conversation_tree import conversation_rows
 from fleet_agent.runs.graph import graphs
-from fleet_agent.runs.messages import describe, diagnosis
+from fleet_agent.runs.messages import describe, diagnosis, escape_controls
 from fleet_agent.runs.records import Attempt
 from fleet_agent.runs.store import Run
 from fleet_agent.runs.summary import headline, patch_by_file, patch_title, sections
 
 _OPENING = 16  # lines
 _SHADES = (0.15, 0.4, 0.65)
-_INVISIBLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def write_report(run: Run, path: Path | None = None) -> Path:
@@ -36,7 +35,7 @@ def write_report(run: Run, path: Path | None = None) -> Path:
     html = pages.get_template("report.html.j2").render(
         run=run,
         result=result,
-        headline=headline(result) if result else "Unfinished: this run is still going on, or was killed.",
+        headline=headline(result) if result else "Unfinished: this run is still running, or was killed.",
         diagnosis=diagnosis(result.diagnosis) if result else "",
         sections=sections(result) if result else [],
         patch_title=patch_title(result) if result else "Patch",
@@ -51,7 +50,7 @@ def write_report(run: Run, path: Path | None = None) -> Path:
         opening=_opening,
         shaded=_shaded,
     )
-    content = _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], html).encode()
+    content = escape_controls(html).encode()
     if path is None:
         return run.write("report.html", content)
     try:
@@ -68,7 +67,7 @@ def _arguments_of(call: ToolCall) -> dict[str, str]:
 
 
 def _opening(attempt: Attempt) -> str:
-    """Return the end of the text that we wrote for the model: from the function's signature, or else a few lines."""
+    """Return the end of the prefilled text: from the function's signature, or else a few lines."""
     lines = attempt.head.split("\n")[1:][-_OPENING:]
     start = max((n for n, line in enumerate(lines) if re.match(r"\s*(async )?def ", line)), default=-4)
     return "\n".join(lines[start:])
@@ -85,7 +84,7 @@ def _shaded(attempt: Attempt) -> Iterator[tuple[str, str]]:
 
     end, length = len(attempt.pieces), len("".join(attempt.pieces).rstrip())
     lengths = list(accumulate(map(len, attempt.pieces), initial=0))
-    while end and lengths[end - 1] >= min(length, len(attempt.body)):  # what ended the reply is no part of the code
+    while end and lengths[end - 1] >= min(length, len(attempt.body)):  # drop the tokens after the code
         end -= 1
     for classes, positions in groupby(range(end), style):
         yield classes, "".join(attempt.pieces[position] for position in positions)

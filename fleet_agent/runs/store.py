@@ -1,4 +1,4 @@
-"""A run folder: made, added to after each attempt, and opened again."""
+"""Reading and writing a run folder."""
 
 import fcntl
 import json
@@ -62,9 +62,8 @@ class Run:
 
     @classmethod
     def create(cls, header: Header, parent: Path | None) -> "Run":
-        parent = (parent or runs_folder()).expanduser().absolute()
-        folder = parent / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(3).hex()}"
-        with _disk(folder):
+        folder = _parent_folder(parent) / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(3).hex()}"
+        with _writing_to(folder):
             folder.mkdir(parents=True, mode=0o700)
             # Runs kept inside a repository must not become part of what the next run copies or commits.
             write_atomically(folder / ".gitignore", b"*\n")
@@ -73,22 +72,22 @@ class Run:
 
     @property
     def result(self) -> Result | None:
-        """None while the run goes on, or if it was killed."""
+        """The stored result, or None if the run is still running or was killed."""
         with suppress(OSError, ValueError):
             return Result.model_validate(json.loads((self.folder / "result.json").read_bytes()))
         return None
 
     @contextmanager
     def locked(self, mask: Callable[[str], str] = str) -> Iterator[None]:
-        """Take the run for writing. `mask` takes the secrets out of the attempts that are added."""
+        """Lock the run for writing. `mask` removes secrets from the attempts that are added."""
         self.mask = mask
-        with _disk(self.folder):
+        with _writing_to(self.folder):
             lock = (self.folder / "lock").open("w")
         with lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError as error:
-                raise InputError(f"The run in {self.folder} is still going on.") from error
+                raise InputError(f"The run in {self.folder} is still running.") from error
             yield
 
     def recall(self, candidate: Candidate) -> Evaluation | None:
@@ -104,8 +103,9 @@ class Run:
     def add(self, attempt: Attempt) -> Attempt:
         stamp = {"number": len(self.attempts) + 1, "seconds": round(time.monotonic() - self._began, 3)}
         texts = {name: self.mask(getattr(attempt, name)) for name in ("how", "diff", "request", "head", "body")}
+        has_secret = texts["body"] != attempt.body  # its tokens would give the secret away, so they are dropped
         tokens: dict[str, object] = {"pieces": [], "uncertainty": [], "trajectory": [], "fork": None}
-        attempt = attempt.model_copy(update={**stamp, **texts, **(tokens if texts["body"] != attempt.body else {})})
+        attempt = attempt.model_copy(update={**stamp, **texts, **(tokens if has_secret else {})})
         self._attempts.append(dump(attempt))
         self.attempts.append(attempt)
         self.numbers[attempt.key] = attempt.number
@@ -116,7 +116,7 @@ class Run:
             Screening(key=c.key, site=c.origin.site, how=self.mask(c.origin.how), verdict=seen)
             for c, seen in found.items()
         ]
-        self._screenings.append(b"".join(dump(screening, whole=False) for screening in new))
+        self._screenings.append(b"".join(dump(screening, with_defaults=False) for screening in new))
         self.screened += new
         self.screenings |= {screening.key: screening.verdict for screening in new}
 
@@ -126,14 +126,14 @@ class Run:
     def add_exchange(self, request: Request, reply: Reply | None) -> None:
         key = request.key
         if reply:
-            self._exchanges.append(dump(Exchange(key=key, reply=reply), whole=False))
+            self._exchanges.append(dump(Exchange(key=key, reply=reply), with_defaults=False))
             self.replies[key] = reply
         elif key not in self.requests:
-            self._exchanges.append(dump(Exchange(key=key, request=request), whole=False))
+            self._exchanges.append(dump(Exchange(key=key, request=request), with_defaults=False))
             self.requests[key] = request
 
     def add_command(self, result: CommandResult) -> None:
-        self._commands.append(dump(result, whole=False))
+        self._commands.append(dump(result, with_defaults=False))
         self.commands[result.key] = result
 
     def reject(self, why: str) -> None:
@@ -153,42 +153,42 @@ class Run:
         self.write("run.json", dump(self.header))
 
     def write(self, name: str, content: bytes) -> Path:
-        with _disk(self.folder):
+        with _writing_to(self.folder):
             write_atomically(self.folder / name, content)
         return self.folder / name
 
     def remove(self) -> None:
-        with self.locked(), _disk(self.folder):
+        with self.locked(), _writing_to(self.folder):
             shutil.rmtree(self.folder)
 
 
 class _Log:
-    """A file of JSON lines that is only added to. What follows its last line feed was cut off by a kill."""
+    """An append-only file of JSON lines. An incomplete last line, left by a killed process, is ignored."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._content = path.read_bytes() if path.exists() else b""
-        self._whole_bytes = self._content.rfind(b"\n") + 1
+        self._complete_bytes = self._content.rfind(b"\n") + 1
 
     def read(self) -> list[object]:
         """Return the lines that it had when it was opened."""
         return list(map(json.loads, self._content.split(b"\n")[:-1]))
 
     def append(self, lines: bytes) -> None:
-        with _disk(self._path.parent), self._path.open("ab") as file:
-            file.truncate(self._whole_bytes)
+        with _writing_to(self._path.parent), self._path.open("ab") as file:
+            file.truncate(self._complete_bytes)
             file.write(lines)
-        self._whole_bytes += len(lines)
+        self._complete_bytes += len(lines)
 
 
-def dump(record: BaseModel, whole: bool = True) -> bytes:
-    """Return one line of ASCII. Unlike pydantic's own writer, this one survives a file name that is not UTF-8."""
-    return json.dumps(record.model_dump(exclude_defaults=not whole), default=str).encode() + b"\n"
+def dump(record: BaseModel, with_defaults: bool = True) -> bytes:
+    """Return the record as one line of ASCII JSON. Unlike pydantic's writer, this handles file names not in UTF-8."""
+    return json.dumps(record.model_dump(exclude_defaults=not with_defaults), default=str).encode() + b"\n"
 
 
 def stored_runs(parent: Path | None = None) -> list[Path]:
     """Return the runs' folders, oldest first."""
-    headers = (parent or runs_folder()).expanduser().absolute().glob("*/run.json")
+    headers = _parent_folder(parent).glob("*/run.json")
     return [path.parent for path in sorted(headers, key=lambda path: (path.parent.name[:15], path.stat().st_mtime))]
 
 
@@ -197,15 +197,19 @@ def find_run(name: str | None, parent: Path | None = None) -> Run:
     if name and (Path(name) / "run.json").exists():
         return Run(Path(name).absolute())
     if name and not Path(name).is_dir():
-        return Run((parent or runs_folder()).absolute() / name)
+        return Run(_parent_folder(parent) / name)
     parent = Path(name) if name else parent
     if not (runs := stored_runs(parent)):
-        raise InputError(f"There are no runs in {parent or runs_folder()}.")
+        raise InputError(f"There are no runs in {_parent_folder(parent)}.")
     return Run(runs[-1])
 
 
+def _parent_folder(parent: Path | None) -> Path:
+    return (parent or runs_folder()).expanduser().absolute()
+
+
 @contextmanager
-def _disk(folder: Path) -> Iterator[None]:
+def _writing_to(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

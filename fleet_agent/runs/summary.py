@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleet_agent.repo.secrets import shown_patch
-from fleet_agent.runs.messages import counted
+from fleet_agent.runs.messages import counted, shortened
 from fleet_agent.runs.records import Result
 
-_LISTED, _CAUSES, _PLACES = 10, 3, 5
+_CAUSES, _PLACES = 3, 5
 _LONGEST_ID = 160  # characters. A test's parameters may fill pages
 _FILE_HEADER = re.compile(r"diff --git a/(?P<path>.+) b/(?P=path)\n(index .*\n)?(--- .*\n\+\+\+ .*\n)?")
 
@@ -45,16 +45,16 @@ def sections(result: Result) -> list[Section]:
     evidence = result.candidates[0].evidence if result.candidates else []
     steps = len(result.kept)  # the evidence starts with where each step came from
     if is_proposed(result):
-        account = Section("Fix", [*explanation, *evidence[:steps]])
+        fix = Section("Fix", [*explanation, *evidence[:steps]])
     else:
-        account = Section("The model says", explanation)
+        fix = Section("The model says", explanation)
     found = [
         Section("Cause", _causes(result)),
-        account,
-        Section("Files", _shortened(_files(result.patch)) if result.patch and is_proposed(result) else []),
+        fix,
+        Section("Files", shortened(_files(result.patch)) if result.patch and is_proposed(result) else []),
         Section("Checked", [*_checked(result), *evidence[steps:]]),
         Section("Not checked", [*result.not_run, *result.unchecked, *_tests(result.flaky, "Flaky, so ignored: ")]),
-        Section("Edits left out", _shortened([f"{edit.path}: {edit.reason}" for edit in result.left_out])),
+        Section("Edits left out", shortened([f"{edit.path}: {edit.reason}" for edit in result.left_out])),
         Section("Still failing", _tests(result.failing)),
         Section("Tried without success", _ruled_out(result)),
         Section("Warnings", [text for text in result.warnings if text not in result.not_run], is_warning=True),
@@ -130,15 +130,15 @@ def _checked(result: Result) -> list[str]:
 
 
 def _ruled_out(result: Result) -> list[str]:
-    """Return the places where most edits failed, if tests still fail."""
-    places = list(result.ruled_out.items())[:_PLACES] if result.failing else []
-    return [f"{counted(count, 'edit')} of {site}" for site, count in places]
+    """Return what was tried, if tests still fail: the places where most edits failed, and unusable replies."""
+    if not result.failing:
+        return []
+    lines = [f"{counted(count, 'edit')} of {site}" for site, count in list(result.ruled_out.items())[:_PLACES]]
+    if result.searched and result.tokens.reply and not result.attempts and not result.explanation:
+        lines.append("The model made no edit that could be tested. `fleet-agent report` shows its replies.")
+    return lines
 
 
 def _tests(names: list[str], label: str = "") -> list[str]:
     cut = [name if len(name) <= _LONGEST_ID else name[:_LONGEST_ID] + "..." for name in names]
-    return _shortened([label + (name or "conftest.py") for name in cut])
-
-
-def _shortened(lines: list[str]) -> list[str]:
-    return [*lines[:_LISTED], f"and {len(lines) - _LISTED:,} more"] if lines[_LISTED:] else lines
+    return shortened([label + (name or "conftest.py") for name in cut])

@@ -1,4 +1,4 @@
-"""From a candidate to the record that is stored."""
+"""Converting a tested candidate to its stored record."""
 
 from fleet_agent.core.baseline import source_of
 from fleet_agent.core.candidate import Candidate, Trace

@@ -83,6 +83,11 @@ def test_bad_data_is_bad_input(bench, record, more, cause):
     assert done.exit_code == 2 and cause in done.stderr
 
 
+def test_a_server_from_the_environment_needs_tokens_too(bench, monkeypatch):
+    monkeypatch.setenv("FLEET_AGENT_SERVER", "http://localhost:1")
+    assert "needs --tokens" in bench([MBPP]).stderr
+
+
 def test_a_bench_that_was_cut_off_goes_on(bench, monkeypatch, tmp_path):
     def interrupt():
         if len(bench.frames) == 2:

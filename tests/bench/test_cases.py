@@ -1,4 +1,4 @@
-"""bench on real bugs and slips, made here from a small history."""
+"""bench on real and injected bugs, made here from a small history."""
 
 import json
 import os
@@ -8,7 +8,8 @@ import pytest
 
 from benchmarks import pools
 from fleet_agent.bench import case_trials
-from fleet_agent.bench.cases import Slip
+from fleet_agent.bench.cases import InjectedBug
+from fleet_agent.bench.journal import Journal
 from tests.support import CALC, NO_MODEL, commit, committed, git, invoke
 
 GOOD = CALC["calc.py"].replace("a - b", "a + b")
@@ -42,10 +43,10 @@ def test_real_bugs_are_judged_by_their_hidden_tests_and_a_bench_goes_on_in_parts
     assert (first["rank"], first["generators"]) == (1, ["templates"]) and "+    return a + b" in first["patch"]
 
 
-def test_a_slip_is_right_when_the_commit_is_back(bench):
+def test_an_injected_bug_is_fixed_when_the_commit_is_restored(bench):
     at = GOOD.index("a + b")
-    slip = {"id": "s", "commit": bench.commit, "spoil": [["calc.py", at, at + 1, "b"]]}
-    (case,) = json.loads(bench([slip]).stdout)["strategies"]["fleet"]["cases"]
+    bug = {"id": "s", "commit": bench.commit, "spoil": [["calc.py", at, at + 1, "b"]]}
+    (case,) = json.loads(bench([bug]).stdout)["strategies"]["fleet"]["cases"]
     assert (case["verdict"], case["undoes"]) == ("right", False)
 
 
@@ -53,10 +54,20 @@ def test_the_fit_collects_the_edits_that_pass_and_tells_the_right_one(bench, tmp
     monkeypatch.setattr(pools, "environment", case_trials.environment)
     monkeypatch.setattr(os, "environ", os.environ.copy())  # the fit sets the case's variables for good
     at = GOOD.index("a + b")
-    slip = Slip(id="s", repo="owner/calc", commit=bench.commit, spoil=[("calc.py", at, at + 1, "b")])
-    pool = pools.pool_of(slip, tmp_path / "pools", tmp_path / "clones")
+    bug = InjectedBug(id="s", repo="owner/calc", commit=bench.commit, spoil=[("calc.py", at, at + 1, "b")])
+    pool = pools.pool_of(bug, tmp_path / "pools", tmp_path / "clones")
     right = [each.evidence.candidate.text("calc.py") for each in pool.passing if each.right]
     assert right == [GOOD] and pool.theirs
+
+
+def test_a_stored_journal_of_injected_bugs_keeps_its_name(tmp_path):
+    bug = InjectedBug(id="s", repo="owner/calc", commit="abcdef0", spoil=[("calc.py", 1, 2, "b")])
+    assert Journal(tmp_path, [bug], case_trials.CaseTrial).path.name == "bench-41cd226bf310.jsonl"
+
+
+def test_a_flag_that_needs_a_data_set_is_refused(bench):
+    done = bench([{"id": "s", "commit": bench.commit, "spoil": []}], "--tokens", 64)
+    assert done.exit_code == 2 and "need a data set" in done.stderr
 
 
 def test_a_malformed_case_is_named(bench):

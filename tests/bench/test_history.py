@@ -2,6 +2,9 @@
 
 import json
 
+import pytest
+
+from fleet_agent.cli.bench_history import is_about_the_model
 from tests.chat_server import fenced
 from tests.support import commit, committed, contents, environment, git, invoke, lay_out
 
@@ -29,6 +32,19 @@ def test_models_are_scored_on_the_log_against_the_maintainers_behaviour(repo, se
     asked = len(server.requests)
     assert invoke(*flags, "--model", "poor").exit_code == 0 and len(server.requests) == asked  # it has resumed
     assert rows["good"]["tokens"] > 0 and "len(text.split())" not in server.sent and contents(folder) == before
+
+
+@pytest.mark.parametrize(
+    ("error", "stops_the_benchmark"),
+    [
+        ("The model server at http://localhost:1 cannot be reached.", True),
+        ("The device ran out of memory. Choose a smaller --model, or --device cpu.", True),
+        ("shop/models.py imports `yaml`, which is not installed where the tests run.", False),
+        ("tests/test_model.py needs shop.model, from model/data.csv, which is not in the copy.", False),
+    ],
+)
+def test_only_a_fault_of_the_model_stops_the_benchmark(error, stops_the_benchmark):
+    assert is_about_the_model(error) == stops_the_benchmark
 
 
 def test_a_history_with_no_usable_fix_gets_the_reason(repo, no_model):

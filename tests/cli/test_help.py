@@ -4,7 +4,7 @@ from fleet_agent.cli import main
 from tests.support import invoke
 
 
-@pytest.mark.parametrize("name", ["fix", "solve", "resume", "verify", "diagnose", "ci"])
+@pytest.mark.parametrize("name", ["fix", "solve", "resume", "verify", "diagnose", "ci", "bench", "doctor", "mcp"])
 def test_every_option_is_shown_under_a_heading(name):
     shown, _, other = invoke(name, "--help").output.partition("Other options:")
     assert [option.opts[0] for option in main.commands[name].params if option.opts[0].startswith("-")]

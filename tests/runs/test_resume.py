@@ -163,7 +163,7 @@ def test_a_run_that_is_going_on_is_neither_resumed_nor_pruned(repo, script):
     script(WRONG_THEN_RIGHT)
     old, busy, new = (fleet_agent.fix(repo(CALC), attempts=1) for _ in range(3))
     with Run(busy.run_dir).locked():
-        assert "still going on" in fleet_agent.resume(busy.run_dir).error
+        assert "still running" in fleet_agent.resume(busy.run_dir).error
         invoke("runs", "prune", "--older-than", "1")
         assert old.run_dir.exists()
         invoke("runs", "prune", "--keep", "1")

@@ -1,4 +1,4 @@
-"""Pictures of a bench and of a calibration. They need matplotlib, which is an extra."""
+"""Plots of a benchmark and of a calibration. They need matplotlib, which is an extra."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,30 +11,30 @@ if TYPE_CHECKING:
     from fleet_agent.search.calibration import Calibration, Diagnostics
 
 
-def check_drawable(path: Path) -> None:
-    """Before the long work, and not after it."""
+def check_path(path: Path) -> None:
+    """Raise an error if the plot could not be written. Call this before the slow work."""
     if path.suffix not in (".png", ".svg", ".pdf") or not path.absolute().parent.is_dir():
-        raise InputError(f"--plot needs a .png, .svg or .pdf file in a folder that exists, and got {path}.")
+        raise InputError(f"--plot needs a .png, .svg or .pdf file in a folder that exists. Got: {path}")
     if not find_spec("matplotlib"):
         raise EnvironmentFault("--plot needs the bench extra: pip install '.[bench]' in the clone.")
 
 
-def draw_bench(summary: "Summary", path: Path) -> None:
+def plot_bench(summary: "Summary", path: Path) -> None:
     figure, (by_attempt, by_time) = _figure(1, 2)
-    for name, standing in summary.strategies.items():
-        attempts = list(map(int, standing.solved_at))
-        by_attempt.plot(attempts, [n / standing.problems for n in standing.solved_at.values()], ".-", label=name)
-        by_attempt.fill_between(attempts, *zip(*standing.solved_at_interval.values(), strict=True), alpha=0.1)
-        solved = standing.solved_by_tokens or standing.solved_by_seconds
-        by_time.plot(list(map(int, solved)), [n / standing.problems for n in solved.values()], ".-")
-        by_time.set_xlabel("tokens of replies" if standing.solved_by_tokens else "seconds on a problem")
+    for name, strategy in summary.strategies.items():
+        attempts = list(map(int, strategy.solved_at))
+        by_attempt.plot(attempts, [n / strategy.problems for n in strategy.solved_at.values()], ".-", label=name)
+        by_attempt.fill_between(attempts, *zip(*strategy.solved_at_interval.values(), strict=True), alpha=0.1)
+        solved = strategy.solved_by_tokens or strategy.solved_by_seconds
+        by_time.plot(list(map(int, solved)), [n / strategy.problems for n in solved.values()], ".-")
+        by_time.set_xlabel("reply tokens" if strategy.solved_by_tokens else "seconds on a problem")
     by_attempt.set(xlabel="attempts", ylabel="share solved, with 95% intervals", ylim=(0, 1))
     by_time.set(xscale="log", ylim=(0, 1))
     by_attempt.legend()
     figure.savefig(path)
 
 
-def draw_calibration(calibration: "Calibration", diagnostics: "Diagnostics", path: Path) -> None:
+def plot_calibration(calibration: "Calibration", diagnostics: "Diagnostics", path: Path) -> None:
     figure, axes = _figure(2, 2)
     panels = (
         (diagnostics.layer_scores, "o-", "layer", "score", calibration.layer),
