@@ -236,3 +236,9 @@ def test_a_stored_verdict_holds_only_for_the_code_that_it_was_given_on(repo, scr
     first = fleet_agent.fix(folder)
     script({"f": ["return 1"], "g": ["return 2 * f()"]})
     assert (first.status, fleet_agent.resume(first.run_dir).status) == ("unsolved", "solved")
+
+
+def test_a_run_is_found_by_its_id_in_the_folder_that_the_environment_names(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("FLEET_AGENT_OUT", "~/mine")
+    assert f"{tmp_path}/mine/some-id is not a run" in fleet_agent.resume("some-id").error

@@ -97,3 +97,11 @@ def test_the_models_words_in_a_commit_trigger_nothing_on_a_git_host(result, text
     message = commit_message(result("solved", verified=True, explanation=f"x['a'] {text}", fixed=[text]))
     assert "x['a']" in message and " ".join(text.split()) not in " ".join(message.split())
     assert "[CI SKIP]" not in message
+
+
+def test_an_unsolved_run_says_if_no_reply_had_a_usable_edit(result):
+    def tried(**more):
+        unsolved = result("unsolved", patch=None, failing=[TEST], tokens={"reply": 900}, **more)
+        return [line for section in sections(unsolved) for line in section.lines if "no edit" in line]
+
+    assert tried(attempts=0) and not tried(attempts=1)
