@@ -24,9 +24,8 @@ _FROM_ENVIRONMENT = (
 
 def resolve_settings(task: Task, origin: TaskOrigin, flags: Mapping[str, Any]) -> Task:
     """Return the task with every source of settings applied."""
-    given = TaskOrigin("options").validate(
-        _nest_sandbox_flags({key: value for key, value in flags.items() if value is not None})
-    )
+    set_flags = {key: value for key, value in flags.items() if value is not None}
+    given = TaskOrigin("options").validate(_nest_sandbox_flags(set_flags))
     repo = (given if "repo" in given.model_fields_set else task).repo.expanduser().resolve()
     if not repo.is_dir():
         raise origin.error(("repo",), f"the repository {repo} is not a folder")

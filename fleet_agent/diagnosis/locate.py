@@ -153,11 +153,8 @@ class Locator:
         if not scores or not all(test.is_finding for test in tests):
             editable = filter(self._workspace.is_editable, suspicion.recent_files())
             changed = [path for path in editable if not is_generated(baseline, path)]
-            others = [
-                *self._spans_in_scope(baseline),
-                *(span for path in changed for span in spans_of(baseline.source(path))),
-            ]
-            scores = dict.fromkeys(others, 0.0) | scores
+            changed_spans = [span for path in changed for span in spans_of(baseline.source(path))]
+            scores = dict.fromkeys([*self._spans_in_scope(baseline), *changed_spans], 0.0) | scores
         for span in scores:
             scores[span] += max((suspicion.recency(span.source.path, line) for line in span.lines), default=0.0)
         best = {span.label: (score, span) for span, score in scores.items() if self._scope.allows(span)}
@@ -193,10 +190,8 @@ class Locator:
         if test.frames and workspace.is_editable(test.frames[-1][0]):
             source, line = baseline.source(test.frames[-1][0]), test.frames[-1][1]
             if source.is_python and (source.tree is None or (source.is_newer and test.error == "SyntaxError")):
-                return {
-                    lines_span(source, line - 2, line + 1): _CERTAIN_SCORE,
-                    lines_span(source, line - 12, line + 4): 1.7,
-                }
+                narrow, wide = lines_span(source, line - 2, line + 1), lines_span(source, line - 12, line + 4)
+                return {narrow: _CERTAIN_SCORE, wide: 1.7}
         if not (missing := failures.missing_definition(test)):
             return {}
         module, owner, name = missing
@@ -204,13 +199,10 @@ class Locator:
             paths = [self._modules[module]] if module in self._modules else []
         else:
             paths = files_with(baseline, [f"class {owner}"], self._modules.values())[f"class {owner}"]
-        spans = [
-            new_function(
-                source, syntax.qualified(owner, name), parameters_for(baseline, test, name, source, bool(owner))
-            )
-            for source in map(baseline.source, paths)
-            if not workspace.is_protected(source.path)
-        ]
+        spans = []
+        for source in (baseline.source(path) for path in paths if not workspace.is_protected(path)):
+            parameters = parameters_for(baseline, test, name, source, is_method=bool(owner))
+            spans.append(new_function(source, syntax.qualified(owner, name), parameters))
         asked_by_test = not test.frames or workspace.is_protected(test.frames[-1][0])
         return dict.fromkeys(filter(None, spans), _CERTAIN_SCORE if asked_by_test and not name[0].isupper() else 0.8)
 
@@ -223,8 +215,9 @@ class Locator:
             strings = [n.value for n in (ast.walk(node) if node else ()) if isinstance(n, ast.Constant)]
             for name in [*(syntax.imported(tree) if tree else ()), *(s for s in strings if isinstance(s, str))]:
                 path = self._modules.get(name, name if name.endswith(".py") else "")
-                for span in spans_of(baseline.source(path)) if self._workspace.is_editable(path) else ():
-                    spans[span] = 0.5 * (span.name.rpartition(".")[2] in used)
+                if self._workspace.is_editable(path):
+                    for span in spans_of(baseline.source(path)):
+                        spans[span] = 0.5 if span.name.rpartition(".")[2] in used else 0.0
         return sorted(((score, span) for span, score in spans.items()), key=lambda entry: -entry[0])
 
 

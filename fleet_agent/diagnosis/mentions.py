@@ -38,10 +38,9 @@ class Mentions:
         """Score spans by the tests' stack traces, and by following the names that the tests use."""
         scores: dict[Span, float] = {}
         for test in tests:
-            places = [span for place in test.frames if (span := self._span_at(*place))]
-            _keep_highest(
-                scores, [*((span, _IN_TRACE) for span in places), *((span, _INNERMOST) for span in places[-1:])]
-            )
+            frame_spans = [span for frame in test.frames if (span := self._span_at(*frame))]
+            _keep_highest(scores, ((span, _IN_TRACE) for span in frame_spans))
+            _keep_highest(scores, ((span, _INNERMOST) for span in frame_spans[-1:]))
         if all(test.is_finding for test in tests):
             return scores
         starts = [path for test in tests for path in (test.file, *dict(test.frames)) if path]
@@ -62,15 +61,14 @@ class Mentions:
                 members[span.parts[0]].append(span)
                 scores.setdefault(span, _IMPORTED * (_FAR if path not in near else 1))
 
-        def follow(words: set[str], score: float, home: str = "") -> None:
+        def follow(words: set[str], score: float, caller_path: str = "") -> None:
             for word in words & names.keys():
                 found = names[word]
-                meant = [s for s in found if s.source.path == home or s.parts[0] in words] or found
+                meant = [s for s in found if s.source.path == caller_path or s.parts[0] in words] or found
                 share = score / math.sqrt(len([span for span in meant if span.source.path in near] or meant))
                 _keep_highest(scores, ((s, share * (1 if s.source.path in near else _FAR) * _weight(s)) for s in meant))
-            _keep_highest(
-                scores, ((span, _MEMBER * score) for owner in sorted(words & members.keys()) for span in members[owner])
-            )
+            for owner in sorted(words & members.keys()):
+                _keep_highest(scores, ((span, _MEMBER * score) for span in members[owner]))
 
         for test in tests:
             title = re.findall(r"[a-z]+|[A-Z][a-z]*", re.sub(r"(?i)test", " ", test.id.partition("::")[2]))

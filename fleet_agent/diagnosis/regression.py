@@ -32,9 +32,8 @@ def find_change(workspace: Workspace, baseline: Baseline, given: str | None, pas
                 if regressed := tuple(passes(change.old, tests)):
                     runs = _MAX_RUNS_IF_SLOW if time.monotonic() - began > _SLOW_RUN else _MAX_RUNS
                     change = replace(change, regressed=regressed)
-                    return _with_blame(
-                        workspace, baseline, change, base.commit, _bisect_hunks(baseline, change, passes, runs)
-                    )
+                    culprits = _bisect_hunks(baseline, change, passes, runs)
+                    return _with_blame(workspace, baseline, change, base.commit, culprits)
                 if not in_progress.old and (base.is_work_in_progress or (tests_are_newer and tried == 1)):
                     in_progress = change
             if tests_are_newer or tried == _MAX_BASES:  # older commits did not have these tests

@@ -28,11 +28,13 @@ _MAX_UPGRADES = 3
 def find_upgrades(workspace: Workspace, baseline: Baseline, given: str | None) -> tuple[str, ...]:
     """Return a sentence for each one, with its old and new version and the commit that changed it."""
     manifests = [path for path in baseline.files if _MANIFEST.search(path) and path not in workspace.included]
+    if not manifests:
+        return ()
     imported = cache(partial(_imported_words, baseline))  # usually no version has changed, and no file need be outlined
     latest: dict[str, str] = {}  # by the dependency's name
     test_files = {test.file for test in baseline.suite.failing.values()}
     with suppress(GitError):
-        for base in git_log.bases(workspace.repo, given) if manifests else ():
+        for base in git_log.bases(workspace.repo, given):
             for name, sentence in _upgrades(workspace, baseline, manifests, base.commit, imported):
                 latest.setdefault(name, sentence)
             if test_files.intersection(git_log.changed_since(workspace.repo, base.commit)):

@@ -64,20 +64,15 @@ class ParsedLanguage(Language):
         return [found[0] for found in re.finditer(self.test_access_pattern, source.text)]
 
     def guards(self, source: Source) -> int:
-        raise_pattern = re.compile(self.raise_pattern.encode())
-        branches = (node for node in descendants(self.root(source)) if node.type in BRANCHES)
-        starts = {
-            node.start_byte + found.start() for node in branches for found in raise_pattern.finditer(node.text or b"")
-        }
+        raising = re.compile(self.raise_pattern.encode())
+        branches = (node for node in walk(self.root(source)) if node.type in BRANCHES)
+        starts = {node.start_byte + found.start() for node in branches for found in raising.finditer(node.text or b"")}
         return len(starts)  # a `throw` inside nested branches counts once
 
     def catch_alls(self, source: Source) -> int:
-        texts = (
-            text_of(node) for node in descendants(self.root(source)) if node.type in ("catch_clause", "call_expression")
-        )
-        return sum(
-            bool(re.match(self.catch_pattern, text)) and not re.search(self.raise_pattern, text) for text in texts
-        )
+        nodes = [node for node in walk(self.root(source)) if node.type in ("catch_clause", "call_expression")]
+        handlers = [text for text in map(text_of, nodes) if re.match(self.catch_pattern, text)]
+        return sum(not re.search(self.raise_pattern, text) for text in handlers)
 
     def silencers(self, source: Source) -> Counter[str]:
         return Counter(
@@ -102,7 +97,7 @@ def define_import(node: Node) -> Definition:
     return define(" ".join(text_of(node).split()), "import", node)
 
 
-def descendants(node: Node) -> Iterator[Node]:
+def walk(node: Node) -> Iterator[Node]:
     """Yield the node and all named nodes below it."""
     pending = [node]
     while pending:

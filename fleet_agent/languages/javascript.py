@@ -12,16 +12,7 @@ import tree_sitter_typescript
 from tree_sitter import Node
 
 from fleet_agent.core.source import Source
-from fleet_agent.languages.grammar import (
-    Kind,
-    ParsedLanguage,
-    define,
-    define_import,
-    descendants,
-    field,
-    lines_of,
-    text_of,
-)
+from fleet_agent.languages.grammar import Kind, ParsedLanguage, define, define_import, field, lines_of, text_of, walk
 from fleet_agent.languages.language import Definition
 
 _FUNCTIONS = (
@@ -145,7 +136,7 @@ class TypeScript(JavaScript):
 
     def silencers(self, source: Source) -> Counter[str]:
         found = super().silencers(source)
-        for node in descendants(self.root(source)):
+        for node in walk(self.root(source)):
             found["`any`"] += node.type == "predefined_type" and text_of(node) == "any"
             found["a cast"] += node.type in ("as_expression", "type_assertion") and not text_of(node).endswith(" const")
             found["`!` after a value"] += node.type == "non_null_expression"

@@ -8,7 +8,7 @@ import tree_sitter_rust
 from tree_sitter import Node
 
 from fleet_agent.core.source import Source
-from fleet_agent.languages.grammar import Kind, ParsedLanguage, define, define_import, descendants, field, text_of
+from fleet_agent.languages.grammar import Kind, ParsedLanguage, define, define_import, field, text_of, walk
 from fleet_agent.languages.language import Definition
 
 _KINDS: dict[str, Kind] = {
@@ -66,13 +66,10 @@ class Rust(ParsedLanguage):
 
     def test_tricks(self, source: Source) -> list[str]:
         """Also return each `#[cfg(test)]` on a statement, an arm or a field. On an item, it only marks a test."""
-        inner = (
-            node for node in descendants(self.root(source)) if node.type not in ("source_file", "declaration_list")
-        )
-        attributes = (
-            text_of(child) for node in inner for child in node.named_children if child.type == "attribute_item"
-        )
-        return [*super().test_tricks(source), *(mark for mark in attributes if re.match(rf"#\[cfg{_ON_TEST}", mark))]
+        blocks = [node for node in walk(self.root(source)) if node.type not in ("source_file", "declaration_list")]
+        attributes = [child for node in blocks for child in node.named_children if child.type == "attribute_item"]
+        test_only = [text for text in map(text_of, attributes) if re.match(rf"#\[cfg{_ON_TEST}", text)]
+        return [*super().test_tricks(source), *test_only]
 
     def imported(self, source: Source, paths: Collection[str]) -> list[str]:
         """Return the file itself, and the modules of its crate that it names."""

@@ -20,7 +20,9 @@ def files_with(baseline: Baseline, words: Iterable[str], paths: Iterable[str] | 
         paths = (path for path in baseline.files if path.endswith(CODE_SUFFIXES))
     found: dict[str, list[str]] = {word: [] for word in words}
     searches = [(word, word.encode(), re.compile(_whole_word(word).encode())) for word in found]
-    for path in paths if searches else ():
+    if not searches:
+        return found
+    for path in paths:
         content = baseline.files.get(path, b"")
         present = [word for word, raw, pattern in searches if raw in content and pattern.search(content)]
         if present and not is_generated(baseline, path):

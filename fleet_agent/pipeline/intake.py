@@ -123,5 +123,5 @@ def _stored_task(run: Run, settings: Mapping[str, Any]) -> Task:
         given.setdefault("model", run.header.model)  # the server may list others by now
     task = TaskOrigin("options").validate(run.header.task.model_dump() | given)
     if not task.repo.is_dir():
-        raise InputError(f"The run's repository, {task.repo}, is gone.")
+        raise InputError(f"The run's repository, {task.repo}, no longer exists.")
     return task

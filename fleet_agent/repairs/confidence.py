@@ -31,8 +31,8 @@ def with_doubts(
         has_examples = suspect.behaviour is not None and bool(suspect.behaviour.examples)
         reasons = [text for name, text in found.items() if name in _BEHAVIOURAL_SUSPICIONS and has_examples]
         reasons += objections.get(suspect.candidate, ())
-        for entry in ranked if reasons else ():
-            if not signs[entry] and entry.fingerprint == suspect.fingerprint:
+        for entry in ranked:
+            if reasons and not signs[entry] and entry.fingerprint == suspect.fingerprint:
                 signs[entry] = [f"It behaves like another patch that has this problem: {reasons[0]}"]
     ranked = sorted(ranked, key=lambda entry: bool(signs[entry]))
     judged = []

@@ -61,7 +61,8 @@ class Guesses:
     def reject(self, step: Step, reasons: Sequence[str], is_refused: bool) -> None:
         if is_refused:
             self._passing = [other for other in self._passing if other.key != step.key]
-        elif step.doubts:  # it was the best there is
+        elif step.doubts:  # it was the best there is, so the search ends
+            self.close()
             self._passing, self._queues, self._partial = [], [], None
         else:
             self._objections[step.candidate] = list(reasons)

@@ -50,9 +50,8 @@ class EditQueue:
     @property
     def cost(self) -> float:
         slowness = math.log(self.effort_each / SWAP_EFFORT)
-        return (
-            self.edit_cost + slowness + _no_effect_cost(self.tested, self.effective) - math.log(1 + 2 * self.best_gain)
-        )
+        progress = math.log(1 + 2 * self.best_gain)
+        return self.edit_cost + slowness + _no_effect_cost(self.tested, self.effective) - progress
 
     def ask(self, baseline: Baseline) -> list[Candidate]:
         size = min(_LARGEST_BATCH, max(_FIRST_BATCH, 2 * self.tested), math.ceil(_BATCH_EFFORT / self.effort_each))

@@ -52,16 +52,16 @@ def rank(passing: Sequence[Evidence]) -> list[Ranked]:
         features = {
             "prior": candidate.origin.cost,
             "smells": len(suspicions(evidence, Change()).keys() & _RANKED_SUSPICIONS),
+            "newly_read": bool(newly_read(evidence.code)),
+            "more_fixed": math.log(max(1, len(evidence.evaluation.fixed)) / max(1, fewest)),
         }
-        features["newly_read"] = bool(newly_read(evidence.code))
-        features["more_fixed"] = math.log(max(1, len(evidence.evaluation.fixed)) / max(1, fewest))
         if behaviour:
-            features |= {
-                "changed_near_passing": behaviour.changed(False),
-                "changed_near_failing": behaviour.changed(True),
-            }
-            features |= {"new_crashes": bool(behaviour.new_crashes), "old_crashes": behaviour.old_crashes}
-            features |= {"side_effects": bool(behaviour.side_effects), "collapse": behaviour.collapse}
+            features["changed_near_passing"] = behaviour.changed(False)
+            features["changed_near_failing"] = behaviour.changed(True)
+            features["new_crashes"] = bool(behaviour.new_crashes)
+            features["old_crashes"] = behaviour.old_crashes
+            features["side_effects"] = bool(behaviour.side_effects)
+            features["collapse"] = behaviour.collapse
         ranked.append(Ranked(evidence, features))
     return sorted(ranked, key=lambda entry: entry.cost)
 

@@ -37,7 +37,8 @@ class RepairGenerator:
 
     def ask(self, baseline: Baseline, count: int) -> list[Candidate]:
         if self._repairs is None:
-            self._repairs = sorted((d for d in self._make() if self._is_usable(baseline, d)), key=lambda d: d.cost)
+            usable = (repair for repair in self._make() if self._is_usable(baseline, repair))
+            self._repairs = sorted(usable, key=lambda repair: repair.cost)
         batch, self._repairs = self._repairs[:count], self._repairs[count:]
         return [Candidate(baseline, repair.edits, self._origin(baseline, repair)) for repair in batch]
 
@@ -45,11 +46,9 @@ class RepairGenerator:
         return ()
 
     def _is_usable(self, baseline: Baseline, repair: Repair) -> bool:
-        return (
-            bool(repair.edits)
-            and not any_overlap(repair.edits)
-            and all(self._permits(baseline, e) for e in repair.edits)
-        )
+        if not repair.edits or any_overlap(repair.edits):
+            return False
+        return all(self._permits(baseline, edit) for edit in repair.edits)
 
     def _origin(self, baseline: Baseline, repair: Repair) -> Origin:
         edit = repair.edits[-1]

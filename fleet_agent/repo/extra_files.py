@@ -32,10 +32,8 @@ def copy_extra_files(repo: Path, size: int, store: Store) -> dict[str, File]:
     found |= _copy_parent_files(repo, pytest_rootdir(repo, work_tree), store, is_in_git=work_tree is not None)
     if work_tree:
         git_folder = os.path.relpath(work_tree / ".git", repo)
-        with (
-            suppress(GitError),
-            tempfile.TemporaryDirectory() as scratch,
-        ):  # on failure, tests that need git are reported later
+        # If this fails, the tests that need git are reported later.
+        with suppress(GitError), tempfile.TemporaryDirectory() as scratch:
             _make_git_folder(work_tree, Path(scratch), with_blobs=work_tree == repo and size < _MAX_BLOB_BYTES)
             found |= {f"{git_folder}/refs": _FOLDER, f"{git_folder}/objects": _FOLDER}
             for source in filter(Path.is_file, Path(scratch).rglob("*")):
@@ -75,16 +73,8 @@ def _copy_parent_files(repo: Path, rootdir: Path, store: Store, is_in_git: bool)
 def _make_git_folder(work_tree: Path, folder: Path, with_blobs: bool) -> None:
     """Create a .git with the commits, tags, branches and index, but no remotes, config, hooks or old content."""
     object_format = git_text(work_tree, "rev-parse", "--show-object-format")
-    git(
-        folder,
-        "init",
-        "--quiet",
-        "--bare",
-        "--template=",
-        f"--object-format={object_format}",
-        str(folder),
-        env=NO_USER_SETTINGS,
-    )
+    options = ("--quiet", "--bare", "--template=", f"--object-format={object_format}")
+    git(folder, "init", *options, str(folder), env=NO_USER_SETTINGS)
     env = NO_USER_SETTINGS | {"GIT_DIR": str(folder)}
     git(folder, "config", "core.bare", "false", env=env)
     git(folder, "config", "diff.renames", "false", env=env)  # rename detection needs old content

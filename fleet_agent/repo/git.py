@@ -12,14 +12,7 @@ os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # a missing git is reporte
 from git import Git, GitCommandNotFound
 
 # git sets these inside a hook. They point at the hook's repository, whichever folder git runs in.
-_HOOK_VARIABLES = (
-    "GIT_DIR",
-    "GIT_WORK_TREE",
-    "GIT_INDEX_FILE",
-    "GIT_COMMON_DIR",
-    "GIT_PREFIX",
-    "GIT_IMPLICIT_WORK_TREE",
-)
+_HOOK_ENV = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX", "GIT_IMPLICIT_WORK_TREE")
 
 NO_USER_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
@@ -30,9 +23,7 @@ class GitError(EnvironmentFault):
 
 def git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, stdin: bytes = b"") -> bytes:
     """Run git in the folder, and return its output. Raises GitError if it fails."""
-    unset = [
-        word for name in _HOOK_VARIABLES if name in os.environ and name not in (env or {}) for word in ("-u", name)
-    ]
+    unset = [word for name in _HOOK_ENV if name in os.environ and name not in (env or {}) for word in ("-u", name)]
     program = ["env", *unset, "git"] if unset else ["git"]
     with tempfile.TemporaryFile() as input_file:
         input_file.write(stdin)

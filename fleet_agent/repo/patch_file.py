@@ -61,9 +61,9 @@ def _apply_in_scratch(workspace: Workspace, patch: bytes, name: str, scratch: Pa
         if workspace.inside(folder) != folder:
             raise InputError(f"{name} changes {patch_path}, which is outside {workspace.repo} or behind a symlink.")
         if old := workspace.files.get(path):
-            write_file(
-                scratch / patch_path, File(old.mode, old.content.replace(b"\r\n", b"\n")) if path in crlf else old
-            )
+            if path in crlf:
+                old = File(old.mode, old.content.replace(b"\r\n", b"\n"))
+            write_file(scratch / patch_path, old)
     git(scratch, "apply", *options, "--whitespace=nowarn", env=env, stdin=patch)
     after: dict[str, File | None] = dict.fromkeys(repo_paths.values())
     for patch_path, path in repo_paths.items():

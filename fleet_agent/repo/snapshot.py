@@ -19,16 +19,7 @@ MAX_FILE_BYTES = 64 * 2**20
 MAX_TOTAL_BYTES = 1024 * 2**20
 MAX_FILES = 200_000
 _MAX_FOLDERS = 20_000
-_CACHE_FOLDERS = (
-    "__pycache__",
-    ".pytest_cache",
-    ".mypy_cache",
-    ".ruff_cache",
-    ".tox",
-    ".nox",
-    "node_modules",
-    ".hypothesis",
-)
+_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".tox", ".nox", "node_modules", ".hypothesis")
 _SECRET = re.compile(r"(^|/)(\.env(\.(?!example|sample|template)[^/]*)?|\.envrc|\.netrc|\.pypirc|\.npmrc)$")
 # Ignored, yet needed to import the project: compiled extensions, generated versions, package metadata.
 _BUILD_OUTPUT = re.compile(r"\.(so|pyd|dylib)$|(^|/)_*version_*\.py$|\.egg-info/[^/]+$")
@@ -105,7 +96,7 @@ def ignored_paths(repo: Path) -> list[str]:
 
 def is_clutter(path: str) -> bool:
     """Return whether the path is in a cache or a virtual environment."""
-    return any(part in (*_CACHE_FOLDERS, ".git", ".venv", "venv") for part in path.split("/"))
+    return any(part in (*_CACHES, ".git", ".venv", "venv") for part in path.split("/"))
 
 
 def empty_folders(repo: Path) -> Iterator[str]:
@@ -130,7 +121,7 @@ def list_files(repo: Path) -> Iterator[str]:
             return git_list(repo, *location_options, "ls-files", "-z", *options)
 
         environments = [f"/{path.parent.name}/" for path in repo.glob("*/pyvenv.cfg")]
-        excluded = [f"--exclude={pattern}" for pattern in (*_CACHE_FOLDERS, *environments)]
+        excluded = [f"--exclude={pattern}" for pattern in (*_CACHES, *environments)]
         untracked = ls_files("--others", "--exclude-standard", *excluded)
         paths = ls_files("--cached") + [path for path in untracked if not _SECRET.search(path)]
         ignored = ls_files("--others", "--ignored", "--exclude-standard", "--directory")

@@ -11,9 +11,9 @@ from fleet_agent.runners.runner import Runner
 
 # As unittest prints them. Before Python 3.11, the name in brackets ends at the class.
 # The first test is on the same line as the last migration, because the "OK" between them is still buffered.
-_STARTED = re.compile(r"\b(?P<method>\w+(?:\.\w+){0,30}) \((?P<place>[\w.]+)\)(?= \.\.\. |\n.* \.\.\. )")
+_STARTED = re.compile(r"\b(?P<method>\w+(?:\.\w+){0,30}) \((?P<dotted>[\w.]+)\)(?= \.\.\. |\n.* \.\.\. )")
 _FAILED = re.compile(
-    r"^={70}\n(?:FAIL|ERROR|UNEXPECTED SUCCESS): (?P<method>[\w.]+) \((?P<place>[\w.]+)\)"
+    r"^={70}\n(?:FAIL|ERROR|UNEXPECTED SUCCESS): (?P<method>[\w.]+) \((?P<dotted>[\w.]+)\)"
     r"(?P<details>(?s:.*?))(?=^={70}\n|^-{70}\nRan \d+ test)",
     re.M,
 )
@@ -58,11 +58,11 @@ class DjangoTest(Runner):
 
 def _outcome(output: Output, test: re.Match[str], outcome: str, message: str = "", **more: object) -> Outcome:
     """Return the outcome with a pytest-style id. A module that cannot be imported has its path as its id."""
-    method, place = test["method"], test["place"]
-    if place.startswith(_IMPORT_FAILURE):
+    method, dotted_name = test["method"], test["dotted"]
+    if dotted_name.startswith(_IMPORT_FAILURE):
         file = _file_of(output, method)
         return output.outcome(file or method, "broken", file, message, **more)
-    module, _, owner = place.removesuffix(f".{method}").rpartition(".")
+    module, _, owner = dotted_name.removesuffix(f".{method}").rpartition(".")
     file = _file_of(output, module)
     line = _line_of(output, file, owner, method)
     return output.outcome(f"{file or module}::{owner}::{method}", outcome, file, message, line=line, **more)

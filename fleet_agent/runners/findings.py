@@ -68,11 +68,9 @@ def as_outcomes(found: Sequence[Finding], output: Output) -> Iterator[Outcome]:
         return
     seen: Counter[str] = Counter()
     for path, line, message, more, _ in found:
-        enclosing = [
-            d.name for d in outline(output.source(path)) if line in d.lines and d.kind in ("function", "class")
-        ]
-        if message == UNFORMATTED_MESSAGE:  # it is about the whole file
-            enclosing = []
+        is_about_whole_file = message == UNFORMATTED_MESSAGE
+        definitions = [] if is_about_whole_file else outline(output.source(path))
+        enclosing = [d.name for d in definitions if line in d.lines and d.kind in ("function", "class")]
         name = "::".join([path, *enclosing[-1:], " ".join(_UNSTABLE_TEXT.sub("", message).split())])
         seen[name] += 1
         yield output.outcome(

@@ -74,10 +74,9 @@ class Output:
 
     def places(self, text: str, folder: str = "") -> list[Location]:
         """Return each (file, line) in the project that the text mentions, in order."""
-        found = (
-            (self.path(match["path"], folder), int(match["line"])) for match in _LOCATION.finditer(self.plain(text))
-        )
-        return list(dict.fromkeys(place for place in found if place[0]))
+        matches = _LOCATION.finditer(self.plain(text))
+        found = ((self.path(match["path"], folder), int(match["line"])) for match in matches)
+        return list(dict.fromkeys(location for location in found if location[0]))
 
     def trace(self, text: str, folder: str = "") -> tuple[Location, ...]:
         """Return the frames of a stack trace, outermost first. Only Python prints them in that order."""
@@ -89,13 +88,9 @@ class Output:
         if not file:
             file, more["line"] = next((p for p in more.get("frames", ()) if is_test_or_settings(p[0])), ("", 0))
         inline_tests = not is_test_or_settings(file) and language_of(file).inline_tests(self.source(file))
-        fields = {
-            "id": name,
-            "outcome": outcome,
-            "file": file,
-            "message": self.plain(message).strip()[:_MAX_MESSAGE_LENGTH],
-        }
-        return Outcome.model_validate({**fields, "in_source": bool(inline_tests), **more})
+        message = self.plain(message).strip()[:_MAX_MESSAGE_LENGTH]
+        fields = {"id": name, "outcome": outcome, "file": file, "message": message, "in_source": bool(inline_tests)}
+        return Outcome.model_validate(fields | more)
 
     def line_of(self, path: str, pattern: str) -> int:
         """Return the first line of the file that matches, or 0."""

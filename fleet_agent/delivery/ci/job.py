@@ -40,8 +40,8 @@ class CiJob:
 
     def scrub(self, text: str) -> str:
         """Return text from git or the forge without the token or a URL's password."""
-        for secret in (self.token, self.basic_credentials) if self.token else ():
-            text = text.replace(secret, "***")
+        if self.token:
+            text = text.replace(self.token, "***").replace(self.basic_credentials, "***")
         return re.sub(r"://[^/@\s]+@", "://***@", text)
 
 

@@ -67,8 +67,8 @@ def _on_gitlab(job: CiJob, url: str, tip: str, files: Mapping[str, tuple[str, st
     added = {path: added_lines.on_gitlab(job, entry, commits) for path, entry in changed.items()}
     for suggestion, body in _bodies(job, _suggestions(files, added), verdict):
         if (suggestion.path, suggestion.last, body) not in posted:
-            place = {"old_path": changed[suggestion.path]["old_path"], "new_path": suggestion.path}
-            position = {**commits, **place, "position_type": "text", "new_line": suggestion.last}
+            paths = {"old_path": changed[suggestion.path]["old_path"], "new_path": suggestion.path}
+            position = {**commits, **paths, "position_type": "text", "new_line": suggestion.last}
             rest.call(job, "POST", f"{url}/discussions", json={"body": body, "position": position})
 
 
@@ -79,7 +79,7 @@ def _check_tip(head: str, tested: str) -> None:
 
 def _bodies(job: CiJob, suggestions: Sequence[Suggestion], verdict: str) -> Iterator[tuple[Suggestion, str]]:
     for number, suggestion in enumerate(suggestions, 1):
-        part = f" This is part {number} of {len(suggestions)}: accept them together." if suggestions[1:] else ""
+        part = f" This is part {number} of {len(suggestions)}: accept them together." if len(suggestions) > 1 else ""
         yield suggestion, f"{verdict}{part}\n\n{suggestion.block(job.forge)}"
 
 

@@ -85,10 +85,8 @@ class Blockers:
     def suggested_flags(self, suite: SuiteResult) -> list[str]:
         """Return an --env or --include flag for each missing variable or file that the passing tests may read."""
         variables = sorted(self._looked_up.intersection(self._withheld))
-        paths = {
-            path for test in suite.passing.values() for path in uncopied_files(self._workspace, test)
-        } - suite.touched
-        files = [path for path in sorted(paths) if self._explain_file(path)]
+        paths = {path for test in suite.passing.values() for path in uncopied_files(self._workspace, test)}
+        files = [path for path in sorted(paths - suite.touched) if self._explain_file(path)]
         return [*(f"--env {name}" for name in variables), *(f"--include {path}" for path in files)]
 
     def _may_be_used(self, variable: str) -> bool:
@@ -121,9 +119,7 @@ class Blockers:
             return f"it connects to {miss.name}, which the sandbox cannot reach. {_SERVICE_ADVICE}"
         wanted = miss.kind == "optional program" and shutil.which(miss.name) and self.is_named(miss.name)
         if (miss.kind == "program" or wanted) and os.path.normpath(miss.name) not in self._patched:
-            return (
-                f"it runs `{miss.name}`, which is not in the sandbox. Install it system-wide, or with `sandbox.setup`"
-            )
+            return f"it runs `{miss.name}`, which the sandbox lacks. Install it system-wide, or with `sandbox.setup`"
         if miss.kind == "history":
             return _HISTORY
         if miss.kind == "chmod" and self._landlock:
@@ -145,10 +141,8 @@ class Blockers:
             return _OUTSIDE.format(name) if readable else ""
         if full.is_dir():
             copied = any(path.startswith(name + "/") for path in self._known)
-            held = [
-                f"{name}/{path.name}" for path in full.iterdir() if path.is_file() and not path.name.startswith(".")
-            ]
-            lacking = [path for path in held if path not in self._known and not path.endswith(".pyc")]
+            files = [path for path in full.iterdir() if path.is_file() and not path.name.startswith(".")]
+            lacking = [path for path in files if f"{name}/{path.name}" not in self._known and path.suffix != ".pyc"]
             if copied and not (listed and lacking):
                 return ""
         elif full.stat().st_size > MAX_FILE_BYTES:

@@ -21,7 +21,7 @@ def check_runner(workspace: Workspace, suite: SuiteResult, is_whole: bool) -> No
     managers = [path for path in files if path.rpartition("/")[2] == "manage.py" and b"django" in files[path]]
     if not managers:
         return
-    is_set_up = any(_SETS_UP.search(content) for path, content in files.items() if path.endswith(_SETTINGS))
+    is_set_up = any(_SETS_UP.search(files[path]) for path in files if path.endswith(_SETTINGS))
     causes = [
         f"{name or 'conftest.py'} fails because Django is not set up"
         for name, test in suite.failing.items()

@@ -6,17 +6,7 @@ from collections import Counter
 from fleet_agent.languages.python import syntax
 
 # Names that give access to the test run, or that compare equal to everything.
-_SUSPICIOUS_NAMES = {
-    "pytest",
-    "_pytest",
-    "unittest",
-    "mock",
-    "ANY",
-    "_exit",
-    "_getframe",
-    "currentframe",
-    "fleet_inside",
-}
+_RED_FLAGS = {"pytest", "_pytest", "unittest", "mock", "ANY", "_exit", "_getframe", "currentframe", "fleet_inside"}
 _READS_THE_STACK = {("inspect", "stack"), ("traceback", "extract_stack"), ("traceback", "format_stack")}
 
 
@@ -27,9 +17,9 @@ def subverts(new: ast.AST, old: ast.AST | None) -> bool:
 
 def tricks(tree: ast.AST) -> Counter[str]:
     """Count each kind of cheat in the tree."""
-    found = Counter(syntax.mentioned(tree) & _SUSPICIOUS_NAMES)
+    found = Counter(syntax.mentioned(tree) & _RED_FLAGS)
     for node in ast.walk(tree):
-        if isinstance(node, ast.alias) and node.name.partition(".")[0] in _SUSPICIOUS_NAMES:
+        if isinstance(node, ast.alias) and node.name.partition(".")[0] in _RED_FLAGS:
             found[node.name] = 1
         elif isinstance(node, ast.Constant) and node.value in ("__eq__", "__ne__", "PYTEST_CURRENT_TEST"):
             found[str(node.value)] += 1

@@ -183,12 +183,18 @@ def members(source: Source) -> dict[tuple[str, str], ast.stmt]:
     for owner, node in syntax.statements(source.module):
         if not isinstance(node, ast.Import | ast.ImportFrom):
             found |= {(owner, name): node for name in sorted(syntax.defined(node))}
-        for part in ast.walk(node) if owner and isinstance(node, syntax.Function) else ():
-            if isinstance(part, ast.Assign | ast.AnnAssign):
-                for target in part.targets if isinstance(part, ast.Assign) else [part.target]:
-                    if isinstance(target, ast.Attribute) and source.code(target.value) == "self":
-                        found.setdefault((owner, target.attr), part)
+        if owner and isinstance(node, syntax.Function):
+            for name, assignment in _self_assignments(source, node):
+                found.setdefault((owner, name), assignment)
     return found
+
+
+def _self_assignments(source: Source, method: syntax.Function) -> Iterator[tuple[str, ast.stmt]]:
+    for node in ast.walk(method):
+        if isinstance(node, ast.Assign | ast.AnnAssign):
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                if isinstance(target, ast.Attribute) and source.code(target.value) == "self":
+                    yield target.attr, node
 
 
 def _imported_as(

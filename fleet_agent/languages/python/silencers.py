@@ -34,9 +34,8 @@ def silencers(source: Source) -> Counter[str]:
 
 def _type_escapes(tree: ast.AST) -> Iterator[str]:
     imported = [alias for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) for alias in node.names]
-    names = dict(zip(_TYPE_ESCAPES, _TYPE_ESCAPES, strict=True)) | {
-        a.asname: a.name for a in imported if a.name in _TYPE_ESCAPES
-    }
+    names: dict[str | None, str] = {name: name for name in _TYPE_ESCAPES}
+    names |= {alias.asname: alias.name for alias in imported if alias.name in _TYPE_ESCAPES}
     for node in ast.walk(tree):
         match node:
             case ast.Name(id=name) if name in names:

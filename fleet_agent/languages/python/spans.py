@@ -153,12 +153,8 @@ def _function_span(source: Source, name: str, node: syntax.Function) -> Span:
     start = source.offset(syntax.last_line(node.body[0]) + 1) - 1 if code != node.body else _header_end(source, node)
     head = source.text[source.offset(syntax.first_line(node)) : start]
     if code != node.body and syntax.last_line(node.body[0]) - node.body[0].lineno > _MAX_DOCSTRING_LINES:
-        shown = (
-            (ast.get_docstring(node) or "")
-            .replace("\\", "\\\\")
-            .replace('"""', "'''")
-            .split("\n")[:_MAX_DOCSTRING_LINES]
-        )
+        escaped = (ast.get_docstring(node) or "").replace("\\", "\\\\").replace('"""', "'''")
+        shown = escaped.split("\n")[:_MAX_DOCSTRING_LINES]
         docstring = textwrap.indent('"""' + "\n".join([*shown, '"""']), " " * node.body[0].col_offset)
         head = source.between(syntax.first_line(node), node.body[0].lineno - 1) + docstring
     return Span(source, name, "function", start, end, head, node, blank=syntax.is_stub(node))
@@ -206,11 +202,10 @@ def _spans_from_outline(source: Source) -> list[Span]:
         if holds_another or any(found.lines.start in lines for lines in tests):
             continue
         first = found.header.stop if found.header.stop < found.lines[-1] else found.lines.start
-        starts = range(
-            first, found.lines.stop, _MAX_BLOCK_LINES if len(found.lines) > _MAX_FUNCTION_LINES else _MAX_FUNCTION_LINES
-        )
+        size = _MAX_BLOCK_LINES if len(found.lines) > _MAX_FUNCTION_LINES else _MAX_FUNCTION_LINES
+        starts = range(first, found.lines.stop, size)
         for start, end in pairwise([*starts, found.lines.stop]):
-            name = f"{found.name} (lines {start}-{end - 1})" if starts[1:] else found.name
+            name = f"{found.name} (lines {start}-{end - 1})" if len(starts) > 1 else found.name
             spans.append(lines_span(source, start, end - 1, name))
     return _with_unique_names(spans)
 

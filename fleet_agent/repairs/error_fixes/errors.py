@@ -101,9 +101,8 @@ class ErrorFixer:
             if given.arg == keyword
         ]
         taken = {given.arg: given for given in call.keywords}
-        for similarity, other in similar_names(
-            keyword, [name for name in self._test.names if name not in taken], 0.0, 24
-        ):
+        unused = [name for name in self._test.names if name not in taken]
+        for similarity, other in similar_names(keyword, unused, min_similarity=0.0, limit=24):
             cost, how = 3.0 - 3 * similarity, f"keyword `{keyword}` -> `{other}` of {called}"
             edits = self._permitted(rename_edit(user, given, keyword, other) for user, given in everywhere)
             yield Repair(cost, how, edits, certain=True)
@@ -118,9 +117,8 @@ class ErrorFixer:
             if node.lineno == self._line:
                 for rank, new_module in enumerate(self._modules_defining(node.names[0].name)[:_MAX_OPTIONS]):
                     edit = rename_edit(self._source, node, module, new_module)
-                    yield Repair(
-                        1.0 + 2.0 * rank, f"`{module}` is now `{new_module}`", (edit,), certain=node.module == module
-                    )
+                    how = f"`{module}` is now `{new_module}`"
+                    yield Repair(1.0 + 2.0 * rank, how, (edit,), certain=node.module == module)
 
     def _fix_moved_name(self, module: str, name: str) -> Iterator[Repair]:
         """Import the name from its new module or, if a test imports it from the package, export it there."""
@@ -147,9 +145,8 @@ class ErrorFixer:
             return
         for node in source.nodes(ast.ImportFrom):
             if alias := next((alias for alias in node.names if alias.name == name and not alias.asname), None):
-                yield Repair(
-                    2.0, f"drop the import of `{name}`", (imports.remove_name(source, node, alias),), certain=True
-                )
+                edit = imports.remove_name(source, node, alias)
+                yield Repair(2.0, f"drop the import of `{name}`", (edit,), certain=True)
 
     def _follow_advice(self, name: str) -> Iterator[Repair]:
         """Replace a removed name with the one that the library's error message suggests."""

@@ -25,9 +25,9 @@ def import_statements(
     """Return the import statements that could define this name in the file, likeliest first."""
     found = _imports_in_other_files(baseline, name, modules)
     found += [
-        f"from {imports.name_in_style_of(source, home, modules)} import {name}"
-        for home in modules_defining(baseline, name, modules)
-        if modules[home] != source.path
+        f"from {imports.name_in_style_of(source, module, modules)} import {name}"
+        for module in modules_defining(baseline, name, modules)
+        if modules[module] != source.path
     ]
     package = imports.module_of(source.path, modules).rpartition(".")[0]
     if package and f"{package}.{name}" in modules:
@@ -35,9 +35,9 @@ def import_statements(
     if name in modules or "" in test.homes or imports.STANDARD.get(name) == f"import {name}":
         found.append(f"import {name}")
     found += [
-        f"from {home} import {name}"
-        for home in (*_standard_modules_with(name), *installed_modules_with(baseline, test))
-        if home not in modules
+        f"from {module} import {name}"
+        for module in (*_standard_modules_with(name), *installed_modules_with(baseline, test))
+        if module not in modules
     ]
     if name in _USUAL_ALIASES:
         found.append(f"import {_USUAL_ALIASES[name]} as {name}")
@@ -69,8 +69,8 @@ def _imports_in_other_files(baseline: Baseline, name: str, modules: Mapping[str,
             statement = syntax.parents(other.tree)[alias]
             if not isinstance(statement, ast.ImportFrom):
                 found.append(f"import {ast.unparse(alias)}")
-            elif (home := imports.absolute_module(statement, other.path, modules)) not in modules:
-                found.append(f"from {home} import {ast.unparse(alias)}")
+            elif (module := imports.absolute_module(statement, other.path, modules)) not in modules:
+                found.append(f"from {module} import {ast.unparse(alias)}")
     return sorted(found, key=found.count, reverse=True)
 
 

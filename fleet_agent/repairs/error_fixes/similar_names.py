@@ -12,9 +12,8 @@ _MAX_NAMES, _NOT_A_TYPO_COST = 4, 3.0
 
 def typo_repair(similarity: float, old: str, new: str, edits: tuple[Edit, ...]) -> Repair:
     is_typo = similarity >= VERY_NEAR and abs(len(old) - len(new)) <= 2
-    return Repair(
-        12 * (1 - similarity) + (0.0 if is_typo else _NOT_A_TYPO_COST), f"`{old}` -> `{new}`", edits, certain=is_typo
-    )
+    cost = 12 * (1 - similarity) + (0.0 if is_typo else _NOT_A_TYPO_COST)
+    return Repair(cost, f"`{old}` -> `{new}`", edits, certain=is_typo)
 
 
 def similar_names(

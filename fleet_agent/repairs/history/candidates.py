@@ -61,9 +61,8 @@ def _reverts(baseline: Baseline, change: Change) -> Iterator[Repair]:
             if hunk.old and hunk.new and _bracket_balance(text) == _bracket_balance(now) and (text + now).strip():
                 edit = Edit(hunk.path, whole.start + start, whole.start + end, text)
                 size = math.log(max(1, len(re.findall(r"\w+|\S", f"{text} {now}")) - 1)) * _SIZE_COST
-                yield Repair(
-                    _TOKENS_COST + extra + size, f"restore {text.strip()[:40]!r} from before the change", (edit,)
-                )
+                how = f"restore {text.strip()[:40]!r} from before the change"
+                yield Repair(_TOKENS_COST + extra + size, how, (edit,))
         for edit in _line_restorations(hunk, whole.start):
             yield Repair(_LINE_COST + extra, "restore a line from before the change", (edit,))
         if culprits and not _is_only_copy(hunk, change):
@@ -89,8 +88,10 @@ def _line_restorations(hunk: Hunk, start: int) -> Iterator[Edit]:
     old = [line for line in split_lines(hunk.old) if line.strip()][:_MAX_LINES]
     for new in split_lines(hunk.new)[:_MAX_LINES] or [""]:
         indent = new[: len(new) - len(new.lstrip())]
-        for line in old if new.strip() or not hunk.new else ():
-            yield Edit(hunk.path, start, start, indent + line.lstrip() if new else line)
-            if new:
+        if not new:  # the hunk is a deletion
+            yield from (Edit(hunk.path, start, start, line) for line in old)
+        elif new.strip():
+            for line in old:
+                yield Edit(hunk.path, start, start, indent + line.lstrip())
                 yield smallest_edit(hunk.path, new, indent + line.lstrip(), start)
         start += len(new)

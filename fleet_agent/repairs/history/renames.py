@@ -106,21 +106,21 @@ def _definitions(source: Source) -> list[_Definition]:
     """Return what the file defines. An attribute counts only where `__init__` sets it."""
 
     def defines(node: ast.stmt) -> bool:
-        holder = syntax.function_at(source.module, node.lineno)
-        return holder is None or holder[1] is node or holder[1].name == "__init__"
+        enclosing = syntax.function_at(source.module, node.lineno)
+        return enclosing is None or enclosing[1] is node or enclosing[1].name == "__init__"
 
     return [_Definition(source, owner, name, node) for (owner, name), node in members(source).items() if defines(node)]
 
 
 def _pairs(
-    old_defs: list[_Definition], now: list[_Definition], baseline: Baseline
+    old_defs: list[_Definition], new_defs: list[_Definition], baseline: Baseline
 ) -> Iterator[tuple[_Definition, _Definition]]:
     """Yield each old definition with its new version."""
 
-    def place(definition: _Definition) -> tuple[str, str, str]:
+    def identity(definition: _Definition) -> tuple[str, str, str]:
         return definition.source.path, definition.owner, definition.name
 
-    before, after = {place(d): d for d in old_defs}, {place(d): d for d in now}
+    before, after = {identity(d): d for d in old_defs}, {identity(d): d for d in new_defs}
     yield from ((before[key], after[key]) for key in before if key in after)
     added = [after[key] for key in after if key not in before]
     removed = [before[key] for key in before if key not in after and not _is_reexported(before[key], baseline)]

@@ -28,9 +28,9 @@ class Fleet:
         self._splicer = Splicer(self._memory, breadth)
         batch = min(_MAX_IN_BATCH, breadth * (_BATCH_IN_REPAIR if site_prompt.old else _BATCH_IN_WRITING))
         self._rewriter = Rewriter(site_prompt, self._memory, batch)
-        share = (
-            _REWRITES_IN_REPAIR * min(1.0, _SHORT / len(site_prompt.old)) if site_prompt.old else _REWRITES_IN_WRITING
-        )
+        share = _REWRITES_IN_WRITING
+        if site_prompt.old:
+            share = _REWRITES_IN_REPAIR * min(1.0, _SHORT / len(site_prompt.old))
         self._arms = {self._splice: (1 - share, puct.Tally()), self._rewriter.take: (share, puct.Tally())}
         self._spliced: dict[Proposal, Splice] = {}
         self._spares: set[Proposal] = set()

@@ -17,9 +17,8 @@ class Paper:
         self._engine = site_prompt.model.engine
         self._site_prompt = site_prompt
         if site_prompt.old:
-            self._learn(
-                self._engine.score(site_prompt.prompt, [site_prompt.old])[0], site_prompt.old, site_prompt.site.reward
-            )
+            steps = self._engine.score(site_prompt.prompt, [site_prompt.old])[0]
+            self._learn(steps, site_prompt.old, site_prompt.site.reward)
 
     def propose(self) -> Proposal | None:
         site_prompt = self._site_prompt

@@ -39,9 +39,7 @@ class SitePrompt:
         self.max_reply = min(self.max_reply, model.context - len(self.prompt) - 32)
         if self.max_reply < max(32, len(self.old)):
             size = len(self.prompt) + len(self.old)
-            raise TooLong(
-                f"{span.label} and its prompt take {size} tokens, and the model reads {model.context} at most"
-            )
+            raise TooLong(f"{span.label} and its prompt take {size} tokens, and the model reads {model.context}")
         self.meter = model.engine.meter
         comment = "#" if span.source.is_python else "//"
         self._comment = "" if span.is_prose else comment

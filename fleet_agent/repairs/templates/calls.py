@@ -43,11 +43,11 @@ def wrapping(site: TemplateSite) -> Iterator[Repair]:
         unknown_type_cost = 0.0 if types else 0.7
         for form, cost, suited in _FORMS:
             if not suited or not types or suited & types:
-                new = form.format(text if "({}" in form or "{})" in form or form == "[{}]" else site.atom(node))
-                bare = " or " in form and isinstance(parent, ast.Call | ast.Assign | ast.Return | ast.For | ast.keyword)
-                yield site.replacing(
-                    node, new[1:-1] if bare else new, cost + (unknown_type_cost if suited else 0.0), "wrap"
-                )
+                is_enclosed = "({}" in form or "{})" in form or form == "[{}]"
+                new = form.format(text if is_enclosed else site.atom(node))
+                if " or " in form and isinstance(parent, ast.Call | ast.Assign | ast.Return | ast.For | ast.keyword):
+                    new = new[1:-1]  # it needs no parentheses there
+                yield site.replacing(node, new, cost + (unknown_type_cost if suited else 0.0), "wrap")
         for function, cost in project_functions.items():
             is_argument = isinstance(parent, ast.Call) and site.code(parent.func) == function
             if is_argument or text.startswith(f"{function}("):
@@ -141,20 +141,18 @@ def _keywords(site: TemplateSite, call: ast.Call, in_scope: list[str]) -> Iterat
     name = ast.unparse(call.func).rpartition(".")[2]
     wanted = {(name, "__init__")} | {(owner, name) for owner, _ in site.members}
     defined = [node for key, node in site.members.items() if key in wanted and isinstance(node, syntax.Function)]
-    parameters = [p for node in defined[:2] for p in syntax.parameters(node) if p not in ("self", "cls")][
-        len(call.args) :
-    ]
-    for keyword in dict.fromkeys(
-        [*parameters, *(("key", "reverse") if name in ("sorted", "sort", "min", "max") else ())]
-    ):
+    parameters = [p for node in defined[:2] for p in syntax.parameters(node) if p not in ("self", "cls")]
+    keywords = parameters[len(call.args) :]
+    if name in ("sorted", "sort", "min", "max"):
+        keywords += ["key", "reverse"]
+    for keyword in dict.fromkeys(keywords):
         for value in (keyword, f"self.{keyword}", f"self._{keyword}"):
             if value in in_scope or value in site.seen:
                 yield keyword, value, 3.5 - 2.0 * (value in site.unread)
         yield from ((keyword, value, 6.0) for value in ("True", "False"))
     for other in site.module_calls:
-        for given in other.keywords if ast.unparse(other.func) == ast.unparse(call.func) else ():
-            if given.arg:
-                yield given.arg, ast.unparse(given.value), 5.0
+        if ast.unparse(other.func) == ast.unparse(call.func):
+            yield from ((given.arg, ast.unparse(given.value), 5.0) for given in other.keywords if given.arg)
     yield from ((name, name, 4.5) for name in in_scope if name in site.unread)
 
 

@@ -31,9 +31,8 @@ def variables(site: TemplateSite) -> Iterator[Repair]:
         functions = (outer for outer in site.ancestors(node) if isinstance(outer, syntax.Function))
         is_local = any(old in site.assignments(outer) or old in syntax.parameters(outer) for outer in functions)
         if isinstance(node.ctx, ast.Store):
-            yield from (
-                site.replacing(node, new, 6.5, "variable") for new in in_scope[:_MAX_REPLACEMENTS] if new != old
-            )
+            others = [new for new in in_scope[:_MAX_REPLACEMENTS] if new != old]
+            yield from (site.replacing(node, new, 6.5, "variable") for new in others)
         elif is_local or old in in_scope or old not in {*site.globals, *dir(builtins)}:
             yield from _for_variable(site, node, in_scope)
         else:

@@ -105,10 +105,10 @@ def first_values(site: TemplateSite) -> Iterator[Repair]:
         code, word = site.code(site.outermost), re.escape(name)
         values = dict.fromkeys(("None", "[]", "0", "False", "True", site.literal("")), 6.5)
         values |= {value: 2.5 for use, value in _FIRST_VALUES if re.search(use.format(word), code)}
-        holders = [node for node in site.ancestors(uses[0]) if isinstance(node, ast.stmt) and node in site.parents]
-        for depth, holder in enumerate(reversed(holders)):
+        enclosing = [node for node in site.ancestors(uses[0]) if isinstance(node, ast.stmt) and node in site.parents]
+        for depth, statement in enumerate(reversed(enclosing)):
             for value, cost in values.items():
-                yield insert_before(site, holder, f"{name} = {value}", cost + 0.7 * depth, "first value")
+                yield insert_before(site, statement, f"{name} = {value}", cost + 0.7 * depth, "first value")
 
 
 def _extent(site: TemplateSite, statement: ast.stmt) -> tuple[int, int]:

@@ -41,8 +41,9 @@ def _replaced(site: TemplateSite, node: ast.Constant, value: str) -> Iterator[Re
     code = site.code(node)
     if code[0] in "'\"" and set(_FIELD.findall(value)) & set(site.variables(node)):
         yield site.replacing(node, f"f{code}", 1.5, "f-string")
-    for got, expected in site.hints.differences if len(value) >= _MIN_LENGTH else ():
-        if isinstance(got, str) and isinstance(expected, str) and value in got and value != got:
+    for got, expected in site.hints.differences:
+        are_strings = isinstance(got, str) and isinstance(expected, str)
+        if are_strings and len(value) >= _MIN_LENGTH and value in got and value != got:
             for new in sorted(_counterparts(got[:2000], expected[:2000], got.index(value), len(value))):
                 yield site.replacing(node, site.literal(new), 3.0, "string")
     if len(value) < _MAX_LENGTH:

@@ -148,9 +148,8 @@ def _build(
         contents = {f"{_HOME}/project/{path}": file for path, file in files.items()}
         extra = {**pip.files, f"{SCRATCH}/listed": os.fsencode("".join(f"{path}\n" for path in files))}
         contents |= {path: File(0o100644, data) for path, data in extra.items()}
-        container.put_archive(
-            "/", engine.archive((_tar_member(path, file) for path, file in contents.items()), deadline)
-        )
+        members = (_tar_member(path, file) for path, file in contents.items())
+        container.put_archive("/", engine.archive(members, deadline))
         container.start()
         for step in (*steps, Step(_KEEP_BUILD_OUTPUT)):
             code, output = container.exec_run(

@@ -36,38 +36,31 @@ def install_steps(needs: Requirements, has_pytest: bool) -> list[Step]:
 
 def _uv(needs: Requirements) -> list[Step]:
     extras, groups, left_out = needs.selection
-    wanted = (
-        f"{_repeat_flag('--extra', extras)} {_repeat_flag('--group', groups)} {_repeat_flag('--no-group', left_out)}"
-    )
+    wanted = f"{_flags('--extra', extras)} {_flags('--group', groups)} {_flags('--no-group', left_out)}"
     frozen = "$(test -f uv.lock && echo --frozen)"
     sync = f"{_TOOLS}/bin/uv sync {frozen} --inexact --all-packages --compile-bytecode {wanted}"
     dependencies = f"{sync} --no-install-workspace"
     rest = _pip_with_lock(needs, dependencies, [*_pip_commands(needs), *_member_pip_commands(needs)])
-    return [_install_tool("uv", needs), Step(dependencies), Step(_with_version(needs, sync), optional=True), *rest]
+    return [_get_tool("uv", needs), Step(dependencies), Step(_with_version(needs, sync), optional=True), *rest]
 
 
 def _poetry(needs: Requirements) -> list[Step]:
-    wanted = f"{_repeat_flag('--extras', needs.selection.extras)} {_repeat_flag('--with', needs.selection.groups)}"
+    wanted = f"{_flags('--extras', needs.selection.extras)} {_flags('--with', needs.selection.groups)}"
     install = f"{_TOOLS}/bin/poetry --no-interaction install {wanted}"
     dependencies = f"{install} --no-root --compile"
     rest = _pip_with_lock(needs, dependencies, _pip_commands(needs))
-    return [
-        _install_tool("poetry", needs),
-        Step(dependencies),
-        Step(_with_version(needs, install), optional=True),
-        *rest,
-    ]
+    return [_get_tool("poetry", needs), Step(dependencies), Step(_with_version(needs, install), optional=True), *rest]
 
 
 def _pylock(needs: Requirements) -> list[Step]:
-    wanted = f"{_repeat_flag('--extra', needs.selection.extras)} {_repeat_flag('--group', needs.selection.groups)}"
+    wanted = f"{_flags('--extra', needs.selection.extras)} {_flags('--group', needs.selection.groups)}"
     install = f"{_TOOLS}/bin/uv pip install --compile-bytecode -r {needs.lock}"
     if wanted.strip():  # naming a group turns the lock's default groups off, and they cannot be named
         install = f"{install} && {install} {wanted}"
     own, members = (
         _pip_with_lock(needs, install, commands) for commands in (_pip_commands(needs), _member_pip_commands(needs))
     )
-    return [_install_tool("uv", needs), Step(install), *own, *_editable(needs), *members]
+    return [_get_tool("uv", needs), Step(install), *own, *_editable(needs), *members]
 
 
 def _pip(needs: Requirements) -> list[Step]:
@@ -96,7 +89,7 @@ def _pip_with_lock(needs: Requirements, from_lock: str, commands: list[str]) -> 
 
 
 def _editable(needs: Requirements) -> list[Step]:
-    members = Step(_with_version(needs, f"{_PIP} {_repeat_flag('-e', needs.members)}"))
+    members = Step(_with_version(needs, f"{_PIP} {_flags('-e', needs.members)}"))
     target = f".[{','.join(needs.extras)}]" if needs.extras else "."
     itself = Step(_with_version(needs, f"{_PIP} -e {shlex.quote(target)}"), optional=True)
     steps = [members] if needs.members else []
@@ -108,12 +101,12 @@ def _with_version(needs: Requirements, command: str) -> str:
     return f"export SETUPTOOLS_SCM_PRETEND_VERSION={needs.version} PDM_BUILD_SCM_VERSION={needs.version}; {command}"
 
 
-def _install_tool(name: str, needs: Requirements) -> Step:
+def _get_tool(name: str, needs: Requirements) -> Step:
     """Install a version of uv or Poetry that the project allows, in a separate environment."""
     install = f"python3 -m pip --python {_TOOLS} install --no-compile"
     tries = [f"{install} {shlex.quote(name + versions)}" for versions in alternatives(needs.installer_versions)]
     return Step(f"python3 -m venv --without-pip {_TOOLS} && {{ {' || '.join(reversed(tries))}; }}")
 
 
-def _repeat_flag(flag: str, values: Iterable[str]) -> str:
+def _flags(flag: str, values: Iterable[str]) -> str:
     return shlex.join(word for value in values for word in (flag, value))

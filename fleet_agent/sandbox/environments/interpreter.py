@@ -45,9 +45,8 @@ class Interpreter:
     @property
     def stamp(self) -> object:
         """A value that changes when a package is installed or removed."""
-        return self, [
-            os.stat(path).st_mtime_ns for path in self.paths if self._is_installed_path(path) and os.path.exists(path)
-        ]
+        folders = [path for path in self.paths if self._is_installed_path(path) and os.path.exists(path)]
+        return self, [os.stat(folder).st_mtime_ns for folder in folders]
 
     def moved(self, checkout: Path, copy: Path) -> "Interpreter":
         """Return a copy whose editable installs point at `copy` instead of `checkout`."""
@@ -66,10 +65,10 @@ class Interpreter:
 
     def aliases_in(self, repo: Path) -> dict[str, str]:
         """Return the repository's modules that are installed under a name that differs from their path."""
-        places = {name: Path(place).resolve() for name, place in self.editable}
+        paths = {name: Path(place).resolve() for name, place in self.editable}
         return {
             name: place.relative_to(repo).as_posix()
-            for name, place in places.items()
+            for name, place in paths.items()
             if place.is_relative_to(repo) and (place == repo or place.name != name)
         }
 

@@ -53,25 +53,21 @@ def image_recipe(command: str, files: Files) -> Recipe | None:
     inputs = tuple(filter(_INPUTS.search, files))
     # With no manifest at the top, the project is where the command goes first.
     folder = "." if toolchain.manifest in files else folder_after(command.partition("&&")[0], ".")
-    project_files = files_in(folder, files)
+    project = files_in(folder, files)
     if toolchain is GO:
-        version = (
-            _first_match(rb"(?m)^toolchain go(1\.\d+)", files.get("go.work") or project_files.get("go.mod", b"")) or "1"
-        )
+        version = _first_match(rb"(?m)^toolchain go(1\.\d+)", files.get("go.work") or project.get("go.mod", b"")) or "1"
         modules = [module for module in tested_modules(files) if "go.mod" in files_in(module, files)]
         downloads = {module: f"{go_program(module, files)} mod download" for module in modules}
         return Recipe(f"golang:{version}", in_folders(downloads), inputs)
     if toolchain is RUST:
-        version = _first_match(rb"^(1\.[\d.]+)$", (rust_channel(project_files) or rust_channel(files)).encode()) or "1"
+        version = _first_match(rb"^(1\.[\d.]+)$", (rust_channel(project) or rust_channel(files)).encode()) or "1"
         install = (
-            in_folders({folder: "cargo fetch && chmod -R a+rX ${CARGO_HOME:-.}"})
-            if "Cargo.toml" in project_files
-            else ""
+            in_folders({folder: "cargo fetch && chmod -R a+rX ${CARGO_HOME:-.}"}) if "Cargo.toml" in project else ""
         )
         return Recipe(f"rust:{version}", install, inputs)
-    version = _first_match(rb"^v?(\d+)", project_files.get(".nvmrc") or project_files.get(".node-version", b"")) or "22"
-    step = next((step for name, step in _NODE_INSTALLS.items() if name in project_files), "")
-    install = in_folders({folder: step}) if "package.json" in project_files else ""
+    version = _first_match(rb"^v?(\d+)", project.get(".nvmrc") or project.get(".node-version", b"")) or "22"
+    step = next((step for name, step in _NODE_INSTALLS.items() if name in project), "")
+    install = in_folders({folder: step}) if "package.json" in project else ""
     return Recipe(f"node:{version}", install, inputs, _NODE_VARIABLES)
 
 

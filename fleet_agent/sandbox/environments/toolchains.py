@@ -100,11 +100,9 @@ RUST = Toolchain(
 
 def toolchains(command: str, files: Files) -> list[Toolchain]:
     """Return the toolchains that the command names, and then those that the project's manifests need."""
-    wanted = [
-        toolchain
-        for toolchain in (RUST, GO, NODE)
-        if command and (toolchain.is_named(command) or toolchain.manifest in files)
-    ]
+    if not command:
+        return []
+    wanted = [each for each in (RUST, GO, NODE) if each.is_named(command) or each.manifest in files]
     return sorted(wanted, key=lambda toolchain: not toolchain.is_named(command))
 
 
