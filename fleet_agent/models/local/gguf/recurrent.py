@@ -27,7 +27,8 @@ class CheckpointPasses:
     def run(self, nodes: Sequence[Node], wanted: Sequence[int], layer: int) -> list[Step]:
         self._context.reserve(nodes[-1].position + 1)
         asked, unread = {nodes[index] for index in wanted}, set(nodes)
-        marks, parents, steps = landmarks(asked), {node.parent for node in nodes}, {}
+        marks, parents = landmarks(asked), {node.parent for node in nodes}
+        steps: dict[Node, Step] = {}
         tips, size = [node for node in nodes if node not in parents], self.batching.max_branches
         for start in range(0, len(tips), size):
             paths = [list(takewhile(unread.__contains__, tip.lineage()))[::-1] for tip in tips[start : start + size]]
