@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 @dataclass(frozen=True)
 class _Action:
     call_id: str = field(default="", kw_only=True)  # of the native tool call. One call may give several actions
+    is_call: bool = field(default=False, kw_only=True, compare=False)  # from a tool call, native or written as text
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ class Response:
 
     @property
     def has_calls(self) -> bool:
-        return any(action.call_id for action in self.actions)
+        return any(action.is_call for action in self.actions)
 
     @property
     def is_final(self) -> bool:
@@ -253,7 +253,7 @@ class Conversation:
 
 
 def _described(action: Action) -> str:
-    subject = next(value for name, value in vars(action).items() if name != "call_id")
+    subject = next(value for name, value in vars(action).items() if name not in ("call_id", "is_call"))
     return f"{type(action).__name__.lower()}: {subject[:200] or '(no path)'}"
 
 

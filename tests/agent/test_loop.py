@@ -134,8 +134,13 @@ def test_a_model_that_edits_and_blames_a_test_in_one_reply_is_not_asked_again(st
     assert not run.ask() and len(run.sent) == 1 and "2 times 3" in run.notes.stop_reason
 
 
-def test_without_tests_a_model_that_calls_tools_edits_until_it_is_done(start):
-    run = start(calls(edit("a - b", "a + b")), calls(edit("def add", "def plus")), "Renamed.", failing=())
+def call_in_text(call):
+    return f"<tool_call>{json.dumps({'name': call[0], 'arguments': call[1]})}</tool_call>"
+
+
+@pytest.mark.parametrize("form", [calls, call_in_text])
+def test_without_tests_a_model_that_calls_tools_edits_until_it_is_done(start, form):
+    run = start(form(edit("a - b", "a + b")), form(edit("def add", "def plus")), "Renamed.", failing=())
     assert "def plus(a, b):\n    return a + b" in run.ask()[0].text("calc.py") and len(run.sent) == 3
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from fleet_agent.agent.actions import Action, Delete, Edit, ListFiles, Malformed, Read, Run, Search, Stop, Write
@@ -50,7 +51,7 @@ def actions_of_call(name: str, arguments: object) -> list[Action]:
     if not tool:
         return [Malformed(f"There is no tool `{name}`. The tools are {', '.join(n.split()[0] for n in _TOOLS)}.")]
     try:
-        return tool(_Arguments(_as_mapping(arguments)))
+        return [replace(action, is_call=True) for action in tool(_Arguments(_as_mapping(arguments)))]
     except _BadCall as error:
         return [Malformed(f"The call of `{name}` {error}.")]
 
