@@ -61,7 +61,7 @@ def test_a_call_in_text_is_read_in_each_models_syntax(prose, call):
 )
 def test_a_native_call_may_use_the_names_that_its_model_was_trained_with(name, arguments, action):
     (found,) = actions_in("", [ToolCall(id="7", name=name, arguments=json.dumps(arguments))])
-    assert type(found) is type(action) and vars(found) == vars(action) | {"call_id": "7"}
+    assert type(found) is type(action) and vars(found) == vars(action) | {"call_id": "7", "is_call": True}
 
 
 @pytest.mark.parametrize(
