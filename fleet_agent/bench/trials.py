@@ -18,12 +18,13 @@ from fleet_agent.bench.problems import Problem
 from fleet_agent.bench.replay import ReplayedChat
 from fleet_agent.config.task import StrategyName, Task
 from fleet_agent.delivery.deliver import Delivery
-from fleet_agent.errors import EnvironmentFault, InputError
+from fleet_agent.errors import EnvironmentFault, FleetError, InputError
 from fleet_agent.models.chat import Chat
 from fleet_agent.pipeline import intake
 from fleet_agent.pipeline.machine import Machine
 from fleet_agent.pipeline.solver import Solver
 from fleet_agent.runs.observer import Observer
+from fleet_agent.runs.records import Result
 
 if TYPE_CHECKING:
     from fleet_agent.models.local.loading import Model
@@ -86,6 +87,14 @@ class _TokenLimit(Observer):
             self._solver.meter.deadline = -math.inf
 
 
+def _error_of(problem: str, result: Result) -> FleetError:
+    """Return the result's error. A crash's traceback is included, since its run folder is about to be deleted."""
+    message = f"{problem}: {result.error}"
+    if result.run_dir and (crash := result.run_dir / "traceback.txt").exists():
+        message = message.replace(str(crash), "this traceback") + "\n" + crash.read_text(errors="replace")
+    return InputError(message) if result.exit_code == InputError.exit_code else EnvironmentFault(message)
+
+
 class BenchSolver(Solver):
     """A solver that also accepts the strategies that only `bench` has."""
 
@@ -125,8 +134,7 @@ class BenchSolver(Solver):
             reset_peak_memory()
             result = self.solve(context, Delivery(Path(folder, "runs")))
             if result.error:
-                kind = InputError if result.exit_code == InputError.exit_code else EnvironmentFault
-                raise kind(f"{name}: {result.error}")
+                raise _error_of(name, result)
             peak, picks = peak_memory(), None
             solved_at = max(result.kept, default=result.attempts) if result.exit_code == 0 else None
             if self._rules.orm:

@@ -95,7 +95,12 @@ sandbox = click.option(
 
 
 def _text_or_stdin(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
-    return sys.stdin.buffer.read().decode(errors="replace") if text == "-" else text
+    if text != "-":
+        return text
+    piped = sys.stdin.buffer.read().decode(errors="replace")
+    if not piped.strip():
+        raise click.BadParameter("stdin is empty. Did the command before the pipe fail?")
+    return piped
 
 
 def _repeatable(*names: str, metavar: str, help: str) -> Decorator:

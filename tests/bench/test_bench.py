@@ -100,6 +100,12 @@ def test_a_bench_that_was_cut_off_goes_on(bench, monkeypatch, tmp_path):
     assert "<svg" in (tmp_path / "curves.svg").read_text()
 
 
+def test_a_crash_shows_its_traceback(bench, monkeypatch):
+    monkeypatch.setitem(BODIES, "add", [lambda: 1 / 0])
+    done = bench([MBPP])
+    assert done.exit_code == 3 and "Traceback (most recent call last)" in done.stderr
+
+
 def test_keep_going_spends_the_budget_after_a_pass(bench, monkeypatch):
     monkeypatch.setitem(BODIES, "add", ["return a + b", "return a", "return b"])
     found = json.loads(bench([HUMANEVAL], "--keep-going", "--json").stdout)["strategies"]["fleet"]
