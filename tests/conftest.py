@@ -1,6 +1,8 @@
 import gc
 import os
+import sys
 from contextlib import ExitStack
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from hypothesis import settings
 
 from fleet_agent.pipeline.solver import Solver
 from fleet_agent.sandbox import fork_servers
+from fleet_agent.sandbox.environments import interpreter
 from tests.chat_server import chat_server
 from tests.support import NO_MODEL, ROOT, SMALL, Scripted, ScriptedGenerator, lacking, lay_out, save_tiny
 
@@ -28,6 +31,8 @@ _QUICK = {
 }
 _SLOW_FIXTURES = {"small", "small_gguf", "tiny"}
 _SLOWEST_FILES = {"test_examples.py", "test_ray.py", "test_compilers.py", "test_resume.py", "test_priors.py"}
+# One process runs all the tests that use such a fixture, so that it is built once.
+_COSTLY_FIXTURES = ("small_gguf", "solver", "pair", "traced")
 _ENGINE = os.environ.get("DOCKER_HOST")
 
 
@@ -41,6 +46,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "engine" in item.fixturenames or "docker" in item.name:
             item.add_marker(pytest.mark.xdist_group("engine"))
+        elif "llama.cpp" in item.name:  # it asks for the fixture only when it runs
+            item.add_marker(pytest.mark.xdist_group("small_gguf"))
+        elif costly := [name for name in _COSTLY_FIXTURES if name in item.fixturenames]:
+            item.add_marker(pytest.mark.xdist_group(costly[0]))
         elif item.path.name in _QUICK and not _SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.quick)
 
@@ -62,6 +71,17 @@ def private_machine(tmp_path_factory):
         patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
         patch.setenv("DOCKER_HOST", f"unix://{home}/no-engine.sock")
         patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def inspect_our_python_once():
+    """Each run asks again what is installed in the project's Python. Our own does not change during the tests."""
+    ours, inspect = interpreter.inspect(sys.executable), interpreter.inspect.__wrapped__
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            interpreter, "inspect", cache(lambda python: ours if python == sys.executable else inspect(python))
+        )
         yield
 
 

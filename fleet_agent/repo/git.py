@@ -66,7 +66,7 @@ def git_succeeds(folder: Path, *arguments: str) -> bool:
 def scratch_repository(folder: Path) -> dict[str, str]:
     """Create a repository that ignores the user's git settings. Return the environment for using it."""
     env = NO_USER_SETTINGS | {"GIT_DIR": f"{folder}/.git", "GIT_WORK_TREE": str(folder)}
-    git(folder, "init", "--quiet", env=env)
+    git(folder, "init", "--quiet", "--template=", env=env)
     return env
 
 
