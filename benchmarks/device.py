@@ -95,7 +95,7 @@ def build(device: torch.device, tiny: bool, compiles: bool) -> tuple[Any, Model]
     precision = hardware.pick_precision("auto", device)
     config = Qwen2Config(vocab_size=1024 if tiny else 152_064, **dict(zip(SIZES, TINY if tiny else FULL, strict=True)))
     with device:
-        module = AutoModelForCausalLM.from_config(config, dtype=hardware.arithmetic(precision, device))
+        module = AutoModelForCausalLM.from_config(config, dtype=hardware.compute_dtype(precision, device))
     module.eval().requires_grad_(False)
     weights = {name.removeprefix("model."): weight for name, weight in module.named_parameters()}
     network = NativeNetwork(config.to_dict(), weights, device, precision)
@@ -123,7 +123,9 @@ def check_parity(name: str, module: Any, engine: Engine, prompt: list[int], old:
 
 def check_family(kind: str, device: torch.device, compiles: bool) -> bool:
     module = families.build(kind, initializer_range=0.05)
-    network = PretrainedNetwork(module.to(device, hardware.arithmetic(hardware.pick_precision("auto", device), device)))
+    network = PretrainedNetwork(
+        module.to(device, hardware.compute_dtype(hardware.pick_precision("auto", device), device))
+    )
     if network.caveat:
         print(f"{kind} cannot fork: {network.caveat}")
     text = torch.randint(200, [730]).tolist()

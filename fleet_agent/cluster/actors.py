@@ -1,4 +1,4 @@
-"""Actors of one kind, any of which can answer any call. So a dead one's call is simply made again."""
+"""A pool of interchangeable Ray actors. If one dies, it is replaced and its call is repeated."""
 
 import threading
 from collections.abc import Callable
@@ -37,7 +37,7 @@ class Pool:
         self._members = [self._member() for _ in range(size)]
 
     def send(self, index: int, method: str, *arguments: Any) -> Call:
-        """To that actor or, while it is being replaced, to the next that runs."""
+        """Send a call to that actor or, while it is being replaced, to the next running one."""
         members = self._members[index:] + self._members[:index]
         member = next((m for m in members if not m.replacement or ray.wait([m.started], timeout=0)[0]), members[0])
         return Call(index, method, arguments, member, getattr(member.actor, method).remote(*arguments))
@@ -59,15 +59,15 @@ class Pool:
                     ]
                 call = self.send(call.index, call.method, *call.arguments)
         raise EnvironmentFault(
-            f"A Ray {self._kind} worker died {_TRIES} times at the same work: {cause}\n"
+            f"A Ray {self._kind} worker died {_TRIES} times on the same call: {cause}\n"
             "Check that each node has this release of fleet-agent, and enough memory."
         )
 
     def ask(self, index: int, method: str, *arguments: Any) -> Any:
         return self.receive(self.send(index, method, *arguments))
 
-    def tell_all(self, method: str, *arguments: Any) -> list[Any]:
-        """References to the answers of those that run."""
+    def broadcast(self, method: str, *arguments: Any) -> list[Any]:
+        """Call every running actor, and return references to the results."""
         running = [member for member in self._members if ray.wait([member.started], timeout=0)[0]]
         return [getattr(member.actor, method).remote(*arguments) for member in running]
 

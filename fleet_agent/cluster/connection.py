@@ -20,11 +20,11 @@ from fleet_agent.errors import EnvironmentFault, InputError
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DISABLE_IMPORT_WARNING": "1"}
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _OBJECT_STORE = 2 * 2**30  # room for the largest repository that we take
-_LONGEST_PARENT = 20
+_MAX_TEMP_PATH = 20
 
 
 def without_api_server() -> AbstractContextManager[Any]:
-    """With the dashboard and usage statistics off, that process still asks cloud metadata addresses where it is.
+    """Disable Ray's API server, which queries cloud metadata addresses even with the dashboard and statistics off.
 
     Ray has no setting to leave it out, and nothing that we use needs it.
     """
@@ -33,7 +33,7 @@ def without_api_server() -> AbstractContextManager[Any]:
 
 
 def _off_stdout() -> AbstractContextManager[Any]:
-    """Ray tells of a dead node on stdout, which holds our patch or JSON, and has no setting for that either."""
+    """Send Ray's notices to stderr. It reports a dead node on stdout, which holds our patch or JSON."""
     print_to_stdstream = _private("ray._private.worker.print_to_stdstream")
 
     def to_stderr(data: dict[str, Any], *more: Any, **named: Any) -> None:
@@ -54,8 +54,8 @@ def _private(name: str) -> Any:
 
 
 def _session_folder() -> tempfile.TemporaryDirectory[str]:
-    """Ray's sockets lie in it, and a socket's path may have only 103 bytes."""
-    parent = None if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_PARENT else "/tmp"
+    """Return a folder for Ray's sockets, whose paths may have only 103 bytes."""
+    parent = None if len(os.fsencode(tempfile.gettempdir())) <= _MAX_TEMP_PATH else "/tmp"
     return tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True)
 
 
@@ -64,7 +64,7 @@ def connected(address: str) -> Iterator[None]:
     private = address == "local"
     secret = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}  # against this machine's other users
     if not private:
-        _knock(address)
+        _check_reachable(address)
     with ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, QUIET | (LOOPBACK | secret if private else {})))
         import ray
@@ -87,8 +87,8 @@ def connected(address: str) -> Iterator[None]:
         yield
 
 
-def _knock(address: str) -> None:
-    """Ray itself would go on trying a dead address for minutes."""
+def _check_reachable(address: str) -> None:
+    """Fail at once if nothing listens at the address. Ray itself would retry for minutes."""
     if address == "auto":
         return
     try:

@@ -1,4 +1,4 @@
-"""The decode loop, with each pass shared out among model workers."""
+"""The decode loop, with each pass split among model workers."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ _SEARCHES = count()
 
 
 class RemoteDecoder(Decoder):
-    """What to compute is decided here, as in one process. Only who computes it depends on the workers."""
+    """Schedules tokens exactly as in one process, and has the workers compute them."""
 
     def __init__(self, pool: Pool, workers: Sequence[int], key: CacheKey, batching: Batching, device_type: str) -> None:
         super().__init__(batching, device_type)
@@ -39,16 +39,16 @@ class RemoteDecoder(Decoder):
         for node in nodes:
             self._holders.pop(node, None)
 
-    def under_lens(self, hidden: Array) -> list[Uncertainty]:
-        return list(self._pool.ask(self._workers[0], "under_lens", self._key, hidden))
+    def lens_uncertainty(self, hidden: Array) -> list[Uncertainty]:
+        return list(self._pool.ask(self._workers[0], "lens_uncertainty", self._key, hidden))
 
     def compute(self, work: Work) -> None:
         self.meter.check_deadline()
         with self.meter.timing("model"):
-            shares = self._share_out(work)
+            shares = self._distribute(work)
             calls = [(nodes, self._send(worker, nodes, work)) for worker, nodes in shares.items()]
             if len(calls) == 1 and not self._holders.keys() & set(calls[0][0]):
-                # A lone stretch, such as the prompt, is what later forks hang from: idle workers take it in too.
+                # Later forks start from an unbranched run, such as the prompt, so idle workers compute it too.
                 for worker in self._workers[1:]:
                     self._send(worker, calls[0][0], {})
             for nodes, call in calls:
@@ -60,8 +60,8 @@ class RemoteDecoder(Decoder):
         for node in work:
             node.computed = True
 
-    def _share_out(self, work: Work) -> dict[int, list[Node]]:
-        """Each worker's nodes with their ancestors, parents first. A branch stays with the worker that began it."""
+    def _distribute(self, work: Work) -> dict[int, list[Node]]:
+        """Return each worker's nodes and their ancestors, parents first. A branch stays with its first worker."""
         parents = {node.parent for node in work}
         tips = [node for node in work if node not in parents]
         shares: dict[int, dict[Node, None]] = {worker: {} for worker in self._workers}

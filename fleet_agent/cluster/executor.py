@@ -1,4 +1,4 @@
-"""Doing several jobs, one after another here or in parallel on a cluster. Imports Ray only for a cluster."""
+"""Running several jobs, one after another here or in parallel on a cluster. Imports Ray only for a cluster."""
 
 import queue
 import threading

@@ -15,7 +15,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fleet_agent.cluster.actors import Pool
-from fleet_agent.cluster.workers import CacheKey, ModelWorker, SandboxWorker
+from fleet_agent.cluster.workers import CacheKey, ModelWorker, SandboxWorker, refuse_gguf
 from fleet_agent.config.task import Task
 from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.pipeline.context import RepairContext
@@ -30,7 +30,7 @@ _CALLS = 20  # that one task may have in progress on a sandbox worker
 
 
 def machines(jobs: int, workers: int | None, sandbox_workers: int | None, stopping: threading.Event) -> list[Machine]:
-    """One for each job that can run at once. With fewer jobs than workers, a job gets several."""
+    """Return a machine for each job that can run at once. With fewer jobs than workers, a job gets several."""
     nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     if not nodes:
         raise EnvironmentFault("No node of the Ray cluster offers a CPU. Start a worker node.")
@@ -40,7 +40,7 @@ def machines(jobs: int, workers: int | None, sandbox_workers: int | None, stoppi
         raise InputError(f"--workers {workers} needs a GPU for each, and the cluster has {gpus}.")
     lanes = min(jobs, workers)
     hosts = sandbox_workers or max(lanes, len(nodes))
-    # Each node in turn. A soft place gives way if its node has died.
+    # Round-robin over the nodes. A soft affinity moves to another node if its own has died.
     places = [NodeAffinitySchedulingStrategy(node, soft=True) for node in nodes]
     model_places, sandbox_places = cycle(["SPREAD"] if gpus else places), cycle(places)
 
@@ -65,14 +65,13 @@ class _Lane(Machine):
         self._models, self._workers, self._sandboxes, self._hosts = models, workers, sandboxes, hosts
 
     def pool_size(self, context: RepairContext) -> int:
-        """Each host is taken to be like this machine."""
+        """Return how many sandboxes to use, assuming that each host is like this machine."""
         return 1 if context.shares_service else context.pool_size * len(self._hosts)
 
     def load(self, task: Task, say: Callable[[str], None]) -> "Model":
-        if task.model.lower().endswith(".gguf"):
-            raise InputError("A GGUF model runs in one process. Leave out --ray, or name its safetensors.")
+        refuse_gguf(task.model)
         spec = (task.model, task.device, task.precision)
-        # `auto` is settled once, so that unlike workers do not choose unlike models.
+        # `auto` is resolved once, so that different workers do not choose different models.
         first = self._workers[:1] if task.model == "auto" else self._workers
         calls = [self._models.send(worker, "load", spec) for worker in first]
 
@@ -80,23 +79,23 @@ class _Lane(Machine):
 
         from fleet_agent.cluster.decoder import RemoteDecoder
 
-        torch.set_num_threads(1)  # the search's small sums would only take cores from the workers
-        (model, batching, device_type, said), *_ = map(self._models.receive, calls)
-        for line in said:
+        torch.set_num_threads(1)  # the search's small computations would only take cores from the workers
+        (model, batching, device_type, messages), *_ = map(self._models.receive, calls)
+        for line in messages:
             say(line)
         key = CacheKey((model.identity.model, *spec[1:]), model.calibration.layer, self._workers[0], -1, 0)
         return replace(model, engine=RemoteDecoder(self._models, self._workers, key, batching, device_type))
 
     def sandboxes(self, context: RepairContext, say: Callable[[str], None], deadline: float = math.inf) -> SandboxMaker:
         stored = [ray.put((context.task, replace(context.project, store=None), context.needs))]
-        told: set[str] = set()
+        shown: set[str] = set()
         hosts = cycle(self._hosts)
 
         def fresh(seed: int = 0) -> Sandbox:
             sandbox = _RemoteSandbox(self._sandboxes, next(hosts), [*stored, seed], deadline - time.monotonic())
-            for line in sandbox.said:
-                if line not in told:
-                    told.add(line)
+            for line in sandbox.messages:
+                if line not in shown:
+                    shown.add(line)
                     say(line)
             return sandbox
 
@@ -107,7 +106,7 @@ class _RemoteSandbox:
     def __init__(self, pool: Pool, host: int, stored: list[Any], seconds: float) -> None:
         self._pool, self._host, self._stored = pool, host, stored
         self._name, self._closed = uuid.uuid4().hex, False
-        self.description, self.said = pool.ask(host, "open", self._name, stored, seconds)
+        self.description, self.messages = pool.ask(host, "open", self._name, stored, seconds)
 
     def run(self, job: Job) -> Report:
         if self._closed:
@@ -116,8 +115,8 @@ class _RemoteSandbox:
         return report
 
     def close(self) -> None:
-        """On every worker: after a death, it may have been opened on another."""
+        """Close it on every worker, since it may have been reopened on another after a crash."""
         self._closed = True
-        for answer in self._pool.tell_all("close", self._name):
+        for answer in self._pool.broadcast("close", self._name):
             with suppress(RayError):
                 ray.get(answer, timeout=30)

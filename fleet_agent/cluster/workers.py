@@ -1,4 +1,4 @@
-"""The actors. Each request says all that is needed to answer it, and what they keep only saves time."""
+"""The Ray actors. Each request is self-contained, and their state is only a cache."""
 
 import math
 import threading
@@ -12,6 +12,7 @@ import ray
 
 from fleet_agent.config.task import Task
 from fleet_agent.core.files import Store
+from fleet_agent.errors import InputError
 from fleet_agent.models.local.batching import Batching
 from fleet_agent.pipeline.machine import share_cores
 from fleet_agent.sandbox.choice import sandboxes
@@ -28,13 +29,13 @@ Tree = list[tuple[int, int, bool]]  # (the parent's index or -1, token, whether 
 
 @dataclass(frozen=True)
 class CacheKey:
-    """Whose trie a request is about."""
+    """Identifies the trie that a request uses."""
 
     spec: ModelSpec
     layer: int
     lane: int
     search: int  # a new number starts the trie again
-    clock: int  # a new number is a moment at which old tokens may go
+    clock: int  # a new number allows old tokens to be evicted
 
 
 class ModelWorker:
@@ -50,15 +51,16 @@ class ModelWorker:
         pass
 
     def load(self, spec: ModelSpec) -> tuple["Model", Batching, str, list[str]]:
-        """The model without its tensors, what its decoder needs to know, and what the loading said."""
-        said: list[str] = []
-        model = self._model(spec, said)
+        """Return the model without its tensors, its batching, its device type, and the messages from loading."""
+        messages: list[str] = []
+        model = self._model(spec, messages)
+        refuse_gguf(model.identity.model)  # `auto` may have chosen one
         assert model.network is not None
         light = replace(model, network=None, engine=None)  # type: ignore[arg-type]
-        return light, model.engine.batching, model.network.device.type, said
+        return light, model.engine.batching, model.network.device.type, messages
 
     def compute(self, key: CacheKey, tree: Tree) -> tuple[list[tuple[Any, ...]], int, int, int]:
-        """The wanted steps' fields, the passes and tokens that they took, and the trie's capacity."""
+        """Return the wanted steps' fields, the passes and tokens that they took, and the trie's capacity."""
         from fleet_agent.core.meter import Meter
 
         engine = self._engine(key)
@@ -71,15 +73,15 @@ class ModelWorker:
         steps = [(n.step.choices, n.step.top_logit, n.step.hidden) for n, wanted in asked.items() if wanted]
         return steps, meter.passes, meter.tokens_computed, engine.capacity()
 
-    def under_lens(self, key: CacheKey, hidden: Any) -> Any:
-        return self._engine(key).under_lens(hidden)
+    def lens_uncertainty(self, key: CacheKey, hidden: Any) -> Any:
+        return self._engine(key).lens_uncertainty(hidden)
 
-    def _model(self, spec: ModelSpec, said: list[str]) -> "Model":
+    def _model(self, spec: ModelSpec, messages: list[str]) -> "Model":
         from fleet_agent.models.local.loading import load
 
         if spec not in self._models:
             self._models, self._engines = {}, {}
-            model = load(*spec, said.append)
+            model = load(*spec, messages.append)
             self._models = {spec: model, (model.identity.model, *spec[1:]): model}
         return self._models[spec]
 
@@ -123,9 +125,9 @@ class SandboxWorker:
         pass
 
     def open(self, name: str, stored: list[Any], seconds: float) -> tuple[str, list[str]]:
-        """Get the sandbox ready within the seconds. Return its description, and what that said."""
-        said: list[str] = []
-        return self._sandbox(name, stored, said, seconds).description, said
+        """Prepare the sandbox within the seconds. Return its description, and the messages from that."""
+        messages: list[str] = []
+        return self._sandbox(name, stored, messages, seconds).description, messages
 
     def run(self, name: str, stored: list[Any], job: Job) -> Report:
         return self._sandbox(name, stored, []).run(job)
@@ -137,18 +139,23 @@ class SandboxWorker:
         if sandbox:
             sandbox.close()
 
-    def _sandbox(self, name: str, stored: list[Any], said: list[str], seconds: float = math.inf) -> Sandbox:
+    def _sandbox(self, name: str, stored: list[Any], messages: list[str], seconds: float = math.inf) -> Sandbox:
         with suppress(KeyError):
             return self._open[name][0]
         deadline, key = time.monotonic() + seconds, stored[0].hex()
         sent = self._received[key] = self._received.get(key) or _Received(*ray.get(stored[0]))
-        sandbox = sandboxes(sent.task, sent.project, sent.needs, said.append, deadline)(stored[1])
+        sandbox = sandboxes(sent.task, sent.project, sent.needs, messages.append, deadline)(stored[1])
         with self._lock:
             if name in self._closed:  # the request was overtaken by its own close
                 sandbox.close()
             else:
                 self._open[name] = sandbox, sent
         return sandbox
+
+
+def refuse_gguf(model: str) -> None:
+    if model.lower().endswith(".gguf"):
+        raise InputError(f"{model} is a GGUF model, which runs in one process. Leave out --ray, or name safetensors.")
 
 
 def _cores_of_node() -> int:

@@ -1,4 +1,4 @@
-"""A run's requests to its model: each made in the background, stored, and never made twice."""
+"""Sends a run's requests to its model in the background, and stores the replies so that none is requested twice."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ class ReplyLog(Protocol):
     def recall_reply(self, request: Request) -> Reply | None: ...
 
     def add_exchange(self, request: Request, reply: Reply | None) -> None:
-        """Is called when the request is sent, and again with its reply."""
+        """Record a request. This is called when it is sent, and again with its reply."""
 
 
 @dataclass(eq=False)
@@ -28,8 +28,8 @@ class Pending:
     meter: Meter
     future: Future[Reply] = field(default_factory=Future)
     is_cancelled: bool = False
-    tokens: int = 0  # that have come, and are not yet stored
-    deferred: Callable[[], None] | None = None  # gets the reply, where that is done by the thread that waits
+    tokens: int = 0  # received, and not yet stored
+    deferred: Callable[[], None] | None = None  # computes the reply in the waiting thread, for an in-process model
 
     def result(self) -> Reply:
         if self.deferred and not self.future.done():
@@ -44,11 +44,11 @@ class Asker:
     def __init__(
         self, connect: Callable[[], Chat], log: ReplyLog, meter: Meter, progress: Callable[[int], None]
     ) -> None:
-        """`connect` is called on first use. `progress` is told, from any thread, how many tokens have just come."""
+        """`connect` is called on first use. `progress` gets the number of new tokens, from any thread."""
         self._connect, self._log, self._meter, self._progress = connect, log, meter, progress
         self._lock = threading.Lock()
         self._has_read_tokens = False
-        self.abandoned_tokens = 0  # of replies that were given up, and so are not stored
+        self.abandoned_tokens = 0  # of cancelled replies, which are not stored
 
     @cached_property
     def chat(self) -> Chat:
@@ -118,7 +118,7 @@ class Asker:
 
 
 def continues(ask: Callable[[Request], Reply]) -> bool:
-    """Return whether the model goes on from a given start. It is given the first half of a reply of its own."""
+    """Return whether the model continues a given prefix. It is given the first half of a reply of its own."""
     request = Request(messages=_COUNTING, most_tokens=_PROBE_TOKENS, temperature=0.0, may_think=False)
     first = ask(request)
     if first.thinking and first.ending != "stop":  # it cannot be kept from thinking
@@ -136,5 +136,5 @@ def continues(ask: Callable[[Request], Reply]) -> bool:
 
 
 def is_probe(request: Request) -> bool:
-    """Return whether the request only tests the server, and is no part of a conversation."""
+    """Return whether the request only tests the server, and is not part of a conversation."""
     return request.messages == _COUNTING

@@ -13,7 +13,7 @@ _TOP_P = 0.95
 
 @dataclass(frozen=True)
 class SamplingSettings:
-    """A model's own, as its generation_config.json names them."""
+    """A model's sampling settings, named as in its generation_config.json."""
 
     temperature: float | None = None
     top_p: float = _TOP_P
@@ -48,7 +48,7 @@ class Reply:
     finished: Callable[[list[int]], bool]
     tokens: list[int] = field(default_factory=list)
     choose: Callable[["Step"], int] = greedy
-    steps: list["Step"] = field(default_factory=list)  # steps[i] is the view from which tokens[i] was taken
+    steps: list["Step"] = field(default_factory=list)  # tokens[i] was chosen from steps[i]
 
     @property
     def is_done(self) -> bool:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 Steering = Literal["hidden", "logprobs", "none"]  # what FLEET can read from a model
 Ending = Literal["stop", "length", "loop"]
-Watcher = Callable[[int], None]  # is told how many tokens have just arrived, and may raise to abandon the reply
+Watcher = Callable[[int], None]  # takes the number of new tokens, and may raise to cancel the reply
 
 MAX_CONTEXT = 32768
 UNSURE = 0.02  # the least uncertainty of a token at which a reply may be forked
@@ -27,6 +27,10 @@ class Tool(BaseModel, frozen=True):
     name: str
     description: str
     parameters: dict[str, Any]  # a JSON schema
+
+    def declaration(self) -> dict[str, Any]:
+        """Return the tool in the form that servers and chat templates take."""
+        return {"type": "function", "function": self.model_dump()}
 
 
 class ToolCall(BaseModel, frozen=True):
@@ -57,7 +61,7 @@ class Request(_Keyed, frozen=True):
     most_tokens: int  # of the reply, with its thoughts
     seed: int = 0
     temperature: float | None = None  # None is the user's setting, or else the model's own
-    start: str = ""  # text that the reply goes on from. The reply does not repeat it
+    start: str = ""  # a prefix that the reply continues. The reply does not repeat it
     may_think: bool = True  # if not, a thinking model is asked to answer at once
     until: str = ""  # text after which the rest of the reply is not needed
     tools: tuple[Tool, ...] = ()
@@ -95,7 +99,9 @@ class Reply(BaseModel, frozen=True):
     ending: Ending = "stop"
     prompt_tokens: int = 0
     reply_tokens: int = 0
-    tokens: tuple[Token, ...] = ()  # that spell the text. Empty where the model's probabilities cannot be read
+    tokens: tuple[
+        Token, ...
+    ] = ()  # whose texts join to give the text. Empty where the model's probabilities cannot be read
     call_tokens: tuple[Token, ...] = ()  # that follow the text: the calls as they were written, perhaps with gaps
 
     def as_message(self) -> Message:
@@ -123,10 +129,10 @@ class Chat(Protocol):
         """Work on this reply too whenever `reply` is called. Return False if it takes a call of its own instead."""
 
     def reply(self, request: Request, watch: Watcher) -> Reply:
-        """Raises ContextExceeded, or EnvironmentFault once trying again has not helped."""
+        """Return the reply. Raises ContextExceeded, or EnvironmentFault if retries fail."""
 
     def stop(self) -> None:
-        """Give up at once the replies whose watchers raise, without waiting for their next token."""
+        """Cancel the replies whose watchers raise, without waiting for their next token."""
 
 
 def is_capable(billions: float | None) -> bool:
@@ -159,7 +165,7 @@ def request_tokens(request: Request) -> int:
 
 
 def is_looping(text: str) -> bool:
-    """Return whether the text ends in one stretch, repeated several times and for longer than real code does."""
+    """Return whether the text ends in a passage that repeats for longer than real code does."""
     if len(text) < _LOOP:
         return False
     tail = text[-_LOOP // 8 :]

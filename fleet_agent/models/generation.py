@@ -47,7 +47,7 @@ class Generation:
         )
 
     def applied(self, request: Request, context: int) -> Request:
-        """Return the request as it is first asked."""
+        """Return the request with the user's settings applied."""
         may_think = bool(request.thinking) if request.is_continued else request.may_think and self.thinking_tokens != 0
         most_tokens = request.most_tokens
         if may_think and self.thinking_tokens:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 _MIN_CONTEXT, _MIN_REPLY = 4096, 64
 _MIN_PARALLEL = 4
 _TOP, _STATE = 5, 128  # the likeliest tokens that are kept of a step, and the numbers that are kept of its state
-_LOOK_FOR_LOOPS = 32  # tokens between looks
+_LOOP_CHECK_INTERVAL = 32  # tokens
 
 
 class InProcessChat:
@@ -111,8 +111,8 @@ class _Generating:
         written = "".join(pieces)
         thinking, text = ("", written) if request.start else split_thoughts(self._open_tag + written)
         starts = list(accumulate(map(len, pieces), initial=0))
-        is_spelt = written.endswith(text) and len(written) - len(text) in starts
-        first = starts.index(len(written) - len(text)) if is_spelt else len(pieces)  # of the answer's tokens
+        is_aligned = written.endswith(text) and len(written) - len(text) in starts
+        first = starts.index(len(written) - len(text)) if is_aligned else len(pieces)  # of the answer's tokens
         return Reply(
             text=text,
             thinking=request.thinking or thinking,
@@ -140,7 +140,7 @@ class _Generating:
             return "stop"
         if until and until in vocabulary.text(tokens[-len(until) :]):
             return "stop"
-        if len(tokens) % _LOOK_FOR_LOOPS == 0 and is_looping(vocabulary.text(tokens)):
+        if len(tokens) % _LOOP_CHECK_INTERVAL == 0 and is_looping(vocabulary.text(tokens)):
             return "loop"
         return "length" if len(tokens) >= self._room else None
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from fleet_agent.models.chat import ContextExceeded, Message, Reply, Request
 
-_QUESTION = "Is this code correct? Answer Yes or No."
+QUESTION = "Is this code correct? Answer Yes or No."
 _MAX_TOKENS = 512  # room for a model that cannot be kept from thinking
 _UNSEEN = -10.0  # the log-probability of a word that is not among the likeliest
 
@@ -16,7 +16,7 @@ class ChatJudge:
         self.name, self._ask = f"{name} itself", ask
 
     def scores(self, request: str, answers: Sequence[str]) -> list[float]:
-        return [self._score(f"{request}\n\n{answer}\n\n{_QUESTION}") for answer in answers]
+        return [self._score(f"{request}\n\n{answer}\n\n{QUESTION}") for answer in answers]
 
     def _score(self, question: str) -> float:
         messages = (Message(role="user", content=question),)
@@ -25,9 +25,9 @@ class ChatJudge:
         except ContextExceeded:
             return 0.0
         word = reply.text.strip(" \n*").lower()
-        said = word.startswith("yes") - word.startswith("no")
+        verdict = word.startswith("yes") - word.startswith("no")
         for token in reply.tokens[:3]:
             if token.text.strip().lower() in ("yes", "no"):
                 top = {text.strip().lower(): logprob for text, logprob in reversed(token.top)}
                 return top.get("yes", _UNSEEN) - top.get("no", _UNSEEN)
-        return float(said)
+        return float(verdict)

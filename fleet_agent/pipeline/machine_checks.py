@@ -135,7 +135,7 @@ def _model(task: Task) -> Iterator[Finding]:
         return
     names = [task.model]
     if task.model == "auto":
-        names = [entry.name for entry in catalogue.RANKED if not opening.misfit(entry, device, precision)]
+        names = [entry.name for entry in catalogue.RANKED if not opening.why_unsuitable(entry, device, precision)]
     if not names:
         yield Finding("model", "failed", "No model on the `auto` list fits this hardware. Choose one with --model.")
         return

@@ -66,7 +66,7 @@ def test_replies_share_passes_while_there_is_room_and_are_those_of_one_at_a_time
     tiny_model, monkeypatch, capacity, shares_passes
 ):
     monkeypatch.setattr(tiny_model.engine, "capacity", lambda: capacity)
-    monkeypatch.setattr("fleet_agent.models.local.decoding._STRETCH", 30)
+    monkeypatch.setattr("fleet_agent.models.local.decoding._TOKENS_BETWEEN_CHECKS", 30)
     requests, asker = attempts(10, 30, 20, 30), asker_of(tiny_model)
     in_turn, passes = [asker.ask(request).text for request in requests], tiny_model.engine.meter.passes
     asker = asker_of(tiny_model)

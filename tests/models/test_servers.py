@@ -32,7 +32,7 @@ def ask(server, model="auto"):
 @pytest.mark.parametrize(
     ("failure", "words"),
     [
-        ((429, "slow down"), "limits our rate"),
+        ((429, "slow down"), "rate-limits"),
         ((503, "busy"), "503: busy"),
         ((504, "took too long"), "504"),
         (CUT_OFF, "cut off"),
@@ -79,7 +79,7 @@ def test_a_repository_cannot_name_a_server_and_the_users_own_file_can(serve, rep
         "plum" not in fleet_agent.fix(repo(CALC, "b"), server="http://me:plum@localhost").error and not server.requests
     )
     monkeypatch.setenv("XDG_CONFIG_HOME", str(repo({"fleet-agent/settings.toml": setting}, "config")))
-    assert "refuses us" in fleet_agent.fix(repo(CALC, "c")).error
+    assert "denies access" in fleet_agent.fix(repo(CALC, "c")).error
 
 
 def test_among_several_models_one_must_be_named(serve):

@@ -1,4 +1,4 @@
-"""What lets a model of transformers run a tree pass: our cache, our attention, and our runs for recurrent layers."""
+"""Adapters with which a transformers model runs a tree pass: the cache, attention, and recurrent layers."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ class TreeCache(DynamicCache):
 
     def __init__(self, cache: KvCache, batch: Batch) -> None:
         super().__init__()
-        self._cache, self.batch, self._end = cache, batch, batch.sights[None].end
+        self._cache, self.batch, self._end = cache, batch, batch.spans[None].end
 
     def update(
         self, keys: torch.Tensor, values: torch.Tensor, layer: int, *args: Any, **kwargs: Any
@@ -34,7 +34,7 @@ class TreeCache(DynamicCache):
 
 @contextmanager
 def tree_attention(config: Any) -> Iterator[None]:
-    """Have the layers attend through `attend`. The model must be called with `sights`, and builds no mask."""
+    """Have the layers attend through `attend`. The model must be called with `spans`, and builds no mask."""
     own, config._attn_implementation_internal = config._attn_implementation, _NAME
     try:
         yield
@@ -60,7 +60,7 @@ def _attend(
     layer: Any, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, attention_mask: Any, **more: Any
 ) -> tuple[torch.Tensor, None]:
     options = map(more.get, ("scaling", "softcap", "s_aux"))
-    return attend(queries[0], keys[0], values[0], more["sights"][layer.layer_idx], *options).contiguous()[None], None
+    return attend(queries[0], keys[0], values[0], more["spans"][layer.layer_idx], *options).contiguous()[None], None
 
 
 AttentionInterface.register(_NAME, _attend)

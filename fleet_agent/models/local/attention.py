@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch.nn import functional
 
-LONG_RUN = 32  # tokens in a row, from which a fused kernel is faster
+LONG_RUN = 32  # consecutive tokens, from which a fused kernel is faster
 _MAX_SCORES = 2**20, 2**25  # computed at once on a CPU, where they should stay in its cache, and on a GPU
 
 
 @dataclass(frozen=True)
-class Sight:
+class Span:
     """The columns that a pass's rows attend to."""
 
     start: int
@@ -23,20 +23,20 @@ def attend(
     queries: torch.Tensor,
     keys: torch.Tensor,
     values: torch.Tensor,
-    sight: Sight,
+    span: Span,
     scale: float | None = None,
     softcap: float | None = None,
     sinks: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """Return [rows, heads, width] for queries [heads, rows, width], and a layer's buffers of keys and values."""
     heads, rows, width = queries.shape
-    keys, values = keys[:, sight.start : sight.end], values[:, sight.start : sight.end]
+    keys, values = keys[:, span.start : span.end], values[:, span.start : span.end]
     grouped, scale = queries.unflatten(0, (len(keys), -1)), scale or width**-0.5
-    if sight.is_run and rows >= LONG_RUN and not softcap and sinks is None:
+    if span.is_run and rows >= LONG_RUN and not softcap and sinks is None:
         attended = _causal(grouped, keys, values, scale)
     else:
         size = max(1, _MAX_SCORES[not keys.is_cpu] // (heads * keys.shape[1]))
-        blocks = zip((grouped * scale).split(size, 2), sight.mask.split(size), strict=True)
+        blocks = zip((grouped * scale).split(size, 2), span.mask.split(size), strict=True)
         parts = [_masked(block, keys, values, mask, softcap, sinks) for block, mask in blocks]
         attended = torch.cat(parts, 2) if parts[1:] else parts[0]
     return attended.flatten(0, 1).transpose(0, 1)
@@ -44,17 +44,17 @@ def attend(
 
 def _causal(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> torch.Tensor:
     """Queries are [groups, heads in a group, rows, width]. No tensor of rows by columns is made."""
-    rows, span = queries.shape[2], keys.shape[1]
+    rows, columns = queries.shape[2], keys.shape[1]
     keys, values = (part[:, None].expand(-1, queries.shape[1], -1, -1) for part in (keys, values))
     if not queries.is_cpu:
         from torch.nn.attention.bias import causal_lower_right  # a slow import
 
         return functional.scaled_dot_product_attention(
-            queries, keys, values, causal_lower_right(rows, span), scale=scale
+            queries, keys, values, causal_lower_right(rows, columns), scale=scale
         )
     # With the rows reversed, each row of the mask is the one above it shifted by one: all are views of one line.
-    line = functional.pad(queries.new_zeros(span), (0, rows - 1), value=-torch.inf)
-    mask = line.as_strided((rows, span), (1, 1))
+    line = functional.pad(queries.new_zeros(columns), (0, rows - 1), value=-torch.inf)
+    mask = line.as_strided((rows, columns), (1, 1))
     return functional.scaled_dot_product_attention(queries.flip(2), keys, values, mask, scale=scale).flip(2)
 
 

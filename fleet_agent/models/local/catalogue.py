@@ -16,7 +16,7 @@ class Entry:
     gigabytes: float = 0.0  # of such weights
 
 
-# By reported results on SWE-bench Verified, and each model in its widest form first. The last four are for CPUs.
+# By reported results on SWE-bench Verified, and each model at its highest precision first. The last four are for CPUs.
 RANKED = (
     Entry("Qwen/Qwen3.8-27B", 26.9, "qwen3_5"),
     Entry("Qwen/Qwen3.8-27B-FP8", 26.9, "qwen3_5", "fp8", 30.9),
@@ -35,10 +35,10 @@ RANKED = (
 REWARD_MODELS = tuple(Entry(f"Skywork/Skywork-Reward-V2-Qwen3-{size:g}B", size, "qwen3") for size in (8, 4, 1.7, 0.6))
 
 
-def misfit(entry: Entry, device: str, precision: str, free_bytes: int, cores: int) -> str | None:
-    """Why this hardware should not run the model, or None if it can."""
+def why_unsuitable(entry: Entry, device: str, precision: str, free_bytes: int, cores: int) -> str | None:
+    """Return why this hardware should not run the model, or None if it can."""
     # Bytes for each parameter, with a share for the cache. At 4 bits, the embeddings and the head stay at 16.
-    width = 5 if device == "cpu" else 0.8 if precision == "4bit" else 4.3 if precision == "float32" else 2.3
+    width = 5 if device == "cpu" else {"4bit": 0.8, "float32": 4.3}.get(precision, 2.3)
     needed = (entry.gigabytes * 1.1 or entry.billions * width) * 1e9 + GIB
     if needed > free_bytes:
         return f"needs {needed / GIB:.0f} GiB of memory and {free_bytes / GIB:.0f} is free"

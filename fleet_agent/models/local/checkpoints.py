@@ -1,6 +1,6 @@
 """Saved states of recurrent layers, which cannot be rewound. A fork starts again from the nearest one above it.
 
-A state is as large as the keys and values of a thousand tokens or more, so only those worth most are kept.
+A state is as large as the keys and values of a thousand tokens or more, so only the most useful are kept.
 """
 
 from collections.abc import Collection, Sequence

@@ -1,4 +1,4 @@
-"""The decode loop. Replies advance together, through known tokens for free and through drafts in bulk."""
+"""The decode loop. Replies share forward passes, reuse computed tokens, and check drafts."""
 
 import math
 from abc import ABC, abstractmethod
@@ -15,26 +15,26 @@ from fleet_agent.models.local.trie import Node, Path, Trie
 from fleet_agent.search.arrays import Array
 from fleet_agent.search.step import Step, Uncertainty
 
-_STRETCH = 2048  # tokens that are computed between two looks at the memory
+_TOKENS_BETWEEN_CHECKS = 2048  # computed tokens between checks of the memory
 Work = dict[Node, bool]  # the nodes to compute, each with whether its step is wanted
 
 
 class Decoder(ABC):
-    """Decides what to compute. A subclass computes it, in this process or in others."""
+    """Schedules the tokens to compute. A subclass computes them, in this process or in others."""
 
     def __init__(self, batching: Batching, device_type: str) -> None:
         self.meter = Meter()
-        self.pace = hardware.pace(device_type)
+        self.profile = hardware.device_profile(device_type)
         self.batching, self.drafting = batching, True
         self.branches = batching.max_branches > 1
-        self.breadth = min(self.pace.breadth, batching.max_branches)
+        self.breadth = min(self.profile.breadth, batching.max_branches)
         self.trie, self._drafts = Trie(), Drafts()
 
     @abstractmethod
     def compute(self, work: Work) -> None: ...
 
     @abstractmethod
-    def under_lens(self, hidden: Array) -> list[Uncertainty]: ...
+    def lens_uncertainty(self, hidden: Array) -> list[Uncertainty]: ...
 
     @abstractmethod
     def capacity(self) -> int:
@@ -45,9 +45,9 @@ class Decoder(ABC):
         """Drop what is kept for nodes that have left the trie."""
 
     def make_room(self, needed: int = 0) -> None:
-        """Keep a few times the longest path, if there is room. One path and its forks have had to fit already."""
+        """Evict old tokens. A few times the longest path is kept if there is room, and that path in any case."""
         self.trie.clock += 1
-        useful = min(self.capacity(), max(self.pace.kept, 4 * self.trie.depth))
+        useful = min(self.capacity(), max(self.profile.kept, 4 * self.trie.depth))
         self.release(self.trie.shrink(max(useful, needed, self.trie.depth * 5 // 4)))
 
     def forget(self) -> None:
@@ -60,7 +60,7 @@ class Decoder(ABC):
         self._drafts.learn(tokens)
 
     def score(self, prompt: Sequence[int], replies: Sequence[Sequence[int]]) -> list[list[Step]]:
-        """For each given reply, the step before each of its tokens."""
+        """Return, for each given reply, the step before each of its tokens."""
         rows = [Reply(prompt, lambda _: True, list(tokens)) for tokens in replies]
         self.generate(rows)
         return [row.steps for row in rows]
@@ -77,15 +77,15 @@ class Decoder(ABC):
         while not reply.is_done:
             group, size = self._fitting(reply, others)
             self._make_room_for(group, size)
-            self._decode(group, reply, self.meter.tokens_computed + _STRETCH)
+            self._decode(group, reply, self.meter.tokens_computed + _TOKENS_BETWEEN_CHECKS)
 
     def measure(self, steps: Sequence[Step]) -> None:
-        """Fill in the steps' uncertainty under the lens."""
+        """Fill in the steps' uncertainty, as the logit lens gives it."""
         pending = [step for step in steps if step.uncertainty is None]
         with self.meter.timing("lens"):
             for start in range(0, len(pending), 64):
                 chunk = pending[start : start + 64]
-                seen = self.under_lens(np.stack([step.hidden for step in chunk]))
+                seen = self.lens_uncertainty(np.stack([step.hidden for step in chunk]))
                 for step, uncertainty in zip(chunk, seen, strict=True):
                     step.uncertainty = uncertainty
 
@@ -109,7 +109,7 @@ class Decoder(ABC):
         self.make_room(needed)
 
     def _decode(self, replies: Sequence[Reply], awaited: Reply | None = None, limit: float = math.inf) -> None:
-        """Go on until all are finished, or the `awaited` one is, or the meter has `limit` computed tokens."""
+        """Decode until all are finished, or the `awaited` one is, or the meter has `limit` computed tokens."""
         paths = {reply: self.trie.extend(self.trie.root, [*reply.prompt, *reply.tokens]) for reply in replies}
         for reply in replies:  # the nodes of a paused reply may have been dropped
             reply.steps.clear()
@@ -135,7 +135,7 @@ class Decoder(ABC):
         return work
 
     def _advance(self, reply: Reply, path: Path) -> bool:
-        """Walk on while the steps are known. True when the reply is finished."""
+        """Extend the reply while its steps are known. Return whether it is finished."""
         first = len(reply.prompt) - 1
         while not reply.is_done:
             node = path[first + len(reply.steps)]

@@ -49,7 +49,7 @@ class Engine(Decoder):
             nodes = nodes[len(chunk) :]
 
     @memory_faults()
-    def under_lens(self, hidden: Array) -> list[Uncertainty]:
+    def lens_uncertainty(self, hidden: Array) -> list[Uncertainty]:
         logits = self._network.lens(torch.tensor(hidden))
         assert logits is not None, "the steps of a network with no lens come with their uncertainty"
         return uncertainties(logits)

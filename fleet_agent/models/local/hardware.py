@@ -1,4 +1,4 @@
-"""The device, and the number format that suits it."""
+"""Choosing the device and the precision, and sizing caches for them."""
 
 import re
 import shutil
@@ -20,8 +20,8 @@ _KERNELS = {"fla": "flash-linear-attention", "causal_conv1d": "causal-conv1d"}
 
 
 @dataclass(frozen=True)
-class Pace:
-    """How passes suit a kind of device. These are constants, so that timing decides nothing."""
+class DeviceProfile:
+    """Settings for passes on a kind of device. They are constants, so that runs do not depend on timing."""
 
     width: int  # the most tokens in one pass
     pass_cost: int  # a pass costs as much as this many extra tokens in it
@@ -30,9 +30,9 @@ class Pace:
     kept: int = MAX_TOKENS  # computed tokens that are worth their memory while prompts are short
 
 
-def pace(device_type: str) -> Pace:
-    paces = {"cpu": Pace(256, 8, 1, pads=False, kept=6144), "mps": Pace(256, 32, 4, pads=True)}
-    return paces.get(device_type, Pace(512, 128, 8, pads=True))
+def device_profile(device_type: str) -> DeviceProfile:
+    profiles = {"cpu": DeviceProfile(256, 8, 1, pads=False, kept=6144), "mps": DeviceProfile(256, 32, 4, pads=True)}
+    return profiles.get(device_type, DeviceProfile(512, 128, 8, pads=True))
 
 
 def cache_tokens(device: torch.device, token_bytes: int) -> int:
@@ -46,7 +46,7 @@ def cache_states(device: torch.device, state_bytes: int) -> int:
 
 
 def _cache_bytes(device: torch.device) -> int:
-    """The rest of a GPU is for passes and a reward model. A CPU's free memory still includes the weights."""
+    """Return the memory for caches. A GPU also needs some for passes, and a CPU's figure includes the weights."""
     return free_memory(device) // (8 if device.type == "cpu" else 2)
 
 
@@ -90,7 +90,7 @@ def missing_kernels(device: torch.device) -> str:
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    """MPS and the CPU raise a plain RuntimeError."""
+    """Return whether the error means a lack of memory. MPS and the CPU raise a plain RuntimeError."""
     return isinstance(error, torch.OutOfMemoryError) or bool(
         re.search("out of memory|can't allocate memory", str(error))
     )
@@ -122,21 +122,23 @@ def pick_precision(asked: str, device: torch.device) -> str:
     return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
 
 
-def arithmetic(precision: str, device: torch.device) -> torch.dtype:
-    """The format of the activations, and of the weights that are not narrowed."""
+def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """Return the dtype of the activations, and of the weights that are neither packed nor quantised."""
     if precision in ("packed", "4bit"):
         precision = "float32" if device.type == "cpu" else pick_precision("auto", device)
     return getattr(torch, precision)
 
 
-def misfit(entry: catalogue.Entry, device: torch.device, precision: str = "auto", share: float = 1.0) -> str | None:
-    """Why the model should not run here on this share of the memory, or None if it can."""
+def why_unsuitable(
+    entry: catalogue.Entry, device: torch.device, precision: str = "auto", share: float = 1.0
+) -> str | None:
+    """Return why the model should not run here on this share of the memory, or None if it can."""
     free = int(share * free_memory(device))
-    return catalogue.misfit(entry, device.type, precision, free, torch.get_num_threads())
+    return catalogue.why_unsuitable(entry, device.type, precision, free, torch.get_num_threads())
 
 
 def check_room(name: str, needed: int, device: torch.device) -> None:
-    """Refuse weights that cannot fit: the kernel would end the process silently."""
+    """Refuse weights that cannot fit: the kernel would kill the process silently."""
     free = free_memory(device)
     if needed > free:
         raise EnvironmentFault(
@@ -146,7 +148,7 @@ def check_room(name: str, needed: int, device: torch.device) -> None:
 
 
 def free_memory(device: torch.device) -> int:
-    """Bytes that a model may take. For the CPU it is the total, so that the choice does not vary with load."""
+    """Return the bytes that a model may take. For a CPU that is the total, so that the choice ignores load."""
     if device.type == "cuda":
         unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)  # taken, to the driver
         return torch.cuda.mem_get_info(device)[0] + unused

@@ -8,6 +8,7 @@ import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 
 from fleet_agent.errors import EnvironmentFault, InputError
+from fleet_agent.models.judge import QUESTION
 from fleet_agent.models.local import catalogue, hardware
 from fleet_agent.models.local.loading import Model
 from fleet_agent.models.local.opening import GGUF
@@ -15,18 +16,17 @@ from fleet_agent.models.local.weights import locate
 
 _MAX_TOKENS = 4096
 _BATCH = 8
-_QUESTION = "Is this code correct? Answer Yes or No."
 
 
 class Scorer(Protocol):
     name: str
 
     def scores(self, request: str, answers: Sequence[str]) -> list[float]:
-        """Higher is better. Scores compare only within one request."""
+        """Return a score for each answer. Higher is better, and scores compare only within one request."""
 
 
 def load_scorer(name: str, model: Model, say: Callable[[str], None]) -> Scorer:
-    """`auto` takes the largest listed reward model that fits and can be had, and failing that `self`."""
+    """Load a reward model. `auto` is the largest listed one that fits and loads, or else `self`."""
     device = hardware.pick_device("auto")
     if model.network and (model.network.device.type == "cpu" or model.identity.precision != GGUF):
         device = model.network.device
@@ -34,7 +34,7 @@ def load_scorer(name: str, model: Model, say: Callable[[str], None]) -> Scorer:
         return Classifier(name, device, say)
     for entry in catalogue.REWARD_MODELS if name == "auto" else ():
         # The free memory of a CPU is its total, of which the writing model has its part.
-        reason = hardware.misfit(entry, device, share=0.5 if device.type == "cpu" else 1.0)
+        reason = hardware.why_unsuitable(entry, device, share=0.5 if device.type == "cpu" else 1.0)
         if reason is None:
             try:
                 return Classifier(entry.name, device, say)
@@ -45,7 +45,7 @@ def load_scorer(name: str, model: Model, say: Callable[[str], None]) -> Scorer:
 
 
 class SelfJudge:
-    """The log-odds of Yes against No."""
+    """Scores an answer by the writing model's log-odds of Yes against No."""
 
     def __init__(self, model: Model) -> None:
         self.name = f"{model.identity.model} itself"
@@ -54,10 +54,10 @@ class SelfJudge:
     def scores(self, request: str, answers: Sequence[str]) -> list[float]:
         vocabulary, found = self._model.vocabulary, []
         yes, no = (vocabulary.encode(word)[0] for word in ("Yes", "No"))
-        room = min(_MAX_TOKENS, self._model.context) - len(vocabulary.frame(_QUESTION, "", "")[0]) - 16
+        room = min(_MAX_TOKENS, self._model.context) - len(vocabulary.frame(QUESTION, "", "")[0]) - 16
         for answer in answers:
             asked, code = _trimmed(request, answer, room, vocabulary.encode, vocabulary.text)
-            prompt = vocabulary.frame(f"{asked}\n\n{code}\n\n{_QUESTION}", "", "")[0]
+            prompt = vocabulary.frame(f"{asked}\n\n{code}\n\n{QUESTION}", "", "")[0]
             step = self._model.engine.score(prompt, [[yes]])[0][0]
             found.append(step.logprob(yes) - step.logprob(no))
         return found
@@ -126,7 +126,7 @@ class Classifier:
 def _trimmed(
     request: str, answer: str, room: int, encode: Callable[[str], list[int]], decode: Callable[[list[int]], str]
 ) -> tuple[str, str]:
-    """The request gives way first, from its end. Of an answer that is still too long, the end is the new code."""
+    """Cut both texts to fit: first the request's end, and then the answer's start, since its end is the new code."""
     asked, given = encode(request), encode(answer)
     if len(asked) + len(given) <= room:
         return request, answer

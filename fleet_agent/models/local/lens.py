@@ -22,7 +22,7 @@ class Lens:
 
     @torch.inference_mode()
     def __call__(self, hidden: torch.Tensor) -> torch.Tensor:
-        """Logits [n, V] for hidden states [n, width]."""
+        """Return logits [n, V] for hidden states [n, width]."""
         hidden = hidden.to(self._network.device, self._network.dtype)
         for stage in self._stages:
             hidden = stage(hidden)

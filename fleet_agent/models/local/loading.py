@@ -1,4 +1,4 @@
-"""From a hub name or a folder to a model that is ready to search with."""
+"""Loading a model by its hub name or path, with its vocabulary, calibration and engine."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from fleet_agent.models.local import catalogue, hardware, profiles
 from fleet_agent.models.local.decoding import Decoder
 from fleet_agent.models.local.engine import Engine
 from fleet_agent.models.local.network import Network
-from fleet_agent.models.local.opening import advice, misfit, open_model, parameter_count, placement
+from fleet_agent.models.local.opening import advice, open_model, parameter_count, placement, why_unsuitable
 from fleet_agent.models.local.tree import TreePasses
 from fleet_agent.models.local.vocabulary import Vocabulary
 from fleet_agent.models.local.weights import is_gguf, locate
@@ -57,7 +57,7 @@ def _load_best(
     where: torch.device, precision: str, say: Callable[[str], None], sample: profiles.Sample | None
 ) -> Model:
     for entry in catalogue.RANKED:
-        reason = misfit(entry, where, precision)
+        reason = why_unsuitable(entry, where, precision)
         if reason is None:
             try:
                 model = _load(entry.name, where, precision, say, sample)
@@ -83,7 +83,7 @@ def _load(
     identity = profiles.Identity(model=name, revision=revision, precision=precision)
     calibration = None if sample else profiles.find(identity)
     if calibration is None:
-        say(f"calibrating {name}: the result is kept")
+        say(f"calibrating {name}: this is done only once")
         calibration = profiles.measure(network, vocabulary, sample or profiles.Sample())
         profiles.store(identity, calibration)
     for warning in calibration.warnings:

@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn import functional
 
 from fleet_agent.models.local import hardware
-from fleet_agent.models.local.attention import Sight, attend
+from fleet_agent.models.local.attention import Span, attend
 from fleet_agent.models.local.kv_cache import KvCache
 from fleet_agent.models.local.packing import PackedLinear, Packer
 from fleet_agent.models.local.tree import Batch, TreePasses
@@ -27,7 +27,7 @@ _KINDS = {"llama", "qwen2", "qwen3", "smollm3"}
 _NEEDED = {"num_hidden_layers", "num_attention_heads", "num_key_value_heads", "rms_norm_eps", "max_position_embeddings"}
 
 
-def suits(config: Config) -> bool:
+def supports(config: Config) -> bool:
     """Return whether the checkpoint uses only what is written here, and leaves no setting to a default."""
     rope = _rope(config)
     return (
@@ -58,7 +58,7 @@ class NativeNetwork:
 
     def __init__(self, config: Config, weights: Weights, device: torch.device, precision: str) -> None:
         """`weights` has the checkpoint's names, less `model.`, and is emptied."""
-        self.device, self.dtype = device, hardware.arithmetic(precision, device)
+        self.device, self.dtype = device, hardware.compute_dtype(precision, device)
         self.context: int = config["max_position_embeddings"]
         ends = config.get("eos_token_id")
         self.stop_tokens: Sequence[int] = [ends] if isinstance(ends, int) else ends or []
@@ -80,18 +80,18 @@ class NativeNetwork:
         hidden, states = self._embedding[batch.tokens].to(self.dtype), []
         angles = batch.positions[:, None] * self._frequencies
         cos, sin = angles.cos().to(self.dtype), angles.sin().to(self.dtype)
-        turn = torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
+        rotation = torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
         for layer, block in enumerate(self._blocks):
             if layer in layers:
                 states.append(hidden[batch.wanted])
-            hidden = block.forward(hidden, turn, batch, cache)
+            hidden = block.forward(hidden, rotation, batch, cache)
         return self.head(self._norm(hidden[batch.wanted])), states
 
     def read(self, tokens: Sequence[int], layers: Sequence[int]) -> tuple[torch.Tensor, list[torch.Tensor]]:
         count, cache, places = len(tokens), KvCache(), torch.arange(len(tokens), device=self.device)
         cache.reserve(count)
-        sight = Sight(0, count, torch.full((count, count), -torch.inf, device=self.device).triu(1), is_run=True)
-        return self.forward(Batch(places.new_tensor(tokens), places, places, places, {None: sight}), cache, layers)
+        span = Span(0, count, torch.full((count, count), -torch.inf, device=self.device).triu(1), is_run=True)
+        return self.forward(Batch(places.new_tensor(tokens), places, places, places, {None: span}), cache, layers)
 
     @torch.inference_mode()
     def lens(self, hidden: torch.Tensor) -> torch.Tensor:
@@ -135,7 +135,7 @@ class _Block:
         at, attention = f"layers.{layer}", f"layers.{layer}.self_attn"
         self._layer, self.heads, self.kv_heads = layer, config["num_attention_heads"], config["num_key_value_heads"]
         self.head_width = len(parts.weights[f"{attention}.q_proj.weight"]) // self.heads
-        self._turns = config["model_type"] != "smollm3" or config["no_rope_layers"][layer]
+        self._has_rope = config["model_type"] != "smollm3" or config["no_rope_layers"][layer]
         self._norms = parts.norm(f"{at}.input_layernorm"), parts.norm(f"{at}.post_attention_layernorm")
         self._head_norms = [parts.norm(f"{attention}.{x}_norm") for x in "qk" if config["model_type"] == "qwen3"]
         self._qkv = parts.linear(*(f"{attention}.{x}_proj" for x in "qkv"))
@@ -146,7 +146,7 @@ class _Block:
     def forward(
         self,
         hidden: torch.Tensor,
-        turn: tuple[torch.Tensor, torch.Tensor],
+        rotation: tuple[torch.Tensor, torch.Tensor],
         batch: Batch,
         cache: KvCache,
     ) -> torch.Tensor:
@@ -155,10 +155,10 @@ class _Block:
         both, values = projected[: -self.kv_heads], projected[-self.kv_heads :]  # both queries and keys
         if self._head_norms:
             both = torch.cat([self._head_norms[0](both[:heads]), self._head_norms[1](both[heads:])])
-        if self._turns:
-            both = torch.addcmul(both * turn[0], both.roll(width // 2, dims=-1), turn[1])
+        if self._has_rope:
+            both = torch.addcmul(both * rotation[0], both.roll(width // 2, dims=-1), rotation[1])
         keys, values = cache.write(self._layer, both[heads:], values, batch.columns)
-        hidden = hidden + self._out(attend(both[:heads], keys, values, batch.sights[None]).reshape(rows, -1))
+        hidden = hidden + self._out(attend(both[:heads], keys, values, batch.spans[None]).reshape(rows, -1))
         gate, up = self._gate_up(self._norms[1](hidden)).chunk(2, dim=-1)
         return hidden + self._down(functional.silu(gate) * up)
 

@@ -1,4 +1,4 @@
-"""What the engine asks of a loaded model, whichever library runs it."""
+"""The engine's interface to a loaded model, whichever library runs it."""
 
 from collections.abc import Sequence
 from typing import Protocol

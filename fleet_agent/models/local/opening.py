@@ -1,4 +1,4 @@
-"""From a model's files to a network and a tokenizer, by the library that suits them."""
+"""Opening a model's files as a network and a tokenizer, with the library that supports them."""
 
 import json
 from collections.abc import Iterator
@@ -20,23 +20,23 @@ GGUF = "gguf"  # the precision of such a file, whatever is in it
 
 
 def placement(name: str, device: str, precision: str) -> tuple[torch.device, str]:
-    """Return where the model is to run and in what precision, with `auto` settled."""
+    """Return where the model is to run and in what precision, with `auto` resolved."""
     if is_gguf(name):
         return _gguf_device(device, precision), GGUF
     where = hardware.pick_device(device)
     return where, hardware.pick_precision(precision, where)
 
 
-def misfit(entry: catalogue.Entry, device: torch.device, precision: str) -> str | None:
+def why_unsuitable(entry: catalogue.Entry, device: torch.device, precision: str) -> str | None:
     """Return why `auto` should not take this model, or None if it can."""
-    reason = hardware.misfit(entry, device, precision)
+    reason = hardware.why_unsuitable(entry, device, precision)
     if reason or not entry.scheme:
         return reason
     if not is_gguf(entry.name):
-        from fleet_agent.models.local.quantize import stays_narrow
+        from fleet_agent.models.local.quantize import stays_quantized
 
-        is_kept = stays_narrow({"quant_method": entry.scheme}, device)
-        return None if is_kept else hardware.misfit(replace(entry, gigabytes=0), device)
+        is_quantized = stays_quantized({"quant_method": entry.scheme}, device)
+        return None if is_quantized else hardware.why_unsuitable(replace(entry, gigabytes=0), device)
     try:
         _gguf_device(str(device), "auto")
     except EnvironmentFault as error:
@@ -50,7 +50,9 @@ def advice(name: str, device: torch.device, is_auto: bool) -> Iterator[str]:
     if _has_linear_attention(name, entry) and (missing := hardware.missing_kernels(device)):
         yield f"{name} is slow: {missing}"
     if is_auto and device.type != "cpu" and entry and not is_capable(entry.billions):
-        files = (other for other in catalogue.RANKED if is_gguf(other.name) and not hardware.misfit(other, device))
+        files = (
+            other for other in catalogue.RANKED if is_gguf(other.name) and not hardware.why_unsuitable(other, device)
+        )
         if better := next(files, None):
             flags = "CMAKE_ARGS=-DGGML_CUDA=on " if device.type == "cuda" else ""
             yield (
@@ -60,7 +62,7 @@ def advice(name: str, device: torch.device, is_auto: bool) -> Iterator[str]:
 
 
 def open_model(name: str, path: Path, device: torch.device, precision: str) -> tuple[Network, Tokenizer, str]:
-    """Also return the precision, which is another if the model cannot be packed."""
+    """Return the network, its tokenizer and its precision, which is float32 if the model cannot be packed."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     if device.type == "cuda":  # cuDNN plans anew for each shape
@@ -100,7 +102,7 @@ def _has_linear_attention(name: str, entry: catalogue.Entry | None) -> bool:
 def _open_folder(folder: Path, device: torch.device, precision: str) -> tuple[Network, Tokenizer, str]:
     config = json.loads((folder / "config.json").read_bytes())
     is_plain = (folder / "tokenizer.json").exists() and any(folder.glob("model*.safetensors"))
-    if is_plain and precision != "4bit" and native.suits(config):
+    if is_plain and precision != "4bit" and native.supports(config):
         tokenizer = PretrainedTokenizer(transformers.PreTrainedTokenizerFast.from_pretrained(folder))
         return native.load(folder, config, device, precision), tokenizer, precision
 

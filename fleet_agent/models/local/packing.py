@@ -1,4 +1,4 @@
-"""Half-width weights for x86 CPUs, where a pass over a few tokens is bound by reading the weights."""
+"""16-bit weights for x86 CPUs, where a pass over a few tokens is bound by reading the weights."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
-_NARROW = 64  # tokens; a wider pass is bound by arithmetic, and gains nothing from packing
-_PATIENCE = 24  # narrow passes, whose extra time adds up to about the time of packing
-_TILE = 2**19  # weights that are widened at once, few enough to stay in the processor's cache
+_SHORT_PASS = 64  # tokens; a longer pass is bound by arithmetic, and gains nothing from packing
+_PASSES_BEFORE_PACKING = 24  # short passes, whose extra time adds up to about the time of packing
+_TILE = 2**19  # weights that are converted to float32 at once, few enough to stay in the processor's cache
 
 
 class Packer:
@@ -33,7 +33,7 @@ class PackedLinear(nn.Module):
         narrow = [weight if weight.itemsize == 2 else weight.half() for weight in weights]
         self._tiles = [tile for weight in narrow for tile in weight.detach().split(rows)]
         self._bias = None if bias is None else bias.detach().float()
-        self._packer, self._narrow_passes = packer, 0
+        self._packer, self._short_passes = packer, 0
         self._packed: Any = None
         packer.layers.append(self)
 
@@ -44,8 +44,8 @@ class PackedLinear(nn.Module):
 
     def forward(self, hidden: torch.Tensor) -> torch.Tensor:
         if self._packed is None:
-            self._narrow_passes += hidden.numel() <= _NARROW * hidden.shape[-1]
-            if self._narrow_passes <= _PATIENCE:
+            self._short_passes += hidden.numel() <= _SHORT_PASS * hidden.shape[-1]
+            if self._short_passes <= _PASSES_BEFORE_PACKING:
                 output = torch.cat([nn.functional.linear(hidden, tile.float()) for tile in self._tiles], dim=-1)
                 return output if self._bias is None else output + self._bias
             self._packer.pack()
@@ -63,7 +63,7 @@ def available() -> bool:
 
 
 def pack(network: nn.Module) -> None:
-    """Swap this instance's linear layers for packed ones, and widen what is left to float32."""
+    """Swap this instance's linear layers for packed ones, and convert the rest to float32."""
     packer = Packer()
     for path, module in list(network.named_modules()):
         if type(module) is nn.Linear:

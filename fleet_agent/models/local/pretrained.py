@@ -24,7 +24,7 @@ from fleet_agent.search.step import Step
 
 
 def load_module(folder: Path, device: torch.device, precision: str) -> Any:
-    packed, dtype = precision == "packed", hardware.arithmetic(precision, device)
+    packed, dtype = precision == "packed", hardware.compute_dtype(precision, device)
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
     reads_images = type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING and hasattr(config, "vision_config")
     loader = AutoModelForImageTextToText if reads_images else AutoModelForCausalLM
@@ -65,12 +65,12 @@ class PretrainedNetwork:
 
     def forward(self, batch: Batch, cache: KvCache, layers: Sequence[int]) -> tuple[torch.Tensor, list[torch.Tensor]]:
         inputs = {"cache": TreeCache(cache, batch), "position_ids": batch.positions[None], "use_cache": True}
-        sights = [batch.sights[window] for window in self._windows]
+        spans = [batch.spans[window] for window in self._windows]
         if self._takes_our_attention:
             with tree_attention(self._config):
-                return self.call(batch.tokens, batch.wanted, layers, sights=sights, **inputs)[:2]
-        sight = batch.sights[None]  # older architectures have attention of their own, which takes a whole mask
-        mask = torch.nn.functional.pad(sight.mask.to(self.dtype), (sight.end - sight.mask.shape[1], 0))
+                return self.call(batch.tokens, batch.wanted, layers, spans=spans, **inputs)[:2]
+        span = batch.spans[None]  # older architectures have attention of their own, which takes a whole mask
+        mask = torch.nn.functional.pad(span.mask.to(self.dtype), (span.end - span.mask.shape[1], 0))
         return self.call(batch.tokens, batch.wanted, layers, attention_mask=mask[None, None], **inputs)[:2]
 
     def read(self, tokens: Sequence[int], layers: Sequence[int]) -> tuple[torch.Tensor, list[torch.Tensor]]:

@@ -46,7 +46,7 @@ def path_of(identity: Identity) -> Path:
 
 
 def find(identity: Identity) -> Calibration | None:
-    """The user's own calibration of this model, or else a shipped one."""
+    """Return the user's own calibration of this model, or else a shipped one."""
     for path in (path_of(identity), SHIPPED / path_of(identity).name):
         with suppress(OSError, ValidationError):
             return Profile.model_validate_json(path.read_bytes()).calibration

@@ -1,4 +1,4 @@
-"""Narrow weights: four bits through bitsandbytes, and checkpoints that come in FP8 or MXFP4."""
+"""Quantised weights: four bits through bitsandbytes, and checkpoints that come in FP8 or MXFP4."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -12,12 +12,12 @@ import torch
 from transformers import BitsAndBytesConfig
 from transformers.quantizers import AutoHfQuantizer, AutoQuantizationConfig
 
-_CAN_WIDEN = ("fp8", "mxfp4")
+_CAN_DEQUANTIZE = ("fp8", "mxfp4")
 
 
-def stays_narrow(scheme: Mapping[str, Any], device: torch.device) -> bool:
+def stays_quantized(scheme: Mapping[str, Any], device: torch.device) -> bool:
     """Return whether a checkpoint with this `quantization_config` keeps its size on the device."""
-    if scheme.get("quant_method") not in _CAN_WIDEN:
+    if scheme.get("quant_method") not in _CAN_DEQUANTIZE:
         return True
     if device.type != "cuda":
         return False
@@ -28,13 +28,13 @@ def stays_narrow(scheme: Mapping[str, Any], device: torch.device) -> bool:
 
 def options(scheme: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
     """Return what to load a quantised checkpoint with. transformers looks at the machine, and not at our device."""
-    if stays_narrow(scheme, device):
+    if stays_quantized(scheme, device):
         return {}
     return {"quantization_config": AutoQuantizationConfig.from_dict({**scheme, "dequantize": True})}
 
 
 def load(loader: Any, folder: Path, **options: Any) -> Any:
-    """Narrow to NF4 layer by layer as they are read, so the whole never has to fit."""
+    """Load a model in NF4. Each layer is quantised as it is read, so the full-size weights never have to fit."""
     nf4 = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=options["dtype"])
     with _no_hub_kernels():
         network = loader.from_pretrained(folder, quantization_config=nf4, **options)
@@ -47,7 +47,7 @@ def load(loader: Any, folder: Path, **options: Any) -> Any:
 
 @contextmanager
 def _no_hub_kernels() -> Iterator[None]:
-    """On some processors bitsandbytes downloads a kernel and runs it. Refused once, it keeps to its own."""
+    """Stop bitsandbytes from downloading and running a kernel, as it does on some CPUs. It then uses its own."""
     logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)  # it would advise trusting remote code
     refusal = PermissionError("fleet-agent runs no code from the hub")
     with patch("kernels.get_kernel", side_effect=refusal) if find_spec("kernels") else nullcontext():

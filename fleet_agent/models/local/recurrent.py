@@ -139,7 +139,7 @@ def _cache_layer(states: Sequence[LayerState]) -> Any:
 
 
 def _copy_of_row(layer: Any, row: int) -> LayerState:
-    """A view would keep the whole batch alive."""
+    """Copy a row's state, since a view would keep the whole batch alive."""
     return layer.conv_states[0][row : row + 1].clone(), layer.recurrent_states[0][row : row + 1].clone()
 
 

@@ -17,7 +17,7 @@ from fleet_agent.models.local.weights import gguf_parts, is_gguf, on_disk, shard
 if TYPE_CHECKING:
     import torch
 
-_LONGEST_HEADER = 10**8  # of a safetensors file, by its format
+_MAX_HEADER_BYTES = 10**8  # of a safetensors file, by its format
 _UNLOADED = re.compile(r"mtp\.|model\.visual\.")  # Qwen3.5's drafting layer and image encoder
 _SIZE_IN_NAME = re.compile(r"(?<![a-z0-9.])(?:(\d+)x)?(\d+(?:\.\d+)?)([bm])(?![a-z0-9])", re.IGNORECASE)
 _GGUF_BITS = re.compile(r"(?<![a-z0-9])(?:i?q|b?f|mxfp)(\d+)", re.IGNORECASE)  # as in Q4_K_M, IQ3_S and BF16
@@ -53,12 +53,14 @@ def _auto_choices(device: str, precision: str) -> Iterator[catalogue.Entry]:
     may_have_gpu = sys.platform == "darwin" or any(map(os.path.exists, _GPU_DEVICES))
     if device == "cpu" or not may_have_gpu:
         memory, cores = catalogue.host_memory(), os.cpu_count() or 1
-        return (entry for entry in catalogue.RANKED if not catalogue.misfit(entry, "cpu", precision, memory, cores))
+        return (
+            entry for entry in catalogue.RANKED if not catalogue.why_unsuitable(entry, "cpu", precision, memory, cores)
+        )
     check_installed()
-    from fleet_agent.models.local.opening import misfit, placement
+    from fleet_agent.models.local.opening import placement, why_unsuitable
 
     where, precision = placement("auto", device, precision)
-    return (entry for entry in catalogue.RANKED if not misfit(entry, where, precision))
+    return (entry for entry in catalogue.RANKED if not why_unsuitable(entry, where, precision))
 
 
 def _billions_in_name(name: str) -> float | None:
@@ -86,12 +88,12 @@ def weight_bytes(folder: Path, device: "torch.device", precision: str) -> int:
     """Return what the weights take once loaded. Embeddings and a mixture's experts are neither packed nor quantised."""
     from fleet_agent.models.local import hardware
 
-    wide = hardware.arithmetic(precision, device).itemsize
+    wide = hardware.compute_dtype(precision, device).itemsize
     narrow = {"packed": 2, "4bit": 0.5}.get(precision, wide)
     if scheme := json.loads((folder / "config.json").read_bytes()).get("quantization_config"):
-        from fleet_agent.models.local.quantize import stays_narrow
+        from fleet_agent.models.local.quantize import stays_quantized
 
-        if stays_narrow(scheme, device):
+        if stays_quantized(scheme, device):
             return sum(stored for _, _, stored in _tensors(folder))
         narrow = max(narrow, 2)
     sizes = (count * (wide if re.search(r"embed|\bexperts\b", name) else narrow) for name, count, _ in _tensors(folder))
@@ -102,8 +104,8 @@ def _tensors(folder: Path) -> Iterator[tuple[str, int, int]]:
     """Yield each tensor's name, parameters and stored bytes. MXFP4 has two weights to a byte, and their scales."""
     for path in filter(Path.exists, shards(folder)):
         with path.open("rb") as file:
-            header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), _LONGEST_HEADER)))
+            header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), _MAX_HEADER_BYTES)))
         for name, tensor in header.items():
             if name != "__metadata__" and not _UNLOADED.match(name):
-                each = 2 if name.endswith("_blocks") else 0 if name.endswith("_scales") else 1
+                each = {"blocks": 2, "scales": 0}.get(name.rpartition("_")[2], 1)
                 yield name, each * math.prod(tensor["shape"]), tensor["data_offsets"][1] - tensor["data_offsets"][0]

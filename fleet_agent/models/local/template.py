@@ -1,6 +1,6 @@
 """A conversation as text, through the model's chat template.
 
-Foreign text never goes through the template. A numbered slot takes its place, so that it cannot become a control token.
+Untrusted text never goes through the template. A numbered slot replaces it, so that it cannot become a control token.
 """
 
 import re
@@ -148,7 +148,7 @@ class Template:
         elif "xhigh" in template:  # Qwen3.8's default, which outruns any budget
             settings["reasoning_effort"] = "medium"
         if tools:
-            settings["tools"] = [{"type": "function", "function": tool.model_dump()} for tool in tools]
+            settings["tools"] = [tool.declaration() for tool in tools]
         try:
             chat = tokenizer.render(template, messages, add_generation_prompt=True, **settings)
         except (TemplateError, TypeError) as error:

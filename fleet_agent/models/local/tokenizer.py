@@ -1,4 +1,4 @@
-"""What a vocabulary asks of a tokenizer, and transformers' answer to that."""
+"""The tokenizer interface, and its implementation for transformers."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -10,7 +10,7 @@ class Tokenizer(Protocol):
     template: str  # of a chat, or empty
 
     def encode(self, text: str, trusted: bool = False) -> list[int]:
-        """Only a trusted text may hold control tokens."""
+        """Return the text's tokens. Only a trusted text may hold control tokens."""
 
     def decode(self, tokens: Sequence[int]) -> str: ...
 

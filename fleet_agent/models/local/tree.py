@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from fleet_agent.models.local import hardware
-from fleet_agent.models.local.attention import LONG_RUN, Sight
+from fleet_agent.models.local.attention import LONG_RUN, Span
 from fleet_agent.models.local.batching import Batching
 from fleet_agent.models.local.columns import BLOCK, Columns
 from fleet_agent.models.local.kv_cache import KvCache
@@ -30,7 +30,7 @@ class Batch:
     positions: torch.Tensor
     columns: torch.Tensor  # where their keys and values go in the cache
     wanted: torch.Tensor  # the indices at which logits and hidden states are read
-    sights: Mapping[int | None, Sight]  # by a layer's sliding window
+    spans: Mapping[int | None, Span]  # by a layer's sliding window
     recur: Recur | None = None
 
 
@@ -45,13 +45,13 @@ class TreeNetwork(Protocol):
 class TreePasses:
     """Branches share one sequence, in which each token sees only its own ancestors.
 
-    So a prefix is stored and read once however many forks hang from it, and a rejected draft needs no rewind, which
+    So a prefix is stored and read once however many forks it has, and a rejected draft needs no rewind, which
     sliding-window caches could not do.
     """
 
     def __init__(self, network: TreeNetwork) -> None:
-        self._network, pace = network, hardware.pace(network.device.type)
-        self.pads, self.width, self.batching = pace.pads, pace.width, Batching(pace.pass_cost)
+        self._network, profile = network, hardware.device_profile(network.device.type)
+        self.pads, self.width, self.batching = profile.pads, profile.width, Batching(profile.pass_cost)
         self.capacity = 0
         self._cache = KvCache()
         self._columns = Columns(self._cache)
@@ -82,7 +82,7 @@ class TreePasses:
         recur: Recur | None = None,
         is_step: bool = False,
     ) -> list[Step]:
-        """Rows of padding are tokens of no branch, in columns that the next pass writes over."""
+        """Run one pass. Padding rows belong to no branch, and the next pass overwrites their columns."""
         is_run = all(node.parent is before for before, node in pairwise(nodes))
         pads = is_step or (self.pads and not (is_run and len(nodes) >= LONG_RUN))
         rows = len(nodes)
@@ -103,15 +103,15 @@ class TreePasses:
         if is_step and self._step:
             forward, block = self._step, self._cache.size
             self._cache.pin()
-        sights = self._sights(nodes, branches, range(start, start + rows), block, is_run and not pads)
-        logits, (hidden,) = forward(Batch(tokens, positions, columns, read, sights, recur), self._cache, [layer])
+        spans = self._spans(nodes, branches, range(start, start + rows), block, is_run and not pads)
+        logits, (hidden,) = forward(Batch(tokens, positions, columns, read, spans, recur), self._cache, [layer])
         self._columns.store(nodes, start)
         self.capacity = self.capacity or hardware.cache_tokens(self._network.device, self._cache.token_bytes)
         return Step.batch(logits[: len(wanted)], hidden[: len(wanted)])
 
-    def _sights(
+    def _spans(
         self, nodes: Sequence[Node], branches: dict[Node, list[int]], own: range, block: int, is_run: bool
-    ) -> dict[int | None, Sight]:
+    ) -> dict[int | None, Span]:
         """Return what the rows see, in whole blocks of columns. `own` is the rows' columns."""
         trunk = len(self._columns.trunk)
         first, end = trunk // block * block, -(-own.stop // block) * block
@@ -126,14 +126,14 @@ class TreePasses:
             seen[row, own[row] - first], places[own[row] - first] = True, node.position
             known[node] = seen[row]
         seen[len(nodes) :] = seen[0]
-        sights: dict[int | None, Sight] = {None: Sight(0, end, self._mask(seen), is_run)}
+        spans: dict[int | None, Span] = {None: Span(0, end, self._mask(seen), is_run)}
         positions = np.array([node.position for node in nodes] + [0] * (len(own) - len(nodes)))
         for window in self._network.windows:
             start = min(first, max(0, int(positions[: len(nodes)].min()) - window + 1) // block * block)
             near = np.concatenate([np.arange(start, first), places]) > positions[:, None] - window
             near[:, first - start :] &= seen
-            sights[window] = Sight(start, end, self._mask(near), is_run and bool(positions.max() < window))
-        return sights
+            spans[window] = Span(start, end, self._mask(near), is_run and bool(positions.max() < window))
+        return spans
 
     def _mask(self, seen: np.ndarray) -> torch.Tensor:
         return torch.where(torch.from_numpy(seen).to(self._network.device), 0.0, -torch.inf)

@@ -1,4 +1,4 @@
-"""Every token computed so far, as a trie: a prefix is paid for once."""
+"""Every token computed so far, as a trie, so that a shared prefix is computed once."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -13,11 +13,11 @@ class Node:
     position: int
     children: dict[int, "Node"] = field(default_factory=dict)
     computed: bool = False
-    step: Step | None = None  # the view of the token after this one
-    used: int = 0
+    step: Step | None = None  # the prediction of the next token
+    used: int = 0  # the trie's clock at its last use
 
     def lineage(self) -> Iterator["Node"]:
-        """This node and its ancestors, nearest first, without the root."""
+        """Yield this node and its ancestors, nearest first, without the root."""
         node = self
         while node.parent is not None:
             yield node
@@ -34,7 +34,7 @@ class Trie:
         self.depth = 0  # of the longest path since it was last empty
 
     def extend(self, node: Node, tokens: Iterable[int]) -> list[Node]:
-        """The nodes along `tokens` below `node`, made where they are new and marked as just used."""
+        """Return the nodes along `tokens` below `node`. They are created if need be, and marked as used."""
         path = []
         for token in tokens:
             if token not in node.children:
@@ -53,7 +53,7 @@ class Trie:
         return found
 
     def shrink(self, size: int) -> list[Node]:
-        """Drop and return the least recently used nodes. A node is never fresher than its parent: leaves go first."""
+        """Drop and return the least recently used nodes. Children go before their parents."""
         if self._size <= size:
             return []
         dropped = sorted(self.nodes(), key=lambda node: (-node.used, node.position))[size:]

@@ -28,22 +28,24 @@ class Vocabulary:
         return frozenset([*self._ends, *named]).difference(after_thoughts)
 
     def encode(self, text: str) -> list[int]:
-        """Tokens of foreign text, in which nothing can become a control token."""
+        """Encode untrusted text, in which nothing can become a control token."""
         return self._tokenizer.encode(text.encode("utf-8", "replace").decode())
 
     def frame(self, request: str, head: str, body: str) -> tuple[list[int], list[int], str]:
-        """Tokens of a chat whose reply starts with `head`, tokens of `body`, and the text between them.
+        """Return the tokens of a chat whose reply starts with `head`, those of `body`, and the text between them.
 
         Head and body are tokenised together, as the model saw such text in training. Where one token
-        spans the seam, it goes with the prompt, and its part of the body is the third value.
+        spans the boundary, it goes with the prompt, and its part of the body is the third value.
         """
         reply = self.encode(head + body)
         whole = self.text(reply)
-        seam = next((n for n in range(len(reply), -1, -1) if len(whole) - len(self.text(reply[:n])) >= len(body)), 0)
-        if not body.startswith(self.text(reply[seam:])):
-            seam += 1
-        prompt = [*self._before, *self.encode(request), *self._after, *reply[:seam]]
-        return prompt, reply[seam:], body[: max(0, len(body) - len(self.text(reply[seam:])))]
+        boundary = next(
+            (n for n in range(len(reply), -1, -1) if len(whole) - len(self.text(reply[:n])) >= len(body)), 0
+        )
+        if not body.startswith(self.text(reply[boundary:])):
+            boundary += 1
+        prompt = [*self._before, *self.encode(request), *self._after, *reply[:boundary]]
+        return prompt, reply[boundary:], body[: max(0, len(body) - len(self.text(reply[boundary:])))]
 
     def chat(self, request: Request) -> tuple[list[int], str]:
         """Return the prompt's tokens, up to the start of the reply, and the tag of any thoughts that it leaves open."""
@@ -57,7 +59,7 @@ class Vocabulary:
         return self._encode_trusted(self.template.end_of_thoughts(request))
 
     def chat_pieces(self, tokens: Sequence[int]) -> list[str]:
-        """Each token's text, with the control tokens that do not end the turn spelt out."""
+        """Return each token's text, with the control tokens that do not end the turn written out."""
         marks = self.stop_tokens - self.chat_stop_tokens
         pairs = zip(tokens, self.pieces(tokens), strict=True)
         return [self._decode([token]) if token in marks else piece for token, piece in pairs]
@@ -68,7 +70,7 @@ class Vocabulary:
         return self._pieces[token]
 
     def pieces(self, tokens: Sequence[int]) -> list[str]:
-        """Each token's text. A character that is split across tokens goes with the last of them."""
+        """Return each token's text. A character that is split across tokens goes with the last of them."""
         pieces, start = [], 0
         for end in range(1, len(tokens) + 1):
             text = self.text(tokens[start:end])

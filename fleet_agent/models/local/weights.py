@@ -26,7 +26,7 @@ _SETTINGS = (
 _TOKENIZER = "tokenizer.json"
 _OLDER_TOKENIZERS = ("tokenizer.model", "spiece.model", "spm.model", "vocab.json", "merges.txt", "vocab.txt")
 _FIRST_PART = re.compile(r"-00001-of-(\d{5})\.gguf$")
-_ABSENT = (403, 404)  # mirrors give either for a file that the repository lacks
+_NOT_FOUND = (403, 404)  # mirrors give either for a file that the repository lacks
 
 
 def is_gguf(name: str) -> bool:
@@ -34,10 +34,10 @@ def is_gguf(name: str) -> bool:
 
 
 def locate(name: str, say: Callable[[str], None]) -> tuple[Path, str]:
-    """The model's folder or GGUF file, and its revision. A complete copy is used without asking the network."""
+    """Return the model's folder or GGUF file, and its revision. A complete copy is used without asking the network."""
     path = Path(name).expanduser()
     if path.is_dir() or (is_gguf(name) and path.is_file()):
-        return path, _stamp(path)
+        return path, _fingerprint(path)
     repo, file = _on_hub(name)
     if is_gguf(name) and (not file or not re.match(r"\w", name) or path.parent.is_dir()):
         raise InputError(f"There is no file {name}. A GGUF file on the hub is named OWNER/NAME/FILE.gguf.")
@@ -94,17 +94,17 @@ def cached(name: str) -> Path | None:
 
 
 def _download(repo: str, file: str) -> Path:
-    """The first file settles the revision. The weights come last, so that a copy that has them is whole."""
+    """Download a model. The first file fixes the revision, and the weights come last, so they mark a whole copy."""
     first = file or _CONFIG
-    with _faults(repo, first):
+    with _download_errors(repo, first):
         folder = _snapshot(hf_hub_download(repo, first), first)
 
     def fetch(name: str, is_optional: bool = False) -> bool:
-        with _faults(repo, name):
+        with _download_errors(repo, name):
             try:
                 return bool(hf_hub_download(repo, name, revision=folder.name))
             except Exception as error:
-                if is_optional and _status(error) in _ABSENT:
+                if is_optional and _status(error) in _NOT_FOUND:
                     return False
                 raise
 
@@ -120,7 +120,7 @@ def _download(repo: str, file: str) -> Path:
 
 
 @contextmanager
-def _faults(repo: str, file: str) -> Iterator[None]:
+def _download_errors(repo: str, file: str) -> Iterator[None]:
     try:
         yield
     except HFValidationError as error:
@@ -141,7 +141,7 @@ def _faults(repo: str, file: str) -> Iterator[None]:
 
 
 def _causes(error: BaseException) -> list[BaseException]:
-    """The hub's client wraps most failures in one error about its cache."""
+    """Return the chain of causes. The hub's client wraps most failures in one error about its cache."""
     return [error, *_causes(error.__cause__)] if error.__cause__ else [error]
 
 
@@ -160,7 +160,7 @@ def _on_hub(name: str) -> tuple[str, str]:
     return ("/".join(parts[:2]), parts[2]) if is_gguf(name) and len(parts) == 3 else (name, "")
 
 
-def _stamp(model: Path) -> str:
+def _fingerprint(model: Path) -> str:
     """Return a substitute for a revision, which changes when a model file does."""
     paths = model.iterdir() if model.is_dir() else gguf_parts(model)
     files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.is_file()]

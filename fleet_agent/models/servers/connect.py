@@ -1,4 +1,4 @@
-"""From a URL to a chat, by asking the server there what kind it is."""
+"""Connecting to a server, and detecting its kind."""
 
 import threading
 from collections.abc import Callable
@@ -8,14 +8,14 @@ from fleet_agent.models.servers.connection import Connection
 from fleet_agent.models.servers.llama_server import LlamaServer
 from fleet_agent.models.servers.ollama import Ollama
 from fleet_agent.models.servers.openai_style import OpenAIStyle
-from fleet_agent.models.servers.server import MOMENT, Say, Server, ServerOptions, persist
+from fleet_agent.models.servers.server import POLL_SECONDS, Say, Server, ServerOptions, retry
 from fleet_agent.models.servers.vllm import Vllm
 
 KINDS: tuple[type[Server], ...] = (LlamaServer, Ollama, Vllm, OpenAIStyle)  # the most general comes last
 
 
 def connect(url: str, options: ServerOptions, say: Say, check: Callable[[], None] = lambda: None) -> Server:
-    """`check` may raise to give up, also while the server is loading its model."""
+    """Return the server at the URL. `check` may raise to give up, also while the server is loading its model."""
     connection = Connection(url)
 
     def recognise(found: Future[Server | None]) -> None:
@@ -27,11 +27,11 @@ def connect(url: str, options: ServerOptions, say: Say, check: Callable[[], None
     def once() -> Server | None:
         found: Future[Server | None] = Future()
         threading.Thread(target=recognise, args=(found,), daemon=True).start()
-        while not wait([found], MOMENT).done:
+        while not wait([found], POLL_SECONDS).done:
             check()
         return found.result()
 
-    server = persist(connection, once, say, check)
+    server = retry(connection, once, say, check)
     if server is None:
         raise connection.fault(
             "has no list of models at /v1/models", "Check the address, or name a model with --model."

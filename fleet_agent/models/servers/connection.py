@@ -37,15 +37,15 @@ DONE: dict[str, Any] = {}  # the event that stands for `data: [DONE]`
 
 
 class RetryableError(Exception):
-    """A failure that may pass. The message goes on from "The server"."""
+    """A failure that may be temporary. The message completes "The server ..."."""
 
-    def __init__(self, message: str, *, wait: float = 0.0, tries: int = 5, is_crowded: bool = False) -> None:
+    def __init__(self, message: str, *, wait: float = 0.0, tries: int = 5, is_overloaded: bool = False) -> None:
         super().__init__(message)
-        self.wait, self.tries, self.is_crowded = wait, tries, is_crowded
+        self.wait, self.tries, self.is_overloaded = wait, tries, is_overloaded
 
 
 class Refusal(Exception):
-    """The server does not take the request as it is. The message goes on from "The server"."""
+    """The server rejects the request as it is. The message completes "The server ..."."""
 
 
 class UnparsedCall(Exception):
@@ -59,7 +59,7 @@ class Connection:
         # What follows the root in the paths of OpenAI's API. A proxy may have them at a path of its own.
         self.base = "" if urlsplit(url).path.strip("/") and self.root == url.rstrip("/") else "/v1"
         self._streams: dict[socket.socket, Callable[[], None]] = {}  # each with the check of whoever reads it
-        self._last_heard = -math.inf  # when any stream last brought a line
+        self._last_received = -math.inf  # when any stream last delivered a line
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"{KEY_VARIABLE} contains a character that is not valid in a key.")
@@ -75,11 +75,11 @@ class Connection:
         self, path: str, body: dict[str, Any] | None = None, query: dict[str, str] | None = None
     ) -> dict[str, Any] | None:
         """Return the JSON object at a path, or None if the server has none there. With a body, it is a POST."""
-        with self.translating():
+        with self.translate_errors():
             method = "GET" if body is None else "POST"
             response = self.http.request(method, self.root + path, params=query, json=body, timeout=_ANSWER_SECONDS)
-        is_barred = response.is_redirect or response.status_code in (401, 403)  # a gateway may pass only /v1
-        if response.status_code in (400, 404, 405, 501) or (is_barred and not path.startswith("/v1/")):
+        is_blocked = response.is_redirect or response.status_code in (401, 403)  # a gateway may pass only /v1
+        if response.status_code in (400, 404, 405, 501) or (is_blocked and not path.startswith("/v1/")):
             return None
         self.check(response)
         with suppress(ValueError):
@@ -96,7 +96,7 @@ class Connection:
         content = json.dumps(body, ensure_ascii=False).encode(errors="replace")  # a file may not be UTF-8
         headers = {"content-type": "application/json"}
         with (
-            self.translating(),
+            self.translate_errors(),
             self._tracked(check) as trace,
             self.http.stream(
                 "POST", self.root + path, content=content, headers=headers, extensions={"trace": trace}
@@ -104,7 +104,7 @@ class Connection:
         ):
             self.check(response)
             for line in _lines(response):
-                self._last_heard = time.monotonic()
+                self._last_received = time.monotonic()
                 data = line.removeprefix(b"data:").strip()
                 if data == b"[DONE]":
                     yield DONE
@@ -115,7 +115,7 @@ class Connection:
                     raise self.failure(_message_of(event))
                 yield event
 
-    def hang_up(self) -> None:
+    def close_cancelled(self) -> None:
         """Close each stream that is no longer wanted, also if it is silent. That frees the server's slot."""
         for stream, check in list(self._streams.items()):
             try:
@@ -126,14 +126,14 @@ class Connection:
 
     @contextmanager
     def _tracked(self, check: Callable[[], None]) -> Iterator[Callable[[str, dict[str, Any]], None]]:
-        """Yield a trace function that gives `hang_up` a request's socket, before any response has come."""
+        """Yield a trace function that gives `close_cancelled` a request's socket, before any response has come."""
         opened: list[socket.socket] = []
 
         def trace(event: str, info: dict[str, Any]) -> None:
             if event.endswith(("connect_tcp.complete", "start_tls.complete")):
                 opened.append(info["return_value"].get_extra_info("socket"))
                 self._streams[opened[-1]] = check
-                self.hang_up()  # it may have been given up while it was connecting
+                self.close_cancelled()  # it may have been cancelled while it was connecting
 
         try:
             yield trace
@@ -142,50 +142,52 @@ class Connection:
                 del self._streams[stream]
 
     def check(self, response: httpx2.Response) -> None:
-        """Raise what a response that is no success means."""
+        """Raise the matching error if the response is not a success."""
         code = response.status_code
         if response.is_success:
             return
         response.read()
-        said = response.text
+        message = response.text
         with suppress(ValueError):
-            said = _message_of(response.json())
+            message = _message_of(response.json())
         if code in (401, 403):
             advice = f"Check {KEY_VARIABLE}." if self._key else f"Put its key in {KEY_VARIABLE}."
-            raise self.fault(f"refuses us ({code}: {self.scrub(said)})", advice)
+            raise self.fault(f"denies access ({code}: {self.scrub(message)})", advice)
         if response.is_redirect:
             place = self.scrub(response.headers.get("location", "another address"))
             raise self.fault(f"redirects to {place}", "Code goes only to a server that you name: pass that one.")
         if code == 429:
             wait = re.fullmatch(r"\d+(\.\d+)?", response.headers.get("retry-after", ""))
-            raise RetryableError("limits our rate (429)", wait=float(wait[0]) if wait else 0.0, is_crowded=True)
-        if code == 503 and "loading" in said.lower():
+            raise RetryableError(
+                "rate-limits the requests (429)", wait=float(wait[0]) if wait else 0.0, is_overloaded=True
+            )
+        if code == 503 and "loading" in message.lower():
             raise RetryableError("is still loading its model", wait=5.0, tries=60)
-        raise self.failure(said, code)
+        raise self.failure(message, code)
 
-    def failure(self, said: str, code: int = 500) -> Exception:
-        """Return what an error means, whether it came as a status or in the middle of a reply."""
-        if code == 500 and (unparsed := _UNPARSED.search(said)):
-            return UnparsedCall(self._without_key(unparsed[1] or unparsed[2] or said))
-        said = self.scrub(said)
-        if code == 413 or _TOO_LONG.search(said):
-            return ContextExceeded(said)
-        if (code >= 500 or code in (408, 409)) and not _REFUSED_WITH_500.search(said):
-            return RetryableError(f"fails with {code}: {said}", is_crowded=True)
-        return Refusal(f"refuses the request with {code}: {said}")
+    def failure(self, message: str, code: int = 500) -> Exception:
+        """Return the exception for an error, whether it came as a status or in the middle of a reply."""
+        if code == 500 and (unparsed := _UNPARSED.search(message)):
+            return UnparsedCall(self._without_key(unparsed[1] or unparsed[2] or message))
+        message = self.scrub(message)
+        if code == 413 or _TOO_LONG.search(message):
+            return ContextExceeded(message)
+        if (code >= 500 or code in (408, 409)) and not _REFUSED_WITH_500.search(message):
+            return RetryableError(f"fails with {code}: {message}", is_overloaded=True)
+        return Refusal(f"refuses the request with {code}: {message}")
 
     def fault(self, what: str, advice: str) -> EnvironmentFault:
         return EnvironmentFault(f"The model server at {self.url} {what.rstrip('.')}.\n{advice}")
 
     def scrub(self, text: str) -> str:
-        """Return a server's words on one short line, and without the key, which some of them echo."""
+        """Return a server's message on one short line, and without the key, which some of them echo."""
         return " ".join(self._without_key(text).split())[:300]
 
     def _without_key(self, text: str) -> str:
         return text.replace(self._key, "***") if self._key else text
 
     @contextmanager
-    def translating(self) -> Iterator[None]:
+    def translate_errors(self) -> Iterator[None]:
         """Turn the HTTP library's errors into ours."""
         began = time.monotonic()
         try:
@@ -193,11 +195,13 @@ class Connection:
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             raise RetryableError(f"cannot be reached ({self.scrub(str(error))})", tries=4) from None
         except httpx2.TimeoutException:
-            if time.monotonic() - max(began, self._last_heard) >= _SILENT_SECONDS:
+            if time.monotonic() - max(began, self._last_received) >= _SILENT_SECONDS:
                 silence = f"has sent nothing for {_SILENT_SECONDS / 60:.0f} minutes"
                 raise self.fault(silence, "Check its log, and restart it if it hangs.") from None
-            # The wait was short, or the request stood in a queue behind others of ours.
-            raise RetryableError("is too slow: it sent nothing before the time-out", tries=2, is_crowded=True) from None
+            # The wait was short, or the request was queued behind others of ours.
+            raise RetryableError(
+                "is too slow: it sent nothing before the time-out", tries=2, is_overloaded=True
+            ) from None
         except httpx2.HTTPError as error:
             raise RetryableError(f"cut off its reply ({self.scrub(str(error))})") from None
 
@@ -212,7 +216,7 @@ def _lines(response: httpx2.Response) -> Iterator[bytes]:
 
 
 def _message_of(body: Any) -> str:
-    """Return the words of an error, in any of the shapes that servers give it."""
+    """Return an error's message, in any of the shapes that servers give it."""
     while isinstance(body, dict) and (inner := body.get("error") or body.get("message") or body.get("detail")):
         body = inner
     return str(body)

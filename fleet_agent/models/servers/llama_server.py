@@ -28,7 +28,7 @@ class LlamaServer(OpenAIStyle):
             properties = connection.ask("/props", query={"model": name}) or {}
         settings, slots = properties.get("default_generation_settings", {}), properties.get("total_slots") or 1
         server = cls(connection, options, say, name, settings.get("n_ctx"))
-        server.parallel = options.parallel or min(cls.usual_parallel, slots)
+        server.parallel = options.parallel or min(cls.default_parallel, slots)
         server.supports_tools = properties.get("chat_template_caps", {}).get("supports_tools", True)
         server.is_greedy = settings.get("params", {}).get("temperature") == 0
         if slots == _DEFAULT_SLOTS and server.limit:
@@ -49,7 +49,7 @@ class LlamaServer(OpenAIStyle):
             return super().send(request, watch)
 
     def options(self, request: Request) -> dict[str, Any]:
-        """It refuses `logprobs` beside tools, but takes its own `n_probs`. `return_progress` keeps it from silence."""
+        """Return its own fields. It refuses `logprobs` with tools, and is silent at first without `return_progress`."""
         if request.is_continued and self._may_think_when_continuing is not None:
             request = request.model_copy(update={"may_think": self._may_think_when_continuing})
         fields = {key: value for key, value in super().options(request).items() if "logprobs" not in key}

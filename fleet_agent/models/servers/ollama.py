@@ -12,19 +12,19 @@ from fleet_agent.errors import InputError
 from fleet_agent.models.chat import ContextExceeded, Message, Request
 from fleet_agent.models.servers.connection import Connection
 from fleet_agent.models.servers.server import TOP, Feature, Say, Server, ServerOptions, arguments_of, choose_model
-from fleet_agent.models.servers.stream import CallPart, Chunk, tokens_of
+from fleet_agent.models.servers.stream import CallPart, Chunk, ending_of, tokens_of
 
 _MIN_CONTEXT = 8192  # to which a default context is halved while the memory is short
 
 
 class Ollama(Server):
     kind = "Ollama"
-    usual_parallel = 2  # by default it answers one at a time, so a second only keeps it busy while tests run
+    default_parallel = 2  # by default it answers one at a time, so a second only keeps it busy while tests run
     continues_after_thoughts = True
     path = "/api/chat"
     _has_repeat_penalty = False  # in its model file
     _thinks = False
-    _takes_an_effort = False  # and cannot be kept from thinking
+    _has_reasoning_effort = False  # and cannot be kept from thinking
 
     @classmethod
     def recognise(cls, connection: Connection, options: ServerOptions, say: Say) -> Server | None:
@@ -47,8 +47,8 @@ class Ollama(Server):
         server = cls(connection, options, say, name, facts.get(f"{architecture}.context_length"))
         server.supports_tools = "tools" in shown.get("capabilities", ["tools"])  # an old release lists none
         server._thinks = "thinking" in shown.get("capabilities", ())
-        server._takes_an_effort = architecture in ("gptoss", "gpt-oss")
-        server.continues_after_thoughts = not server._takes_an_effort  # in a channel that has no calls
+        server._has_reasoning_effort = architecture in ("gptoss", "gpt-oss")
+        server.continues_after_thoughts = not server._has_reasoning_effort  # in a channel that has no calls
         settings = [line.split() for line in (shown.get("parameters") or "").splitlines()]
         server.is_greedy = ["temperature", "0"] in settings
         server._has_repeat_penalty = any("repeat_penalty" in setting for setting in settings)
@@ -84,11 +84,11 @@ class Ollama(Server):
         messages = [_message(message, names) for message in self.messages(request)]
         body = {"model": self.name, "messages": messages, "options": options, "truncate": False, "shift": False}
         if request.tools:
-            body["tools"] = [{"type": "function", "function": tool.model_dump()} for tool in request.tools]
+            body["tools"] = [tool.declaration() for tool in request.tools]
         if "extras" not in left_out:
             body |= {"logprobs": True, "top_logprobs": TOP}
             if not request.may_think:
-                body["think"] = "low" if self._takes_an_effort else False
+                body["think"] = "low" if self._has_reasoning_effort else False
         return body
 
     def chunk(self, event: dict[str, Any], request: Request) -> Chunk:
@@ -102,7 +102,7 @@ class Ollama(Server):
             thinking=message.get("thinking") or "",
             calls=[CallPart(None, "", f["name"], json.dumps(f.get("arguments") or {})) for f in functions],
             tokens=tokens_of(event.get("logprobs")),
-            ending=None if not reason else "length" if reason == "length" else "stop",
+            ending=ending_of(reason),
             usage=(read, event.get("eval_count", 0)) if reason else None,
         )
 
@@ -110,7 +110,7 @@ class Ollama(Server):
         """Load the model with the present context, and return whether there was memory for it."""
         connection = self.connection
         body = {"model": self.name, "messages": [], "shift": False, "options": {"num_ctx": self.context}}
-        with connection.translating():
+        with connection.translate_errors():
             response = connection.http.post(connection.root + self.path, json=body)
         if response.is_error and "memory" in response.text:
             return False

@@ -8,11 +8,11 @@ from typing import Any
 from fleet_agent.models.chat import ContextExceeded, Message, Request, conversation_tokens
 from fleet_agent.models.servers.connection import DONE, Connection, RetryableError
 from fleet_agent.models.servers.server import TOP, Feature, Say, Server, ServerOptions, arguments_of, choose_model
-from fleet_agent.models.servers.stream import CallPart, Chunk, tokens_of
+from fleet_agent.models.servers.stream import CallPart, Chunk, ending_of, tokens_of
 
 _CONTEXT_FIELDS = ("max_model_len", "loaded_context_length", "context_length", "context_window")
-_MIN_CUT = 1000  # tokens that a server leaves of a prompt
-_MIN_SHARE, _USUAL_SHARE = 0.35, 0.6  # of our estimate, that a whole prompt has always, and usually
+_MIN_CUT = 1000  # the fewest tokens to which a server cuts a prompt
+_MIN_SHARE, _USUAL_SHARE = 0.35, 0.6  # of our estimate: an uncut prompt always, or usually, has this much
 
 
 class OpenAIStyle(Server):
@@ -47,7 +47,7 @@ class OpenAIStyle(Server):
         if request.temperature is not None:
             body["temperature"] = request.temperature
         if request.tools:
-            body["tools"] = [{"type": "function", "function": tool.model_dump()} for tool in request.tools]
+            body["tools"] = [tool.declaration() for tool in request.tools]
         return body | self.options(request) if has_extras else body
 
     def chunk(self, event: dict[str, Any], request: Request) -> Chunk:
@@ -63,7 +63,7 @@ class OpenAIStyle(Server):
             thinking=delta.get("reasoning_content") or delta.get("reasoning") or "",
             calls=[_call_part(call) for call in delta.get("tool_calls") or ()],
             tokens=tokens_of((choice.get("logprobs") or {}).get("content")),
-            ending=None if not reason else "length" if reason == "length" else "stop",
+            ending=ending_of(reason),
             usage=(usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0) if usage else None,
             is_last=event is DONE,
         )

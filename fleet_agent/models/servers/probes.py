@@ -1,8 +1,8 @@
-"""What `doctor` asks a server. Each probe returns whether a feature works, and how or why not. No code is sent."""
+"""`doctor`'s probes of a server. Each returns whether a feature works, and how or why not. No code is sent."""
 
 from fleet_agent.models.asker import continues
 from fleet_agent.models.chat import Message, Reply, Request, Tool
-from fleet_agent.models.servers.server import Server, persist
+from fleet_agent.models.servers.server import Server, retry
 
 _PATH = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
 _READ = Tool(name="read", description="Read a file.", parameters=_PATH)
@@ -27,9 +27,8 @@ def thinking(server: Server) -> tuple[bool, str]:
     if server.generation.thinking_tokens == 0:
         return True, "off, by --thinking-tokens 0"
     request = Request(messages=_asking("What is 17 times 23?"), most_tokens=_THINKING_TOKENS)
-    reply = persist(
-        server.connection, lambda: server.ask(request, lambda _: None), lambda _: None
-    )  # only up to the limit
+    # `ask` stops at the limit, where `reply` would go on to request the answer.
+    reply = retry(server.connection, lambda: server.ask(request, lambda _: None), say=lambda _: None)
     if not reply.thinking:
         return True, "the model answers without thinking"
     if "budget" in server.refusals:

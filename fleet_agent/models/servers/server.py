@@ -1,4 +1,4 @@
-"""What every kind of server shares: asking, leaving out what it refuses, and trying again within bounds."""
+"""The base class of servers: it sends requests, leaves out features that are refused, and retries."""
 
 import json
 import math
@@ -27,10 +27,10 @@ Say = Callable[[str], None]
 # The parts of a request that a server may refuse. "extras" are log-probabilities and the fields of its own kind.
 Feature = Literal["extras", "budget", "tool"]
 TOP = 5
-FIRST_WAIT, _LONGEST_WAIT = 1.0, 60.0  # seconds; each wait is twice the one before
-MOMENT = 0.2  # seconds between checks, while waiting
-_SAME_TRIES = 2
-_USUAL_CONTEXT = 8192  # of a server that does not say
+FIRST_WAIT, _MAX_WAIT = 1.0, 60.0  # seconds; each wait is twice the one before
+POLL_SECONDS = 0.2  # seconds between checks, while waiting
+_TRIES_UNCHANGED = 2  # before a request gets another seed, or a refused feature stays out
+_DEFAULT_CONTEXT = 8192  # of a server that does not say
 _GRACE = 16  # tokens past the budget, in which a server that has been told of it may close the thought itself
 _AFTER_THOUGHTS = "\n"
 _ANSWER_NOW = (
@@ -56,16 +56,16 @@ class Server(ABC):
     """A `Chat` over HTTP. A subclass says how its kind is recognised, what it is sent, and how its answer is read."""
 
     kind: str
-    usual_parallel = 4
-    budget_fields: Sequence[str] = ()  # in which it is told the most tokens of thought
+    default_parallel = 4
+    budget_fields: Sequence[str] = ()  # the request fields that take a thinking budget
     continues_after_thoughts = False
 
     def __init__(self, connection: Connection, options: ServerOptions, say: Say, name: str, limit: int | None) -> None:
         """`limit` is the context that the server offers, if it says."""
         self.connection, self.name, self.limit, self._say = connection, name, limit, say
-        wanted = options.context_tokens or (MAX_CONTEXT if limit else _USUAL_CONTEXT)
+        wanted = options.context_tokens or (MAX_CONTEXT if limit else _DEFAULT_CONTEXT)
         self.context = min(wanted, limit or wanted)
-        self.parallel = options.parallel or self.usual_parallel
+        self.parallel = options.parallel or self.default_parallel
         self.generation = options.generation
         self.billions: float | None = None
         self.steering: Steering = "logprobs"
@@ -73,9 +73,9 @@ class Server(ABC):
         self.is_greedy = False  # by its own settings
         self.pool = math.inf  # the most tokens in all the requests that it has at once. One request is always sent
         self.thought_tag = ""  # in which the model thinks, if the server leaves thoughts in the text
-        self.refusals: dict[Feature, str] = {}  # what it said of each feature that a request had to do without
+        self.refusals: dict[Feature, str] = {}  # the server's error for each feature that had to be left out
         self._refused: Counter[tuple[Feature, bool]] = Counter()  # how often, by `may_think`
-        self._under_way: list[int] = []  # the size of each request
+        self._in_flight: list[int] = []  # the size of each request
         self._room = threading.Condition()
 
     @classmethod
@@ -103,7 +103,7 @@ class Server(ABC):
         return self.generation.reply(request, self.context, lambda request: self._with_retries(request, watch))
 
     def stop(self) -> None:
-        self.connection.hang_up()
+        self.connection.close_cancelled()
 
     def messages(self, request: Request) -> list[Message]:
         """Return the messages, with the beginning of the reply as a last one of the model's."""
@@ -118,34 +118,34 @@ class Server(ABC):
             # The fault may lie in what the model writes, so later tries have another seed.
             number = next(tries)
             other = {"seed": request.seed + 1000 * number, "temperature": self.generation.temperature}
-            with self._admitted(request, watch):
+            with self._wait_for_room(request, watch):
                 try:
-                    return self.ask(request if number < _SAME_TRIES else request.model_copy(update=other), watch)
+                    return self.ask(request if number < _TRIES_UNCHANGED else request.model_copy(update=other), watch)
                 except RetryableError as error:
-                    if error.is_crowded:
+                    if error.is_overloaded:
                         self.pool = 0
                     raise
 
-        reply = persist(self.connection, once, self._say, lambda: watch(0))
+        reply = retry(self.connection, once, self._say, lambda: watch(0))
         if request.thinking:
             return reply.model_copy(update={"thinking": request.thinking})
         return reply
 
     @contextmanager
-    def _admitted(self, request: Request, watch: Watcher) -> Iterator[None]:
+    def _wait_for_room(self, request: Request, watch: Watcher) -> Iterator[None]:
         """Wait until the server's pool has room for the request."""
         size = request_tokens(request) + request.most_tokens
         with self._room:
             watch(0)
-            while self._under_way and sum(self._under_way) + size > self.pool:
-                self._room.wait(MOMENT)
+            while self._in_flight and sum(self._in_flight) + size > self.pool:
+                self._room.wait(POLL_SECONDS)
                 watch(0)
-            self._under_way.append(size)
+            self._in_flight.append(size)
         try:
             yield
         finally:
             with self._room:
-                self._under_way.remove(size)
+                self._in_flight.remove(size)
                 self._room.notify_all()
 
     def ask(self, request: Request, watch: Watcher) -> Reply:
@@ -179,7 +179,7 @@ class Server(ABC):
             "tool": any(message.calls for message in request.messages) or bool(request.tools),
         }
         optional = [feature for feature, is_used in features.items() if is_used]
-        left_out = {feature for feature in optional if self._refused[feature, request.may_think] >= _SAME_TRIES}
+        left_out = {feature for feature in optional if self._refused[feature, request.may_think] >= _TRIES_UNCHANGED}
         if not self.supports_tools:
             left_out.add("tool")
         refusals: dict[Feature, str] = {}
@@ -224,10 +224,10 @@ class Server(ABC):
         return collector.reply()
 
 
-def persist(
+def retry(
     connection: Connection, work: Callable[[], Answer], say: Say, check: Callable[[], None] = lambda: None
 ) -> Answer:
-    """Do the work, and again after a retryable error, with longer waits. `check` may raise to give up."""
+    """Do the work, and retry with exponential backoff. `check` may raise to give up."""
     doctor = f"`fleet-agent doctor --server {connection.url}`"
     errors: Counter[int] = Counter()  # by how many tries their kind gets
     while True:
@@ -238,13 +238,13 @@ def persist(
         except RetryableError as error:
             errors[error.tries] += 1
             if (tries := errors[error.tries]) >= error.tries:
-                advice = f"Check that it is running and has room, with {doctor}."
+                advice = f"Check that it is running and has enough memory, with {doctor}."
                 raise connection.fault(f"{error}, after {tries} tries", advice) from None
             check()
-            wait = min(_LONGEST_WAIT, error.wait or FIRST_WAIT * 2 ** (tries - 1))
+            wait = min(_MAX_WAIT, error.wait or FIRST_WAIT * 2 ** (tries - 1))
             say(f"the model server {error}; trying again in {wait:g} s")
-            for _ in range(moments := math.ceil(wait / MOMENT)):
-                time.sleep(wait / moments)
+            for _ in range(polls := math.ceil(wait / POLL_SECONDS)):
+                time.sleep(wait / polls)
                 check()
 
 

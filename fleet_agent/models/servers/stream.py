@@ -1,4 +1,4 @@
-"""From the chunks of a streamed answer to a reply."""
+"""Collecting the chunks of a streamed response into a reply."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -133,7 +133,7 @@ class Collector:
         return "", self.text[self._echo :].removeprefix(start)
 
     def _tokens_of(self, answer: str) -> tuple[Token, ...]:
-        """Return tokens that spell the answer exactly.
+        """Return tokens whose texts join to give exactly the answer.
 
         A server may list tokens that the text lacks, such as the one that stops it: those are left out. It may also
         omit those that its parser held back: their text becomes a token with no alternatives.
@@ -141,7 +141,7 @@ class Collector:
         if not self.text.endswith(answer):
             return ()
         begin = position = len(self.text) - len(answer)
-        spelt: list[Token] = []
+        aligned: list[Token] = []
         for token, end in self._tokens:
             if not token.text or (begin and end <= begin):
                 continue
@@ -150,23 +150,29 @@ class Collector:
                 held_space = len(token.text) - len(token.text.rstrip())
                 found = self.text.rfind(token.text, position, end + held_space)
             if found > position:
-                spelt.append(Token(text=self.text[position:found], top=()))
+                aligned.append(Token(text=self.text[position:found], top=()))
             if found >= position:
-                spelt.append(token)
+                aligned.append(token)
                 position = found + len(token.text)
-        if spelt and position < len(self.text):
-            spelt.append(Token(text=self.text[position:], top=()))
-        return tuple(spelt)
+        if aligned and position < len(self.text):
+            aligned.append(Token(text=self.text[position:], top=()))
+        return tuple(aligned)
 
-    def _tokens_after(self, spelt: Sequence[Token]) -> tuple[Token, ...]:
+    def _tokens_after(self, aligned: Sequence[Token]) -> tuple[Token, ...]:
         """Return the tokens that came after the answer's, without any that belong to thoughts."""
-        of_answer = {id(token) for token in spelt}
+        of_answer = {id(token) for token in aligned}
         after = list(takewhile(lambda token: id(token) not in of_answer, (t for t, _ in reversed(self._tokens))))[::-1]
         written = "".join(token.text for token in after)
         surplus = len(written) - len(split_thoughts(written)[1])
         while surplus > 0:
             surplus -= len(after.pop(0).text)
         return tuple(after)
+
+
+def ending_of(finish_reason: str | None) -> Ending | None:
+    if not finish_reason:
+        return None
+    return "length" if finish_reason == "length" else "stop"
 
 
 def tokens_of(entries: Iterable[dict[str, Any]] | None) -> list[Token]:

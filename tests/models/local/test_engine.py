@@ -39,7 +39,7 @@ def pair_of(name, precision="float32"):
         return module, PretrainedNetwork(module)
     for parameter in module.parameters():  # biases and norms start as zeros and ones, which would hide a slip
         parameter.copy_((parameter + (parameter.dim() == 1) * 0.2 * torch.randn_like(parameter)).half())
-    assert native.suits(config.to_dict())
+    assert native.supports(config.to_dict())
     weights = {key.removeprefix("model."): value for key, value in module.named_parameters()}
     return module, native.NativeNetwork(config.to_dict(), weights, module.device, precision)
 

@@ -11,7 +11,7 @@ from fleet_agent.errors import EnvironmentFault, InputError
 from fleet_agent.models.local import catalogue, hardware, weights
 from fleet_agent.models.local.engine import Engine
 from fleet_agent.models.local.loading import load
-from fleet_agent.models.local.opening import misfit
+from fleet_agent.models.local.opening import why_unsuitable
 from tests.support import CALC, changed_lines, invoke, lay_out, result_of
 
 pytestmark = pytest.mark.xdist_group("gguf")
@@ -33,7 +33,9 @@ def test_resume_goes_on_when_the_passes_come_out_differently(small_gguf, repo, m
     first = result_of("fix", repo(files), "--model", small_gguf, "--generators", "model", "--attempts", 2)
     stored = Path(first["run_dir"], "attempts.jsonl")
     before = stored.read_text()
-    monkeypatch.setattr(hardware, "pace", lambda _: hardware.Pace(width=37, pass_cost=8, breadth=2, pads=False))
+    monkeypatch.setattr(
+        hardware, "device_profile", lambda _: hardware.DeviceProfile(width=37, pass_cost=8, breadth=2, pads=False)
+    )
     second = result_of("resume", first["run_dir"], "--attempts", 4)
     assert (second["status"], second["attempts"]) == ("unsolved", 4) and stored.read_text().startswith(before)
 
@@ -90,5 +92,5 @@ def test_auto_takes_a_gguf_file_only_where_llama_cpp_can_use_the_gpu(small_gguf,
     chosen = []
     for has_gpu in (True, False):
         monkeypatch.setattr("fleet_agent.models.local.gguf.network.has_gpu", lambda has_gpu=has_gpu: has_gpu)
-        chosen.append(next(e.name for e in catalogue.RANKED if not misfit(e, torch.device("cuda"), "bfloat16")))
+        chosen.append(next(e.name for e in catalogue.RANKED if not why_unsuitable(e, torch.device("cuda"), "bfloat16")))
     assert chosen[0].endswith("9B-Q4_K_M.gguf") and chosen[1].endswith("1.5B-Instruct")

@@ -110,8 +110,8 @@ def test_missing_kernels_are_named_for_a_model_with_linear_attention_on_a_gpu(tm
 
 @pytest.mark.parametrize("kind", ["cpu", "cuda"])
 def test_the_device_script_finds_parity_at_each_kind_of_pace(kind, monkeypatch, capsys):
-    pace = hardware.pace(kind)
-    monkeypatch.setattr(hardware, "pace", lambda _: pace)
+    pace = hardware.device_profile(kind)
+    monkeypatch.setattr(hardware, "device_profile", lambda _: pace)
     options = ["--tiny", "--device", "cpu", "--attempts", "10", "--families", "qwen3_5", "gpt_oss"]
     monkeypatch.setattr(sys, "argv", ["device.py", *options])
     monkeypatch.setattr(sys, "path", sys.path.copy())

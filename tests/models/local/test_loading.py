@@ -60,7 +60,7 @@ def test_four_bits_ask_the_hub_for_nothing(tiny, tmp_path):
 
 def test_auto_puts_a_7b_model_on_an_8_gb_card_only_at_four_bits():
     entry = catalogue.Entry("a/7B", 7.6)
-    fits = [not catalogue.misfit(entry, "cuda", p, 7 * catalogue.GIB, 8) for p in ("4bit", "bfloat16")]
+    fits = [not catalogue.why_unsuitable(entry, "cuda", p, 7 * catalogue.GIB, 8) for p in ("4bit", "bfloat16")]
     assert fits == [True, False]
 
 

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from fleet_agent.models.local import catalogue, hardware, quantize, sizes
-from fleet_agent.models.local.opening import misfit, open_model
+from fleet_agent.models.local.opening import open_model, why_unsuitable
 from tests.models.local import families
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
@@ -105,4 +105,4 @@ def test_on_a_card_that_can_run_it_the_size_is_that_of_its_file(folder, monkeypa
 def test_auto_takes_the_best_safetensors_that_a_card_holds(monkeypatch, gibibytes, capability, chosen):
     card(monkeypatch, gibibytes, capability)
     entries = (entry for entry in catalogue.RANKED if entry.scheme != "gguf")
-    assert next(entry.name for entry in entries if not misfit(entry, CUDA, "bfloat16")) == chosen
+    assert next(entry.name for entry in entries if not why_unsuitable(entry, CUDA, "bfloat16")) == chosen

@@ -17,7 +17,7 @@ BATCH = 512
 _PASS_COST = 4  # in tokens. It is low on a GPU too, since the host goes through each token's logits
 _CPU_TILE = 4  # rows. The quantised kernels read the weights once more for each row that is left over
 _PAGE = 256  # cells, to a multiple of which llama.cpp rounds its cache
-_NO_ROOM = "llama.cpp has no room for its cache. Choose a smaller --model, or --device cpu."
+_NO_ROOM = "llama.cpp has too little memory for its cache. Choose a smaller --model, or --device cpu."
 _NO_CELLS, _NO_MEMORY = 1, -2
 
 
@@ -89,7 +89,7 @@ class Context:
             llama_cpp.llama_memory_seq_cp(self._memory, source, twin, 0, length)
 
     def cut(self, sequence: int, length: int) -> bool:
-        """Return whether it could be cut. Recurrent layers cannot go back."""
+        """Truncate the sequence, and return whether that worked. Recurrent layers cannot be rewound."""
         return all(llama_cpp.llama_memory_seq_rm(self._memory, twin, length, -1) for twin in self._ids[sequence])
 
     def reaches(self, sequence: int, length: int) -> bool:

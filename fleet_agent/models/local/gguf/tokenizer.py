@@ -11,7 +11,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 from fleet_agent.models.local.gguf.network import GgufNetwork
 
-_LONGEST_PIECE = 1024
+_MAX_PIECE_BYTES = 1024
 
 
 class GgufTokenizer:
@@ -25,7 +25,7 @@ class GgufTokenizer:
         self.template = (llama_cpp.llama_model_chat_template(network.model, None) or b"").decode()
 
     def encode(self, text: str, trusted: bool = False) -> list[int]:
-        """llama.cpp reads a tag such as `<think>` as its token in any text, so foreign text is cut inside each."""
+        """Return the tokens. Untrusted text is split inside tags such as `<think>`, which llama.cpp would match."""
         for tag in () if trusted else self._tags:
             if tag in text:
                 return [
@@ -36,7 +36,7 @@ class GgufTokenizer:
         return found[: llama_cpp.llama_tokenize(self._vocab, data, len(data), found, len(found), False, trusted)]
 
     def decode(self, tokens: Sequence[int]) -> str:
-        piece, data = ctypes.create_string_buffer(_LONGEST_PIECE), b""
+        piece, data = ctypes.create_string_buffer(_MAX_PIECE_BYTES), b""
         for token in tokens:
             size = llama_cpp.llama_token_to_piece(self._vocab, token, piece, len(piece), 0, True)
             data += piece.raw[:size]
