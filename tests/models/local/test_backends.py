@@ -1,6 +1,7 @@
 """What every back end must do, on a real model, against plain passes of transformers."""
 
 import random
+from functools import cache
 
 import pytest
 import torch
@@ -23,11 +24,17 @@ def model(request, small):
 
 @pytest.fixture(scope="module")
 def plain(small):
-    return load_module(small.path, torch.device("cpu"), "float32")
+    yield load_module(small.path, torch.device("cpu"), "float32")
+    plain_logprobs.cache_clear()
+
+
+@cache  # both back ends are checked on the same texts
+def plain_logprobs(plain, text):
+    return plain(torch.tensor([text])).logits[0].log_softmax(-1)
 
 
 def assert_right(plain, prompt, reply, steps):
-    logprobs = plain(torch.tensor([[*prompt, *reply]])).logits[0, len(prompt) - 1 : -1].log_softmax(-1)
+    logprobs = plain_logprobs(plain, (*prompt, *reply))[len(prompt) - 1 : -1]
     expected = [float(row[step.greedy]) for row, step in zip(logprobs, steps, strict=True)]
     assert [step.choices[step.greedy] for step in steps] == pytest.approx(expected, abs=CLOSE)
 

@@ -109,7 +109,7 @@ def test_missing_kernels_are_named_for_a_model_with_linear_attention_on_a_gpu(tm
 
 
 @pytest.mark.parametrize("kind", ["cpu", "cuda"])
-def test_the_device_script_finds_parity_at_each_kind_of_pace(kind, monkeypatch, capsys):
+def test_the_device_script_finds_parity_at_each_kind_of_device(kind, monkeypatch, capsys):
     pace = hardware.device_profile(kind)
     monkeypatch.setattr(hardware, "device_profile", lambda _: pace)
     options = ["--tiny", "--device", "cpu", "--attempts", "10", "--families", "qwen3_5", "gpt_oss"]
