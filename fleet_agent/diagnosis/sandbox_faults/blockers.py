@@ -4,11 +4,11 @@ import ast
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from fleet_agent.core.outcome import BUILD_ID, MissingResource, Outcome, SuiteResult
+from fleet_agent.core.outcome import BUILD_ID, Location, MissingResource, Outcome, SuiteResult
 from fleet_agent.diagnosis import failures
 from fleet_agent.diagnosis.sandbox_faults.hangs import hangs
 from fleet_agent.diagnosis.sandbox_faults.uncopied import uncopied_files
@@ -62,7 +62,7 @@ class Blockers:
         yield from map(self._explain_missing, test.missed)
         for miss in suite.missed:
             explanation = self._explain_missing(miss)
-            if explanation and self._may_affect(miss, test):
+            if explanation and self._may_affect(miss, test, suite):
                 yield explanation
         yield from self._explain_message(test)
         for path in uncopied_files(self._workspace, test):
@@ -175,7 +175,7 @@ class Blockers:
             for folder in sorted({".", "src", os.path.dirname(test.frames[-1][0] if test.frames else "")}):
                 yield self._explain_file(os.path.normpath(os.path.join(folder, module.replace(".", "/") + ".py")))
 
-    def _may_affect(self, miss: MissingResource, test: Outcome) -> bool:
+    def _may_affect(self, miss: MissingResource, test: Outcome, suite: SuiteResult) -> bool:
         """Return whether something that was missing at import time could have affected the test's result."""
         if miss.file.startswith("<") or (miss.file == test.file and not test.line):
             return True
@@ -190,13 +190,22 @@ class Blockers:
         defined = syntax.defined(statements[-1]) if statements else set()
         if miss.file.endswith("conftest.py") and test.outcome == "skipped":
             return miss.name in test.message or not defined or isinstance(statements[-1], syntax.Function)
-        return not defined.isdisjoint(self._words_run_by(test))
+        lines = [(path, line) for path, lines in test.covered.items() for line in lines]
+        if (miss.file, miss.line) in lines:  # a subprocess, such as a fixture's server, imported the project again
+            lines = [location for location in lines if not self._runs_at_import(*location, suite)]
+        return not defined.isdisjoint(self._words_on([*test.frames, *lines], test))
 
-    def _words_run_by(self, test: Outcome) -> set[str]:
-        """Return the names on the lines that the test ran, and in its marks."""
+    def _runs_at_import(self, path: str, line: int, suite: SuiteResult) -> bool:
+        found = syntax.function_at(self._workspace.baseline.source(path).module, line)
+        if found is None:
+            return True
+        _, function = found
+        return line < function.body[0].lineno or (path, syntax.first_line(function)) in suite.import_calls
+
+    def _words_on(self, lines: Iterable[Location], test: Outcome) -> set[str]:
+        """Return the names on these lines and, for a skipped test, in its whole file, which has its marks."""
         baseline = self._workspace.baseline
-        places = [*test.frames, *((path, line) for path, lines in test.covered.items() for line in lines)]
-        text = "".join(baseline.source(path).between(line, line) for path, line in places)
+        text = "".join(baseline.source(path).between(line, line) for path, line in lines)
         if test.outcome == "skipped":
             text += baseline.source(test.file).text
         return set(re.findall(r"\w+", text))
