@@ -1,5 +1,7 @@
 import ast
 
+import pytest
+
 from tests.support import ROOT
 
 # A part may import only from those before it.
@@ -10,7 +12,7 @@ LAYERS = [
 ]
 
 
-def imports():
+def find_imports():
     for path in (ROOT / "fleet_agent").rglob("*.py"):
         part = path.relative_to(ROOT / "fleet_agent").parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text())):
@@ -20,14 +22,19 @@ def imports():
                 yield from ((part, [*node.module.split("."), alias.name]) for alias in node.names)
 
 
-def test_imports_point_down():
-    ours = {(part, name[1]) for part, name in imports() if name[0] == "fleet_agent"}
+@pytest.fixture(scope="module")
+def imports():
+    return list(find_imports())
+
+
+def test_imports_point_down(imports):
+    ours = {(part, name[1]) for part, name in imports if name[0] == "fleet_agent"}
     assert len(ours) > 30
     assert [(part, used) for part, used in ours if LAYERS.index(used) > LAYERS.index(part)] == []
     assert {used for part, used in ours if part == "search"} == {"search"}
 
 
-def test_libraries_stay_in_their_places():
+def test_libraries_stay_in_their_places(imports):
     places = {
         "transformers": {"models"},
         "openai": set(),
@@ -42,4 +49,4 @@ def test_libraries_stay_in_their_places():
         "click": {"cli"},
         "ray": {"cluster"},
     }
-    assert {library: {part for part, name in imports() if name[0] == library} for library in places} == places
+    assert {library: {part for part, name in imports if name[0] == library} for library in places} == places
