@@ -25,7 +25,8 @@ from fleet_agent.models.chat import Chat, Reply, Request, Watcher
 from fleet_agent.runs.observer import Observer
 
 SAMPLES, SEEDS = 32, (0, 1)
-TOKENS: dict[Mode, int] = {"write": 1024, "repair": 2048}
+TOKENS = 2048  # of replies, in one trial
+MODES: tuple[Mode, ...] = ("write", "repair")
 STRATEGIES = ("fleet", "fleet-prefixes", "sampling", "sampling:1.0")  # the default temperature is 0.6
 BASELINE = "sampling:1.0"  # goes on past the tokens until it has its samples
 DEVELOPMENT = 36  # problems at the start of the order
@@ -85,7 +86,7 @@ class TrialSolver(BenchSolver):
     def row(self, mode: Mode, problem: Coding, seed: int, strategy: str) -> Row:
         name, _, temperature = strategy.partition(":")
         self.seed, self.temperature = seed, float(temperature) if temperature else None
-        self.max_tokens, self.min_replies = TOKENS[mode], SAMPLES if strategy == BASELINE else 0
+        self.max_tokens, self.min_replies = TOKENS, SAMPLES if strategy == BASELINE else 0
         self.replies = self.tokens = 0
         is_solved = self.trial(problem.name, problem, name).solved_at is not None
         return Row(mode, problem.name, seed, strategy, int(is_solved), self.replies, self.tokens)
@@ -148,7 +149,7 @@ def lead(ours: Counter[str], theirs: Counter[str], problems: Sequence[str]) -> s
 
 def report(mode: Mode, rows: Sequence[Row]) -> None:
     by_strategy = {name: [row for row in rows if row.strategy == name] for name in STRATEGIES}
-    fleet, limit = by_strategy["fleet"], TOKENS[mode]
+    fleet, limit = by_strategy["fleet"], TOKENS
     problems = list(dict.fromkeys(row.problem for row in fleet))
     print(
         f"\n{mode}: the greedy reply solves {sum(row.strategy == 'greedy' for row in rows)}, and leaves {len(problems)}"
@@ -188,7 +189,7 @@ def main() -> None:
         problems = problems[:DEVELOPMENT] if arguments.development else problems[DEVELOPMENT:]
         run(problems, arguments.strategies, TrialSolver(arguments.model, arguments.replies), arguments.results)
     rows = read_rows(arguments.results)
-    for mode in TOKENS:
+    for mode in MODES:
         report(mode, [row for row in rows if row.mode == mode])
 
 
