@@ -27,7 +27,7 @@ from fleet_agent.runs.observer import Observer
 SAMPLES, SEEDS = 32, (0, 1)
 TOKENS = 2048  # of replies, in one trial
 MODES: tuple[Mode, ...] = ("write", "repair")
-STRATEGIES = ("fleet", "fleet-prefixes", "sampling", "sampling:1.0")  # the default temperature is 0.6
+STRATEGIES = ("fleet", "fleet-prefixes", "fleet:1.0", "sampling", "sampling:1.0")  # the default temperature is 0.6
 BASELINE = "sampling:1.0"  # goes on past the tokens until it has its samples
 DEVELOPMENT = 36  # problems at the start of the order
 
@@ -147,32 +147,29 @@ def lead(ours: Counter[str], theirs: Counter[str], problems: Sequence[str]) -> s
     return f"{sum(gaps)} ({sums[50]} to {sums[1949]})"
 
 
-def report(mode: Mode, rows: Sequence[Row]) -> None:
+def report(title: str, rows: Sequence[Row]) -> None:
     by_strategy = {name: [row for row in rows if row.strategy == name] for name in STRATEGIES}
-    fleet, limit = by_strategy["fleet"], TOKENS
-    problems = list(dict.fromkeys(row.problem for row in fleet))
-    print(
-        f"\n{mode}: the greedy reply solves {sum(row.strategy == 'greedy' for row in rows)}, and leaves {len(problems)}"
-    )
+    baseline = by_strategy[BASELINE]
+    problems = list(dict.fromkeys(row.problem for row in baseline))
+    greedy = sum(row.strategy == "greedy" for row in rows)
+    print(f"\n{title}: the greedy reply solves {greedy}, and leaves {len(problems)}")
     if not problems:
         return
-    marks = [limit // part for part in (8, 4, 2, 1)]
-    print(f"| solved of {len(fleet)}, by tokens", *marks, f"{SAMPLES} samples |", sep=" | ")
+    marks = [TOKENS // part for part in (8, 4, 2, 1)]
+    print(f"| solved of {len(baseline)}, by tokens |", *(f"{tokens} |" for tokens in marks))
     for name, trials in by_strategy.items():
-        sampled = solved(trials, replies=SAMPLES).total() if name.startswith("sampling") else ""
-        print(f"| {name}", *(solved(trials, tokens).total() for tokens in marks), f"{sampled} |", sep=" | ")
+        print(f"| {name} |", *(f"{solved(trials, tokens).total()} |" for tokens in marks))
 
-    samplings = [name for name in STRATEGIES if name.startswith("sampling")]
-    best = max(samplings, key=lambda name: solved(by_strategy[name], replies=SAMPLES).total())
-    target = solved(by_strategy[best], replies=SAMPLES)
-    cost = SAMPLES * fmean(row.tokens / row.replies for row in by_strategy[best])
-    enough = next((n for n in range(limit + 1) if solved(fleet, n).total() >= target.total()), f"more than {limit}")
-    print(f"{SAMPLES} samples of {best} take {cost:.0f} tokens. fleet solves as many in {enough}")
-    third = min(limit, round(cost / 3))  # fleet has not run past the limit
-    print(f"fleet's lead at {third} tokens over those samples: {lead(solved(fleet, third), target, problems)}")
+    target = solved(baseline, replies=SAMPLES)
+    cost = SAMPLES * fmean(row.tokens / row.replies for row in baseline)
+    third = min(TOKENS, round(cost / 3))  # FLEET has not run past TOKENS
+    print(f"{SAMPLES} samples of {BASELINE} solve {target.total()}, and take {cost:.0f} tokens")
+    for name in ("fleet", "fleet:1.0"):
+        ours = solved(by_strategy[name], third)
+        print(f"{name} solves {ours.total()} in {third} tokens, a lead of {lead(ours, target, problems)}")
     for name in STRATEGIES[1:]:
-        gap = lead(solved(fleet, limit), solved(by_strategy[name], limit), problems)
-        print(f"fleet's lead over {name} at {limit} tokens: {gap}")
+        gaps = (lead(solved(by_strategy["fleet"], n), solved(by_strategy[name], n), problems) for n in marks)
+        print(f"| fleet's lead over {name} |", *(f"{gap} |" for gap in gaps))
 
 
 def main() -> None:
@@ -191,6 +188,7 @@ def main() -> None:
     rows = read_rows(arguments.results)
     for mode in MODES:
         report(mode, [row for row in rows if row.mode == mode])
+    report("all", rows)
 
 
 if __name__ == "__main__":
