@@ -142,8 +142,8 @@ def solved(rows: Sequence[Row], tokens: float = math.inf, replies: float = math.
 
 def lead(ours: Counter[str], theirs: Counter[str], problems: Sequence[str]) -> str:
     """Return the difference in solved trials, with a 95% interval from resampling the problems."""
-    gaps, dice = [ours[problem] - theirs[problem] for problem in problems], random.Random(0)
-    sums = sorted(sum(dice.choices(gaps, k=len(gaps))) for _ in range(2000))
+    gaps, rng = [ours[problem] - theirs[problem] for problem in problems], random.Random(0)
+    sums = sorted(sum(rng.choices(gaps, k=len(gaps))) for _ in range(2000))
     return f"{sum(gaps)} ({sums[50]} to {sums[1949]})"
 
 

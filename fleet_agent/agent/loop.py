@@ -159,7 +159,7 @@ class AgentLoop:
         return None
 
     def _answer_repeat(self, turn: Turn, state: State, candidate: Candidate | None) -> None:
-        """A program that is known costs no test run, and earns nothing."""
+        """Tell the model that it has repeated a program. That costs no test run, and earns no reward."""
         text = "The files are now as they were at first."
         if candidate:
             self._branching.learn(turn, None)

@@ -76,7 +76,10 @@ def _converse(conversation: Conversation, brief: Brief, number: int, run: Run) -
 
 
 def is_as_reported(test: Outcome, report: str) -> bool:
-    """A test may stop in its own code only for lack of a name that the report asks for."""
+    """Return whether the test fails for the reported reason.
+
+    A test may stop in its own code only for lack of a name that the report asks for.
+    """
     if not test.shows_a_fault:
         lacking = missing_import(test) or "".join(_LACKING.findall(test.message)[:1])
         return bool(lacking) and bool(re.search(rf"\b{re.escape(lacking.rpartition('.')[2])}\b", report))

@@ -28,7 +28,7 @@ class Call:
 
     def now_gives(self, new: str) -> str:
         """Return a short sentence on the change. Long results are shown from where they begin to differ."""
-        texts = _said(self.old), _said(new)
+        texts = _readable(self.old), _readable(new)
         start = max(0, shared_start(*texts) - _SHOWN // 4) if max(map(len, texts)) > _SHOWN else 0
         was, now = ("..." * bool(start) + _cut(text[start:]) for text in texts)
         return f"{_cut(self.text, 2 * _SHOWN)} gave {was}, and now gives {now}"
@@ -94,12 +94,12 @@ class Behaviour:
 
     def difference(self, other: "Behaviour", skipped: Container[Call] = ()) -> str:
         """Return the shortest call on which the other departs from this one's answer or deliberate exception."""
-        said = [
-            f"{_cut(call.text, 2 * _SHOWN)} would give {_cut(_said(theirs))} and not {_cut(_said(mine))}"
+        sentences = [
+            f"{_cut(call.text, 2 * _SHOWN)} would give {_cut(_readable(theirs))} and not {_cut(_readable(mine))}"
             for call, mine, theirs in zip(self.calls, self.results, other.results, strict=True)
             if mine != theirs and mine not in _CRASHES and call not in skipped
         ]
-        return min(said, key=len, default="")
+        return min(sentences, key=len, default="")
 
     def _pairs(self) -> list[tuple[Call, str]]:
         return list(zip(self.calls, self.results, strict=True))
@@ -131,7 +131,7 @@ def probe(job: Job, patches: Sequence[Sequence[Region]], sandbox: Sandbox) -> li
     return [Behaviour(calls, tuple(row[n] for n in steady)) if calls and len(row) == len(old) else None for row in rows]
 
 
-def _said(result: str) -> str:
+def _readable(result: str) -> str:
     return "no answer in time" if result == "!slow" else result.removeprefix("!")
 
 

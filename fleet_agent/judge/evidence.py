@@ -42,7 +42,7 @@ class Evidence:
 
 
 def gather(passing: Sequence[tuple[Candidate, Evaluation]], suite: Suite, change: Change) -> list[Evidence]:
-    """The candidates share a baseline, and are all run on the same inputs."""
+    """Run the candidates, which share a baseline, on the same inputs, and return what each one does."""
     candidates = [candidate for candidate, _ in passing]
     if len(candidates) == 1 and candidates[0].origin.certain:
         return [Evidence(*passing[0])]

@@ -207,7 +207,10 @@ def _answered(verdict: Verdict, questions: Questions, review: Review, reviewer: 
 
 
 def _lost_assertions(candidate: Candidate, suite: Suite) -> Iterator[str]:
-    """With --update-tests, the patch's tests run on the old source. One that fails there may expect something new."""
+    """Yield the checks that the patch takes out of the tests.
+
+    With --update-tests, the patch's tests run on the old source. One that fails there may expect something new.
+    """
     tests = {path: candidate.changes[path] for path in candidate.paths if is_test_or_settings(path)}
     files = {path: candidate.text(path) for path in tests if suite.jobs.task.update_tests and is_test_file(path)}
     before = suite.run_new_tests(candidate.baseline.changes, files) if files else {}

@@ -61,7 +61,7 @@ def newly_read(code: ChangedCode) -> set[str]:
 
 
 def _takes_away(code: ChangedCode) -> Iterator[Suspicion]:
-    """Code that someone wrote on purpose had a reason, which a test that passes without it does not show."""
+    """Suspect a patch that only removes code, flips an option or ignores a value. That code had a reason."""
     old, new = _tokens(code.removed), _tokens(code.written)
     gone = [word for word in old - new if word.isidentifier() and word not in ("not", "pass")]
     added = set(new - old) - {"pass", "f"}
@@ -91,7 +91,10 @@ def _lost_checks(baseline: Baseline, code: ChangedCode) -> Iterator[Suspicion]:
 
 
 def _files(candidate: Candidate, code: ChangedCode) -> Iterator[Suspicion]:
-    """A deleted file is explained if its lines have moved, or if the patch also removes a mention of it."""
+    """Suspect a patch that deletes a file, edits a generated one, or accesses the test runner.
+
+    A deleted file is explained if its lines have moved, or if the patch also removes a mention of it.
+    """
     for path in code.old:
         own = [line for line in code.removed if line.path == path]
         if path in candidate.deleted:
@@ -108,7 +111,7 @@ def _files(candidate: Candidate, code: ChangedCode) -> Iterator[Suspicion]:
 
 
 def _comparers(baseline: Baseline, code: ChangedCode) -> Iterator[Suspicion]:
-    """A module that only tests use, to compare what another module gives with what they expect, is theirs."""
+    """Suspect a change to a module that only the tests use, to compare results."""
     for test in baseline.suite.failing.values():
         node = failures.find_test_node(baseline, test)
         checks = [part.test for part in ast.walk(node) if isinstance(part, ast.Assert)] if node else []
@@ -133,7 +136,10 @@ def _in_behaviour(evidence: Evidence) -> Iterator[Suspicion]:
 
 
 def _goes_back(evidence: Evidence, change: Change) -> Iterator[Suspicion]:
-    """A test that passed before the user's change may be out of date, unless that change shows a mistake."""
+    """Suspect a patch that undoes the user's change.
+
+    A test that passed before the user's change may be out of date, unless that change shows a mistake.
+    """
     candidate, baseline = evidence.candidate, evidence.candidate.baseline
     if not change.regressed or (change.has_new_tests and set(evidence.evaluation.fixed) - set(change.regressed)):
         return

@@ -41,7 +41,7 @@ def calibrate(
     lens: Callable[[ArrayLike], ArrayLike],
     diagnostics: Diagnostics | None = None,
 ) -> Calibration:
-    """Settings from final logits [n, V] and each candidate layer's hidden states [n, width]."""
+    """Compute the settings from final logits [n, V] and each candidate layer's hidden states [n, width]."""
     notes: list[str] = []
     shown = diagnostics or Diagnostics()
     logits = as_array(logits)
@@ -65,7 +65,7 @@ def calibrate(
 
 
 def _thresholds(pairs: Array, notes: list[str]) -> Uncertainty:
-    """The lower edge of the most uncertain of three Gaussian components."""
+    """Return the lower edge of the most uncertain of three Gaussian components."""
     from sklearn.mixture import GaussianMixture  # a second to import, and needed once per model
 
     if len(pairs) >= 30 and pairs.std(0).min() > 1e-4:
@@ -88,7 +88,7 @@ def _top_mass(logits: Array) -> Points:
 
 
 def _temperature(top_mass: Points, notes: list[str]) -> float:
-    """The lowest at which ranks 2..k outweigh rank 1."""
+    """Return the lowest temperature at which ranks 2..k outweigh rank 1."""
     for temperature, mass in top_mass:
         if mass < 0.5:
             return temperature
@@ -97,7 +97,7 @@ def _temperature(top_mass: Points, notes: list[str]) -> float:
 
 
 def _divergence(hidden: Array, logits: Array) -> Points:
-    """For falling cosines, the mean Jensen-Shannon divergence in bits of the pairs that are at least so alike."""
+    """Return, for each cosine, the mean Jensen-Shannon divergence in bits of pairs at least that similar."""
     unit, probs = normalize(hidden), np.exp(log_softmax(logits))
     left, right = np.triu_indices(len(unit), 1)
     cosines = (unit @ unit.T)[left, right]
@@ -115,7 +115,7 @@ def _jensen_shannon(p: Array, q: Array) -> float:
 
 
 def _similarity(divergence: Points, notes: list[str]) -> float:
-    """The lowest cosine above which states predict nearly the same."""
+    """Return the lowest cosine above which states predict nearly the same tokens."""
     close = [cosine for cosine, mean in divergence if mean < _MAX_DIVERGENCE]
     if len(close) >= 3:
         return min(max(round(close[-1], 3), 0.5), 0.999)

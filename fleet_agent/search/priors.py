@@ -23,7 +23,7 @@ class Priors:
         self.actions: list[dict[int, Tally]] = []  # by state: the runs that took a token there, and those it won
 
     def at(self, hidden: ArrayLike) -> dict[int, float]:
-        """A prior in (0, 1) for each token with a record here. Any other has NO_TASK_PRIOR."""
+        """Return a prior in (0, 1) for each token with a record at this state. Any other has NO_TASK_PRIOR."""
         state = self.dsu.find(hidden)
         known = {} if state is None else self.actions[state]
         return {token: (tally.total + NO_TASK_PRIOR) / (tally.visits + 1) for token, tally in known.items()}
@@ -40,7 +40,7 @@ class Priors:
         self._trim()
 
     def _trim(self) -> None:
-        """What never won goes first, and of that the oldest."""
+        """Drop records to stay under the limit: first those that never won, and of those the oldest."""
         for known in self.actions:
             for token in sorted(known, key=lambda token: known[token].total)[: max(0, len(known) - MAX_TOKENS)]:
                 del known[token]

@@ -26,19 +26,19 @@ class Tally:
 
 
 def score(tally: Tally, prior: float, all_visits: int) -> float:
-    """Mean reward and a bonus that falls with visits, weighted by the prior."""
+    """Return the mean reward plus a bonus that falls with visits, weighted by the prior."""
     return prior * (tally.mean + math.sqrt(all_visits) / (1 + tally.visits))
 
 
 def bound(prior: float, tally: Tally, all_visits: int) -> float:
-    """The additive form, for sharing a budget: with equal rewards, visits follow the priors."""
+    """Return the additive form of the score, for sharing a budget: with equal rewards, visits follow the priors."""
     return tally.mean + prior * math.sqrt(all_visits) / (1 + tally.visits)
 
 
 def select(
     tried: Mapping[int, Tally], priors: Mapping[int, float], task: Mapping[int, float] | None = None
 ) -> int | None:
-    """The tried token to take again, or None when the exploration action wins. `task` has the task priors."""
+    """Return the tried token to take again, or None if exploration wins. `task` has the task priors."""
     task = task or {}
     visits = sum(tally.visits for tally in tried.values())
     untried = [

@@ -77,7 +77,7 @@ class Step:
         return next(reversed(self.choices.values())) - _BEYOND_TOP_K
 
     def priors(self, temperature: float) -> dict[int, float]:
-        """The softmax of the top k at `temperature`."""
+        """Return the softmax of the top k at `temperature`."""
         top = self.choices[self.greedy]
         weights = {token: math.exp((logprob - top) / temperature) for token, logprob in self.choices.items()}
         total = sum(weights.values())
@@ -85,7 +85,7 @@ class Step:
 
     @staticmethod
     def batch(logits: ArrayLike, hidden: ArrayLike, lens: ArrayLike | None = None) -> list["Step"]:
-        """Steps from final logits [n, V], hidden states [n, width] and, if wanted, lens logits [n, V]."""
+        """Make steps from final logits [n, V], hidden states [n, width] and, optionally, lens logits [n, V]."""
         tokens, values, logprobs = top_k(logits)
         seen = [None] * len(logits) if lens is None else uncertainties(lens)
         columns = (tokens, logprobs.tolist(), values[:, 0].tolist(), as_array(hidden).copy(), seen)

@@ -8,7 +8,7 @@ from fleet_agent.search.step import Uncertainty
 
 
 def target_share(attempt: int) -> float:
-    """The share of tokens that should be branching points at this attempt."""
+    """Return the share of tokens that should be branching points at this attempt."""
     return min(attempt ** (1 / 3), 100.0) / 100
 
 

@@ -24,7 +24,7 @@ _NAME = re.compile(r"""(\w+)(?=[`'"]| redeclared| already declared| is unused)""
 
 
 def silenced(baseline: Baseline, changes: Changes, jobs: Jobs) -> str:
-    """Where the command runs a linter or has findings: return how the changes hide code from it, if they do."""
+    """Return how the changes hide code from a linter that the command runs, if they do."""
     if not jobs.plan.has_linter and set(baseline.suite.findings) <= {BUILD_ID}:
         return ""
     failing = baseline.suite.failing.values()

@@ -99,7 +99,7 @@ class Jobs:
         return limits
 
     def _command_limit(self, suite: SuiteResult) -> float:
-        """A run that stopped at a compiler's error says nothing of how long the tests take."""
+        """Return the command's time limit. A run that stopped at a compiler error says nothing about it."""
         took = suite.passing.get(COMMAND_ID) or suite.failing.get(COMMAND_ID)
         runner = self.plan.runner
         if BUILD_ID in suite.failing or not took or (self.task.sandbox.timeout and runner.program):
@@ -144,7 +144,7 @@ def parametrized(ids: Iterable[str]) -> tuple[str, ...]:
 
 
 def passes(name: str, report: Report) -> bool:
-    """A test passes by its id. A file that could not be collected passes when it yields tests and they all do."""
+    """Return whether a test passes. A file that could not be collected passes once all its tests do."""
     if name in report.outcomes:
         return report.outcomes[name].passed
     inside = [report.outcomes.get(other) for other in {*report.collected, *report.outcomes} if under(other, name)]

@@ -32,7 +32,10 @@ _DEFINITION = re.compile(r"^(?:[ \t]*(?:async +)?(?:def|class) +(\w+)|(\w+) *[:=
 def score(
     candidate: Candidate, suite: SuiteResult, jobs: Jobs, workspace: Workspace, run: Run, run_all: Run
 ) -> Evaluation:
-    """A model's patch is likely to reach the final check, so `run_all` makes that check's run, where it is small."""
+    """Test a candidate.
+
+    A model's patch is likely to reach the final check, so `run_all` makes that check's run, where it is small.
+    """
     if why := meddling(candidate.baseline, candidate.changes) or silenced(candidate.baseline, candidate.changes, jobs):
         return Evaluation(
             reward=0, gain=-1, total=len(suite.failing) + len(suite.passing), failure=why, failed_test=COMMAND_ID
@@ -184,7 +187,10 @@ def _really_broken(
 
 
 def _is_past_error(candidate: Candidate, before: Outcome, report: Report) -> bool:
-    """A wrong name also ends a NameError, but then the next error is usually on a line that has that name."""
+    """Return whether the candidate has fixed the error that the test stopped at.
+
+    A wrong name also ends a NameError, but then the next error is usually on a line that has that name.
+    """
     now = report.outcomes.get(before.id)
     if not (now and now.failing and now.frames and _differs(before, report)):
         return now is None and before.outcome == "broken"

@@ -44,7 +44,7 @@ class Suite:
         workspace.protect(o.file for o in outcomes if o.file and not o.in_source and o.outcome != "broken")
 
     def score(self, candidate: Candidate) -> Evaluation:
-        """A model's new tests are left out here, so that they cannot be what makes another test pass."""
+        """Test a candidate, without a model's new tests, so that they cannot be what makes another test pass."""
         if candidate.origin.generator == "conversation" and not self.jobs.task.update_tests:
             candidate = replace(candidate, edits=tuple(e for e in candidate.edits if not is_test_file(e.path)))
         results = self.with_sentinels(candidate.baseline.suite)

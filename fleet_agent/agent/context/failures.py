@@ -37,7 +37,10 @@ class Failure:
 
 
 def describe(test: Outcome, source_at: Callable[[str], Source]) -> Failure:
-    """What differs from one run to the next is left out, so that a resumed run asks the same."""
+    """Describe a failure for the prompt.
+
+    What differs from one run to the next is left out, so that a resumed run asks the same.
+    """
     frames = []
     places = list(dict.fromkeys(test.frames))
     for path, line in places if len(places) <= _FRAMES else [*places[:2], *places[2 - _FRAMES :]]:

@@ -120,7 +120,7 @@ def _write(arguments: _Arguments) -> list[Action]:
 
 
 def _editor(arguments: _Arguments) -> list[Action]:
-    """One tool whose `command` says what to do."""
+    """Read a call of an editor tool, whose `command` argument says what to do."""
     tool = {"view": _read, "create": _write, "str_replace": _edit}.get(arguments.text("command", "str_replace"))
     if not tool:
         raise _BadCall("needs `view`, `create` or `str_replace` as its `command`")

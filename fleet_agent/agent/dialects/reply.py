@@ -96,7 +96,7 @@ def _command(line: str) -> Action | None:
 
 
 def _ends_diff(lines: Sequence[str], at: int) -> bool:
-    """A fence that is indented is a line of the diff's context."""
+    """Return whether a diff ends at this line. An indented fence is only a line of its context."""
     line = lines[at]
     starts_other = line.startswith(("```", "~~~", "RUN ", "READ ", "DELETE ", "<tool_call>"))
     return (
@@ -161,7 +161,7 @@ def _is_call(lines: Sequence[str]) -> bool:
 
 
 def _search_and_replace(path: str, lines: Sequence[str]) -> Action:
-    """In a document a line of `=` may be a heading's underline, which usually is on both sides."""
+    """Read a SEARCH block. In a document, a line of `=` on both sides may be a heading's underline."""
     dividers = [n for n, line in enumerate(lines) if line.rstrip() == "======="]
     dividers = dividers or [n for n, line in enumerate(lines) if _DIVIDER.match(line)]
     if not dividers or (dividers[1:] and not path.endswith(_DOCUMENTS)) or any(map(_SEARCH.match, lines)):

@@ -45,7 +45,7 @@ class _Editor:
         self.left_out: list[LeftOut] = []
 
     def apply(self, actions: Sequence[EditAction]) -> None:
-        """Blocks with no path go last, since they may only show the result of the other edits."""
+        """Apply the edits. Blocks with no path go last, since they may only show the result of the others."""
         draft, before = self._draft, dict(self._draft.texts)
         code = [action for action in actions if isinstance(action, Define)]
         quotations = [block for block in code if blocks.is_quotation(block, draft)]
@@ -103,7 +103,7 @@ class _Editor:
         draft.texts[path] = None
 
     def _put_imports(self, code: list[Define], changed: list[str]) -> None:
-        """A block of nothing but imports, with no path, serves each changed file that has come to use them."""
+        """Add the blocks' imports. Those of a block with no path go to each changed file that now uses them."""
         for block in code:
             if block in self._placed:
                 paths = [self._placed[block]]
@@ -125,7 +125,7 @@ def _changed(before: Texts, after: Texts) -> list[str]:
 
 
 def _without_false_path(action: EditAction, draft: Draft) -> EditAction:
-    """A label such as `Cart.total` looks like a file's name."""
+    """Drop a path that is really the name of a definition, such as `Cart.total`."""
     path = action.path
     if "/" in path or draft.exists(draft.resolve(path)) or language_of(path).suffixes:
         return action

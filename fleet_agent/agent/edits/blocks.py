@@ -18,7 +18,7 @@ _STARTS_DEFINITION = re.compile(r"(?m)^\s*(export |pub |async )*(def|class|funct
 
 
 def parsed(code: Define, path: str) -> Source:
-    """In some languages a method parses only inside a class, so it is given one if it needs that."""
+    """Parse a block. In some languages a method parses only inside a class, so it is wrapped in one."""
     language, text = language_of(path), code.text
     if language.suffixes and code.tag not in ("", "text", *language.tags) and not code.is_named:
         return Source(path, b"")
@@ -114,7 +114,10 @@ def file_of(code: Define, draft: Draft) -> str:
 
 
 def _replaced(code: Define, path: str, draft: Draft) -> list[Definition]:
-    """Variables count only in a block that has nothing else but imports: with other statements it is an example."""
+    """Return the definitions that a block replaces.
+
+    Variables count only in a block that has nothing else but imports: with other statements it is an example.
+    """
     block, source = parsed(code, path), draft.source(path)
     defined = [found for found in outermost(block) if found.kind != "variable"]
     if not defined and not loose_code(block) and path not in language_of(path).imported(block, [path]):

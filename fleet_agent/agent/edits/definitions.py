@@ -55,7 +55,7 @@ def put_definitions(code: Define, path: str, draft: Draft) -> None:
 
 
 def _merge(code: Define, block: Source, new_statements: list[str], draft: Draft) -> None:
-    """Statements outside any definition have no name to find their place by."""
+    """Apply a block that has statements outside any definition, which have no name to find their place by."""
     path, main = block.path, main_guard(block)
     definitions = [found for found in blocks.outermost(block) if found.lines.start not in main]
     is_inside_function = margin(code.text) and all(d.kind == "variable" and not d.owner for d in definitions)
@@ -94,7 +94,10 @@ def put_imports(code: Define, path: str, draft: Draft) -> None:
 
 
 def _put_import(statement: str, names: list[str], source: Source, draft: Draft) -> None:
-    """A definition that is now imported has moved if the reply gives it elsewhere. No name in use may be rebound."""
+    """Add an import.
+
+    A definition that is now imported has moved if the reply gives it elsewhere. No name in use may be rebound.
+    """
     path = source.path
     own = [old for old in blocks.outermost(source) if old.name in names]
     for old in reversed(own):
@@ -143,7 +146,7 @@ def _old_version(block: Source, found: Definition, source: Source, draft: Draft)
 
 
 def _replace(block: Source, found: Definition, source: Source, old: Definition, draft: Draft) -> None:
-    """A definition that comes with no docstring, or with no decorator at all, keeps its own."""
+    """Replace a definition. If the new one has no docstring, or no decorator at all, the old ones are kept."""
     lines = _indented(text_of(block, found.lines), source, old).splitlines(keepends=True)
     if old.notes and not found.notes and len(found.header) < len(found.lines):
         lines.insert(len(found.header), text_of(source, old.notes))

@@ -76,7 +76,7 @@ def _matches(edit: Edit, source: Source) -> list[_Match]:
 
 
 def _as_text(old: str, new: str, source: Source) -> list[_Match]:
-    """A match may not start or end inside a word or a number, so `x + 1` is not in `x + 10` or `x + 1.5`."""
+    """Find the text itself, but not inside a word or a number: `x + 1` is not in `x + 10` or `x + 1.5`."""
     before = r"(?<!\d\.)(?<!\w)" if old[0].isdigit() else r"(?<!\w)" if re.match(r"\w", old) else ""
     after = r"(?!\w|\.\d)" if re.match(r"\w", old[-1]) else ""
     return [_Match(*found.span(), new) for found in re.finditer(before + re.escape(old) + after, source.text)]

@@ -39,7 +39,7 @@ def identity(source: Source, found: Definition) -> tuple[str, str]:
 
 
 def members(source: Source, holder: Definition) -> list[Definition]:
-    """In Go and Rust a type's methods are outside it, and so are not members."""
+    """Return a definition's members. In Go and Rust, methods are outside their type and do not count."""
     return [found for found in outline(source) if found.owner == holder.name and found.lines.start in holder.lines]
 
 

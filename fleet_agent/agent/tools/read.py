@@ -84,7 +84,10 @@ def _pages(path: str, lines: range) -> list[Piece]:
 
 
 def _definitions(name: str, paths: list[str], source_at: Callable[[str], Source]) -> list[Piece]:
-    """A name may come with its class, its module, both or neither. What is too long comes by members or pages."""
+    """Return the definitions that have this name.
+
+    A name may come with its class, its module, both or neither. What is too long comes by members or pages.
+    """
     parts = name.removesuffix("()").replace("::", ".").split(".")
     for start in range(len(parts)):
         wanted = "." + ".".join(parts[start:])

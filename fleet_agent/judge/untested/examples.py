@@ -25,7 +25,7 @@ class Example:
 
 
 def examples_in(text: str, name: str) -> list[Example]:
-    """Calls with literal arguments that are followed by a literal: after `==`, an arrow, `returns` or `>>>`."""
+    """Return the calls in the text that have literal arguments and are followed by a literal result."""
     found = {}
     for match in re.finditer(rf"(?<![\w.]){re.escape(name)}\(", text):
         start = match.start()
@@ -40,20 +40,20 @@ def examples_in(text: str, name: str) -> list[Example]:
 
 
 def generated_calls(name: str, function: ast.AST | None, examples: list[Example]) -> list[str]:
-    """Seeded variations on the examples' arguments or, with none, on values of the annotated types."""
+    """Return seeded variations on the examples' arguments or, with none, on values of the annotated types."""
     seeds = [arguments for example in examples if (arguments := _arguments(example.call))]
     if not seeds and isinstance(function, syntax.Function):
         typed = [_of_type(argument.annotation) for argument in function.args.args]
         seeds = [list(zip([""] * len(typed), typed, strict=True))] if typed and None not in typed else []
-    dice, calls = random.Random(0), []
+    rng, calls = random.Random(0), []
     for number in range(3 * _INPUTS if seeds else 0):
-        varied = [f"{prefix}{_vary(value, dice)!r}" for prefix, value in seeds[number % len(seeds)]]
+        varied = [f"{prefix}{_vary(value, rng)!r}" for prefix, value in seeds[number % len(seeds)]]
         calls.append(f"{name}({', '.join(varied)})")
     return list(dict.fromkeys(calls))[:_INPUTS]
 
 
 def _arguments(call: str) -> list[tuple[str, Any]] | None:
-    """(keyword and `=`, value) for each argument, or None if this is no call with literals alone."""
+    """Return (keyword and `=`, value) for each argument, or None if this is not a call with only literals."""
     tree = parse(call)
     node = getattr(tree.body[0], "value", None) if tree and len(tree.body) == 1 else None
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
@@ -64,7 +64,7 @@ def _arguments(call: str) -> list[tuple[str, Any]] | None:
 
 
 def _leading_literal(text: str) -> str | None:
-    """The longest literal that starts the text, if only punctuation or a remark follows it."""
+    """Return the longest literal that starts the text, if only punctuation or a remark follows it."""
     text = re.sub(r"^(true|false)\b", lambda match: match[0].title(), text.strip())
     for end in range(len(text), 0, -1):
         part = text[:end]
@@ -83,26 +83,26 @@ def _of_type(annotation: ast.expr | None) -> Any:
     return _BY_TYPE.get(text)
 
 
-def _vary(value: Any, dice: random.Random) -> Any:
-    """A value of the same shape and sign, so that it most likely is a valid input too."""
+def _vary(value: Any, rng: random.Random) -> Any:
+    """Return a value of the same shape and sign, which is most likely a valid input too."""
     if isinstance(value, bool):
-        return dice.random() < 0.5
+        return rng.random() < 0.5
     if isinstance(value, int | float):
         size = (
-            max(1, abs(value) + dice.randint(-3, 5))
+            max(1, abs(value) + rng.randint(-3, 5))
             if isinstance(value, int)
-            else round(abs(value) * dice.uniform(0.5, 2), 2)
+            else round(abs(value) * rng.uniform(0.5, 2), 2)
         )
         return -size if value < 0 else size
     if isinstance(value, tuple):
-        return tuple(_vary(item, dice) for item in value)
+        return tuple(_vary(item, rng) for item in value)
     if isinstance(value, dict):
-        return {key: _vary(item, dice) for key, item in value.items()}
+        return {key: _vary(item, rng) for key, item in value.items()}
     if isinstance(value, str) and value:
         glue = " " if " " in value else ""
         parts = value.split(" ") if glue else list(value)
-        return glue.join(dice.choices(parts, k=max(1, len(parts) + dice.randint(-1, 2))))
+        return glue.join(rng.choices(parts, k=max(1, len(parts) + rng.randint(-1, 2))))
     if isinstance(value, list) and value:
-        items = dice.choices(value, k=max(1, len(value) + dice.randint(-1, 2)))
-        return [_vary(item, dice) if dice.random() < 0.5 else item for item in items]
+        items = rng.choices(value, k=max(1, len(value) + rng.randint(-1, 2)))
+        return [_vary(item, rng) if rng.random() < 0.5 else item for item in items]
     return value

@@ -38,9 +38,9 @@ class Ranking:
     """Scores candidates as well as ranking them, since a reward model's score means something only beside others."""
 
     def __init__(
-        self, baseline: Baseline, locator: Locator, checks: Checks, opinion: RewardScorer, rejected: Sequence[Changes]
+        self, baseline: Baseline, locator: Locator, checks: Checks, scorer: RewardScorer, rejected: Sequence[Changes]
     ) -> None:
-        self.baseline, self._locator, self._checks, self._opinion = baseline, locator, checks, opinion
+        self.baseline, self._locator, self._checks, self._scorer = baseline, locator, checks, scorer
         self._sites: dict[str, Site] = {}
         blank = [site.span.label for site in locator.named_sites(baseline) if site.span.blank]
         self._current, self._waiting, self.unwritten = blank[:1], blank[1:], len(blank)
@@ -64,7 +64,7 @@ class Ranking:
         return list(self._sites.values())
 
     def _site_of(self, candidate: Candidate) -> Site:
-        """A whole edit is checked at the function that is being written, or else at the one that it changes most."""
+        """Return the function at which to check an edit: the one being written, or else the one it changes most."""
         if site := self._sites.get(candidate.origin.site) or self._sites.get("".join(self._current)):
             return site
         path, _, name = candidate.origin.site.partition("::")
@@ -76,9 +76,9 @@ class Ranking:
         seen = self._checks.observe(site, candidate.changes)
         if not site.span.blank and site.span.label not in self._before:
             self._before[site.span.label] = self._checks.observe(site, self.baseline.changes).behaviour
-        (score,) = self._opinion([candidate])
+        (score,) = self._scorer([candidate])
         standing = rank(score, [score, *self._scores()])
-        # The opinion is worth less than one hard check, so that it can only order equals.
+        # The reward model counts for less than one hard check, so it only breaks ties.
         reward = (seen.passed + standing) / (seen.total + 1)
         mean = sum(c.verdict.reward for c in self._pool) / len(self._pool) if self._pool else reward
         return Evaluation(
@@ -135,7 +135,7 @@ class Ranking:
         return [c.verdict.score for c in self._pool if c.verdict.score is not None]
 
     def _ranked(self) -> list[_Entry]:
-        """By hard checks first. A change that was asked for and changes nothing comes after those that do."""
+        """Sort by hard checks first. A candidate that changes no behaviour comes after those that do."""
         scores = self._scores()
 
         def merit(candidate: _Entry) -> tuple[float, bool, float]:
@@ -146,7 +146,7 @@ class Ranking:
         return sorted(self._pool, key=merit, reverse=True)
 
     def _agreement(self, candidate: _Entry) -> float:
-        """The share of generated inputs on which it gives the same value as its equals in the hard checks."""
+        """Return the share of generated inputs on which it agrees with candidates that pass as many checks."""
         mine = candidate.verdict.behaviour
         peers = [c.verdict.behaviour for c in self._pool if c.checked == candidate.checked and c.verdict.changed]
         same = sum(a == b and not a.startswith(CRASH) for peer in peers for a, b in zip(mine, peer, strict=False))

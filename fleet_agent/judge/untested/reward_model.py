@@ -25,7 +25,7 @@ class RewardScorer:
     mask: Callable[[str], str]
 
     def __call__(self, candidates: Sequence[Candidate]) -> list[float]:
-        """Raw scores, which mean something only beside one another."""
+        """Return raw scores, which can only be compared with each other."""
         request = self.prompt.strip() or "Write correct code."
         answers = [f"```\n{textwrap.dedent(_code(candidate))}\n```" for candidate in candidates]
         with self.meter.timing("judge"):
@@ -44,5 +44,5 @@ def _code(candidate: Candidate) -> str:
 
 
 def rank(score: float, among: Sequence[float]) -> float:
-    """The score's place in [0, 1] among the task's own, itself included. An only score is 0.5."""
+    """Return the score's rank in [0, 1] among the task's scores, which include it. A single score gets 0.5."""
     return (sum(other < score for other in among) + sum(other == score for other in among) / 2) / len(among)
