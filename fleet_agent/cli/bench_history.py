@@ -52,7 +52,7 @@ def run_history(
             journal.add(done.model_copy(update={"strategy": name}))
             if done.patch:
                 write_atomically(folder / f"{case.id}.{len(journal.read())}.diff", done.patch.encode(errors="replace"))
-            outcome = f"{done.error or _verdict(done)}, {done.seconds:.0f} s. {done.difference or ''}"
+            outcome = f"{done.error or _verdict(done)}, {done.seconds:.0f} s. {done.difference or ''}".rstrip()
             note(f"{len(cases)}/{limit}  {case.id}: {outcome}")
     by_model: dict[str, list[CaseTrial]] = {}
     for (problem, model), done in journal.read().items():
@@ -63,7 +63,7 @@ def run_history(
         write_raw(json.dumps({"models": rows, "patches": str(folder)}), sys.stdout)
         return
     table = Table(
-        Column("model", overflow="fold", min_width=20), *(key.replace("_", " ") for key in rows[name]), box=None
+        Column("model", overflow="fold", min_width=20), *(key.replace("_", "\n") for key in rows[name]), box=None
     )
     for model, row in rows.items():
         table.add_row(printable(model), *(f"{value:,}" for value in row.values()))

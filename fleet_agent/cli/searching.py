@@ -13,6 +13,7 @@ from fleet_agent.cli import options, watching
 from fleet_agent.cli.help import GroupedOptions
 from fleet_agent.cli.progress import Progress
 from fleet_agent.cli.results import show
+from fleet_agent.cli.terminal import write
 from fleet_agent.cluster.executor import Executor
 from fleet_agent.errors import FleetError
 from fleet_agent.pipeline import intake
@@ -179,6 +180,8 @@ def _search_each(
     try:
         with closing(executor.each(paths, make_worker, search)) as results:
             for result in results:
+                if len(paths) > 1 and not as_json:
+                    write(f"== {result.task}", "bold")
                 show(result, as_json)
                 codes.append(result.exit_code)
                 if result.status == "interrupted" and len(displays) == 1:  # in parallel, the others still report

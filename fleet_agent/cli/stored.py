@@ -19,7 +19,7 @@ from fleet_agent.runs.store import Run, find_run, stored_runs
 _NEEDS = {
     "supervised": "a verified patch that a model wrote",
     "preference": "a verified patch that a model wrote, and a failing reply to the same prompt",
-    "attributions": "an attempt that a model wrote",
+    "attributions": "an attempt by a built-in model, or by a server that gives log-probabilities",
 }
 
 

@@ -25,7 +25,8 @@ def test_models_are_scored_on_the_log_against_the_maintainers_behaviour(repo, se
     )
     folder = commit(committed(repo(START)), "Count words", FIX)
     before, flags = contents(folder), ["bench", "--history", folder, "--out", tmp_path / "out"]
-    assert "good" in invoke(*flags, "--model", "good").stdout
+    table = invoke(*flags, "--model", "good").stdout
+    assert "good" in table and "tokens" in table  # the last column fits in 80 characters
     rows = json.loads(invoke(*flags, "--model", "poor", "--json").stdout)["models"]
     rows = {name.removesuffix(" --generators conversation"): row for name, row in rows.items()}
     assert {name: (row["right"], row["wrong"]) for name, row in rows.items()} == {"good": (1, 0), "poor": (0, 1)}
