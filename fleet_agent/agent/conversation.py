@@ -44,7 +44,7 @@ _CUT_OFF = {
 }
 _BLOCKS = re.compile(
     r"(?ms)(^\S+\n)?(^ *(`{3,}).*?^ *\3|^<{5,} SEARCH.*?^>{5,} REPLACE|^\*\*\* Begin Patch.*?^\*\*\* End Patch)"
-    r"|<tool_call>.*?</tool_call>|^(READ|FIND|DELETE) [^\n]*"
+    r"|<tool_call>.*?</tool_call>|^(READ|FIND|SEARCH|LIST|DELETE|RUN|STOP):? [^\n]*"
 )
 
 

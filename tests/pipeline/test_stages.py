@@ -97,5 +97,5 @@ def test_only_the_likeliest_templates_are_tried_after_the_model_stops(repo, serv
     code = f"def f(age):\n    v0 = age\n{steps}    return v12\n"
     test = "from m import f\ndef test_f():\n    assert f(1) == 'one'.title()\n"
     result = fleet_agent.fix(repo({"m.py": code, "test_m.py": test}, "hard"))
-    assert result.status == "unsolved" and "This needs a decision." in result.explanation
+    assert (result.status, result.explanation) == ("unsolved", "This needs a decision.")
     assert 0 < result.screened < 100
