@@ -84,7 +84,7 @@ class ForkServer:
                 errors.seek(0)
                 message = errors.read()
             if not is_confirmed and not message:  # the server itself has failed
-                self._watcher.join(1)
+                self._watcher.join(STOP_SECONDS)
             return (message or self._errors).decode(errors="replace")
 
         return Link(os.fdopen(reply_end, "rb"), partial(write_all, requests), stop, layout, has_modules=True)
