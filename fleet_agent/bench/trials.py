@@ -155,7 +155,7 @@ class BenchSolver(Solver):
             repeats=self.meter.repeats,
             unusable=self.meter.unusable,
             peak_memory=peak,
-            time=self.meter.seconds,
+            time={**self.meter.seconds, "model": result.timings.model} if tested.task.server else self.meter.seconds,
             picks=picks,
         )
 
