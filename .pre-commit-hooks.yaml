@@ -8,7 +8,7 @@
   types: [python]
 - id: fleet-agent-fix
   name: fleet-agent fix
-  description: The same, and apply a sure fix that needs no model. pre-commit then stops, so that you can read it.
+  description: Run the tests, and apply a certain fix that needs no model. pre-commit then stops, so that you can read it.
   entry: fleet-agent fix --apply --min-confidence high --generators names,history
   language: system
   pass_filenames: false
