@@ -54,7 +54,7 @@ def test_each_reply_is_shown_under_the_one_that_it_continues(run):
     exchange(run, ["task", "a", "a fails"], "c")
     exchange(run, ["task", "b", "b fails"], "d")
     exchange(run, ["task", "a", "a fails"], "e", seed=1)
-    rows = [(row.turn.text, row.depth, [told.content for told in row.turn.told]) for row in conversation_rows(run)]
+    rows = [(row.turn.text, row.depth, [m.content for m in row.turn.new_messages]) for row in conversation_rows(run)]
     assert rows == [("a", 1, ["task"]), ("c", 2, ["a fails"]), ("e", 2, []), ("b", 1, []), ("d", 1, ["b fails"])]
 
 
