@@ -77,6 +77,12 @@ def test_a_claim_that_the_test_is_wrong_is_reported_once():
     assert explanation == "I fixed the parser.\nThe test is wrong: that class is gone."
 
 
+def test_the_file_to_change_may_not_exist_yet(repo, serve):
+    serve(in_turn(fenced(RIGHT, "names.py"), "VERDICT: accept"))
+    result = fleet_agent.fix(repo({"test_names.py": NAMES["test_names.py"]}), files="names.py")
+    assert (result.status, result.error) == ("solved", None)
+
+
 def test_files_are_added_changed_and_deleted_and_an_untested_caller_is_kept(repo, serve):
     files = {
         "size.py": "def span(xs):\n    return max(xs) - min(xs)\n",

@@ -72,13 +72,13 @@ class Visible:
 
     def content(self, path: str) -> bytes:
         """Read one of `paths` for a search, and keep nothing. Held-out tests are not blanked, so never show this."""
-        content = self.baseline.files[path]
+        content = self.baseline.files[path] if self._is_listed(path) else b""  # --file may name a new file
         return content if _is_text(content) else b""
 
     def source(self, path: str) -> Source:
         """Return the file with its held-out tests blanked, so that its lines keep their numbers."""
         self.workspace.secrets.scan(path)
-        return self.blanked(source_of(path, self.content(path) if self._is_listed(path) else b""))
+        return self.blanked(source_of(path, self.content(path)))
 
     def blanked(self, source: Source) -> Source:
         path = source.path
