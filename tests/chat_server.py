@@ -79,7 +79,7 @@ def continuing(write):
     def answer(request):
         if "Count from" not in request["messages"][0]["content"]:
             return write(request)
-        return " three, four" if request["messages"][1:] else "one, two, three, four"
+        return ", three, four" if request["messages"][1:] else "one, two, three, four"
 
     return answer
 

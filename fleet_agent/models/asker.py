@@ -1,5 +1,6 @@
 """Sends a run's requests to its model in the background, and stores the replies so that none is requested twice."""
 
+import re
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
@@ -118,16 +119,20 @@ class Asker:
 
 
 def continues(ask: Callable[[Request], Reply]) -> bool:
-    """Return whether the model continues a given prefix. It is given the first half of a reply of its own."""
+    """Return whether the model continues a given prefix. It is given the first half of a reply of its own.
+
+    That half ends just before a comma. If the server starts a new turn, the model may count on, but not from a comma.
+    """
     request = Request(messages=_COUNTING, most_tokens=_PROBE_TOKENS, temperature=0.0, may_think=False)
     first = ask(request)
     if first.thinking and first.ending != "stop":  # it cannot be kept from thinking
         request = request.model_copy(update={"most_tokens": _THINKING_PROBE_TOKENS, "temperature": None})
         first = ask(request)
-    words = first.text.split(" ")
-    start, rest = " ".join(words[: len(words) // 2]), " ".join(words[len(words) // 2 :])
-    if not start.strip():
+    word_ends = [found.start() for found in re.finditer(r"(?<=\w)\W+\w", first.text)]
+    if not word_ends:
         return False
+    middle = word_ends[len(word_ends) // 2]
+    start, rest = first.text[:middle], first.text[middle:]
     begun = {"start": start, "thinking": first.thinking, "most_tokens": _PROBE_TOKENS, "temperature": 0.0}
     try:
         return ask(request.model_copy(update=begun)).text.strip()[:4] == rest.strip()[:4]

@@ -189,10 +189,15 @@ def test_an_echo_of_the_prompts_end_is_no_part_of_a_fork(serve):
     assert ask(chat_with(server), start="x =").text == " 1"
 
 
+def test_a_model_that_counts_on_in_a_new_turn_is_not_taken_to_continue(serve):
+    chat = chat_with(serve(lambda request: "three, four" if request["messages"][1:] else "one, two, three, four"))
+    assert not continues(lambda request: chat.reply(request, lambda _: None))
+
+
 def test_a_model_that_must_think_is_seen_to_continue(serve):
     def write(request):
         if request["messages"][1:]:
-            return " three, four" if "Easy." in request["messages"][1].values() else "one"
+            return ", three, four" if "Easy." in request["messages"][1].values() else "one"
         delta = {"reasoning": "Easy.", "content": "one, two, three, four" if request["max_tokens"] > 99 else ""}
         return [{"choices": [{"delta": delta, "finish_reason": "stop" if delta["content"] else "length"}]}]
 
