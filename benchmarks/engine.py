@@ -120,6 +120,7 @@ def server_side(
     cells = slots * (len(prompt) + MOST_TOKENS + 256)
     command = [options.server, "-m", options.model, "-t", str(options.threads), "-np", str(slots), "-c", str(cells)]
     body = {"prompt": prompt, "temperature": TEMPERATURE, "top_k": 32, "top_p": 0.95, "min_p": 0, "stop": [END]}
+    body["samplers"] = ["top_k", "temperature", "top_p"]  # our order. Its own gives more varied replies
     with llama_server([*command, *flags]) as (process, client):
 
         def ask(**more: int) -> list[Figures]:
