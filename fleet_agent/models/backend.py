@@ -1,8 +1,10 @@
 """A reply as the decode loop sees it, and the ways to choose its tokens."""
 
 import random
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -29,13 +31,10 @@ def sampler(seed: int, temperature: float, top_p: float = _TOP_P, top_k: int | N
     dice = random.Random(seed)
 
     def choose(step: "Step") -> int:
-        shares = list(step.priors(temperature).items())[:top_k]
-        left = dice.random() * top_p * sum(share for _, share in shares)
-        for token, share in shares:
-            left -= share
-            if left <= 0:
-                return token
-        return step.greedy
+        tokens, shares = zip(*list(step.priors(temperature).items())[:top_k], strict=True)
+        sums = list(accumulate(shares))
+        size = bisect_left(sums, top_p * sums[-1]) + 1  # the token that reaches top_p keeps its whole share
+        return dice.choices(tokens[:size], cum_weights=sums[:size])[0]
 
     return choose
 
