@@ -68,7 +68,7 @@ class Decoder(ABC):
     def generate(self, replies: Sequence[Reply]) -> None:
         """Finish every reply."""
         self._make_room_for(replies)
-        size = self.batching.max_branches
+        replies, size = list(replies), self.batching.max_branches  # a deque cannot be sliced
         for start in range(0, len(replies), size):
             self._decode(list(replies)[start : start + size])  # a deque cannot be sliced
 
