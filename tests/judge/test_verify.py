@@ -167,7 +167,7 @@ def test_a_test_that_was_not_chosen_may_not_be_removed_either(repo, work):
 
 
 def test_an_uncommitted_fix_of_a_committed_bug_undoes_no_uncommitted_work(repo):
-    folder = commit(committed(repo(CALC | {"calc.py": FIXED})), "Slip", {"calc.py": CALC["calc.py"]})
+    folder = commit(committed(repo(CALC | {"calc.py": FIXED})), "Break", {"calc.py": CALC["calc.py"]})
     assert fleet_agent.verify(lay_out(folder, {"calc.py": FIXED})).status == "solved"
 
 
@@ -189,8 +189,8 @@ def test_patches_are_read_in_their_usual_forms(repo):
 
 @pytest.mark.parametrize("lines", [range(1, 2), range(0)])
 def test_lines_are_blamed_as_they_are_without_the_patch(repo, lines):
-    folder = lay_out(commit(committed(repo({"a.txt": "1\n"})), "Slip", {"a.txt": "2\n"}), {"a.txt": "3\n"})
-    assert author_of(folder, "HEAD~1", "a.txt", b"2\n", lines).endswith("Slip")
+    folder = lay_out(commit(committed(repo({"a.txt": "1\n"})), "Break", {"a.txt": "2\n"}), {"a.txt": "3\n"})
+    assert author_of(folder, "HEAD~1", "a.txt", b"2\n", lines).endswith("Break")
     assert author_of(folder, "HEAD~1", "a.txt", b"3\n", lines) == UNCOMMITTED
 
 

@@ -144,7 +144,7 @@ def test_a_fix_without_the_model_never_imports_torch(repo, monkeypatch):
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["solved", "''", "False"]
 
 
-def test_a_slip_in_new_work_is_mended_and_the_rest_of_the_work_stays(repo):
+def test_a_mistake_in_new_work_is_fixed_and_the_rest_of_the_work_stays(repo):
     test = "from rank import best\ndef test_best():\n    assert best(['ccc', 'z', 'bb'], len) == 'ccc'\n"
     folder = committed(
         repo({"rank.py": "def best(rows, key):\n    return sorted(rows, key=key)[-1]\n", "test_rank.py": test})

@@ -53,7 +53,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("kind", CHANGES)
-def test_the_callers_follow_and_namesakes_stay(repo, kind):
+def test_the_callers_follow_and_other_functions_of_that_name_stay(repo, kind):
     old, new, before, after = CHANGES[kind]
     caller = f"import box\n\n\nasync def doubled():\n    {before}\n    return n * 2\n"
     files = {

@@ -37,7 +37,7 @@ def pair_of(name, precision="float32"):
     module = AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
     if not name.endswith("native"):
         return module, PretrainedNetwork(module)
-    for parameter in module.parameters():  # biases and norms start as zeros and ones, which would hide a slip
+    for parameter in module.parameters():  # biases and norms start as zeros and ones, which would hide a bug
         parameter.copy_((parameter + (parameter.dim() == 1) * 0.2 * torch.randn_like(parameter)).half())
     assert native.supports(config.to_dict())
     weights = {key.removeprefix("model."): value for key, value in module.named_parameters()}
