@@ -226,7 +226,7 @@ def test_many_broken_files_are_one_cause(repo):
 
 
 def test_bad_input_stops_at_once(repo):
-    assert "no commit 'nowhere'" in result_of("fix", committed(repo(CALC)), "--base", "nowhere")["error"]
+    assert "commit 'nowhere' was not found" in result_of("fix", committed(repo(CALC)), "--base", "nowhere")["error"]
     folder = repo({"calc.py": "def add(a, b):\n<<<<<<< HEAD\n    return 1\n=======\n    return 2\n>>>>>>> other\n"})
     result = result_of("fix", folder)
     assert (result["exit_code"], result["run_dir"]) == (2, None) and "conflict markers at calc.py:2" in result["error"]
