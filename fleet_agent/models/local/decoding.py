@@ -70,7 +70,7 @@ class Decoder(ABC):
         self._make_room_for(replies)
         replies, size = list(replies), self.batching.max_branches  # a deque cannot be sliced
         for start in range(0, len(replies), size):
-            self._decode(list(replies)[start : start + size])  # a deque cannot be sliced
+            self._decode(replies[start : start + size])
 
     def finish(self, reply: Reply, others: Sequence[Reply]) -> None:
         """Finish one reply. The others advance in the same passes, as many as the memory has room for."""
