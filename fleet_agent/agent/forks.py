@@ -97,6 +97,8 @@ def code_lines(edits: Sequence[EditAction], texts: Texts) -> frozenset[str]:
     A definition that is written whole counts whole, since the bug may be in a line that the model copied. A line that
     an edit also quotes as old text does not count: a fork in the quotation would only get the edit refused.
     """
+    if not edits:
+        return frozenset()
     written = [edit.new for edit in edits if isinstance(edit, Edit)]
     written += [edit.text for edit in edits if isinstance(edit, Define | Write)]
     quoted = [edit.old for edit in edits if isinstance(edit, Edit)]
